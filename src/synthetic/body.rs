@@ -24,10 +24,7 @@ impl Block {
         Self {
             html: escape(html),
             wikitext: escape(wikitext),
-            length: Length {
-                characters: wikitext.chars().count(),
-                bytes: wikitext.len(),
-            },
+            length: Length { characters: wikitext.chars().count(), bytes: wikitext.len() },
         }
     }
 }
@@ -43,9 +40,7 @@ pub struct Body<'a> {
 
 impl Pool {
     pub fn new(words: &Vocabulary, rng: &mut Rng) -> Self {
-        Self {
-            blocks: (0..1024).map(|_| block(words, rng)).collect(),
-        }
+        Self { blocks: (0..1024).map(|_| block(words, rng)).collect() }
     }
 
     /// A body of about `size` bytes of JSON. With the same `seed`, a larger one extends a smaller.

@@ -21,28 +21,15 @@ struct Script {
 
 impl Script {
     const fn new(onsets: &'static str, rimes: &'static str) -> Self {
-        Self {
-            onsets,
-            rimes,
-            space: " ",
-            stop: ". ",
-            direction: "ltr",
-        }
+        Self { onsets, rimes, space: " ", stop: ". ", direction: "ltr" }
     }
 
     const fn rtl(self) -> Self {
-        Self {
-            direction: "rtl",
-            ..self
-        }
+        Self { direction: "rtl", ..self }
     }
 
     const fn unspaced(self, stop: &'static str) -> Self {
-        Self {
-            space: "",
-            stop,
-            ..self
-        }
+        Self { space: "", stop, ..self }
     }
 }
 
@@ -80,12 +67,7 @@ pub fn draw(rng: &mut Rng) -> usize {
 
 impl Language {
     const fn new(code: &'static str, name: &'static str, share: u32, script: Script) -> Self {
-        Self {
-            code,
-            name,
-            share,
-            script,
-        }
+        Self { code, name, share, script }
     }
 
     pub fn direction(&self) -> &'static str {
@@ -120,10 +102,7 @@ impl Vocabulary {
             }
             word
         };
-        Self {
-            script,
-            words: (0..2000).map(word).collect(),
-        }
+        Self { script, words: (0..2000).map(word).collect() }
     }
 
     pub fn phrase(&self, rng: &mut Rng, max_words: u32) -> String {

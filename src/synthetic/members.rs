@@ -37,12 +37,8 @@ const ORDER: [&str; 24] = [
 
 /// Whole seconds with `Z`, the only form that the official Python client accepts.
 pub fn date(time_ms: i64) -> String {
-    let second = time_ms
-        .div_euclid(1000)
-        .clamp(0, Timestamp::MAX.as_second());
-    Timestamp::from_second(second)
-        .unwrap_or(Timestamp::UNIX_EPOCH)
-        .to_string()
+    let second = time_ms.div_euclid(1000).clamp(0, Timestamp::MAX.as_second());
+    Timestamp::from_second(second).unwrap_or(Timestamp::UNIX_EPOCH).to_string()
 }
 
 /// A date from 2002 to 2019, but no later than `time_ms`.

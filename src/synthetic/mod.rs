@@ -62,12 +62,7 @@ impl Generator {
             .zip(0..)
             .map(|(language, number)| Wiki::new(language, number, &mut rng))
             .collect();
-        Self {
-            rng,
-            wikis,
-            latest: HashMap::new(),
-            last_revision: 100_000_000,
-        }
+        Self { rng, wikis, latest: HashMap::new(), last_revision: 100_000_000 }
     }
 
     /// The next article, as an edit made at `time_ms` (epoch milliseconds).
@@ -98,11 +93,8 @@ impl Generator {
         let body = wiki.pool.body(wiki.language, &page.name, page.seed, size);
         let length = body.wikitext_length();
         self.last_revision += rng.u64(1..20);
-        let revision = Revision {
-            identifier: self.last_revision,
-            characters: length.characters,
-            time_ms,
-        };
+        let revision =
+            Revision { identifier: self.last_revision, characters: length.characters, time_ms };
         members["version"] =
             members::version(rng, &wiki.words, revision.identifier, length, time_ms);
         if let Some(previous) = self.latest.insert(page.identifier, revision) {

@@ -42,13 +42,7 @@ impl Wiki {
     pub fn new(language: &'static Language, number: u64, rng: &mut Rng) -> Self {
         let words = Vocabulary::new(language, rng);
         let pool = Pool::new(&words, rng);
-        Self {
-            language,
-            words,
-            pool,
-            number,
-            seed: rng.u64(..),
-        }
+        Self { language, words, pool, number, seed: rng.u64(..) }
     }
 
     pub fn identifier(&self) -> String {
@@ -138,9 +132,7 @@ fn entity(rng: &mut Rng, aspects: &[&str]) -> Value {
 
 fn size_at(quantile: u64) -> u64 {
     let mut spans = SIZES.iter().zip(&SIZES[1..]);
-    spans
-        .find(|(_, (end, _))| quantile < *end)
-        .map_or(0, |((start, low), (end, high))| {
-            low + (high - low) * (quantile - start) / (end - start)
-        })
+    spans.find(|(_, (end, _))| quantile < *end).map_or(0, |((start, low), (end, high))| {
+        low + (high - low) * (quantile - start) / (end - start)
+    })
 }

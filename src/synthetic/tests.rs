@@ -32,14 +32,8 @@ fn languages_and_types_have_their_shares() {
         let kind = event["event"]["type"].as_str().unwrap();
         let language = event["in_language"]["identifier"].as_str().unwrap();
         assert_eq!(event.get("article_body").is_some(), kind == "update");
-        assert_eq!(
-            event.get("visibility").is_some(),
-            kind == "visibility-change"
-        );
-        assert_eq!(
-            event["in_language"]["direction"] == "rtl",
-            ["ar", "he"].contains(&language)
-        );
+        assert_eq!(event.get("visibility").is_some(), kind == "visibility-change");
+        assert_eq!(event["in_language"]["direction"] == "rtl", ["ar", "he"].contains(&language));
         for name in [kind, language] {
             *counts.entry(name.to_owned()).or_default() += 1;
         }
@@ -95,10 +89,7 @@ fn check_members(name: &str, value: &Value) {
             items.iter().for_each(|item| check_members(name, item));
         }
         Value::String(date) if name.starts_with("date_") => {
-            assert_eq!(
-                date.replace(|c: char| c.is_ascii_digit(), "0"),
-                "0000-00-00T00:00:00Z"
-            );
+            assert_eq!(date.replace(|c: char| c.is_ascii_digit(), "0"), "0000-00-00T00:00:00Z");
         }
         Value::String(url) if name.ends_with("url") => {
             assert!(url.split('/').nth(2).unwrap().ends_with(".example.org"));
@@ -117,17 +108,9 @@ fn events_are_compact_well_formed_and_marked_as_synthetic() {
         check_members("", &event);
         if let Some(html) = event["article_body"]["html"].as_str() {
             let wikitext = event["article_body"]["wikitext"].as_str().unwrap();
-            assert_eq!(
-                event["version"]["number_of_characters"],
-                wikitext.chars().count()
-            );
+            assert_eq!(event["version"]["number_of_characters"], wikitext.chars().count());
             assert!(html.contains("<!-- Synthetic article"));
-            assert!(
-                event["abstract"]
-                    .as_str()
-                    .unwrap()
-                    .starts_with("Synthetic article.")
-            );
+            assert!(event["abstract"].as_str().unwrap().starts_with("Synthetic article."));
         }
     }
 }

@@ -1,0 +1,120 @@
+//! `weir demo`: a temporary embedded log that synthetic articles keep flowing into.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::gateway::Gateway;
+use crate::config::{ARTICLES, Config, DEFAULT_PARTITIONS, Span, StreamConfig};
+use crate::event::Path;
+use crate::event::time::now_ms;
+use crate::streams::{Routing, Stream};
+use crate::synthetic::Generator;
+
+const SEED: u64 = 1;
+const HISTORY: Duration = Duration::from_hours(3);
+const HISTORY_INTERVAL: Duration = Duration::from_secs(5);
+const LIVE_INTERVAL: Duration = Duration::from_millis(400);
+/// Keeps a demo that is left running under about 2 GB.
+const RETENTION: Duration = Duration::from_hours(4);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The address to listen on
+    #[arg(long, value_name = "ADDR", env = "WEIR_LISTEN", default_value = "127.0.0.1:8080")]
+    listen: String,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let data_dir = tempfile::Builder::new()
+        .prefix("weir-demo-")
+        .tempdir()
+        .context("cannot make a temporary directory")?;
+    let articles = StreamConfig { retention: Some(Span(RETENTION)), ..StreamConfig::default() };
+    let streams = [(ARTICLES.to_owned(), articles)].into();
+    let gateway = Gateway::open(Config {
+        listen: args.listen,
+        data_dir: data_dir.path().to_owned(),
+        streams,
+        ..Config::default()
+    })?;
+
+    let mut editor = Editor {
+        stream: gateway.streams.get(ARTICLES).context("the demo's stream is missing")?,
+        generator: Generator::new(SEED),
+        routing: Routing {
+            partition: None,
+            key_field: Some(Path::parse("url")?),
+            time_field: Some(Path::parse("event.date_created")?),
+        },
+    };
+    let now = now_ms();
+    let history: Vec<i64> = (now - HISTORY.as_millis() as i64..now)
+        .step_by(HISTORY_INTERVAL.as_millis() as usize)
+        .collect();
+    history.chunks(200).try_for_each(|times| editor.edit_at(times))?;
+    editor.routing.time_field = None;
+
+    let address = gateway.address;
+    gateway.run(move || {
+        let _ = std::io::stdout().write_all(instructions(address, history.len()).as_bytes());
+        std::thread::spawn(move || editor.keep_editing());
+    });
+    Ok(())
+}
+
+struct Editor {
+    stream: Arc<Stream>,
+    generator: Generator,
+    routing: Routing,
+}
+
+impl Editor {
+    fn edit_at(&mut self, times_ms: &[i64]) -> anyhow::Result<()> {
+        let articles: Vec<_> =
+            times_ms.iter().map(|time| self.generator.article(*time).json).collect();
+        self.stream.publish(&articles.join(&b'\n').into(), &self.routing, DEFAULT_PARTITIONS)?;
+        Ok(())
+    }
+
+    fn keep_editing(mut self) {
+        loop {
+            std::thread::sleep(LIVE_INTERVAL);
+            if let Err(error) = self.edit_at(&[now_ms()]) {
+                return tracing::warn!(%error, "the demo stops publishing");
+            }
+        }
+    }
+}
+
+fn instructions(mut address: SocketAddr, history: usize) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let (url, hours) = (format!("http://{address}"), HISTORY.as_secs() / 3600);
+    format!(
+        r#"
+The stream "articles" holds {history} articles from the last {hours} hours, and more keep arriving.
+All of them are synthetic: generated, not taken from Wikipedia. Ctrl-C stops the demo and deletes them.
+
+Watch the next five edits, as Server-Sent Events:
+  curl -N '{url}/v2/articles?fields=name,event.type&limit=5'
+
+Read the last ten minutes of one language, as NDJSON:
+  curl -N {url}/v2/articles -H 'Accept: application/x-ndjson' -d '{{"since": "-10m", "until": "now", "fields": ["name", "version.editor.name"], "filters": [{{"field": "in_language.identifier", "value": "de"}}]}}'
+
+Take one tenth of the stream, with partition 3 resumed at offset 10:
+  curl -N '{url}/v2/articles' -d '{{"parts": [0], "offsets": {{"3": 10}}, "fields": ["name"], "limit": 3}}'
+
+Publish an event of your own:
+  curl {url}/api/streams/articles/events -d '{{"name": "Hello"}}'
+
+See each partition's offsets:
+  curl {url}/api/streams
+
+"#
+    )
+}

@@ -1,0 +1,114 @@
+//! Wires the log, the streams and the server together, for `serve` and `demo`.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use super::say;
+use crate::config::{Config, LogFormat, Logging};
+use crate::http::{self, App};
+use crate::log::Log;
+use crate::log::embedded::EmbeddedLog;
+use crate::log::kafka::KafkaLog;
+use crate::streams::Streams;
+
+/// A reachable log answers well within this, so `/readyz` is true from the first request on.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+
+pub struct Gateway {
+    pub streams: Arc<Streams>,
+    pub address: SocketAddr,
+    app: Arc<App>,
+    listener: TcpListener,
+    signals: [Signal; 2],
+    runtime: Runtime,
+}
+
+impl Gateway {
+    pub fn open(config: Config) -> anyhow::Result<Self> {
+        config.validate()?;
+        start_logging(&config.log)?;
+        // Each client is a socket, and the usual soft limit is 1,024.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!(%error, "cannot raise the limit on open files");
+        }
+        let runtime = Runtime::new()?;
+        let _context = runtime.enter();
+        let metrics = http::telemetry::install()?;
+        let listener = runtime
+            .block_on(http::bind(&config.listen))
+            .with_context(|| format!("listen: cannot listen on \"{}\"", config.listen))?;
+        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+
+        let log: Arc<dyn Log> = if config.uses_kafka() {
+            KafkaLog::open(&config)?
+        } else {
+            EmbeddedLog::open(&config.data_dir).with_context(|| {
+                format!("cannot open the embedded log in {}", config.data_dir.display())
+            })?
+        };
+        let config = Arc::new(config);
+        let streams = Streams::open(config.clone(), log)?;
+        let app = App::new(config, streams.clone(), metrics);
+        Ok(Self { streams, address: listener.local_addr()?, app, listener, signals, runtime })
+    }
+
+    /// Serves until SIGTERM or SIGINT. `when_listening` runs once requests are accepted.
+    pub fn run(self, when_listening: impl FnOnce()) {
+        let Self {
+            streams,
+            address,
+            app,
+            listener,
+            signals: [mut terminate, mut interrupt],
+            runtime,
+        } = self;
+        runtime.block_on(async {
+            let all = streams.all();
+            let _ = tokio::time::timeout(
+                FIRST_LOOK,
+                futures_util::future::join_all(all.iter().map(|stream| stream.feed.describe())),
+            )
+            .await;
+            say(format_args!("listening on http://{address}"));
+            when_listening();
+            let stop = async move {
+                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+                tracing::info!("shutting down");
+            };
+            let _ = tokio::spawn(http::serve(listener, app, stop)).await;
+        });
+        // Closing a Kafka client has no deadline, and all that was acknowledged is durable.
+        runtime.shutdown_background();
+        std::mem::forget(streams);
+    }
+}
+
+fn start_logging(logging: &Logging) -> anyhow::Result<()> {
+    let level = &logging.level;
+    // A bare word that is no level would be taken for a module's name, and silence all else.
+    let is_sound = |directive: &str| {
+        directive.contains('=')
+            || directive.trim().parse::<tracing::level_filters::LevelFilter>().is_ok()
+    };
+    let filter = EnvFilter::try_new(format!("fjall=warn,lsm_tree=warn,{level}"))
+        .ok()
+        .filter(|_| level.split(',').all(is_sound));
+    let filter = filter.with_context(|| format!("log.level: \"{level}\" is not error, warn, info, debug or trace, or a list such as info,librdkafka=debug"))?;
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
+    match logging.format {
+        LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).try_init(),
+        LogFormat::Json => logger.json().flatten_event(true).try_init(),
+    }
+    .map_err(anyhow::Error::from_boxed)
+}

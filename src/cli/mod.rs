@@ -1,0 +1,48 @@
+//! The command line: a file for each command.
+
+mod demo;
+mod gateway;
+mod publish;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Serves Kafka topics over HTTP, as Server-Sent Events or NDJSON.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a stream of synthetic articles, with nothing to set up
+    Demo(demo::Args),
+    /// Serve streams from the embedded log or from Kafka
+    Serve(serve::Args),
+    /// Send events from files to a running weir
+    Publish(publish::Args),
+}
+
+pub fn run() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Demo(args) => demo::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Publish(args) => publish::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            say(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Like `eprintln!`, which would panic once its reader has gone.
+fn say(line: std::fmt::Arguments) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{line}\n").as_bytes());
+}

@@ -1,0 +1,183 @@
+//! Reads events out of files, whatever they are packed in. Packing is told by content, not name.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::Context;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use indicatif::ProgressBar;
+
+use crate::event::Splitter;
+
+const READ_BYTES: usize = 1 << 20;
+/// The most that a server can be set to take; it applies its own limits.
+const MAX_EVENT_BYTES: usize = 512 << 20;
+const MAX_DEPTH: usize = 1000;
+const MAX_WRAPPINGS: usize = 4;
+/// Events that trickle in through a pipe are sent after this much quiet.
+const QUIET: Duration = Duration::from_millis(20);
+
+pub struct Found<'a> {
+    pub json: &'a [u8],
+    pub source: &'a Arc<str>,
+    pub line: u64,
+}
+
+pub trait Receiver {
+    fn take(&mut self, event: Found) -> anyhow::Result<()>;
+
+    /// No more input is at hand for now.
+    fn flush(&mut self) -> anyhow::Result<()>;
+}
+
+/// What the unpacking thread passes on.
+enum Piece {
+    Start(Arc<str>),
+    Text(Vec<u8>),
+    End,
+}
+
+type Pieces = mpsc::SyncSender<anyhow::Result<Piece>>;
+
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub fn read_all(
+    files: &[PathBuf],
+    bar: &ProgressBar,
+    receiver: &mut impl Receiver,
+) -> anyhow::Result<()> {
+    let (sender, pieces) = mpsc::sync_channel(8);
+    let (files, bar) = (files.to_vec(), bar.clone());
+    std::thread::spawn(move || {
+        if let Err(error) = files.iter().try_for_each(|path| open(path, &bar, &sender)) {
+            let _ = sender.send(Err(error));
+        }
+    });
+
+    let mut text = Text::new("".into());
+    loop {
+        let piece = match pieces.recv_timeout(QUIET) {
+            Ok(piece) => piece,
+            Err(_) => {
+                text.split(false, receiver)?;
+                receiver.flush()?;
+                let Ok(piece) = pieces.recv() else { return Ok(()) };
+                piece
+            }
+        };
+        match piece? {
+            Piece::Start(source) => text = Text::new(source),
+            Piece::Text(more) => text.add(&more, receiver)?,
+            Piece::End => text.split(true, receiver)?,
+        }
+    }
+}
+
+/// One file's text, less what has been passed on.
+struct Text {
+    source: Arc<str>,
+    splitter: Splitter,
+    pending: Vec<u8>,
+    /// How much was left over from the last attempt to split it.
+    leftover: usize,
+}
+
+impl Text {
+    fn new(source: Arc<str>) -> Self {
+        Self { source, splitter: Splitter::new(MAX_DEPTH), pending: Vec::new(), leftover: 0 }
+    }
+
+    fn add(&mut self, more: &[u8], receiver: &mut impl Receiver) -> anyhow::Result<()> {
+        self.pending.extend_from_slice(more);
+        // A large event is scanned anew on each attempt, so attempts must grow rarer.
+        if self.pending.len() >= 2 * self.leftover { self.split(false, receiver) } else { Ok(()) }
+    }
+
+    fn split(&mut self, is_last: bool, receiver: &mut impl Receiver) -> anyhow::Result<()> {
+        let (source, mut at) = (&self.source, 0);
+        while let Some((span, line)) =
+            self.splitter.next(&self.pending, &mut at, is_last).with_context(|| source.clone())?
+        {
+            receiver.take(Found { json: &self.pending[span], source, line })?;
+        }
+        self.pending.drain(..at);
+        self.leftover = self.pending.len();
+        anyhow::ensure!(
+            self.leftover <= MAX_EVENT_BYTES,
+            "{source}: line {}: the event is over 512 MiB",
+            self.splitter.line()
+        );
+        Ok(())
+    }
+}
+
+fn open(path: &Path, bar: &ProgressBar, pieces: &Pieces) -> anyhow::Result<()> {
+    if is_stdin(path) {
+        return unpack(&mut bar.wrap_read(io::stdin()), "standard input", 0, pieces);
+    }
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    unpack(&mut bar.wrap_read(file), &path.to_string_lossy(), 0, pieces)
+}
+
+fn unpack(
+    input: &mut dyn Read,
+    name: &str,
+    wrappings: usize,
+    pieces: &Pieces,
+) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        wrappings <= MAX_WRAPPINGS,
+        "{name}: packed more than {MAX_WRAPPINGS} times over"
+    );
+    let unreadable = || format!("cannot read {name}");
+    let head = read_head(input).with_context(unreadable)?;
+    let mut input = head.as_slice().chain(input);
+    if head.starts_with(b"\x1F\x8B") {
+        return unpack(&mut MultiGzDecoder::new(input), name, wrappings + 1, pieces);
+    }
+    if head.get(257..262) == Some(b"ustar") {
+        for entry in tar::Archive::new(&mut input).entries().with_context(unreadable)? {
+            let mut entry = entry.with_context(unreadable)?;
+            let path = entry.path().with_context(unreadable)?.into_owned();
+            // macOS adds hidden files of its own to archives.
+            let is_hidden = path.file_name().is_some_and(|name| {
+                name.as_encoded_bytes().starts_with(b"._") || name == ".DS_Store"
+            });
+            if entry.header().entry_type().is_file() && !is_hidden {
+                unpack(&mut entry, &format!("{name}: {}", path.display()), wrappings + 1, pieces)?;
+            }
+        }
+        // The checksum of a gzip comes after the archive's end.
+        return io::copy(&mut input, &mut io::sink()).map(drop).with_context(unreadable);
+    }
+
+    let send =
+        |piece| pieces.send(Ok(piece)).map_err(|_| anyhow::anyhow!("the reader has stopped"));
+    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
+    let mut buffer = vec![0; READ_BYTES];
+    send(Piece::Start(name.into()))?;
+    loop {
+        match text.read(&mut buffer).with_context(unreadable)? {
+            0 => return send(Piece::End),
+            length => send(Piece::Text(buffer[..length].to_vec()))?,
+        }
+    }
+}
+
+/// Enough to tell a tar header, without waiting for more of a pipe that has sent a line.
+fn read_head(input: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let (mut head, mut buffer) = (Vec::new(), [0; 512]);
+    while head.len() < buffer.len() && (head.contains(&0) || !head.contains(&b'\n')) {
+        match input.read(&mut buffer)? {
+            0 => break,
+            length => head.extend_from_slice(&buffer[..length]),
+        }
+    }
+    Ok(head)
+}

@@ -1,0 +1,151 @@
+//! Sends events to weir in batches, in order.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail};
+use serde::Deserialize;
+use ureq::Agent;
+
+use super::input::{Found, Receiver};
+use crate::config::check_name;
+use crate::streams::Routing;
+
+const BATCH_BYTES: usize = 4 << 20;
+const BATCH_EVENTS: usize = 50_000;
+/// A steady trickle of input never goes quiet, and must still be sent.
+const BATCH_AGE: Duration = Duration::from_millis(500);
+
+pub struct Uploader {
+    agent: Agent,
+    url: String,
+    body: Vec<u8>,
+    events: Vec<Queued>,
+    batch_began: Instant,
+    pub accepted: u64,
+}
+
+struct Queued {
+    /// Where it starts in the body.
+    at: usize,
+    source: Arc<str>,
+    line: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Answer {
+    Accepted { accepted: u64 },
+    Refused { status: u16, message: String, line: Option<usize> },
+}
+
+impl Uploader {
+    /// Sends an empty batch, so that a wrong address or stream shows before any file is read.
+    pub fn connect(base: &str, stream: &str, routing: &Routing) -> anyhow::Result<Self> {
+        check_name(stream).map_err(|problem| anyhow!("--stream: {problem}"))?;
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        for (name, path) in [("key_field", &routing.key_field), ("time_field", &routing.time_field)]
+        {
+            query.extend_pairs(path.as_ref().map(|path| (name, path.to_string())));
+        }
+        let scheme = if base.contains("://") { "" } else { "http://" };
+        let url = format!(
+            "{scheme}{}/api/streams/{stream}/events?{}",
+            base.trim_end_matches('/'),
+            query.finish()
+        );
+        let agent = Agent::config_builder()
+            .http_status_as_error(false)
+            .timeout_connect(Some(Duration::from_secs(10)))
+            .timeout_per_call(Some(Duration::from_secs(300)))
+            .build();
+        let mut uploader = Self {
+            agent: agent.into(),
+            url,
+            body: Vec::new(),
+            events: Vec::new(),
+            batch_began: Instant::now(),
+            accepted: 0,
+        };
+        uploader.send(&[], &[])?;
+        Ok(uploader)
+    }
+
+    /// Sends `events`, whose bytes start at `body[0]`. A batch is never sent twice unless it was
+    /// refused whole, since that could store its events twice.
+    fn send(&mut self, body: &[u8], events: &[Queued]) -> anyhow::Result<()> {
+        let base = events.first().map_or(0, |first| first.at);
+        match self.post(body).with_context(|| match events.len() {
+            0 => "is weir running there? Give its address with --url".to_owned(),
+            count => format!("the next {count} events may or may not have been stored"),
+        })? {
+            Answer::Accepted { accepted } => self.accepted += accepted,
+            Answer::Refused { message, line: Some(line), .. } if !events.is_empty() => {
+                let at = base
+                    + memchr::memchr_iter(b'\n', body)
+                        .take(line.saturating_sub(1))
+                        .last()
+                        .map_or(0, |newline| newline + 1);
+                let bad = events.partition_point(|event| event.at <= at).saturating_sub(1);
+                self.send(&body[..events[bad].at - base], &events[..bad])?;
+                bail!(
+                    "{}: line {}: {}",
+                    events[bad].source,
+                    events[bad].line,
+                    message.split_once(": ").map_or(&*message, |(_line, rest)| rest)
+                );
+            }
+            Answer::Refused { status: 413, message, .. }
+                if events.len() > 1 && message.contains("limits.publish") =>
+            {
+                let (first, second) = events.split_at(events.len() / 2);
+                let (first_body, second_body) = body.split_at(second[0].at - base);
+                self.send(first_body, first)?;
+                self.send(second_body, second)?;
+            }
+            Answer::Refused { message, .. } => bail!(message),
+        }
+        Ok(())
+    }
+
+    fn post(&self, body: &[u8]) -> anyhow::Result<Answer> {
+        let url = self.url.trim_end_matches('?');
+        let mut response = self
+            .agent
+            .post(url)
+            .content_type("application/x-ndjson")
+            .send(body)
+            .with_context(|| format!("cannot reach {url}"))?;
+        let text = response.body_mut().read_to_string()?;
+        serde_json::from_str(&text)
+            .map_err(|_| anyhow!("{url} answered {}, and not as weir would", response.status()))
+    }
+}
+
+impl Receiver for Uploader {
+    fn take(&mut self, event: Found) -> anyhow::Result<()> {
+        if self.body.len() + event.json.len() > BATCH_BYTES
+            || self.events.len() == BATCH_EVENTS
+            || self.batch_began.elapsed() > BATCH_AGE
+        {
+            self.flush()?;
+        }
+        self.events.push(Queued {
+            at: self.body.len(),
+            source: event.source.clone(),
+            line: event.line,
+        });
+        self.body.extend_from_slice(event.json);
+        self.body.push(b'\n');
+        Ok(())
+    }
+
+    fn flush(&mut self) -> anyhow::Result<()> {
+        let (body, events) = (std::mem::take(&mut self.body), std::mem::take(&mut self.events));
+        if !events.is_empty() {
+            self.send(&body, &events)?;
+        }
+        self.batch_began = Instant::now();
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! `weir serve`.
+
+use std::path::PathBuf;
+
+use super::gateway::Gateway;
+use crate::config::Config;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Flags beat WEIR_* variables, which beat the file. Each key of the file has a variable:
+limits.record is WEIR_LIMITS_RECORD.
+
+Examples:
+  weir serve --data-dir /var/lib/weir
+  weir serve --brokers kafka-1:9092,kafka-2:9092 --stream articles=prod.articles.v1")]
+pub struct Args {
+    /// The address to listen on [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Where the embedded log and weir's own files are kept [default: weir-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE", env = "WEIR_CONFIG")]
+    config: Option<PathBuf>,
+    /// Kafka's bootstrap servers, separated by commas; without them the log is embedded
+    #[arg(long, value_name = "LIST")]
+    brokers: Option<String>,
+    /// A stream to serve, and its topic if that has another name; may be repeated [default: articles]
+    #[arg(long, value_name = "NAME[=TOPIC]", env = "WEIR_STREAM", value_delimiter = ',')]
+    stream: Vec<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let variables = std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    let (mut config, ignored) = Config::load(args.config.as_deref(), variables)?;
+    config.listen = args.listen.unwrap_or(config.listen);
+    config.data_dir = args.data_dir.unwrap_or(config.data_dir);
+    // An unset shell variable must not quietly turn Kafka into the embedded log.
+    anyhow::ensure!(
+        args.brokers.as_ref().is_none_or(|list| !list.trim().is_empty()),
+        "--brokers: the list is empty; give host:port"
+    );
+    config.brokers = args.brokers.unwrap_or(config.brokers);
+
+    if !args.stream.is_empty() {
+        let configured = std::mem::take(&mut config.streams);
+        for named in &args.stream {
+            let (name, topic) = named
+                .split_once('=')
+                .map_or((named.trim(), None), |(name, topic)| (name.trim(), Some(topic.trim())));
+            let mut stream = configured.get(name).cloned().unwrap_or_default();
+            stream.topic = topic.map(str::to_owned).or(stream.topic);
+            anyhow::ensure!(
+                config.streams.insert(name.to_owned(), stream).is_none(),
+                "--stream: \"{name}\" is given twice"
+            );
+        }
+        // The embedded log serves all that it holds, so their settings still count.
+        if !config.uses_kafka() {
+            config.streams = configured.into_iter().chain(config.streams).collect();
+        }
+    }
+
+    let gateway = Gateway::open(config)?;
+    if !ignored.is_empty() {
+        tracing::warn!(
+            variables = ignored.join(", "),
+            "these are no settings of weir's, and are ignored"
+        );
+    }
+    gateway.run(|| ());
+    Ok(())
+}

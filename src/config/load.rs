@@ -1,0 +1,121 @@
+//! Reads the TOML file and lays `WEIR_*` variables over it.
+
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::Config;
+
+const PROPERTY_PREFIX: &str = "WEIR_KAFKA_PROPERTIES_";
+/// Read by the command line, and no key of the file.
+const FLAG_VARIABLES: [&str; 3] = ["WEIR_CONFIG", "WEIR_STREAM", "WEIR_URL"];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{name}: {problem}")]
+pub struct ConfigError {
+    name: String,
+    problem: String,
+}
+
+impl ConfigError {
+    pub fn new(name: impl ToString, problem: impl ToString) -> Self {
+        Self { name: name.to_string(), problem: problem.to_string().trim().to_owned() }
+    }
+}
+
+impl Config {
+    /// Returns the settings, and the `WEIR_*` variables that bear no likeness to one. Those are
+    /// no error, since Kubernetes sets `WEIR_PORT` and more for a service named weir.
+    pub fn load(
+        file: Option<&Path>,
+        variables: impl Iterator<Item = (String, String)>,
+    ) -> Result<(Self, Vec<String>), ConfigError> {
+        let mut config = file.map_or_else(|| Ok(Self::default()), read_file)?;
+        let mut ignored = Vec::new();
+        for (name, text) in variables {
+            if !name.starts_with("WEIR_")
+                || name.starts_with("WEIR_TEST_")
+                || FLAG_VARIABLES.contains(&&*name)
+            {
+                continue;
+            }
+            if let Some(property) = name.strip_prefix(PROPERTY_PREFIX) {
+                config
+                    .kafka
+                    .properties
+                    .insert(property.to_ascii_lowercase().replace('_', "."), text);
+            } else if !config
+                .set_variable(&name, &text)
+                .map_err(|problem| ConfigError::new(&name, problem))?
+            {
+                ignored.push(name);
+            }
+        }
+        Ok((config, ignored))
+    }
+
+    /// Returns whether the variable is a setting.
+    fn set_variable(&mut self, name: &str, text: &str) -> Result<bool, String> {
+        let mut table = Table::try_from(&*self).map_err(|error| error.to_string())?;
+        let mut settings = variables_of(&mut table);
+        let Some((_, value)) = settings.iter_mut().find(|(known, _)| known == name) else {
+            let known = settings.iter().map(|(known, _)| known.as_str()).chain(FLAG_VARIABLES);
+            let nearest = known
+                .min_by_key(|known| strsim::damerau_levenshtein(known, name))
+                .unwrap_or_default();
+            let section = nearest.split_inclusive('_').take(2).collect::<String>();
+            let is_slip =
+                strsim::damerau_levenshtein(nearest, name) <= 2 || name.starts_with(&section);
+            return if is_slip {
+                Err(format!("no such setting; did you mean {nearest}?"))
+            } else {
+                Ok(false)
+            };
+        };
+        **value = match (&**value, text.parse(), text.parse()) {
+            (Value::Integer(_), Ok(number), _) => Value::Integer(number),
+            (Value::Boolean(_), _, Ok(flag)) => Value::Boolean(flag),
+            _ => Value::String(text.to_owned()),
+        };
+        *self = table.try_into().map_err(|error: toml::de::Error| error.message().to_owned())?;
+        Ok(true)
+    }
+}
+
+fn read_file(path: &Path) -> Result<Config, ConfigError> {
+    let failed = |problem: String| ConfigError::new(path.display(), problem);
+    let bytes = std::fs::read(path).map_err(|error| failed(error.to_string()))?;
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    if is_damaged {
+        return Err(failed("the file is not UTF-8".to_owned()));
+    }
+    // The parser's own message would quote the line, which may hold a password.
+    let describe = |key: String, error: &toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        failed(format!("line {}: {key}{}", before.matches('\n').count() + 1, error.message()))
+    };
+    let document =
+        toml::Deserializer::parse(&text).map_err(|error| describe(String::new(), &error))?;
+    serde_path_to_error::deserialize(document)
+        .map_err(|error| describe(format!("{}: ", error.path()), error.inner()))
+}
+
+/// Each plain key, at the top or in a section, under the name of its variable.
+fn variables_of(table: &mut Table) -> Vec<(String, &mut Value)> {
+    let mut found = Vec::new();
+    for (key, value) in table.iter_mut() {
+        let name = format!("WEIR_{}", key.to_ascii_uppercase());
+        match value {
+            Value::Table(section) => {
+                let plain = section.iter_mut().filter(|(_, value)| !value.is_table());
+                found.extend(
+                    plain.map(|(key, value)| {
+                        (format!("{name}_{}", key.to_ascii_uppercase()), value)
+                    }),
+                );
+            }
+            value => found.push((name, value)),
+        }
+    }
+    found
+}

@@ -1,0 +1,77 @@
+//! Refuses settings that parse but cannot work.
+
+use std::ops::RangeInclusive;
+
+use super::{Config, ConfigError, Size, StreamConfig};
+
+/// Kafka's rule for topic names, which also keeps a name safe in paths, headers and labels.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if is_plain && (1..=200).contains(&name.len()) && !name.bytes().all(|byte| byte == b'.') {
+        Ok(())
+    } else {
+        Err(format!(
+            "\"{name}\" is not a valid name; use 1 to 200 letters, digits, '.', '_' or '-'"
+        ))
+    }
+}
+
+impl StreamConfig {
+    pub fn check_stream_name(name: &str) -> Result<(), String> {
+        match name {
+            "status" => {
+                Err("\"status\" cannot name a stream, because /v2/status is a route".to_owned())
+            }
+            name => check_name(name),
+        }
+    }
+}
+
+impl Config {
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        let (limits, memory) = (&self.limits, &self.memory);
+        within("limits.request", limits.request, Size(1024)..=Size::mib(1024))?;
+        within("limits.publish", limits.publish, Size(1024)..=Size::mib(1024))?;
+        within("limits.record", limits.record, Size(16)..=Size::mib(512))?;
+        // Filters and projections recurse this deep.
+        within("limits.nesting", limits.nesting, 2..=1000)?;
+        within("limits.partitions", limits.partitions, 1..=10_000)?;
+        within("limits.connections", limits.connections, 1..=10_000_000)?;
+        within("limits.compressors", limits.compressors, 0..=100_000)?;
+        within("limits.replay_readers", limits.replay_readers, 1..=256)?;
+        within("memory.budget", memory.budget, Size::mib(16)..=Size::mib(1 << 20))?;
+        within("memory.ring", memory.ring, Size(1024)..=Size::mib(1 << 20))?;
+
+        for (name, stream) in &self.streams {
+            let key = |member: &str| format!("streams.{name}{member}");
+            StreamConfig::check_stream_name(name)
+                .map_err(|problem| ConfigError::new(key(""), problem))?;
+            check_name(stream.topic.as_deref().unwrap_or(name))
+                .map_err(|problem| ConfigError::new(key(".topic"), problem))?;
+            for (member, count) in
+                [(".partitions", stream.partitions), (".first_partitions", stream.first_partitions)]
+            {
+                count.map_or(Ok(()), |count| within(&key(member), count, 1..=limits.partitions))?;
+            }
+            if self.uses_kafka() && (stream.partitions.is_some() || stream.retention.is_some()) {
+                let problem = "partitions and retention apply to the embedded log; with Kafka, set them on the topic";
+                return Err(ConfigError::new(key(""), problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn within<T: PartialOrd + std::fmt::Display>(
+    key: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<(), ConfigError> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(ConfigError::new(
+        key,
+        format!("{value} is out of range; use {} to {}", range.start(), range.end()),
+    ))
+}

@@ -1,0 +1,257 @@
+//! Decides whether an event meets a request's `filters`.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+
+use super::scalar::Scalar;
+use super::tagged::last_named;
+use super::{Event, Path, walk};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Op {
+    Eq,
+    Ne,
+    Lt,
+    Lte,
+    Gt,
+    Gte,
+    Prefix,
+    Contains,
+    Exists,
+}
+
+impl FromStr for Op {
+    type Err = FilterError;
+
+    fn from_str(name: &str) -> Result<Self, FilterError> {
+        Ok(match name.to_ascii_lowercase().as_str() {
+            "eq" => Self::Eq,
+            "ne" => Self::Ne,
+            "lt" => Self::Lt,
+            "lte" => Self::Lte,
+            "gt" => Self::Gt,
+            "gte" => Self::Gte,
+            "prefix" => Self::Prefix,
+            "contains" => Self::Contains,
+            "exists" => Self::Exists,
+            _ => return Err(FilterError::UnknownOp(name.to_owned())),
+        })
+    }
+}
+
+/// One filter as a request gives it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Condition {
+    pub path: Path,
+    pub op: Op,
+    /// The JSON of the value, or of each value in a list.
+    pub values: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FilterError {
+    #[error("\"{0}\" is not an op; use eq, ne, lt, lte, gt, gte, prefix, contains or exists")]
+    UnknownOp(String),
+    #[error("the filter on \"{0}\" {1}")]
+    BadValue(Path, &'static str),
+}
+
+/// All of a request's conditions. Filters are equal when their conditions are, in any order.
+#[derive(Debug, Default)]
+pub struct Filter {
+    conditions: Vec<Condition>,
+    /// Grouped by path, so that a value is found and decoded once.
+    tests: Vec<(Path, Vec<Test>)>,
+}
+
+#[derive(Debug)]
+enum Test {
+    AnyOf(ValueSet),
+    NoneOf(ValueSet),
+    Relation(Op, Scalar<'static>),
+    Exists(bool),
+}
+
+/// Values sorted by their keys.
+#[derive(Debug)]
+struct ValueSet {
+    values: Vec<(u64, Scalar<'static>)>,
+    /// Producers omit false flags, so `false` also stands for a member that is absent.
+    has_false: bool,
+}
+
+/// What a path leads to in one event.
+#[derive(Default)]
+struct Found<'a> {
+    scalars: Vec<Scalar<'a>>,
+    present: bool,
+    /// An object that could have the member lacks it, or has null there.
+    lacking: bool,
+}
+
+impl Filter {
+    pub fn new(mut conditions: Vec<Condition>) -> Result<Self, FilterError> {
+        conditions.sort();
+        conditions.dedup();
+        let mut by_path: BTreeMap<&Path, (Vec<Scalar>, Vec<Test>)> = BTreeMap::new();
+        for condition in &conditions {
+            let bad = |problem| FilterError::BadValue(condition.path.clone(), problem);
+            let values = condition
+                .values
+                .iter()
+                .map(|json| Scalar::read(json.as_bytes()).map(Scalar::into_owned));
+            let values: Vec<Scalar> = values.collect::<Option<_>>().ok_or_else(|| {
+                bad("needs a string, a number or a boolean as its value; to test for null, use the op exists")
+            })?;
+            let (any_of, tests) = by_path.entry(&condition.path).or_default();
+            match (condition.op, values.as_slice()) {
+                (Op::Exists, []) => tests.push(Test::Exists(true)),
+                (Op::Exists, [flag]) if matches!(&*flag.text, b"true" | b"false") => {
+                    tests.push(Test::Exists(!flag.is_false()));
+                }
+                (Op::Exists, _) => {
+                    return Err(bad("takes true, false or no value with the op exists"));
+                }
+                (_, []) => {
+                    return Err(bad("needs a value; to test for presence, use the op exists"));
+                }
+                (Op::Eq, _) => any_of.extend(values),
+                (Op::Ne, _) => tests.push(Test::NoneOf(ValueSet::new(values))),
+                (_, [value]) if value.is_boolean() => {
+                    return Err(bad("can compare a boolean with eq or ne only"));
+                }
+                (op, [value]) => tests.push(Test::Relation(op, value.clone())),
+                (_, _) => return Err(bad("can take a list with eq or ne only")),
+            }
+        }
+        let tests = by_path.into_iter().map(|(path, (any_of, mut tests))| {
+            if !any_of.is_empty() {
+                tests.insert(0, Test::AnyOf(ValueSet::new(any_of)));
+            }
+            (path.clone(), tests)
+        });
+        let tests = tests.collect();
+        Ok(Self { conditions, tests })
+    }
+
+    pub fn matches(&self, event: &Event) -> bool {
+        self.tests.iter().all(|(path, tests)| {
+            let found = Found::at(path, event);
+            tests.iter().all(|test| test.holds(&found))
+        })
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.tests.iter().map(|(path, _)| path)
+    }
+
+    /// Paths, each with keys of which every matching event has one among its [`Filter::keys`].
+    pub fn required_keys(&self) -> impl Iterator<Item = (&Path, Vec<u64>)> {
+        self.tests.iter().filter_map(|(path, tests)| match tests.first()? {
+            Test::AnyOf(set) if !set.has_false => {
+                Some((path, set.values.iter().map(|(key, _)| *key).collect()))
+            }
+            _ => None,
+        })
+    }
+
+    /// The keys of an event's values at a path.
+    pub fn keys(event: &Event, path: &Path) -> impl Iterator<Item = u64> {
+        Found::at(path, event).scalars.into_iter().map(|scalar| scalar.key())
+    }
+}
+
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        self.conditions == other.conditions
+    }
+}
+
+impl Eq for Filter {}
+
+impl Hash for Filter {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.conditions.hash(state);
+    }
+}
+
+impl Test {
+    fn holds(&self, found: &Found) -> bool {
+        match self {
+            Self::AnyOf(set) => set.meets(found),
+            Self::NoneOf(set) => !set.meets(found),
+            Self::Relation(op, wanted) => {
+                found.scalars.iter().any(|value| relates(value, *op, wanted))
+            }
+            Self::Exists(wanted) => found.present == *wanted,
+        }
+    }
+}
+
+fn relates(value: &Scalar, op: Op, wanted: &Scalar) -> bool {
+    match op {
+        Op::Prefix => value.is_string && value.text.starts_with(&wanted.text),
+        Op::Contains => {
+            value.is_string && memchr::memmem::find(&value.text, &wanted.text).is_some()
+        }
+        _ => value.compare(wanted).is_some_and(|order| match op {
+            Op::Lt => order.is_lt(),
+            Op::Lte => order.is_le(),
+            Op::Gt => order.is_gt(),
+            Op::Gte => order.is_ge(),
+            _ => order.is_eq(),
+        }),
+    }
+}
+
+impl ValueSet {
+    fn new(values: Vec<Scalar<'static>>) -> Self {
+        let has_false = values.iter().any(Scalar::is_false);
+        let mut values: Vec<_> = values.into_iter().map(|value| (value.key(), value)).collect();
+        values.sort_by_key(|(key, _)| *key);
+        Self { values, has_false }
+    }
+
+    fn meets(&self, found: &Found) -> bool {
+        (self.has_false && found.lacking) || found.scalars.iter().any(|value| self.contains(value))
+    }
+
+    fn contains(&self, value: &Scalar) -> bool {
+        let key = value.key();
+        let first = self.values.partition_point(|(other, _)| *other < key);
+        let mut candidates = self.values[first..].iter().take_while(|(other, _)| *other == key);
+        candidates.any(|(_, wanted)| relates(value, Op::Eq, wanted))
+    }
+}
+
+impl<'a> Found<'a> {
+    fn at(path: &Path, event: &'a Event) -> Self {
+        let mut found = Self::default();
+        if let Some((first, rest)) = path.segments().split_first() {
+            found.add_member(event.member(first), rest);
+        }
+        found
+    }
+
+    fn add_member(&mut self, member: Option<&'a [u8]>, rest: &[String]) {
+        match member.filter(|value| *value != b"null") {
+            Some(value) => {
+                self.present |= rest.is_empty();
+                self.add_value(value, rest);
+            }
+            None => self.lacking |= rest.is_empty(),
+        }
+    }
+
+    fn add_value(&mut self, value: &'a [u8], path: &[String]) {
+        match (value.first(), path.split_first()) {
+            (Some(b'['), _) => {
+                walk::elements(value).for_each(|element| self.add_value(element, path))
+            }
+            (Some(b'{'), Some((name, rest))) => self.add_member(last_named(value, name), rest),
+            (_, None) => self.scalars.extend(Scalar::read(value)),
+            (_, Some(_)) => {}
+        }
+    }
+}

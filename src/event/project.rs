@@ -1,0 +1,120 @@
+//! Keeps the members that `fields` names, by copying their bytes.
+
+use super::tagged::{EVENT, TAG_NAMES};
+use super::{Event, Path, walk};
+
+/// The wanted paths as a tree. Equal wishes give equal trees, however they were spelled.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Projection {
+    Whole,
+    /// Sorted by name.
+    Members(Vec<(String, Projection)>),
+}
+
+impl Projection {
+    /// No paths mean the whole event. The tags are always kept.
+    pub fn new(paths: &[Path]) -> Self {
+        if paths.is_empty() {
+            return Self::Whole;
+        }
+        let mut root = Self::Members(Vec::new());
+        for path in paths {
+            root.add(path.segments());
+        }
+        for tag in TAG_NAMES {
+            root.add(&[EVENT.to_owned(), tag.to_owned()]);
+        }
+        root
+    }
+
+    fn add(&mut self, segments: &[String]) {
+        let Some((name, rest)) = segments.split_first() else {
+            *self = Self::Whole;
+            return;
+        };
+        if let Self::Members(wanted) = self {
+            let index =
+                wanted.binary_search_by(|(other, _)| other.cmp(name)).unwrap_or_else(|index| {
+                    wanted.insert(index, (name.clone(), Self::Members(Vec::new())));
+                    index
+                });
+            wanted[index].1.add(rest);
+        }
+    }
+
+    /// Appends the projected event and a newline.
+    pub fn write_line(&self, event: &Event, out: &mut Vec<u8>) {
+        match self {
+            Self::Whole => event.write_line(out),
+            Self::Members(wanted) => {
+                write_object(wanted, event.members(), out);
+                out.push(b'\n');
+            }
+        }
+    }
+
+    /// Appends what is wanted of `value`, or else the placeholder that keeps its place in an
+    /// array. Returns whether it had anything wanted.
+    fn write_value(&self, value: &[u8], out: &mut Vec<u8>) -> bool {
+        match (self, value.first()) {
+            (Self::Whole, _) => {
+                out.extend_from_slice(value);
+                true
+            }
+            (Self::Members(wanted), Some(b'{')) => write_object(wanted, walk::members(value), out),
+            (Self::Members(_), Some(b'[')) => {
+                let mut found = false;
+                out.push(b'[');
+                for (index, element) in walk::elements(value).enumerate() {
+                    if index > 0 {
+                        out.push(b',');
+                    }
+                    found |= self.write_value(element, out);
+                }
+                out.push(b']');
+                found
+            }
+            (Self::Members(_), _) => {
+                out.extend_from_slice(b"null");
+                false
+            }
+        }
+    }
+}
+
+fn write_object<'a>(
+    wanted: &[(String, Projection)],
+    members: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    out: &mut Vec<u8>,
+) -> bool {
+    let mut chosen: Vec<(usize, &[u8], &[u8])> = Vec::with_capacity(wanted.len());
+    for (quoted, value) in members {
+        let name = walk::unquote(quoted);
+        let Ok(index) = wanted.binary_search_by(|(other, _)| other.as_bytes().cmp(&name)) else {
+            continue;
+        };
+        // Of members with one name the last counts, as in clients' JSON parsers.
+        match chosen.iter_mut().find(|(earlier, ..)| *earlier == index) {
+            Some(earlier) => earlier.2 = value,
+            None => chosen.push((index, quoted, value)),
+        }
+    }
+
+    let mut found = false;
+    out.push(b'{');
+    for (index, quoted, value) in chosen {
+        let before = out.len();
+        if found {
+            out.push(b',');
+        }
+        out.extend_from_slice(quoted);
+        out.push(b':');
+        if wanted[index].1.write_value(value, out) {
+            found = true;
+        } else {
+            out.truncate(before);
+        }
+    }
+    out.push(b'}');
+    found
+}

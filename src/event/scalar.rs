@@ -1,0 +1,110 @@
+//! Compares strings, numbers and booleans by what they mean, not by how they are spelled.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::hash::BuildHasher;
+
+use super::{time, walk};
+
+/// A JSON string, number or boolean.
+#[derive(Clone, Debug)]
+pub struct Scalar<'a> {
+    /// A string's text, or the spelling of anything else.
+    pub text: Cow<'a, [u8]>,
+    pub is_string: bool,
+    meaning: Meaning,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Meaning {
+    Text,
+    Bool(bool),
+    Integer(i128),
+    /// Never a whole number that `Integer` could hold.
+    Float(f64),
+    /// Nanoseconds since the epoch.
+    Instant(i128),
+}
+
+impl<'a> Scalar<'a> {
+    /// Reads valid JSON. Objects, arrays and null give `None`.
+    pub fn read(json: &'a [u8]) -> Option<Self> {
+        let (text, is_string) = match json.first()? {
+            b'{' | b'[' | b'n' => return None,
+            b'"' => (walk::unquote(json), true),
+            _ => (Cow::Borrowed(json), false),
+        };
+        Some(Self { meaning: meaning(&text), text, is_string })
+    }
+
+    pub fn into_owned(self) -> Scalar<'static> {
+        Scalar {
+            text: Cow::Owned(self.text.into_owned()),
+            is_string: self.is_string,
+            meaning: self.meaning,
+        }
+    }
+
+    pub fn is_false(&self) -> bool {
+        matches!(self.meaning, Meaning::Bool(false))
+    }
+
+    pub fn is_boolean(&self) -> bool {
+        !self.is_string && matches!(self.meaning, Meaning::Bool(_))
+    }
+
+    /// `None` where the two cannot be compared, as a number and a word.
+    pub fn compare(&self, other: &Scalar) -> Option<Ordering> {
+        use Meaning::{Bool, Float, Instant, Integer};
+        match (self.meaning, other.meaning) {
+            (Instant(left), Instant(right)) => Some(left.cmp(&right)),
+            _ if self.is_string && other.is_string => Some(self.text.cmp(&other.text)),
+            (Bool(left), Bool(right)) => Some(left.cmp(&right)),
+            (Integer(left), Integer(right)) => Some(left.cmp(&right)),
+            (Float(left), Float(right)) => left.partial_cmp(&right),
+            (Integer(left), Float(right)) => (left as f64).partial_cmp(&right),
+            (Float(left), Integer(right)) => left.partial_cmp(&(right as f64)),
+            _ => None,
+        }
+    }
+
+    /// A hash that equal values share.
+    pub fn key(&self) -> u64 {
+        let hasher = foldhash::fast::FixedState::default();
+        match self.meaning {
+            Meaning::Text | Meaning::Bool(_) => hasher.hash_one(&self.text),
+            Meaning::Integer(number) | Meaning::Instant(number) => hasher.hash_one(number),
+            Meaning::Float(number) => hasher.hash_one(number.to_bits()),
+        }
+    }
+}
+
+fn meaning(text: &[u8]) -> Meaning {
+    match text {
+        b"true" => Meaning::Bool(true),
+        b"false" => Meaning::Bool(false),
+        [b'0'..=b'9' | b'-', ..] => std::str::from_utf8(text)
+            .ok()
+            .and_then(|text| {
+                time::rfc3339_nanos(text).map(Meaning::Instant).or_else(|| number(text))
+            })
+            .unwrap_or(Meaning::Text),
+        _ => Meaning::Text,
+    }
+}
+
+/// Takes JSON's spellings only, so that "007" stays a word.
+fn number(text: &str) -> Option<Meaning> {
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let starts_well = matches!(digits, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.' | b'e' | b'E', ..]);
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
+    if !starts_well || !fraction.starts_with(|first: char| first.is_ascii_digit()) {
+        return None;
+    }
+    if let (true, Ok(integer)) = (fraction.bytes().all(|digit| digit == b'0'), whole.parse()) {
+        return Some(Meaning::Integer(integer));
+    }
+    let float: f64 = text.parse().ok()?;
+    let is_whole = float.fract() == 0.0 && float.abs() < 1e38;
+    Some(if is_whole { Meaning::Integer(float as i128) } else { Meaning::Float(float) })
+}

@@ -1,0 +1,308 @@
+//! The one validating pass over a record, which also notes where its top-level members lie.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use fearless_simd::{Level, Simd, dispatch};
+use memchr::memmem::Finder;
+
+use super::string::string_end;
+
+/// Why bytes are not an event, and the index at which that shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{fault}")]
+pub struct ScanError {
+    pub fault: Fault,
+    pub at: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("the JSON ends before it is complete")]
+    Truncated,
+    #[error("malformed JSON: expected {0}")]
+    Expected(&'static str),
+    #[error("malformed JSON: a string holds a bad escape or an unescaped control character")]
+    BadString,
+    #[error("the text is not UTF-8")]
+    NotUtf8,
+    #[error("an event must be a JSON object")]
+    NotAnObject,
+    #[error("the JSON is nested deeper than the limit of {0} (limits.nesting)")]
+    TooDeep(usize),
+}
+
+/// Where one `"name":value` lies in compact JSON.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub start: u32,
+    pub value: u32,
+    pub end: u32,
+}
+
+impl Member {
+    pub fn span(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// The name, with its quotes.
+    pub fn name(self, json: &[u8]) -> &[u8] {
+        &json[self.start as usize..self.value as usize - 1]
+    }
+
+    pub fn value(self, json: &[u8]) -> &[u8] {
+        &json[self.value as usize..self.end as usize]
+    }
+}
+
+/// A valid object, compact and on one line by anyone's idea of a line.
+pub struct Scanned<'a> {
+    pub json: Cow<'a, [u8]>,
+    pub members: Vec<Member>,
+}
+
+pub const BOM: &[u8] = b"\xEF\xBB\xBF";
+
+/// Validates a whole record. The bytes are borrowed unless they need tidying.
+pub fn scan(record: &[u8], max_depth: usize) -> Result<Scanned<'_>, ScanError> {
+    let record = record.strip_prefix(BOM).unwrap_or(record);
+    let first = record.iter().position(|&byte| !is_space(byte)).unwrap_or(0);
+    let last = record.iter().rposition(|&byte| !is_space(byte)).map_or(0, |at| at + 1);
+    let record = &record[first..last];
+
+    let (scanned, length) = scan_prefix(record, max_depth)?;
+    if length < record.len() {
+        return Err(ScanError { fault: Fault::Expected("nothing after the object"), at: length });
+    }
+    if record.is_ascii() {
+        return Ok(scanned);
+    }
+    check_utf8(record)?;
+    let Some(escaped) = escape_line_separators(&scanned.json) else {
+        return Ok(scanned);
+    };
+    let members = scan_prefix(&escaped, max_depth)?.0.members;
+    Ok(Scanned { json: Cow::Owned(escaped), members })
+}
+
+/// Validates the object that `input` starts with, and returns its length.
+pub fn object_length(input: &[u8], max_depth: usize) -> Result<usize, ScanError> {
+    let (_, length) = scan_prefix(input, max_depth)?;
+    check_utf8(&input[..length])?;
+    Ok(length)
+}
+
+pub fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
+}
+
+fn check_utf8(text: &[u8]) -> Result<(), ScanError> {
+    match simdutf8::compat::from_utf8(text) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(ScanError { fault: Fault::NotUtf8, at: error.valid_up_to() }),
+    }
+}
+
+/// Python's `splitlines` breaks on these three, and its clients then lose the event.
+fn escape_line_separators(json: &[u8]) -> Option<Vec<u8>> {
+    static SEPARATORS: LazyLock<[(Finder<'static>, &str); 3]> = LazyLock::new(|| {
+        [("\u{2028}", "\\u2028"), ("\u{2029}", "\\u2029"), ("\u{85}", "\\u0085")]
+            .map(|(raw, escape)| (Finder::new(raw), escape))
+    });
+    let mut found = Vec::new();
+    for (finder, escape) in SEPARATORS.iter() {
+        found.extend(finder.find_iter(json).map(|at| (at, finder.needle().len(), *escape)));
+    }
+    if found.is_empty() {
+        return None;
+    }
+    found.sort_unstable();
+    let mut out = Vec::with_capacity(json.len() + 4 * found.len());
+    let mut copied = 0;
+    for (at, length, escape) in found {
+        out.extend_from_slice(&json[copied..at]);
+        out.extend_from_slice(escape.as_bytes());
+        copied = at + length;
+    }
+    out.extend_from_slice(&json[copied..]);
+    Some(out)
+}
+
+fn scan_prefix(input: &[u8], max_depth: usize) -> Result<(Scanned<'_>, usize), ScanError> {
+    let mut scanner = Scanner { input, at: 0, compact: Vec::new(), copied: 0 };
+    let members = dispatch!(Level::new(), simd => scanner.value(simd, max_depth))?;
+    if input.first() != Some(&b'{') {
+        return Err(ScanError { fault: Fault::NotAnObject, at: 0 });
+    }
+    let Scanner { at, mut compact, copied, .. } = scanner;
+    let json = if copied == 0 {
+        Cow::Borrowed(&input[..at])
+    } else {
+        compact.extend_from_slice(&input[copied..at]);
+        Cow::Owned(compact)
+    };
+    Ok((Scanned { json, members }, at))
+}
+
+struct Scanner<'a> {
+    input: &'a [u8],
+    at: usize,
+    /// `input[..copied]` without its white space; stays empty for compact input.
+    compact: Vec<u8>,
+    copied: usize,
+}
+
+impl Scanner<'_> {
+    /// Passes over one value. It loops instead of recursing, so depth costs no stack.
+    #[inline(always)]
+    fn value<S: Simd>(&mut self, simd: S, max_depth: usize) -> Result<Vec<Member>, ScanError> {
+        let mut members: Vec<Member> = Vec::with_capacity(24);
+        let mut closers: Vec<u8> = Vec::with_capacity(16);
+        loop {
+            if closers.last() == Some(&b'}') {
+                let start = self.name(simd)?;
+                if closers.len() == 1 {
+                    members.push(Member { start, value: self.compact_at(), end: 0 });
+                }
+            }
+            match self.peek() {
+                b'"' => self.string(simd)?,
+                opener @ (b'{' | b'[') => {
+                    if closers.len() == max_depth {
+                        return Err(ScanError { fault: Fault::TooDeep(max_depth), at: self.at });
+                    }
+                    let closer = if opener == b'{' { b'}' } else { b']' };
+                    self.at += 1;
+                    if self.peek() != closer {
+                        closers.push(closer);
+                        continue;
+                    }
+                    self.at += 1;
+                }
+                b't' => self.literal("true")?,
+                b'f' => self.literal("false")?,
+                b'n' => self.literal("null")?,
+                _ => self.number()?,
+            }
+            loop {
+                let Some(&closer) = closers.last() else { return Ok(members) };
+                if let (1, Some(member)) = (closers.len(), members.last_mut()) {
+                    member.end = self.compact_at();
+                }
+                match self.peek() {
+                    b',' => break self.at += 1,
+                    byte if byte == closer => self.at += 1,
+                    _ if closer == b'}' => return Err(self.expected("',' or '}'")),
+                    _ => return Err(self.expected("',' or ']'")),
+                }
+                closers.pop();
+            }
+        }
+    }
+
+    /// Passes over `"name":` and returns where it starts in the compact form.
+    #[inline(always)]
+    fn name<S: Simd>(&mut self, simd: S) -> Result<u32, ScanError> {
+        if self.peek() != b'"' {
+            return Err(self.expected("a member name in double quotes"));
+        }
+        let start = self.compact_at();
+        self.string(simd)?;
+        if self.peek() != b':' {
+            return Err(self.expected("':'"));
+        }
+        self.at += 1;
+        Ok(start)
+    }
+
+    #[inline(always)]
+    fn string<S: Simd>(&mut self, simd: S) -> Result<(), ScanError> {
+        match string_end(simd, self.input, self.at + 1) {
+            Ok(end) => self.at = end,
+            Err(at) if at >= self.input.len() => {
+                return Err(ScanError { fault: Fault::Truncated, at });
+            }
+            Err(at) => return Err(ScanError { fault: Fault::BadString, at }),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn literal(&mut self, word: &'static str) -> Result<(), ScanError> {
+        for letter in word.bytes() {
+            if self.byte() != letter {
+                return Err(self.expected("a value"));
+            }
+            self.at += 1;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn number(&mut self) -> Result<(), ScanError> {
+        self.at += usize::from(self.byte() == b'-');
+        if self.byte() == b'0' {
+            self.at += 1;
+        } else {
+            self.digits("a value")?;
+        }
+        if self.byte() == b'.' {
+            self.at += 1;
+            self.digits("a digit")?;
+        }
+        if matches!(self.byte(), b'e' | b'E') {
+            self.at += 1;
+            self.at += usize::from(matches!(self.byte(), b'+' | b'-'));
+            self.digits("a digit")?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn digits(&mut self, wanted: &'static str) -> Result<(), ScanError> {
+        let start = self.at;
+        while self.byte().is_ascii_digit() {
+            self.at += 1;
+        }
+        if self.at == start { Err(self.expected(wanted)) } else { Ok(()) }
+    }
+
+    /// The current byte, or NUL at the end: no rule accepts that.
+    #[inline(always)]
+    fn byte(&self) -> u8 {
+        self.input.get(self.at).copied().unwrap_or(0)
+    }
+
+    /// The next byte that is not white space.
+    #[inline(always)]
+    fn peek(&mut self) -> u8 {
+        if self.byte() <= b' ' {
+            self.drop_space();
+        }
+        self.byte()
+    }
+
+    fn drop_space(&mut self) {
+        if is_space(self.byte()) {
+            self.compact.extend_from_slice(&self.input[self.copied..self.at]);
+            while is_space(self.byte()) {
+                self.at += 1;
+            }
+            self.copied = self.at;
+        }
+    }
+
+    /// Both logs keep a record under 2 GiB, so its positions fit.
+    #[inline(always)]
+    fn compact_at(&self) -> u32 {
+        (self.compact.len() + self.at - self.copied) as u32
+    }
+
+    #[cold]
+    fn expected(&self, wanted: &'static str) -> ScanError {
+        let fault =
+            if self.at >= self.input.len() { Fault::Truncated } else { Fault::Expected(wanted) };
+        ScanError { fault, at: self.at }
+    }
+}

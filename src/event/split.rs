@@ -1,0 +1,139 @@
+//! Cuts NDJSON, JSON arrays and concatenated or pretty-printed objects into events.
+
+use std::ops::Range;
+
+use super::scan::{BOM, Fault, is_space, object_length};
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {fault}{}", if self.line == self.event_line { String::new() } else { format!(", in the event that starts on line {}", self.event_line) })]
+pub struct SplitError {
+    pub fault: Fault,
+    pub line: u64,
+    pub event_line: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    Outside,
+    ArrayStart,
+    AfterElement,
+    AfterComma,
+}
+
+/// Works on input that arrives in pieces: the caller keeps the bytes that are not yet consumed.
+#[derive(Debug)]
+pub struct Splitter {
+    place: Place,
+    line: u64,
+    max_depth: usize,
+}
+
+impl Splitter {
+    pub fn new(max_depth: usize) -> Self {
+        Self { place: Place::Outside, line: 1, max_depth }
+    }
+
+    /// The line that the splitter has reached.
+    pub fn line(&self) -> u64 {
+        self.line
+    }
+
+    /// The bytes and first line of the next event in `input[*at..]`, moving `at` past it.
+    /// `None` means the end if `is_last`, and otherwise that more input is needed.
+    pub fn next(
+        &mut self,
+        input: &[u8],
+        at: &mut usize,
+        is_last: bool,
+    ) -> Result<Option<(Range<usize>, u64)>, SplitError> {
+        loop {
+            let rest = &input[*at..];
+            let Some(&byte) = rest.first() else {
+                let is_open = is_last && self.place != Place::Outside;
+                return if is_open { Err(self.error(Fault::Truncated, rest)) } else { Ok(None) };
+            };
+            match (self.place, byte) {
+                _ if is_space(byte) => self.line += u64::from(byte == b'\n'),
+                // Files joined with `cat` have a mark in the middle.
+                (Place::Outside, _) if rest.starts_with(BOM) => *at += BOM.len() - 1,
+                (Place::Outside, _) if !is_last && BOM.starts_with(rest) => return Ok(None),
+                (Place::Outside, b'[') => self.place = Place::ArrayStart,
+                (Place::ArrayStart | Place::AfterElement, b']') => self.place = Place::Outside,
+                (Place::AfterElement, b',') => self.place = Place::AfterComma,
+                (Place::AfterElement, _) => {
+                    return Err(self.error(Fault::Expected("',' or ']'"), &[]));
+                }
+                _ => return self.event(rest, at, is_last),
+            }
+            *at += 1;
+        }
+    }
+
+    fn event(
+        &mut self,
+        rest: &[u8],
+        at: &mut usize,
+        is_last: bool,
+    ) -> Result<Option<(Range<usize>, u64)>, SplitError> {
+        let length = match object_length(rest, self.max_depth) {
+            Ok(length) => length,
+            Err(error) if error.fault == Fault::Truncated && !is_last => return Ok(None),
+            Err(error) if error.fault == Fault::Truncated => {
+                return Err(self.error(error.fault, &[]));
+            }
+            Err(error) => return Err(self.error(error.fault, &rest[..error.at])),
+        };
+        let found = (*at..*at + length, self.line);
+        self.line += count_lines(&rest[..length]);
+        *at += length;
+        if self.place != Place::Outside {
+            self.place = Place::AfterElement;
+        }
+        Ok(Some(found))
+    }
+
+    fn error(&self, fault: Fault, passed: &[u8]) -> SplitError {
+        SplitError { fault, line: self.line + count_lines(passed), event_line: self.line }
+    }
+}
+
+fn count_lines(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Feeds the input a byte at a time, so that every boundary is tried.
+    fn split(input: &str) -> Result<Vec<(&str, u64)>, String> {
+        let (mut splitter, mut at, mut events) = (Splitter::new(8), 0, Vec::new());
+        for end in 0..=input.len() {
+            let known = &input.as_bytes()[..end];
+            while let Some((span, line)) =
+                splitter.next(known, &mut at, end == input.len()).map_err(|e| e.to_string())?
+            {
+                events.push((&input[span], line));
+            }
+        }
+        Ok(events)
+    }
+
+    #[test]
+    fn every_layout_gives_the_events_byte_for_byte() {
+        let (a, b) = (r#"{"a": 1.50}"#, "{\"b\":\n\"é}\"}");
+        assert_eq!(split(&format!("\u{feff}{a}\r\n\r\n{b}\r\n")).unwrap(), [(a, 1), (b, 3)]);
+        assert_eq!(split(&format!("[\n{b},\n{a}]\n[]")).unwrap(), [(b, 2), (a, 4)]);
+        assert_eq!(split(&format!("{a}\u{feff}{a}{a}")).unwrap(), [(a, 1); 3]);
+    }
+
+    #[test]
+    fn errors_name_their_line() {
+        assert_eq!(split("{}\n\"text\"").unwrap_err(), "line 2: an event must be a JSON object");
+        assert_eq!(split("[{},\n{}").unwrap_err(), "line 2: the JSON ends before it is complete");
+        assert_eq!(
+            split("{}\n{\"a\":1\n{}").unwrap_err(),
+            "line 3: malformed JSON: expected ',' or '}', in the event that starts on line 2"
+        );
+    }
+}

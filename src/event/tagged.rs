@@ -1,0 +1,203 @@
+//! A scanned record with its partition, offset and timestamp in its `event` member.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+
+use super::scan::{Member, ScanError, scan};
+use super::walk::{self, is_named};
+use super::{Path, time};
+
+/// Where a record lies in the log.
+#[derive(Clone, Copy, Debug)]
+pub struct Tags {
+    pub partition: u32,
+    pub offset: u64,
+    pub timestamp_ms: i64,
+}
+
+pub(super) const EVENT: &str = "event";
+pub(super) const TAG_NAMES: [&str; 3] = ["partition", "offset", "date_published"];
+
+#[derive(Debug)]
+enum Text<'a> {
+    Record(Cow<'a, [u8]>),
+    /// The finished line, tags and newline included.
+    Line(Bytes),
+}
+
+#[derive(Debug)]
+pub struct Event<'a> {
+    text: Text<'a>,
+    /// The top-level members other than `event`.
+    members: Vec<Member>,
+    /// How many of them come before `event`.
+    event_index: usize,
+    /// The value of `event`, tags included.
+    event: Vec<u8>,
+}
+
+impl<'a> Event<'a> {
+    /// Scans a record, and tags it if `tags` is given.
+    pub fn scan(record: &'a [u8], tags: Option<Tags>, max_depth: usize) -> Result<Self, ScanError> {
+        let scanned = scan(record, max_depth)?;
+        let (json, mut members) = (scanned.json, scanned.members);
+        let is_event = |member: &Member| is_named(member.name(&json), EVENT);
+        let event_index = members.iter().position(is_event).unwrap_or(members.len());
+        let stored = members[event_index..].iter().rfind(|member| is_event(member));
+        let stored = stored.map_or(&b"null"[..], |member| member.value(&json));
+        let event = tags.map_or_else(|| stored.to_vec(), |tags| tag(stored, tags));
+        members.retain(|member| !is_event(member));
+        Ok(Self { text: Text::Record(json), members, event_index, event })
+    }
+
+    /// Copies the event out of the log's buffer, in the form in which most clients want it.
+    pub fn into_shared(mut self) -> Event<'static> {
+        let mut line = Vec::with_capacity(self.json().len() + self.event.len() + 12);
+        self.write_line(&mut line);
+        let mut at = 1;
+        for (index, member) in self.members.iter_mut().enumerate() {
+            if index == self.event_index {
+                at += (r#""event":,"#.len() + self.event.len()) as u32;
+            }
+            let end = at + member.end - member.start;
+            *member = Member { start: at, value: at + member.value - member.start, end };
+            at = end + 1;
+        }
+        let Self { members, event_index, event, .. } = self;
+        Event { text: Text::Line(line.into()), members, event_index, event }
+    }
+
+    /// The whole event as a line, if it is at hand without a copy.
+    pub fn shared_line(&self) -> Option<&Bytes> {
+        match &self.text {
+            Text::Line(line) => Some(line),
+            Text::Record(_) => None,
+        }
+    }
+
+    /// The bytes that the event holds on the heap.
+    pub fn weight(&self) -> usize {
+        self.json().len()
+            + 2 * self.event.capacity()
+            + self.members.capacity() * size_of::<Member>()
+    }
+
+    /// Appends the whole event and a newline.
+    pub fn write_line(&self, out: &mut Vec<u8>) {
+        let json = self.json();
+        let (before, after) = self.members.split_at(self.event_index);
+        out.push(b'{');
+        for member in before {
+            out.extend_from_slice(&json[member.span()]);
+            out.push(b',');
+        }
+        out.extend_from_slice(b"\"event\":");
+        out.extend_from_slice(&self.event);
+        for member in after {
+            out.push(b',');
+            out.extend_from_slice(&json[member.span()]);
+        }
+        out.extend_from_slice(b"}\n");
+    }
+
+    /// The text of the string, or the spelling of the number or boolean, at a path.
+    pub fn scalar_text(&self, path: &Path) -> Option<Cow<'_, [u8]>> {
+        let (first, rest) = path.segments().split_first()?;
+        let mut value = self.member(first)?;
+        for name in rest {
+            value = (value.first() == Some(&b'{')).then(|| last_named(value, name))??;
+        }
+        match value.first()? {
+            b'"' => Some(walk::unquote(value)),
+            b'{' | b'[' | b'n' => None,
+            _ => Some(Cow::Borrowed(value)),
+        }
+    }
+
+    /// Calls `visit` with the dotted path of every member, at any depth.
+    pub fn for_each_path(&self, visit: &mut impl FnMut(&[u8])) {
+        let mut path = Vec::new();
+        for (name, value) in self.members() {
+            visit_member(name, value, &mut path, visit);
+        }
+    }
+
+    /// Quoted names and values, in order.
+    pub(super) fn members(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let json = self.json();
+        let resolve = move |member: &Member| (member.name(json), member.value(json));
+        let (before, after) = self.members.split_at(self.event_index);
+        let event = (&b"\"event\""[..], &self.event[..]);
+        before.iter().map(resolve).chain([event]).chain(after.iter().map(resolve))
+    }
+
+    /// Of members with one name the last counts, as in clients' JSON parsers.
+    pub(super) fn member(&self, name: &str) -> Option<&[u8]> {
+        if name == EVENT {
+            return Some(&self.event);
+        }
+        let json = self.json();
+        let member = self.members.iter().rfind(|member| is_named(member.name(json), name))?;
+        Some(member.value(json))
+    }
+
+    fn json(&self) -> &[u8] {
+        match &self.text {
+            Text::Record(json) => json,
+            Text::Line(line) => line,
+        }
+    }
+}
+
+pub(super) fn last_named<'a>(object: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let named = walk::members(object).filter(|(quoted, _)| is_named(quoted, name));
+    named.last().map(|(_, value)| value)
+}
+
+fn visit_member(name: &[u8], value: &[u8], path: &mut Vec<u8>, visit: &mut impl FnMut(&[u8])) {
+    let parent = path.len();
+    if parent > 0 {
+        path.push(b'.');
+    }
+    path.extend_from_slice(&walk::unquote(name));
+    visit(path);
+    visit_children(value, path, visit);
+    path.truncate(parent);
+}
+
+fn visit_children(value: &[u8], path: &mut Vec<u8>, visit: &mut impl FnMut(&[u8])) {
+    match value.first() {
+        Some(b'{') => {
+            walk::members(value).for_each(|(name, value)| visit_member(name, value, path, visit))
+        }
+        Some(b'[') => {
+            walk::elements(value).for_each(|element| visit_children(element, path, visit))
+        }
+        _ => {}
+    }
+}
+
+fn tag(stored: &[u8], tags: Tags) -> Vec<u8> {
+    let mut out = Vec::with_capacity(stored.len() + 96);
+    let mut keep = |name: &[u8], value: &[u8]| {
+        out.push(if out.is_empty() { b'{' } else { b',' });
+        out.extend_from_slice(name);
+        out.push(b':');
+        out.extend_from_slice(value);
+    };
+    match stored.first() {
+        Some(b'{') => walk::members(stored)
+            .filter(|(name, _)| !TAG_NAMES.iter().any(|tag| is_named(name, tag)))
+            .for_each(|(name, value)| keep(name, value)),
+        Some(b'n') => {}
+        // The tags need an object here, and what the producer wrote must not be lost to it.
+        _ => keep(b"\"value\"", stored),
+    }
+    let mut digits = itoa::Buffer::new();
+    keep(b"\"partition\"", digits.format(tags.partition).as_bytes());
+    keep(b"\"offset\"", digits.format(tags.offset).as_bytes());
+    keep(b"\"date_published\"", &time::quoted_millis(tags.timestamp_ms));
+    out.push(b'}');
+    out
+}

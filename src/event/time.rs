@@ -1,0 +1,214 @@
+//! Times as people write them, and as events carry them.
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+const MAX_AHEAD_MS: i64 = 5 * 60 * 1000;
+/// The last that jiff can hold, late in the year 9999.
+const LAST_MS: i64 = 253_402_207_200_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TimeError {
+    #[error(
+        "\"{0}\" is not a time; write RFC 3339 (2026-01-02T03:04:05Z), a date, \
+         a span such as -15m, -2h or -1d, or an epoch number"
+    )]
+    Unreadable(String),
+    #[error(
+        "\"{0}\" is more than five minutes ahead of the server's clock; a time without a zone is UTC"
+    )]
+    Ahead(String),
+}
+
+pub fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+/// Reads any of the accepted forms as epoch nanoseconds.
+pub fn parse_nanos(text: &str, now_ms: i64) -> Result<i128, TimeError> {
+    let trimmed = text.trim();
+    let shown = || text.chars().take(80).collect();
+    let nanos = epoch(trimmed)
+        .or_else(|| relative(trimmed, now_ms))
+        .or_else(|| calendar(trimmed))
+        .ok_or_else(|| TimeError::Unreadable(shown()))?;
+    if nanos / 1_000_000 > i128::from(now_ms + MAX_AHEAD_MS) {
+        return Err(TimeError::Ahead(shown()));
+    }
+    Ok(nanos)
+}
+
+/// The first millisecond that is not before the time, and not before 1970.
+pub fn parse_bound(text: &str, now_ms: i64) -> Result<i64, TimeError> {
+    Ok(((parse_nanos(text, now_ms)?.max(0) + 999_999) / 1_000_000) as i64)
+}
+
+fn epoch(text: &str) -> Option<i128> {
+    let size: f64 =
+        text.starts_with(|first: char| first.is_ascii_digit()).then(|| text.parse().ok())??;
+    let unit: i128 = match size {
+        ..1e11 => 1_000_000_000,
+        ..1e14 => 1_000_000,
+        ..1e17 => 1_000,
+        _ => 1,
+    };
+    // By its digits, because a float would put 1700000000.123 just past its millisecond.
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let billionths = format!("{fraction:0<9}");
+    match (
+        whole.parse::<u64>(),
+        billionths.parse::<u128>(),
+        billionths.get(..9).map(str::parse::<i128>),
+    ) {
+        (Ok(whole), Ok(_), Some(Ok(billionths))) => {
+            Some(i128::from(whole) * unit + billionths * unit / 1_000_000_000)
+        }
+        _ => Some((size * unit as f64) as i128),
+    }
+}
+
+fn relative(text: &str, now_ms: i64) -> Option<i128> {
+    let now = i128::from(now_ms) * 1_000_000;
+    if text.eq_ignore_ascii_case("now") {
+        return Some(now);
+    }
+    // A capital M would be read as months.
+    let span = humantime::parse_duration(&text.strip_prefix('-')?.to_ascii_lowercase()).ok()?;
+    Some(now - i128::try_from(span.as_nanos()).ok()?)
+}
+
+fn calendar(text: &str) -> Option<i128> {
+    let text = text.strip_suffix(" UTC").unwrap_or(text);
+    // A query string turns the plus of "+02:00" into a space, and people type one before it.
+    let text = match text.rsplit_once(' ') {
+        Some((time, zone)) if time.contains(':') && zone.starts_with(['+', '-']) => {
+            format!("{time}{zone}")
+        }
+        Some((time, zone)) if time.contains(':') => format!("{}+{zone}", time.trim_end()),
+        _ => text.to_owned(),
+    };
+    let instant = match text.parse::<Timestamp>() {
+        Ok(instant) => instant,
+        // Without its offset, a named zone would be taken for UTC.
+        Err(_) if text.contains('[') => return None,
+        Err(_) => Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok()?,
+    };
+    Some(instant.as_nanosecond())
+}
+
+/// Reads RFC 3339 and nothing looser.
+pub fn rfc3339_nanos(text: &str) -> Option<i128> {
+    let shaped = matches!(
+        text.as_bytes(),
+        [
+            _,
+            _,
+            _,
+            _,
+            b'-',
+            _,
+            _,
+            b'-',
+            _,
+            _,
+            _,
+            _,
+            _,
+            b':',
+            _,
+            _,
+            b':',
+            _,
+            _,
+            ..,
+            b'Z' | b'z' | b'0'..=b'9'
+        ]
+    );
+    Some(shaped.then(|| text.parse::<Timestamp>().ok())??.as_nanosecond())
+}
+
+/// A JSON string such as `"2026-01-02T03:04:05.678Z"`. Stamps out of range are clamped.
+pub fn quoted_millis(timestamp_ms: i64) -> [u8; 26] {
+    let instant = Timestamp::from_millisecond(timestamp_ms.clamp(0, LAST_MS)).unwrap_or_default();
+    let time = Offset::UTC.to_datetime(instant);
+    let mut text = *b"\"0000-00-00T00:00:00.000Z\"";
+    let mut put = |last: usize, mut number: i16| {
+        for digit in text[..=last].iter_mut().rev() {
+            if number == 0 {
+                break;
+            }
+            *digit = b'0' + (number % 10) as u8;
+            number /= 10;
+        }
+    };
+    put(4, time.year());
+    put(7, time.month().into());
+    put(10, time.day().into());
+    put(13, time.hour().into());
+    put(16, time.minute().into());
+    put(19, time.second().into());
+    put(23, time.millisecond());
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: i64 = 1_767_323_045_000; // 2026-01-02T03:04:05Z
+
+    #[test]
+    fn every_spelling_of_a_time_gives_the_same_millisecond() {
+        for text in [
+            "2026-01-02T03:04:05Z",
+            "2026-01-02t03:04:05z",
+            "2026-01-02 03:04:05",
+            " 2026-01-02 03:04:05 UTC ",
+            "2026-01-02T05:04:05+02:00",
+            "2026-01-02T05:04:05 02:00",
+            "2026-01-02 05:04:05 +0200",
+            "2026-01-01 22:04:05 -05:00",
+            "2026-01-02T03:04:04.9991Z",
+            "1767323045",
+            "1767323045.0",
+            "1767323045000",
+            "1767323045000000",
+            "1767323045000000000",
+            "1.767323045e9",
+            "now",
+        ] {
+            assert_eq!(parse_bound(text, NOW).unwrap(), NOW, "{text}");
+        }
+        assert_eq!(parse_bound("1767323044.123", NOW).unwrap(), NOW - 877);
+        assert_eq!(parse_bound("2026-01-02", NOW).unwrap(), 1_767_312_000_000);
+        assert_eq!(parse_bound("-15m", NOW).unwrap(), NOW - 900_000);
+        assert_eq!(parse_bound("-1D", NOW).unwrap(), NOW - 86_400_000);
+        assert_eq!(parse_bound("0001-01-01T00:00:00Z", NOW).unwrap(), 0);
+    }
+
+    #[test]
+    fn other_text_and_the_future_are_refused() {
+        for text in [
+            "",
+            "yesterday",
+            "-15",
+            "15m",
+            "01/02/2026",
+            "2026-13-01",
+            "2026-01-02T03:04[Asia/Tokyo]",
+        ] {
+            assert!(matches!(parse_bound(text, NOW), Err(TimeError::Unreadable(_))), "{text}");
+        }
+        for text in ["2026-01-02T03:09:06Z", "1e300"] {
+            assert!(matches!(parse_bound(text, NOW), Err(TimeError::Ahead(_))), "{text}");
+        }
+    }
+
+    #[test]
+    fn stamps_are_written_with_milliseconds() {
+        assert_eq!(&quoted_millis(NOW + 70), b"\"2026-01-02T03:04:05.070Z\"");
+        assert_eq!(&quoted_millis(-1), b"\"1970-01-01T00:00:00.000Z\"");
+        assert_eq!(&quoted_millis(i64::MAX), b"\"9999-12-30T22:00:00.000Z\"");
+    }
+}

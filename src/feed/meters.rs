@@ -1,0 +1,80 @@
+//! One stream's metrics, looked up once.
+
+use std::collections::BTreeSet;
+
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+use parking_lot::Mutex;
+
+use super::Gap;
+
+/// A series outlives its stream, so names beyond this many share one label.
+const MAX_LABELS: usize = 1024;
+
+pub struct Meters {
+    label: String,
+    pub subscriptions: Gauge,
+    pub events_sent: Counter,
+    pub bytes_sent: Counter,
+    pub latency: Histogram,
+    pub(super) live_records: Counter,
+    pub(super) replayed_records: Counter,
+    pub(super) views: Gauge,
+    pub(super) ring_bytes: Gauge,
+    pub(super) lag: Gauge,
+    pub(super) up: Gauge,
+}
+
+impl Meters {
+    pub fn new(stream: &str) -> Self {
+        static LABELS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        let mut labels = LABELS.lock();
+        if labels.len() < MAX_LABELS {
+            labels.insert(stream.to_owned());
+        }
+        let label = labels.get(stream).map_or("(other)", String::as_str).to_owned();
+        let stream = [("stream", label.clone())];
+        let meters = Self {
+            subscriptions: gauge!("weir_subscriptions", &stream),
+            events_sent: counter!("weir_events_sent_total", &stream),
+            bytes_sent: counter!("weir_bytes_sent_total", &stream),
+            latency: histogram!("weir_delivery_latency_seconds", &stream),
+            live_records: counter!("weir_records_read_total", "stream" => label.clone(), "reader" => "live"),
+            replayed_records: counter!("weir_records_read_total", "stream" => label.clone(), "reader" => "replay"),
+            views: gauge!("weir_views", &stream),
+            ring_bytes: gauge!("weir_ring_bytes", &stream),
+            lag: gauge!("weir_live_lag_records", &stream),
+            up: gauge!("weir_log_up", &stream),
+            label,
+        };
+        // A series that starts at zero lets `increase()` see the first fault.
+        for (name, reasons) in [
+            ("weir_records_skipped_total", ["tombstone", "malformed", "too_deep"]),
+            ("weir_gaps_total", ["expired", "ahead", "recreated"]),
+        ] {
+            reasons.into_iter().for_each(|reason| meters.by_reason(name, reason).increment(0));
+        }
+        meters
+    }
+
+    pub fn ended(&self, reason: &'static str) {
+        self.by_reason("weir_subscriptions_ended_total", reason).increment(1);
+    }
+
+    pub fn published(&self, events: usize) {
+        counter!("weir_events_published_total", "stream" => self.label.clone())
+            .increment(events as u64);
+    }
+
+    pub(super) fn skipped(&self, reason: &'static str) {
+        self.by_reason("weir_records_skipped_total", reason).increment(1);
+    }
+
+    pub(super) fn gaps(&self, gaps: &[Gap]) {
+        gaps.iter()
+            .for_each(|gap| self.by_reason("weir_gaps_total", gap.reason.into()).increment(1));
+    }
+
+    fn by_reason(&self, name: &'static str, reason: &'static str) -> Counter {
+        counter!(name, "stream" => self.label.clone(), "reason" => reason)
+    }
+}

@@ -1,0 +1,212 @@
+//! Turns a request's options into the cuts where its response starts and ends.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::gap::Reason;
+use super::parts::Share;
+use super::{Cursor, Feed, Format, Gap, Parts, Positions};
+use crate::event::time::now_ms;
+use crate::event::{Filter, Path};
+use crate::log::{Cut, LogError, Offset, Partition, TopicState};
+
+#[derive(Debug, Default)]
+pub struct Options {
+    pub parts: Parts,
+    pub cursor: Option<Cursor>,
+    pub offsets: Cut,
+    pub since_per_partition: BTreeMap<Partition, i64>,
+    pub since: Option<i64>,
+    pub until: Option<Until>,
+    pub limit: Option<u64>,
+    pub fields: Vec<Path>,
+    pub filter: Arc<Filter>,
+    pub strict: bool,
+    pub control: bool,
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Until {
+    Now,
+    Time(i64),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("strict is set, and the stream cannot start where it was asked to: {}", Gap::to_json(Gap::first_ten(.0)))]
+    Gaps(Vec<Gap>),
+}
+
+type Times = Vec<(Partition, i64)>;
+
+pub struct Start {
+    pub share: Share,
+    pub position: Positions,
+    pub gaps: Vec<Gap>,
+}
+
+/// Where one partition is asked to start.
+#[derive(Clone, Copy)]
+enum Wish {
+    Offset(Offset),
+    Time(i64),
+    Live,
+    Recreated,
+}
+
+impl Options {
+    fn wish(&self, partition: Partition, topic: &TopicState) -> Wish {
+        match &self.cursor {
+            Some(cursor) if cursor.scope.topic != topic.id => Wish::Recreated,
+            // A partition that the cursor does not know was made after it.
+            Some(cursor) => Wish::Offset(cursor.cut.get(&partition).copied().unwrap_or_default()),
+            None => match (
+                self.offsets.get(&partition),
+                self.since_per_partition.get(&partition).or(self.since.as_ref()),
+            ) {
+                (Some(&offset), _) => Wish::Offset(offset),
+                (None, Some(&time)) => Wish::Time(time),
+                (None, None) => Wish::Live,
+            },
+        }
+    }
+}
+
+impl Start {
+    pub async fn resolve(
+        feed: &Feed,
+        topic: &TopicState,
+        options: &Options,
+    ) -> Result<Self, LogError> {
+        let (mut start, times) = Self::without_times(topic, options)?;
+        start.resolve_times(feed, topic, times).await?;
+        start.gaps.sort_by_key(|gap| gap.partition);
+        Ok(start)
+    }
+
+    pub fn from_cursor(topic: &TopicState, parts: Parts, cursor: Cursor) -> Result<Self, LogError> {
+        Ok(Self::without_times(
+            topic,
+            &Options { parts, cursor: Some(cursor), ..Options::default() },
+        )?
+        .0)
+    }
+
+    /// Resolves all that needs no look-up, and returns the times that do.
+    fn without_times(topic: &TopicState, options: &Options) -> Result<(Self, Times), LogError> {
+        let carried = options.cursor.as_ref().filter(|cursor| cursor.scope.topic == topic.id);
+        let first_partitions =
+            carried.map_or(topic.first_partitions, |cursor| cursor.scope.share.first_partitions);
+        let share = Share { parts: options.parts, first_partitions };
+        let wishes: Vec<_> = share
+            .partitions(topic.partitions.count())
+            .map(|partition| (partition, options.wish(partition, topic)))
+            .collect();
+
+        let mut start =
+            Self { share, position: topic.partitions.map(|_, _| Offset(0)), gaps: Vec::new() };
+        let mut times = Vec::new();
+        for (partition, wish) in wishes {
+            let state = &topic.partitions[partition];
+            let (offset, gap) = match wish {
+                Wish::Offset(offset) => {
+                    state.kept().map_or((offset, None), |kept| Gap::check(partition, offset, kept))
+                }
+                Wish::Live => (state.last_known().ok_or_else(|| leaderless(partition))?.end, None),
+                Wish::Recreated => {
+                    let to = kept(topic, partition)?.start;
+                    (to, Some(Gap { partition, reason: Reason::Recreated, from: None, to }))
+                }
+                Wish::Time(time) => {
+                    times.push((partition, time));
+                    continue;
+                }
+            };
+            start.position[partition] = offset;
+            start.gaps.extend(gap);
+        }
+
+        // These parts of the new topic may hold no partition, and the client must still be told.
+        if let (Some(cursor), None, true) = (&options.cursor, carried, start.gaps.is_empty()) {
+            let lost = cursor.cut.keys().filter(|partition| {
+                Share { parts: options.parts, ..cursor.scope.share }.contains(**partition)
+            });
+            start.gaps.extend(lost.map(|&partition| Gap {
+                partition,
+                reason: Reason::Recreated,
+                from: None,
+                to: Offset(0),
+            }));
+        }
+        Ok((start, times))
+    }
+
+    async fn resolve_times(
+        &mut self,
+        feed: &Feed,
+        topic: &TopicState,
+        times: Times,
+    ) -> Result<(), LogError> {
+        let found = cut_at(feed, topic, times.clone()).await?;
+        let mut at_oldest = Vec::new();
+        for (partition, time) in times {
+            let oldest = kept(topic, partition)?.start;
+            self.position[partition] = found[&partition];
+            if found[&partition] == oldest && oldest > Offset(0) && time < now_ms() {
+                at_oldest.push((partition, time + 1));
+            }
+        }
+        // If a millisecond later gives the same record, the time lies before the oldest one kept.
+        for (partition, to) in cut_at(feed, topic, at_oldest).await? {
+            if to == self.position[partition] {
+                self.gaps.push(Gap { partition, reason: Reason::Expired, from: None, to });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Until {
+    pub(super) async fn resolve(
+        self,
+        feed: &Feed,
+        topic: &TopicState,
+        share: Share,
+    ) -> Result<Positions, LogError> {
+        let partitions = share.partitions(topic.partitions.count());
+        let cut = match self {
+            Self::Now => partitions
+                .map(|partition| Ok((partition, kept(topic, partition)?.end)))
+                .collect::<Result<_, LogError>>()?,
+            Self::Time(time) => {
+                cut_at(feed, topic, partitions.map(|partition| (partition, time)).collect()).await?
+            }
+        };
+        Ok(topic.partitions.map(|partition, _| cut.get(&partition).copied().unwrap_or_default()))
+    }
+}
+
+/// Each partition's first record at or after its time, or else its end. The ends were read
+/// first, so that nothing written in between is passed over.
+async fn cut_at(feed: &Feed, topic: &TopicState, times: Times) -> Result<Cut, LogError> {
+    let ends = times.iter().map(|&(partition, _)| Ok((partition, kept(topic, partition)?.end)));
+    let mut cut: Cut = ends.collect::<Result<_, LogError>>()?;
+    if !times.is_empty() {
+        cut.extend(feed.offsets_at(times).await?);
+    }
+    Ok(cut)
+}
+
+fn kept(topic: &TopicState, partition: Partition) -> Result<&Range<Offset>, LogError> {
+    topic.partitions[partition].kept().ok_or_else(|| leaderless(partition))
+}
+
+fn leaderless(partition: Partition) -> LogError {
+    LogError::Unavailable(format!(
+        "partition {partition} has no leader, so its offsets cannot be looked up"
+    ))
+}

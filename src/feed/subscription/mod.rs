@@ -1,0 +1,187 @@
+//! One client's way through a stream, as a state machine that knows nothing of sockets.
+//!
+//! Each partition is served from the ring while the ring reaches back to its position, and from
+//! replay while it does not. The position is all the state that matters: whatever else is
+//! dropped can be found again from it.
+
+mod control;
+mod open;
+mod step;
+
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use tokio::time::{Instant, Sleep};
+
+pub use self::open::Opened;
+use super::framer::Framer;
+use super::replay::{Replay, Slice};
+use super::ring::{Place, Ring};
+use super::topic::Sighting;
+use super::view::View;
+use super::{Chunk, Feed, Gap, Stall};
+use crate::log::LogError;
+
+/// A socket that takes longer than this over a chunk is slower than the log.
+const SLOW_WRITE: Duration = Duration::from_millis(100);
+/// How often a partition without a leader is tried again.
+const LEADER_RETRY: Duration = Duration::from_millis(500);
+
+type Recheck = Pin<Box<dyn Future<Output = Result<Sighting, LogError>> + Send>>;
+
+pub struct Subscription {
+    feed: Arc<Feed>,
+    ring: Arc<Ring>,
+    view: Arc<View>,
+    framer: Framer,
+    phase: Phase,
+    replay: Option<Box<Replay>>,
+    is_strict: bool,
+    /// Whether SSE control events are on.
+    has_control: bool,
+    /// The client has been behind, and has not been told since that it has caught up.
+    is_catching_up: bool,
+    opened: std::time::Instant,
+    last_output: Instant,
+    timer: Pin<Box<Sleep>>,
+}
+
+enum Phase {
+    /// Has yet to find out which partitions the ring can serve.
+    Seeking,
+    /// Reads the ring, and replays the partitions that are behind it.
+    Reading(Place),
+    /// Has the ring's own position, so the frames that its view shares suit it, ids and all.
+    InStep { seq: u64 },
+    /// The topic has changed. Waits to see it again, to compare its position.
+    Rechecking(Recheck),
+}
+
+/// Frames to send, and whether they are the last.
+pub struct Output {
+    pub chunk: Chunk,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Debug)]
+pub enum Ending {
+    /// `until` or `limit` was reached.
+    Complete,
+    /// A gap opened, and the reconnect must report it.
+    Gap(Vec<Gap>),
+    Trouble(LogError),
+    Shutdown,
+}
+
+/// What a subscription with nothing to send was woken by.
+enum Wake {
+    Ring,
+    Timer,
+    Slice(Result<Slice, LogError>),
+    Sighting(Result<Sighting, LogError>),
+}
+
+impl Subscription {
+    /// The field, and the clone in `next`.
+    const OWN_VIEW_HANDLES: usize = 2;
+
+    pub fn feed(&self) -> &Arc<Feed> {
+        &self.feed
+    }
+
+    /// Waits for something to send. Nothing is lost if the future is dropped.
+    pub async fn next(&mut self) -> Output {
+        if let Some(replay) =
+            self.replay.as_mut().filter(|_| self.last_output.elapsed() > SLOW_WRITE)
+        {
+            replay.narrow();
+        }
+        let mut wake = Wake::Ring;
+        loop {
+            let (ring, view) =
+                (self.follows_every_batch().then(|| self.ring.clone()), self.view.clone());
+            // Made before the ring is read, so that no batch slips in between.
+            let notified = ring.as_ref().map_or(&view.wake, |ring| &ring.advanced).notified();
+
+            let mut chunk = Chunk::default();
+            let is_heartbeat_due =
+                matches!(wake, Wake::Timer) && self.last_output.elapsed() >= self.heartbeat();
+            let outcome = self.step(wake, &mut chunk);
+            if chunk.is_empty() && is_heartbeat_due && outcome.is_ok() {
+                self.write_heartbeat(&mut chunk);
+            }
+            wake = match outcome {
+                Err(ending) => return self.finish(chunk, ending),
+                Ok(_) if !chunk.is_empty() => return self.output(chunk),
+                Ok(step::Next::Again) => self.pause().await,
+                Ok(step::Next::Wait) if ring.is_none() && self.follows_every_batch() => Wake::Ring,
+                Ok(step::Next::Wait) => {
+                    drop(chunk);
+                    self.wait(notified).await
+                }
+            };
+        }
+    }
+
+    /// The last frames before a shutdown.
+    pub fn shut_down(&mut self) -> Output {
+        self.finish(Chunk::default(), Ending::Shutdown)
+    }
+
+    /// The client has stopped reading `chunk`. Lets go of all else, and offers the client up to
+    /// be cut if memory runs short.
+    pub fn stall(&mut self, chunk: &mut Chunk) -> Stall {
+        self.replay = None;
+        let (budget, bytes) = (&self.feed.shared.budget, chunk.len());
+        budget.stall(chunk.charge.get_or_insert_with(|| budget.charge(bytes)).bytes())
+    }
+
+    /// Most subscriptions sleep through batches that match nothing, but these must see the
+    /// moment at which they reach a cut.
+    fn follows_every_batch(&self) -> bool {
+        self.framer.until.is_some() || self.is_catching_up
+    }
+
+    fn heartbeat(&self) -> Duration {
+        self.feed.shared.config.heartbeat.0
+    }
+
+    fn output(&mut self, chunk: Chunk) -> Output {
+        self.last_output = Instant::now();
+        Output { chunk, ending: None }
+    }
+
+    /// Lets other tasks run during a long search, and keeps the heartbeat going through it.
+    async fn pause(&mut self) -> Wake {
+        tokio::task::yield_now().await;
+        Wake::Timer
+    }
+
+    async fn wait(&mut self, notified: impl Future<Output = ()>) -> Wake {
+        // The timer is set back only when it fires, which spares each event that cost.
+        let is_fetching = self.replay.as_ref().is_some_and(|replay| replay.is_fetching());
+        let mut due = self.last_output + self.heartbeat();
+        if self.replay.is_some() && !is_fetching {
+            due = due.min(Instant::now() + LEADER_RETRY);
+        }
+        if self.timer.is_elapsed() || due < self.timer.deadline() {
+            self.timer.as_mut().reset(due);
+        }
+
+        let recheck: OptionFuture<_> = match &mut self.phase {
+            Phase::Rechecking(recheck) => Some(recheck).into(),
+            _ => None.into(),
+        };
+        let slice: OptionFuture<_> = self.replay.as_mut().map(|replay| replay.next()).into();
+        tokio::select! {
+            biased;
+            () = notified => Wake::Ring,
+            () = &mut self.timer => Wake::Timer,
+            Some(Some(slice)) = slice => Wake::Slice(slice),
+            Some(sighting) = recheck => Wake::Sighting(sighting),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! A view is what subscriptions with the same parts, filters, fields and format have in common.
+//! Its share of each batch is picked out once, and rendered once.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Chunk;
+use super::batch::Batch;
+use super::cursor::Scope;
+use super::framer::Framer;
+use super::parts::Share;
+use super::ring::Ring;
+use crate::event::{Event, Filter, Projection};
+use crate::log::Partition;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Format {
+    #[default]
+    Sse,
+    Ndjson,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ViewKey {
+    pub share: Share,
+    pub filter: Arc<Filter>,
+    pub projection: Arc<Projection>,
+    pub format: Format,
+}
+
+/// A view's key, applied to one ring's topic.
+pub struct Shape {
+    pub key: ViewKey,
+    pub scope: Scope,
+    /// Sorted.
+    pub partitions: Vec<Partition>,
+}
+
+pub struct View {
+    pub shape: Arc<Shape>,
+    pub matches: Mutex<Matches>,
+    /// Fires for a batch with a match, and when the ring closes; never for other batches.
+    pub wake: Notify,
+}
+
+pub struct Matches {
+    /// From this batch on, every one with a match has its slot here.
+    pub complete_from: u64,
+    pub slots: VecDeque<Arc<Slot>>,
+}
+
+/// A view's matches in one batch.
+pub struct Slot {
+    pub batch: Arc<Batch>,
+    /// Indexes into the batch's events.
+    pub matches: Vec<usize>,
+    /// What the matching events weigh before projection.
+    pub weight: usize,
+    lines: OnceLock<Vec<Bytes>>,
+    frames: OnceLock<Vec<Bytes>>,
+}
+
+impl Shape {
+    pub fn wants(&self, partition: Partition, event: &Event) -> bool {
+        self.key.share.contains(partition) && self.key.filter.matches(event)
+    }
+
+    /// About what framing adds to an event.
+    pub fn frame_overhead(&self) -> usize {
+        match self.key.format {
+            Format::Sse => 64 + 4 * self.partitions.len(),
+            Format::Ndjson => 0,
+        }
+    }
+
+    /// Goes through a whole batch.
+    pub fn pick(&self, batch: &Arc<Batch>) -> Option<Arc<Slot>> {
+        let wanted = batch
+            .events
+            .iter()
+            .enumerate()
+            .filter(|(_, (step, event))| self.wants(batch.moves[*step].0, event));
+        Slot::new(batch, wanted.map(|(index, _)| index).collect())
+    }
+}
+
+impl View {
+    pub fn new(shape: Shape) -> Self {
+        let matches = Mutex::new(Matches { complete_from: u64::MAX, slots: VecDeque::new() });
+        Self { shape: Arc::new(shape), matches, wake: Notify::new() }
+    }
+}
+
+impl Slot {
+    pub fn new(batch: &Arc<Batch>, matches: Vec<usize>) -> Option<Arc<Self>> {
+        let weight = matches.iter().map(|&index| batch.events[index].1.weight()).sum();
+        let (lines, frames) = Default::default();
+        (!matches.is_empty())
+            .then(|| Arc::new(Self { batch: batch.clone(), matches, weight, lines, frames }))
+    }
+
+    /// Frames the matches for a subscription with a position of its own. If others may want the
+    /// same lines, `keeper` is the ring that pays for keeping them.
+    pub fn frame(
+        &self,
+        framer: &mut Framer,
+        behind: &[Partition],
+        keeper: Option<&Ring>,
+        chunk: &mut Chunk,
+    ) {
+        let projection = &*framer.shape.key.projection;
+        let own_lines;
+        let lines = match keeper {
+            Some(ring) => self.lines.get_or_init(|| {
+                let (lines, copied) = self.render_lines(projection);
+                ring.charge(self.batch.seq, copied + size_of_val(&*lines));
+                lines
+            }),
+            None => {
+                own_lines = self.render_lines(projection).0;
+                &own_lines
+            }
+        };
+
+        let mut matches =
+            self.matches.iter().map(|&index| self.batch.events[index].0).zip(lines).peekable();
+        framer.pass_to(&self.batch.before, behind);
+        for (step, &(partition, next)) in self.batch.moves.iter().enumerate() {
+            let is_owed = behind.binary_search(&partition).is_err() && framer.pass(partition, next);
+            if let Some((_, line)) = matches.next_if(|(matched, _)| *matched == step) {
+                if is_owed {
+                    framer.event(line, 0..line.len(), chunk);
+                }
+                if framer.is_full() || matches.peek().is_none() {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// The frames, ids included, for subscriptions whose position is the ring's own.
+    pub fn shared_frames(&self, shape: &Arc<Shape>, ring: &Ring) -> &[Bytes] {
+        self.frames.get_or_init(|| {
+            let mut chunk = Chunk::default();
+            self.frame(
+                &mut Framer::new(shape.clone(), (*self.batch.before).clone()),
+                &[],
+                Some(ring),
+                &mut chunk,
+            );
+            let pieces = chunk.into_pieces();
+            let copied =
+                pieces.iter().filter(|piece| piece.is_unique()).map(Bytes::len).sum::<usize>();
+            ring.charge(self.batch.seq, copied + size_of_val(&*pieces));
+            pieces
+        })
+    }
+
+    /// Whether the batch ends with a match, and so with an `id` that is its own last cut.
+    pub fn ends_batch(&self) -> bool {
+        self.matches
+            .last()
+            .is_some_and(|&index| self.batch.events[index].0 + 1 == self.batch.moves.len())
+    }
+
+    /// Each match as a line, and how many bytes had to be written for them.
+    fn render_lines(&self, projection: &Projection) -> (Vec<Bytes>, usize) {
+        let mut written = 0;
+        let render = |&index: &usize| match (projection, &self.batch.events[index].1) {
+            (Projection::Whole, event) if let Some(line) = event.shared_line() => line.clone(),
+            (_, event) => {
+                let mut line = Vec::with_capacity(256);
+                projection.write_line(event, &mut line);
+                written += line.capacity();
+                line.into()
+            }
+        };
+        (self.matches.iter().map(render).collect(), written)
+    }
+}

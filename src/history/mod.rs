@@ -1,0 +1,116 @@
+//! The one way to read ranges of offsets: a bounded pool of readers, lent a slice at a time.
+
+mod shelf;
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use self::shelf::Shelf;
+use crate::log::{self, Cut, Log, LogError, Offset, Partition, Purpose, Reader, Step, TopicId};
+
+/// A slice ends after this much input, whatever its sink keeps, so that others get their turn.
+const SLICE_INPUT_BYTES: usize = 16 << 20;
+/// What a record costs apart from its bytes.
+const RECORD_OVERHEAD: usize = 512;
+/// How long a slice waits for its first record. A new Kafka consumer must connect in this time.
+const FIRST_WAIT: Duration = Duration::from_secs(5);
+
+pub type Ranges = BTreeMap<Partition, Range<Offset>>;
+
+/// One life of a topic.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub topic: Arc<str>,
+    pub id: TopicId,
+}
+
+/// Takes a slice's steps, on a thread that may block, and breaks when it has enough.
+pub trait Sink: Send + 'static {
+    fn take(&mut self, step: Step) -> ControlFlow<()>;
+}
+
+pub struct Pool {
+    log: Arc<dyn Log>,
+    /// Served in order of arrival.
+    turns: Arc<Semaphore>,
+    shelf: Shelf,
+}
+
+impl Pool {
+    pub fn new(log: Arc<dyn Log>, readers: usize) -> Arc<Self> {
+        metrics::gauge!("weir_replay_readers_limit").set(readers as f64);
+        Arc::new(Self { log, turns: Arc::new(Semaphore::new(readers)), shelf: Shelf::new(readers) })
+    }
+
+    pub fn has_spare_reader(&self) -> bool {
+        self.turns.available_permits() > 0
+    }
+
+    /// Reads one slice from the start of `ranges`: as much as is at hand, which may be nothing.
+    pub async fn read<S: Sink>(
+        self: Arc<Self>,
+        source: Source,
+        ranges: Ranges,
+        mut sink: S,
+    ) -> Result<S, LogError> {
+        let turn = self.turns.clone().acquire_owned().await;
+        log::blocking(move || {
+            // The turn lasts as long as the reading, even if the caller has left.
+            let _turn = turn;
+            let from: Cut =
+                ranges.iter().map(|(partition, range)| (*partition, range.start)).collect();
+            let mut loan = self
+                .shelf
+                .lend(&source, &from, || self.log.reader(&source.topic, Purpose::Replay))?;
+            read_slice(loan.reader(), &from, &ranges, &mut sink)?;
+            loan.give_back();
+            Ok(sink)
+        })
+        .await
+    }
+
+    /// Rests and closes readers that nobody came back for. Call it now and then.
+    pub async fn tidy(self: Arc<Self>) {
+        if let Ok(turn) = self.turns.clone().try_acquire_owned() {
+            let _ = tokio::task::spawn_blocking(move || {
+                self.shelf.tidy();
+                drop(turn);
+            })
+            .await;
+        }
+    }
+}
+
+fn read_slice(
+    reader: &mut dyn Reader,
+    from: &Cut,
+    ranges: &Ranges,
+    sink: &mut impl Sink,
+) -> Result<(), LogError> {
+    reader.assign(from)?;
+    let (mut unfinished, mut input_bytes) = (from.clone(), 0);
+    reader.poll(FIRST_WAIT, &mut |mut step| {
+        input_bytes +=
+            RECORD_OVERHEAD + step.record.and_then(|record| record.value).map_or(0, <[u8]>::len);
+        if let (Some(position), Some(range)) =
+            (unfinished.get_mut(&step.partition), ranges.get(&step.partition))
+        {
+            if step.next > range.end {
+                step = Step { partition: step.partition, next: range.end, record: None };
+            }
+            *position = step.next;
+            if step.next == range.end {
+                unfinished.remove(&step.partition);
+            }
+            sink.take(step)?;
+        }
+        let is_over = unfinished.is_empty() || input_bytes >= SLICE_INPUT_BYTES;
+        if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    // The reader goes on prefetching the rest, in the hope that the same caller returns.
+    reader.assign(&unfinished)
+}

@@ -1,0 +1,132 @@
+//! Reads request bodies and path parameters, within their limits.
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, Path, Request};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use bytes::Bytes;
+use encoding_rs::Encoding;
+use http_body_util::BodyExt;
+use serde_json::{Map, Value};
+
+use super::ApiError;
+use crate::config::{Config, Size};
+use crate::event::{Event, Fault};
+
+/// The `{stream}` of a route.
+pub struct StreamName(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for StreamName {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let name = Path::from_request_parts(parts, state).await;
+        name.map(|Path(name)| Self(name))
+            .map_err(|_| ApiError::not_found("the stream's name is not UTF-8"))
+    }
+}
+
+/// A limit on a body's size, with the key that sets it.
+#[derive(Clone, Copy)]
+pub struct Limit(pub Size, pub &'static str);
+
+impl Limit {
+    /// Refuses what the headers alone show to be unusable, and returns the most that can come.
+    pub fn admit(self, request: &Request) -> Result<usize, ApiError> {
+        if request
+            .headers()
+            .get(header::CONTENT_ENCODING)
+            .is_some_and(|encoding| encoding != "identity")
+        {
+            return Err(ApiError::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "Content-Encoding: send the body uncompressed",
+            ));
+        }
+        match request.body().size_hint().exact() {
+            Some(length) if length > self.0.0 as u64 => Err(self.exceeded()),
+            Some(length) => Ok(length as usize),
+            None => Ok(self.0.0),
+        }
+    }
+
+    fn exceeded(self) -> ApiError {
+        ApiError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over the limit of {} ({})", self.0, self.1),
+        )
+    }
+}
+
+/// The body as UTF-8, if it is text.
+pub async fn read(request: Request, limit: Limit, config: &Config) -> Result<Bytes, ApiError> {
+    limit.admit(&request)?;
+    let deadline = config.timeouts.body;
+    let late = |_| {
+        ApiError::new(
+            StatusCode::REQUEST_TIMEOUT,
+            format!("the body did not arrive within {deadline} (timeouts.body)"),
+        )
+    };
+    let bytes = tokio::time::timeout(deadline.0, collect(request.into_body(), limit))
+        .await
+        .map_err(late)??;
+    let malformed = |problem| ApiError::new(StatusCode::BAD_REQUEST, problem);
+    match Encoding::for_bom(&bytes) {
+        Some((encoding, mark)) if encoding == encoding_rs::UTF_8 => Ok(bytes.slice(mark..)),
+        // Windows PowerShell writes UTF-16.
+        Some((encoding, mark)) => {
+            match encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]) {
+                Some(text) => Ok(text.into_owned().into()),
+                None => Err(malformed("the body is marked as UTF-16, but is not; send UTF-8")),
+            }
+        }
+        None if bytes.starts_with(b"\x1F\x8B") => {
+            Err(malformed("the body is gzip; unpack it, or send it with weir publish"))
+        }
+        None => Ok(bytes),
+    }
+}
+
+async fn collect(mut body: Body, limit: Limit) -> Result<Bytes, ApiError> {
+    let mut bytes = Vec::with_capacity(body.size_hint().lower() as usize);
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| {
+            ApiError::new(StatusCode::BAD_REQUEST, format!("the body broke off: {error}"))
+        })?;
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        if bytes.len() > limit.0.0 {
+            return Err(limit.exceeded());
+        }
+    }
+    Ok(bytes.into())
+}
+
+/// The members of a body that is a JSON object. `None` if there is no body.
+pub async fn read_object(
+    request: Request,
+    config: &Config,
+) -> Result<Option<Map<String, Value>>, ApiError> {
+    let bytes = read(request, Limit(config.limits.request, "limits.request"), config).await?;
+    if bytes.trim_ascii().is_empty() {
+        return Ok(None);
+    }
+    if let Some(error) = Event::scan(&bytes, None, config.limits.nesting)
+        .err()
+        .filter(|error| matches!(error.fault, Fault::TooDeep(_)))
+    {
+        return Err(ApiError::invalid(error));
+    }
+    match serde_json::from_slice(&bytes) {
+        Ok(Value::Object(members)) => Ok(Some(members)),
+        Ok(Value::Null) => Ok(Some(Map::new())),
+        Ok(_) => Err(ApiError::invalid("the body must be a JSON object")),
+        Err(error) if error.to_string().starts_with("recursion limit") => {
+            Err(ApiError::invalid("the body is nested too deeply"))
+        }
+        Err(error) => Err(ApiError::new(
+            StatusCode::BAD_REQUEST,
+            format!("the body is malformed JSON: {error}"),
+        )),
+    }
+}

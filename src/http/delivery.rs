@@ -1,0 +1,232 @@
+//! Writes a subscription's response straight to its socket.
+//!
+//! hyper hands the socket over once the request is routed. Through hyper, a body cannot tell how
+//! far its writes have got, is not polled while the client stalls, and loses queued frames when it
+//! aborts; and each idle connection would keep two buffers.
+
+use std::io::{self, IoSlice, Write};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{HeaderMap, Version, header};
+use axum::response::Response;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use super::App;
+use super::compress::Compressor;
+use crate::feed::{Chunk, Ending, Output, Subscription};
+
+/// A client that takes no byte for this long has stalled.
+const STALL_AFTER: Duration = Duration::from_secs(1);
+/// The most pieces that one system call takes.
+const MAX_PIECES: usize = 1024;
+
+pub struct Delivery {
+    pub subscription: Subscription,
+    pub preamble: Chunk,
+    pub compressor: Option<Box<Compressor>>,
+    pub seat: OwnedSemaphorePermit,
+}
+
+/// A delivery as a response extension, which must be `Clone` and `Sync`.
+#[derive(Clone)]
+struct Attached(Arc<Mutex<Option<Delivery>>>);
+
+/// A delivery with its response head, ready for the socket.
+pub struct Handover {
+    delivery: Delivery,
+    head: Vec<u8>,
+    is_chunked: bool,
+}
+
+/// Why a response ended early.
+enum Lost {
+    ClientLeft,
+    Stalled,
+    Evicted,
+}
+
+impl From<io::Error> for Lost {
+    fn from(_: io::Error) -> Self {
+        Self::ClientLeft
+    }
+}
+
+impl Delivery {
+    pub fn attach_to(self, response: &mut Response) {
+        response.extensions_mut().insert(Attached(Arc::new(Mutex::new(Some(self)))));
+    }
+}
+
+impl Handover {
+    pub fn detach_from(response: &mut Response, version: Version) -> Option<Box<Self>> {
+        let delivery = response.extensions_mut().remove::<Attached>()?.0.lock().take()?;
+        // nginx speaks HTTP/1.0 to its upstreams unless told otherwise.
+        let is_chunked = version != Version::HTTP_10;
+        Some(Box::new(Self {
+            delivery,
+            head: response_head(response.headers(), is_chunked),
+            is_chunked,
+        }))
+    }
+
+    pub async fn deliver(self: Box<Self>, socket: &mut TcpStream, app: &App) {
+        let Self {
+            delivery: Delivery { subscription, preamble, compressor, seat },
+            head,
+            is_chunked,
+        } = *self;
+        let meters = subscription.feed().meters.clone();
+        let (reader, writer) = socket.split();
+        let mut sender = Sender { subscription, compressor, writer, head, is_chunked, app };
+
+        meters.subscriptions.increment(1);
+        let reason = match sender.run(preamble, reader).await {
+            Ok(Ending::Complete) => "complete",
+            Ok(Ending::Gap(_)) => "gap",
+            Ok(Ending::Shutdown) => "shutdown",
+            Ok(Ending::Trouble(error)) => {
+                tracing::debug!(stream = sender.subscription.feed().stream, %error, "ended a response");
+                "log"
+            }
+            Err(Lost::ClientLeft) => "client",
+            Err(Lost::Stalled) => "stalled",
+            Err(Lost::Evicted) => "memory",
+        };
+        meters.subscriptions.decrement(1);
+        meters.ended(reason);
+        drop(seat);
+        let _ = sender.writer.shutdown().await;
+    }
+}
+
+struct Sender<'a> {
+    subscription: Subscription,
+    compressor: Option<Box<Compressor>>,
+    writer: WriteHalf<'a>,
+    /// Goes out with the first chunk.
+    head: Vec<u8>,
+    is_chunked: bool,
+    app: &'a App,
+}
+
+impl Sender<'_> {
+    async fn run(&mut self, preamble: Chunk, reader: ReadHalf<'_>) -> Result<Ending, Lost> {
+        // A token of its own, so that connections do not contend for the shared one's lock.
+        let mut shutdown = pin!(self.app.shutdown.child_token().cancelled_owned());
+        let mut closed = pin!(until_closed(reader));
+        let mut output = Output { chunk: preamble, ending: None };
+        loop {
+            let is_last =
+                output.ending.as_ref().is_some_and(|ending| self.subscription.ends_cleanly(ending));
+            self.send(output.chunk, is_last).await?;
+            if let Some(ending) = output.ending {
+                return Ok(ending);
+            }
+            // A client that always has more to take must leave the thread to others too.
+            tokio::task::consume_budget().await;
+            output = tokio::select! {
+                biased;
+                () = &mut shutdown => self.subscription.shut_down(),
+                () = &mut closed => return Err(Lost::ClientLeft),
+                output = self.subscription.next() => output,
+            };
+        }
+    }
+
+    /// Sends whole frames as one HTTP chunk, since some clients garble a frame that spans two.
+    async fn send(&mut self, mut chunk: Chunk, is_last: bool) -> Result<(), Lost> {
+        if let Some(compressor) = self.compressor.take() {
+            let (compressor, compressed) = Box::pin(compressor.compress(chunk, is_last)).await?;
+            (self.compressor, chunk) = (Some(compressor), compressed);
+        }
+        let length = chunk.len();
+        let is_wrapped = self.is_chunked && length > 0;
+        if is_wrapped {
+            write!(self.head, "{length:x}\r\n")?;
+        }
+        let tail: &[u8] = match (is_wrapped, self.is_chunked && is_last) {
+            (true, true) => b"\r\n0\r\n\r\n",
+            (true, false) => b"\r\n",
+            (false, true) => b"0\r\n\r\n",
+            (false, false) => b"",
+        };
+
+        let (mut written, total) = (0, self.head.len() + length + tail.len());
+        while written < total {
+            match self.try_write(&chunk, tail, written) {
+                Ok(count) => written += count,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    Box::pin(self.until_writable(&mut chunk)).await?
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.head.clear();
+        self.head.shrink_to(16);
+
+        let meters = &self.subscription.feed().meters;
+        meters.events_sent.increment(chunk.events);
+        meters.bytes_sent.increment(length as u64);
+        if let Some(arrived) = chunk.arrived {
+            meters.latency.record(arrived.elapsed());
+        }
+        Ok(())
+    }
+
+    fn try_write(&self, chunk: &Chunk, tail: &[u8], written: usize) -> io::Result<usize> {
+        let mut pieces: Vec<IoSlice> = [&*self.head]
+            .into_iter()
+            .chain(chunk.pieces())
+            .chain([tail])
+            .map(IoSlice::new)
+            .collect();
+        let mut unwritten = &mut pieces[..];
+        IoSlice::advance_slices(&mut unwritten, written);
+        self.writer.try_write_vectored(&unwritten[..unwritten.len().min(MAX_PIECES)])
+    }
+
+    async fn until_writable(&mut self, chunk: &mut Chunk) -> Result<(), Lost> {
+        if let Ok(ready) = timeout(STALL_AFTER, self.writer.writable()).await {
+            return Ok(ready?);
+        }
+        let patience = self.app.config.timeouts.write.0.saturating_sub(STALL_AFTER);
+        tokio::select! {
+            ready = timeout(patience, self.writer.writable()) => Ok(ready.map_err(|_| Lost::Stalled)??),
+            () = self.subscription.stall(chunk).cut() => Err(Lost::Evicted),
+        }
+    }
+}
+
+/// Discards what the client sends, until it closes its side.
+pub async fn until_closed(reader: ReadHalf<'_>) {
+    while reader.readable().await.is_ok() {
+        match reader.try_read(&mut [0; 8192]) {
+            Ok(0) => break,
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => break,
+            _ => tokio::task::consume_budget().await,
+        }
+    }
+}
+
+fn response_head(headers: &HeaderMap, is_chunked: bool) -> Vec<u8> {
+    let mut head = b"HTTP/1.1 200 OK\r\n".to_vec();
+    for (name, value) in headers.iter().filter(|(name, _)| *name != header::CONTENT_LENGTH) {
+        head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
+    }
+    head.extend(
+        format!(
+            "date: {}\r\nconnection: close\r\n",
+            httpdate::fmt_http_date(std::time::SystemTime::now())
+        )
+        .bytes(),
+    );
+    head.extend(if is_chunked { &b"transfer-encoding: chunked\r\n\r\n"[..] } else { b"\r\n" });
+    head
+}

@@ -1,0 +1,132 @@
+//! The one mapping of errors to responses.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use crate::event::{Fault, SplitError};
+use crate::feed::StartError;
+use crate::log::LogError;
+use crate::streams::{EventProblem, PublishError, UnknownPath};
+
+/// Messages quote what the client sent, which may be a megabyte.
+const MAX_MESSAGE_CHARS: usize = 1200;
+
+#[derive(Debug)]
+pub struct ApiError {
+    pub status: StatusCode,
+    pub message: String,
+    /// A further member of the response.
+    detail: Option<(&'static str, Value)>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, message: impl ToString) -> Self {
+        let mut message = message.to_string();
+        // The end of a message says what would be right, so it is the middle that goes.
+        let starts: Vec<usize> = message.char_indices().map(|(at, _)| at).collect();
+        if starts.len() > MAX_MESSAGE_CHARS {
+            message.replace_range(
+                starts[MAX_MESSAGE_CHARS / 2]..starts[starts.len() - MAX_MESSAGE_CHARS / 2],
+                "...",
+            );
+        }
+        Self { status, message, detail: None }
+    }
+
+    pub fn invalid(message: impl ToString) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, message)
+    }
+
+    pub fn not_found(message: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    pub fn unavailable(message: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    pub fn with(self, name: &'static str, value: Value) -> Self {
+        Self { detail: Some((name, value)), ..self }
+    }
+
+    /// Whether the same request may well work in a moment.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let (is_passing, mut body) =
+            (self.is_passing(), json!({"status": self.status.as_u16(), "message": self.message}));
+        if let Some((name, value)) = self.detail {
+            body[name] = value;
+        }
+        let mut response = (self.status, Json(body)).into_response();
+        if is_passing {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
+        }
+        response
+    }
+}
+
+/// A JSON response that ends with a newline, for the sake of terminals.
+pub struct Json(pub Value);
+
+impl IntoResponse for Json {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, "application/json")], format!("{}\n", self.0)).into_response()
+    }
+}
+
+impl From<LogError> for ApiError {
+    fn from(error: LogError) -> Self {
+        let status = match error {
+            // The stream is configured, so its topic is expected to appear.
+            LogError::Missing(_) | LogError::Unavailable(_) | LogError::OutOfRange { .. } => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            LogError::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            LogError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<StartError> for ApiError {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Log(error) => error.into(),
+            StartError::Gaps(ref gaps) => {
+                Self::new(StatusCode::CONFLICT, &error).with("gaps", json!(gaps))
+            }
+        }
+    }
+}
+
+impl From<UnknownPath> for ApiError {
+    fn from(error: UnknownPath) -> Self {
+        Self::invalid(error)
+    }
+}
+
+impl From<PublishError> for ApiError {
+    fn from(error: PublishError) -> Self {
+        let (status, line) = match &error {
+            PublishError::Log(error) => return error.clone().into(),
+            PublishError::TooMany => return Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+            PublishError::Syntax(SplitError {
+                fault: Fault::NotAnObject | Fault::TooDeep(_),
+                line,
+                ..
+            }) => (StatusCode::UNPROCESSABLE_ENTITY, *line),
+            PublishError::Syntax(SplitError { line, .. }) => (StatusCode::BAD_REQUEST, *line),
+            PublishError::Event { line, problem: EventProblem::TooLarge(..) } => {
+                (StatusCode::PAYLOAD_TOO_LARGE, *line)
+            }
+            PublishError::Event { line, .. } => (StatusCode::UNPROCESSABLE_ENTITY, *line),
+        };
+        Self::new(status, error).with("line", line.into())
+    }
+}

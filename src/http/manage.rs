@@ -1,0 +1,132 @@
+//! Lists, creates, trims and deletes streams.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use super::body::{self, StreamName};
+use super::error::Json;
+use super::options::query;
+use super::options::value::{self, Members};
+use super::{ApiError, App};
+use crate::config::Span;
+use crate::log::{self, Cut, LogError, Offset, TopicSpec};
+use crate::streams::Stream;
+
+pub async fn list(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
+    let streams = app.streams.all();
+    let entries = streams.iter().map(|stream| async move {
+        match describe(stream).await {
+            // One missing topic must not hide the other streams.
+            Err(error @ LogError::Missing(_)) => Ok(json!({
+                "name": stream.feed.stream, "topic": &*stream.feed.topic,
+                "partitions": 0, "start": {}, "end": {}, "error": error.to_string(),
+            })),
+            described => described,
+        }
+    });
+    Ok(Json(join_all(entries).await.into_iter().collect::<Result<_, _>>()?))
+}
+
+pub async fn put(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let given = read_members(&app, request, &["partitions", "retention"]).await?;
+    let limit = app.config.limits.partitions;
+    let partitions = given.get("partitions", |value| {
+        let count = value::count(value).ok().filter(|count| (1..=limit.into()).contains(count));
+        count
+            .map(|count| count as u32)
+            .ok_or_else(|| format!("{value} is not a count from 1 to {limit} (limits.partitions)"))
+    })?;
+    let retention = given.get("retention", |value| match value.as_str() {
+        Some("none") => Ok(None),
+        text => Span::try_from(text.map_or_else(|| value.to_string(), str::to_owned))
+            .map(|span| Some(span.0)),
+    })?;
+
+    let (streams, created) = (app.streams.clone(), name.clone());
+    log::blocking(move || streams.put(&created, &TopicSpec { partitions, retention })).await?;
+    Ok(Json(describe(&*app.stream(&name)?).await?))
+}
+
+pub async fn delete_events(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let stream = app.stream(&name)?;
+    let before = read_members(&app, request, &["before"]).await?.get("before", value::cut)?;
+    let before = before.ok_or_else(|| {
+        ApiError::invalid("before: give the cut to keep from, such as {\"before\": {\"0\": 12}}")
+    })?;
+    let (streams, trimmed) = (app.streams.clone(), stream.clone());
+    log::blocking(move || streams.delete_before(&trimmed, &before)).await?;
+    Ok(Json(describe(&stream).await?))
+}
+
+pub async fn delete(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let stream = app.stream(&name)?;
+    // Whoever sends options here meant to trim the stream, not to lose all of it.
+    let has_query = request.uri().query().is_some_and(|query| !query.is_empty());
+    if has_query
+        || body::read_object(request, &app.config).await?.is_some_and(|members| !members.is_empty())
+    {
+        return Err(ApiError::invalid(format!(
+            "deleting a stream takes no options; to drop old records, use DELETE /api/streams/{name}/events"
+        )));
+    }
+    ensure_managed(&app)?;
+    let streams = app.streams.clone();
+    log::blocking(move || streams.delete(&stream)).await?;
+    Ok(Json(json!({"deleted": name})))
+}
+
+fn ensure_managed(app: &App) -> Result<(), ApiError> {
+    let refusal = || {
+        ApiError::new(
+            StatusCode::FORBIDDEN,
+            "this works on the embedded log only; manage Kafka's topics with Kafka's own tools",
+        )
+    };
+    app.streams.are_managed().then_some(()).ok_or_else(refusal)
+}
+
+async fn read_members(app: &App, request: Request, names: &[&str]) -> Result<Members, ApiError> {
+    ensure_managed(app)?;
+    let mut given =
+        Members::new(query::parse(request.uri().query().unwrap_or_default())?, names, "option")?;
+    given.overlay(Members::new(
+        body::read_object(request, &app.config).await?.unwrap_or_default(),
+        names,
+        "member",
+    )?);
+    Ok(given)
+}
+
+async fn describe(stream: &Stream) -> Result<Value, LogError> {
+    let topic = stream.feed.describe().await?;
+    let cut = |edge: fn(&std::ops::Range<Offset>) -> Offset| -> Cut {
+        topic
+            .partitions
+            .iter()
+            .filter_map(|(partition, state)| Some((partition, edge(state.last_known()?))))
+            .collect()
+    };
+    Ok(json!({
+        "name": stream.feed.stream,
+        "topic": &*stream.feed.topic,
+        "partitions": topic.partitions.count(),
+        "start": cut(|kept| kept.start),
+        "end": cut(|kept| kept.end),
+    }))
+}

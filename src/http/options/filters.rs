@@ -1,0 +1,76 @@
+//! Reads `filters`: objects, or the query string's short form `path=value`.
+
+use serde_json::Value;
+
+use super::value::{self, Members};
+use crate::config::Limits;
+use crate::event::{Condition, Filter, Op, Path};
+
+/// Longer signs first, since they contain the shorter.
+const SIGNS: [(&str, Op); 7] = [
+    ("!=", Op::Ne),
+    ("<=", Op::Lte),
+    (">=", Op::Gte),
+    ("==", Op::Eq),
+    ("=", Op::Eq),
+    ("<", Op::Lt),
+    (">", Op::Gt),
+];
+
+pub fn parse(value: &Value, limits: &Limits) -> Result<Filter, String> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    if items.len() > limits.filters {
+        return Err(format!(
+            "{} are over the limit of {} (limits.filters)",
+            items.len(),
+            limits.filters
+        ));
+    }
+    let conditions = items.iter().map(condition).collect::<Result<Vec<_>, _>>()?;
+    let values: usize = conditions.iter().map(|condition| condition.values.len()).sum();
+    if values > limits.filter_values {
+        return Err(format!(
+            "{values} values are over the limit of {} (limits.filter_values)",
+            limits.filter_values
+        ));
+    }
+    Filter::new(conditions).map_err(|error| error.to_string())
+}
+
+fn condition(item: &Value) -> Result<Condition, String> {
+    let path = |text: &str| Path::parse(text).map_err(|error| error.to_string());
+    let unreadable = || {
+        format!("{item} is not a filter; write {{\"field\": PATH, \"value\": VALUE}} or PATH=VALUE")
+    };
+    if let Some(text) = item.as_str() {
+        let (field, rest) = text.split_at(text.find(['!', '<', '>', '=']).ok_or_else(unreadable)?);
+        let (op, wanted) = SIGNS
+            .iter()
+            .find_map(|(sign, op)| Some((*op, rest.strip_prefix(sign)?)))
+            .ok_or_else(unreadable)?;
+        // Spaces on both sides of the sign are layout. Any others belong to the value.
+        let wanted = if field.ends_with(' ') { wanted.trim_start() } else { wanted };
+        return Ok(Condition {
+            path: path(field)?,
+            op,
+            values: vec![Value::from(wanted).to_string()],
+        });
+    }
+
+    let members = Members::new(
+        item.as_object().ok_or_else(unreadable)?.clone(),
+        &["field", "value", "op"],
+        "member",
+    );
+    let read = |members: Members| {
+        let field = members.get("field", |field| path(value::text(field)?))?;
+        let op = members
+            .get("op", |op| value::text(op)?.parse::<Op>().map_err(|error| error.to_string()))?;
+        let values = members.get("value", |value| {
+            Ok(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+        })?;
+        let values = values.unwrap_or_default().iter().map(Value::to_string).collect();
+        Ok(field.map(|path| Condition { path, op: op.unwrap_or(Op::Eq), values }))
+    };
+    members.and_then(read).map_err(|error| error.message)?.ok_or_else(unreadable)
+}

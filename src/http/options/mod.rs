@@ -1,0 +1,127 @@
+//! The options of a `/v2` request, from its query string and its body.
+
+mod filters;
+pub mod query;
+pub mod value;
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use self::value::Members;
+use super::ApiError;
+use crate::config::Limits;
+use crate::event::Path;
+use crate::event::time::now_ms;
+use crate::feed::{Cursor, Format, Options, Parts, Until};
+
+pub const NAMES: [&str; 12] = [
+    "parts",
+    "offsets",
+    "since",
+    "since_per_partition",
+    "cursor",
+    "until",
+    "limit",
+    "fields",
+    "filters",
+    "strict",
+    "compress",
+    "control",
+];
+
+/// What a request brings besides its options.
+pub struct Setting<'a> {
+    pub stream: &'a str,
+    pub last_event_id: Option<&'a str>,
+    pub format: Format,
+    pub control_by_default: bool,
+    pub limits: &'a Limits,
+}
+
+pub struct Parsed {
+    pub options: Options,
+    pub compress: bool,
+}
+
+pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result<Parsed, ApiError> {
+    let mut given = Members::new(query::parse(query)?, &NAMES, "option")?;
+    given.overlay(Members::new(body, &NAMES, "option")?);
+    let (now_ms, limits) = (now_ms(), setting.limits);
+    let time = |value: &Value| value::time(value, now_ms);
+
+    let parts = Parts::new(
+        given
+            .get("parts", |parts| {
+                value::list(parts).iter().map(part).collect::<Result<Vec<_>, _>>()
+            })?
+            .unwrap_or_default(),
+    );
+    let cursor = |text: &str| {
+        Cursor::parse(text, setting.stream, parts).map_err(|error| format!("the cursor {error}"))
+    };
+    let mut options = Options {
+        parts,
+        cursor: match setting.last_event_id {
+            Some(text) => Some(
+                cursor(text)
+                    .map_err(|problem| ApiError::invalid(format!("Last-Event-ID: {problem}")))?,
+            ),
+            None => given
+                .get("cursor", |value| {
+                    Some(value::text(value)?)
+                        .filter(|text| !text.is_empty())
+                        .map(cursor)
+                        .transpose()
+                })?
+                .flatten(),
+        },
+        offsets: given.get("offsets", value::cut)?.unwrap_or_default(),
+        until: given.get("until", |value| match value.as_str() {
+            Some(text) if text.trim().eq_ignore_ascii_case("now") => Ok(Until::Now),
+            _ => time(value).map(Until::Time),
+        })?,
+        limit: given.get("limit", value::count)?,
+        fields: given.get("fields", |value| fields(value, limits))?.unwrap_or_default(),
+        filter: Arc::new(
+            given.get("filters", |value| filters::parse(value, limits))?.unwrap_or_default(),
+        ),
+        strict: given.get("strict", value::flag)?.unwrap_or(false),
+        control: given.get("control", value::flag)?.unwrap_or(setting.control_by_default),
+        format: setting.format,
+        ..Options::default()
+    };
+    given.get("since", |value| match value {
+        Value::Object(_) => {
+            value::per_partition(value, time).map(|times| options.since_per_partition = times)
+        }
+        _ => time(value).map(|time| options.since = Some(time)),
+    })?;
+    options.since_per_partition.extend(
+        given
+            .get("since_per_partition", |value| value::per_partition(value, time))?
+            .unwrap_or_default(),
+    );
+    Ok(Parsed { options, compress: given.get("compress", value::flag)?.unwrap_or(false) })
+}
+
+fn part(value: &Value) -> Result<u32, String> {
+    let part = value::count(value).ok().filter(|part| *part < Parts::COUNT.into());
+    part.map(|part| part as u32)
+        .ok_or_else(|| format!("{value} is not a part; use whole numbers from 0 to 9"))
+}
+
+fn fields(value: &Value, limits: &Limits) -> Result<Vec<Path>, String> {
+    let paths = value::list(value);
+    if paths.len() > limits.fields {
+        return Err(format!(
+            "{} are over the limit of {} (limits.fields)",
+            paths.len(),
+            limits.fields
+        ));
+    }
+    paths
+        .iter()
+        .map(|path| Path::parse_field(value::text(path)?).map_err(|error| error.to_string()))
+        .collect()
+}

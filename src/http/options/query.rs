@@ -1,0 +1,65 @@
+//! Turns a query string into the object that a body would be.
+
+use axum::http::StatusCode;
+use serde_json::{Map, Value};
+
+use super::value;
+use crate::http::ApiError;
+
+pub fn parse(query: &str) -> Result<Map<String, Value>, ApiError> {
+    let mut members = Map::new();
+    for pair in query.split('&') {
+        let Some((name, text)) = form_urlencoded::parse(pair.as_bytes()).next() else { continue };
+        if text.contains(char::REPLACEMENT_CHARACTER)
+            && !pair.to_ascii_uppercase().contains("%EF%BF%BD")
+        {
+            return Err(ApiError::new(
+                StatusCode::BAD_REQUEST,
+                format!("{name}: the value is not percent-encoded UTF-8"),
+            ));
+        }
+        // Some libraries write a list as `fields[]=a&fields[]=b`.
+        let name = name.strip_suffix("[]").unwrap_or(&name);
+        let value = match text.trim() {
+            "" if !pair.contains('=') && matches!(name, "strict" | "compress" | "control") => {
+                Value::Bool(true)
+            }
+            "" | "null" => Value::Null,
+            json if json.starts_with(['{', '[']) => {
+                serde_json::from_str(json).map_err(|error| {
+                    ApiError::new(
+                        StatusCode::BAD_REQUEST,
+                        format!("{name}: malformed JSON: {error}"),
+                    )
+                })?
+            }
+            _ => Value::from(&*text),
+        };
+        add(&mut members, name, value)?;
+    }
+    Ok(members)
+}
+
+fn add(members: &mut Map<String, Value>, name: &str, value: Value) -> Result<(), ApiError> {
+    let member = members.entry(name).or_insert(Value::Null);
+    let items = match (name, value) {
+        (_, Value::Null) => return Ok(()),
+        // A filter's value may hold commas.
+        ("filters", value @ Value::String(_)) => vec![value],
+        ("filters" | "fields" | "parts", value) => value::list(&value),
+        (_, value) if member.is_null() || *member == value => {
+            *member = value;
+            return Ok(());
+        }
+        (_, value) => {
+            return Err(ApiError::invalid(format!(
+                "{name}: given twice, as {member} and as {value}; give it once"
+            )));
+        }
+    };
+    match member {
+        Value::Array(earlier) => earlier.extend(items),
+        _ => *member = Value::Array(items),
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! Reads single values. A string may stand for a number or a boolean, as in a query string.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use crate::event::time;
+use crate::http::ApiError;
+use crate::log::{Cut, Offset, Partition};
+use crate::streams::nearest;
+
+/// An object with known names only, in which a null member is an absent one.
+pub struct Members(Map<String, Value>);
+
+impl Members {
+    pub fn new(
+        mut members: Map<String, Value>,
+        names: &[&str],
+        kind: &str,
+    ) -> Result<Self, ApiError> {
+        if let Some(unknown) = members.keys().find(|name| !names.contains(&name.as_str())) {
+            let (nearest, all) = (nearest(unknown, names.iter().copied()), names.join(", "));
+            return Err(ApiError::invalid(format!(
+                "unknown {kind} \"{unknown}\"; did you mean \"{nearest}\"? Known: {all}"
+            )));
+        }
+        members.retain(|_, value| !value.is_null());
+        Ok(Self(members))
+    }
+
+    pub fn overlay(&mut self, winner: Self) {
+        self.0.extend(winner.0);
+    }
+
+    /// Reads a member, and puts its name before any complaint.
+    pub fn get<'a, T>(
+        &'a self,
+        name: &str,
+        read: impl FnOnce(&'a Value) -> Result<T, String>,
+    ) -> Result<Option<T>, ApiError> {
+        self.0
+            .get(name)
+            .map(read)
+            .transpose()
+            .map_err(|problem| ApiError::invalid(format!("{name}: {problem}")))
+    }
+}
+
+pub fn text(value: &Value) -> Result<&str, String> {
+    value.as_str().ok_or_else(|| format!("{value} is not a string"))
+}
+
+pub fn flag(value: &Value) -> Result<bool, String> {
+    match spelling(value).to_ascii_lowercase().as_str() {
+        "true" | "1" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err(format!("{value} is not true or false")),
+    }
+}
+
+/// A whole number that fits a Kafka offset.
+pub fn count(value: &Value) -> Result<u64, String> {
+    let spelling = spelling(value);
+    let number = spelling.strip_suffix(".0").unwrap_or(&spelling).parse::<i64>().ok();
+    number
+        .and_then(|number| number.try_into().ok())
+        .ok_or_else(|| format!("{value} is not a whole number from 0 to {}", i64::MAX))
+}
+
+pub fn time(value: &Value, now_ms: i64) -> Result<i64, String> {
+    time::parse_bound(&spelling(value), now_ms).map_err(|error| error.to_string())
+}
+
+/// The items of an array or of a string with commas; anything else is a list of one.
+pub fn list(value: &Value) -> Vec<Value> {
+    match value {
+        Value::Array(items) => items.clone(),
+        Value::String(text) => text
+            .split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+            .map(Value::from)
+            .collect(),
+        other => vec![other.clone()],
+    }
+}
+
+pub fn cut(value: &Value) -> Result<Cut, String> {
+    per_partition(value, |offset| count(offset).map(Offset))
+}
+
+pub fn per_partition<T>(
+    value: &Value,
+    read: impl Fn(&Value) -> Result<T, String>,
+) -> Result<BTreeMap<Partition, T>, String> {
+    let entries = value.as_object().ok_or_else(|| {
+        format!("{value} is not a JSON object with partitions as names, such as {{\"3\": 10}}")
+    })?;
+    let entry = |(name, value): (&String, &Value)| {
+        let number: u64 = name
+            .trim()
+            .parse()
+            .map_err(|_| format!("\"{name}\" is not a partition; use whole numbers from 0"))?;
+        let partition = Partition(number.try_into().unwrap_or(u32::MAX));
+        Ok((partition, read(value).map_err(|problem| format!("partition {number}: {problem}"))?))
+    };
+    entries.iter().filter(|(_, value)| !value.is_null()).map(entry).collect()
+}
+
+fn spelling(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned())
+}

@@ -1,0 +1,64 @@
+//! `POST /api/streams/{stream}/events`.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+
+use super::body::{self, Limit, StreamName};
+use super::error::Json;
+use super::options::query;
+use super::options::value::{self, Members};
+use super::{ApiError, App};
+use crate::event::Path;
+use crate::log::{self, Partition};
+use crate::streams::Routing;
+
+pub async fn publish(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let stream = app.stream(&name)?;
+    if app.config.uses_kafka() && !app.config.kafka.allow_publish {
+        let advice = "publishing to Kafka is off; set kafka.allow_publish = true, or WEIR_KAFKA_ALLOW_PUBLISH=true";
+        return Err(ApiError::new(StatusCode::FORBIDDEN, advice));
+    }
+    let routing = routing(request.uri().query().unwrap_or_default())?;
+
+    let limit = Limit(app.config.limits.publish, "limits.publish");
+    let room =
+        app.publish_room.clone().acquire_many_owned(limit.admit(&request)?.div_ceil(1024) as u32);
+    let busy = |_| {
+        ApiError::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "other publish requests have filled the memory budget; try again",
+        )
+    };
+    let room = tokio::time::timeout(app.config.timeouts.body.0, room).await.map_err(busy)?;
+    let body = body::read(request, limit, &app.config).await?;
+
+    let partitions = stream.feed.describe().await?.partitions.count();
+    let accepted = log::blocking(move || {
+        let _room = room;
+        stream.publish(&body, &routing, partitions)
+    });
+    Ok(Json(json!({"accepted": accepted.await?})))
+}
+
+fn routing(query: &str) -> Result<Routing, ApiError> {
+    let given =
+        Members::new(query::parse(query)?, &["partition", "key_field", "time_field"], "option")?;
+    let path = |value: &Value| Path::parse(value::text(value)?).map_err(|error| error.to_string());
+    let partition = |value: &Value| {
+        u32::try_from(value::count(value)?)
+            .map(Partition)
+            .map_err(|_| format!("{value} does not exist"))
+    };
+    Ok(Routing {
+        partition: given.get("partition", partition)?,
+        key_field: given.get("key_field", path)?,
+        time_field: given.get("time_field", path)?,
+    })
+}

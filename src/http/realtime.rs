@@ -1,0 +1,120 @@
+//! `POST` and `GET /v2/{stream}`.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+
+use super::body::{self, StreamName};
+use super::compress::{Compressor, Encoding};
+use super::delivery::Delivery;
+use super::options::{self, Parsed, Setting};
+use super::{ApiError, App, negotiate};
+use crate::feed::{Chunk, Format, Gap, Opened, Options, Subscription};
+use crate::streams::Stream;
+
+pub async fn subscribe(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let stream = app.stream(&name)?;
+    let (headers, query) =
+        (request.headers(), request.uri().query().unwrap_or_default().to_owned());
+    let (format, encoding, is_get) = (
+        negotiate::format(headers),
+        negotiate::encoding(headers),
+        request.method() != Method::POST,
+    );
+    let last_event_id =
+        headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
+    let last_event_id = last_event_id.as_deref().filter(|id| !id.is_empty());
+    let body = body::read_object(request, &app.config).await?;
+
+    let setting = Setting {
+        stream: &name,
+        last_event_id,
+        format,
+        control_by_default: is_get && body.is_none(),
+        limits: &app.config.limits,
+    };
+    let Parsed { options, compress } = options::parse(&query, body.unwrap_or_default(), &setting)?;
+    if last_event_id.is_some() && options.cursor.as_ref().is_some_and(|cursor| cursor.is_end) {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+
+    let may_be_a_browser = format == Format::Sse && options.control;
+    match open(&app, &stream, options, encoding.filter(|_| compress)).await {
+        // Browsers stop reconnecting on any status but 200.
+        Err(error) if error.is_passing() && may_be_a_browser => {
+            let mut chunk = Chunk::default();
+            chunk.come_back_later(&error.message);
+            let close = [(header::CONNECTION, "close")];
+            Ok((stream_headers(format), close, chunk.pieces().collect::<Vec<_>>().concat())
+                .into_response())
+        }
+        outcome => outcome,
+    }
+}
+
+async fn open(
+    app: &App,
+    stream: &Stream,
+    options: Options,
+    encoding: Option<Encoding>,
+) -> Result<Response, ApiError> {
+    if app.shutdown.is_cancelled() {
+        return Err(ApiError::unavailable("weir is shutting down"));
+    }
+    let seat = app.subscriptions.clone().try_acquire_owned().map_err(|_| {
+        ApiError::unavailable(format!(
+            "all {} connections are taken (limits.connections)",
+            app.config.limits.connections
+        ))
+    })?;
+    // A path may have left the stream since the cursor was made, and a resume must still work.
+    if options.cursor.is_none() {
+        stream.check_paths(options.fields.iter().chain(options.filter.paths())).await?;
+    }
+
+    let mut headers = stream_headers(options.format);
+    let Opened { subscription, start, gaps, preamble } =
+        Subscription::open(stream.feed.clone(), options).await?;
+    let mut add = |name, text: &str| {
+        headers
+            .extend(HeaderValue::from_str(text).map(|value| (HeaderName::from_static(name), value)))
+    };
+    add("weir-start-offsets", &serde_json::to_string(&start).unwrap_or_default());
+    if !gaps.is_empty() {
+        add("weir-gap-count", &gaps.len().to_string());
+        add("weir-gaps", &Gap::to_json(Gap::first_ten(&gaps)));
+    }
+    // Over the cap, the response is plain, which every client that asks for compression can read.
+    let compressor = encoding.and_then(|encoding| {
+        Compressor::new(encoding, app.compressors.clone().try_acquire_owned().ok()?).ok()
+    });
+    if let Some(compressor) = &compressor {
+        add("content-encoding", compressor.name());
+    }
+
+    let mut response = headers.into_response();
+    Delivery { subscription, preamble, compressor, seat }.attach_to(&mut response);
+    Ok(response)
+}
+
+fn stream_headers(format: Format) -> HeaderMap {
+    let content_type = match format {
+        Format::Sse => "text/event-stream; charset=utf-8",
+        Format::Ndjson => "application/x-ndjson; charset=utf-8",
+    };
+    let headers = [
+        ("content-type", content_type),
+        ("cache-control", "no-cache"),
+        ("x-accel-buffering", "no"),
+    ];
+    headers
+        .into_iter()
+        .map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)))
+        .collect()
+}

@@ -1,0 +1,146 @@
+//! The accept loop, each connection's life, and the shutdown.
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{Method, Request};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::SockRef;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
+use tower::ServiceExt;
+
+use super::delivery::{Handover, until_closed};
+use super::{App, routes};
+
+/// Sockets beyond `limits.connections`, so that health checks and refusals still get through.
+const SPARE_SOCKETS: usize = 1024;
+/// Closing a socket with unread input resets it, which can wipe the response from the client.
+const LINGER: Duration = Duration::from_secs(2);
+const BACKLOG: u32 = 4096;
+/// The most that a request's line and headers may take.
+const MAX_HEAD_BYTES: usize = 128 << 10;
+
+pub async fn bind(address: &str) -> io::Result<TcpListener> {
+    let address =
+        tokio::net::lookup_host(address).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Serves until `stop` completes, then gives open responses `timeouts.shutdown` to end.
+pub async fn serve(listener: TcpListener, app: Arc<App>, stop: impl Future<Output = ()>) {
+    let (router, connections) = (routes::router(app.clone()), TaskTracker::new());
+    let sockets = Arc::new(Semaphore::new(app.config.limits.connections + SPARE_SOCKETS));
+    let open = metrics::gauge!("weir_connections");
+    let mut stop = pin!(stop);
+    loop {
+        let accept = async { (sockets.clone().acquire_owned().await, listener.accept().await) };
+        match tokio::select! { accepted = accept => accepted, () = &mut stop => break } {
+            (permit, Ok((socket, _))) => {
+                let (router, app, open) = (router.clone(), app.clone(), open.clone());
+                connections.spawn(async move {
+                    open.increment(1);
+                    connection(socket, router, app).await;
+                    open.decrement(1);
+                    drop(permit);
+                });
+            }
+            (_, Err(error)) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+
+    drop(listener);
+    app.shutdown.cancel();
+    connections.close();
+    if tokio::time::timeout(app.config.timeouts.shutdown.0, connections.wait()).await.is_err() {
+        tracing::warn!(
+            connections = connections.len(),
+            "cutting the connections that did not end in time"
+        );
+    }
+}
+
+async fn connection(socket: TcpStream, router: Router, app: Arc<App>) {
+    if let Err(error) = tune(&socket, app.config.timeouts.write.0) {
+        tracing::debug!(%error, "cannot set socket options");
+    }
+    // Boxed, so that a long response does not keep hyper's state in its task.
+    let (mut socket, handover) = Box::pin(answer_requests(socket, router, &app)).await;
+    if let Some(handover) = handover {
+        handover.deliver(&mut socket, &app).await;
+    }
+    tokio::select! {
+        _ = tokio::time::timeout(LINGER, until_closed(socket.split().0)) => {}
+        () = app.shutdown.cancelled() => {}
+    }
+}
+
+/// Runs until the connection is done, or one of its requests turns into a subscription.
+async fn answer_requests(
+    socket: TcpStream,
+    router: Router,
+    app: &App,
+) -> (TcpStream, Option<Box<Handover>>) {
+    let (hand_over, mut handed_over) = mpsc::channel(1);
+    let service = service_fn(move |request: Request<Incoming>| {
+        let (router, hand_over) = (router.clone(), hand_over.clone());
+        async move {
+            let (version, wants_body) = (request.version(), request.method() != Method::HEAD);
+            let mut response = router.oneshot(request).await?;
+            if let Some(handover) =
+                Handover::detach_from(&mut response, version).filter(|_| wants_body)
+            {
+                let _ = hand_over.send(handover).await;
+                std::future::pending::<()>().await;
+            }
+            Ok::<_, Infallible>(response)
+        }
+    });
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(app.config.timeouts.header.0)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(socket), service);
+
+    let mut is_draining = false;
+    let handover = loop {
+        tokio::select! {
+            _ = &mut connection => break None,
+            handover = handed_over.recv() => break handover,
+            () = app.shutdown.cancelled(), if !is_draining => {
+                is_draining = true;
+                std::pin::Pin::new(&mut connection).graceful_shutdown();
+            }
+        }
+    };
+    (connection.into_parts().io.into_inner(), handover)
+}
+
+fn tune(socket: &TcpStream, write_timeout: Duration) -> io::Result<()> {
+    let socket = SockRef::from(socket);
+    socket.set_tcp_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    {
+        // Notices a peer that vanished, although heartbeats still fit into the send buffer.
+        socket.set_tcp_user_timeout(Some(write_timeout))?;
+        // Otherwise the kernel would queue megabytes for each client that stops reading.
+        socket.set_tcp_notsent_lowat(256 << 10)?;
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = write_timeout;
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! Installs the Prometheus recorder, and says what each metric means.
+
+use std::time::Duration;
+
+use metrics::{describe_counter, describe_gauge, describe_histogram};
+use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
+
+const LATENCY_BUCKETS: [f64; 12] =
+    [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10.0];
+/// Samples pile up until they are folded into their buckets, whether or not anyone scrapes.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+const COUNTERS: [(&str, &str); 8] = [
+    ("weir_http_requests_total", "Requests answered, by route and status."),
+    ("weir_subscriptions_ended_total", "Streaming responses that have ended, by reason."),
+    ("weir_events_sent_total", "Events written to clients."),
+    ("weir_bytes_sent_total", "Body bytes written to streaming clients, after compression."),
+    ("weir_events_published_total", "Events accepted over HTTP."),
+    ("weir_records_read_total", "Records read from the log, by the live reader and for replay."),
+    (
+        "weir_records_skipped_total",
+        "Records that are no events, counted each time that one is read.",
+    ),
+    ("weir_gaps_total", "Gaps reported to clients, one for each partition."),
+];
+
+const GAUGES: [(&str, &str); 12] = [
+    ("weir_build_info", "Always 1, with the version as a label."),
+    ("weir_connections", "Open sockets."),
+    ("weir_subscriptions", "Open streaming responses."),
+    ("weir_views", "Distinct combinations of parts, filters, fields and format in use."),
+    ("weir_ring_bytes", "Memory held by the ring of recent events."),
+    ("weir_live_lag_records", "Offsets between the live reader and the log's end."),
+    ("weir_log_up", "1 while the stream's topic can be looked up and read."),
+    ("weir_replay_readers_busy", "Replay readers that are reading now."),
+    ("weir_replay_readers_open", "Replay readers that exist, busy or not."),
+    ("weir_replay_readers_limit", "The most replay readers that there may be."),
+    (
+        "weir_queued_bytes",
+        "Memory held by replayed events and stalled frames that wait for a socket.",
+    ),
+    (
+        "weir_queued_bytes_limit",
+        "The value of weir_queued_bytes at which replay waits and stalled clients are cut.",
+    ),
+];
+
+/// Needs a Tokio runtime, and must come before anything that records a metric.
+pub fn install() -> Result<PrometheusHandle, BuildError> {
+    let handle = PrometheusBuilder::new().set_buckets(&LATENCY_BUCKETS)?.install_recorder()?;
+    COUNTERS.into_iter().for_each(|(name, help)| describe_counter!(name, help));
+    GAUGES.into_iter().for_each(|(name, help)| describe_gauge!(name, help));
+    describe_histogram!(
+        "weir_delivery_latency_seconds",
+        "From the live reader to the socket, for each write to a caught-up client."
+    );
+    metrics::gauge!("weir_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+
+    let upkeep = handle.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(UPKEEP_INTERVAL).await;
+            upkeep.run_upkeep();
+        }
+    });
+    Ok(handle)
+}

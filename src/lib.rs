@@ -1,0 +1,13 @@
+//! weir serves Kafka topics over HTTP. This library exists for the binary, its tests and its
+//! benchmarks, and is no public API. `docs/architecture.md` is the map.
+
+pub mod cli;
+pub mod config;
+pub mod event;
+pub mod feed;
+pub mod history;
+pub mod http;
+pub mod log;
+pub mod sidecar;
+pub mod streams;
+pub mod synthetic;

@@ -1,0 +1,138 @@
+//! What the embedded log stores, byte by byte. Numbers are big-endian, so that keys sort.
+//!
+//! | keyspace     | key                     | value                                         |
+//! |--------------|-------------------------|-----------------------------------------------|
+//! | `weir`       | `format`                | the version, in decimal                       |
+//! | `catalog`    | topic name              | [`Definition`] as JSON                        |
+//! | `topic-<id>` | `b` partition           | [`Bounds`]                                    |
+//! |              | `r` partition offset    | stamp, key length (`u32::MAX`: none), key, value |
+//! |              | `t` partition stamp     | the offset that raised the greatest stamp to this |
+
+use fjall::{Database, KeyspaceCreateOptions, PersistMode};
+use serde::{Deserialize, Serialize};
+
+use crate::log::{LogError, NewRecord, Offset, Partition, Record};
+
+const VERSION: &str = "1";
+const NO_KEY: u32 = u32::MAX;
+
+pub const CATALOG: &str = "catalog";
+pub const TOPIC_PREFIX: &str = "topic-";
+
+pub fn check_version(database: &Database) -> Result<(), LogError> {
+    let about = database.keyspace("weir", KeyspaceCreateOptions::default)?;
+    match about.get("format")? {
+        Some(version) if *version == *VERSION.as_bytes() => Ok(()),
+        Some(version) => Err(LogError::Refused(format!(
+            "it has format {}, and this weir reads format {VERSION}; run a newer weir",
+            String::from_utf8_lossy(&version)
+        ))),
+        None => {
+            about.insert("format", VERSION)?;
+            Ok(database.persist(PersistMode::SyncAll)?)
+        }
+    }
+}
+
+pub fn damaged(what: &str) -> LogError {
+    LogError::Unavailable(format!("the embedded log is damaged: {what} cannot be read"))
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Definition {
+    pub id: u64,
+    pub first_partitions: u32,
+    pub partitions: u32,
+    pub retention_ms: Option<i64>,
+}
+
+impl Definition {
+    pub fn new(partitions: u32) -> Self {
+        // The standard library seeds its hashers from the operating system.
+        let id = std::hash::BuildHasher::hash_one(
+            &std::hash::RandomState::new(),
+            std::time::SystemTime::now(),
+        );
+        Self { id, first_partitions: partitions, partitions, retention_ms: None }
+    }
+
+    pub fn keyspace(&self) -> String {
+        format!("{TOPIC_PREFIX}{:016x}", self.id)
+    }
+
+    pub fn encode(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, LogError> {
+        serde_json::from_slice(bytes).map_err(|_| damaged("a stream's definition"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bounds {
+    /// Records before this are off the disk. Those from here to `start` are about to be.
+    pub purged: Offset,
+    pub start: Offset,
+    pub end: Offset,
+    pub greatest_stamp: u64,
+}
+
+impl Bounds {
+    pub fn encode(&self) -> Vec<u8> {
+        [self.purged.0, self.start.0, self.end.0, self.greatest_stamp]
+            .map(u64::to_be_bytes)
+            .concat()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, LogError> {
+        let (&[purged, start, end, stamp], []) = bytes.as_chunks() else {
+            return Err(damaged("a partition's bounds"));
+        };
+        let [purged, start, end] =
+            [purged, start, end].map(|number| Offset(u64::from_be_bytes(number)));
+        Ok(Self { purged, start, end, greatest_stamp: u64::from_be_bytes(stamp) })
+    }
+}
+
+fn key(kind: u8, partition: Partition, number: u64) -> [u8; 13] {
+    let mut key = [kind; 13];
+    key[1..5].copy_from_slice(&partition.0.to_be_bytes());
+    key[5..].copy_from_slice(&number.to_be_bytes());
+    key
+}
+
+pub fn bounds_key(partition: Partition) -> Vec<u8> {
+    key(b'b', partition, 0)[..5].to_vec()
+}
+
+pub fn record_key(partition: Partition, offset: Offset) -> [u8; 13] {
+    key(b'r', partition, offset.0)
+}
+
+pub fn time_key(partition: Partition, stamp: u64) -> [u8; 13] {
+    key(b't', partition, stamp)
+}
+
+/// The offset that ends a record's key, or makes up a time entry's value.
+pub fn decode_offset(bytes: &[u8]) -> Result<Offset, LogError> {
+    let number = bytes.last_chunk().ok_or_else(|| damaged("an offset"))?;
+    Ok(Offset(u64::from_be_bytes(*number)))
+}
+
+pub fn encode_record(record: &NewRecord) -> Vec<u8> {
+    let key_length = record.key.as_ref().map_or(NO_KEY, |key| key.len() as u32);
+    let key = record.key.as_deref().unwrap_or_default();
+    [&record.timestamp_ms.to_be_bytes()[..], &key_length.to_be_bytes(), key, &record.value].concat()
+}
+
+pub fn decode_record<'a>(key: &[u8], stored: &'a [u8]) -> Result<Record<'a>, LogError> {
+    let parts = || {
+        let (stamp, rest) = stored.split_first_chunk()?;
+        let (key_length, rest) = rest.split_first_chunk()?;
+        let key_length = Some(u32::from_be_bytes(*key_length)).filter(|length| *length != NO_KEY);
+        Some((i64::from_be_bytes(*stamp), rest.get(key_length.unwrap_or(0) as usize..)?))
+    };
+    let (timestamp_ms, value) = parts().ok_or_else(|| damaged("a record"))?;
+    Ok(Record { offset: decode_offset(key)?, timestamp_ms, value: Some(value) })
+}

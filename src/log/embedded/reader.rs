@@ -1,0 +1,116 @@
+//! Reads an embedded topic's partitions in turn.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::format;
+use super::topic::Topic;
+use crate::log::{Cut, LogError, Offset, Partition, Reader, Step};
+
+/// What one partition may yield before the next has its turn.
+const TURN_BYTES: usize = 256 << 10;
+
+pub struct EmbeddedReader {
+    topic: Arc<Topic>,
+    position: Cut,
+    next_turn: Partition,
+}
+
+impl EmbeddedReader {
+    pub fn new(topic: Arc<Topic>) -> Self {
+        Self { topic, position: Cut::new(), next_turn: Partition(0) }
+    }
+
+    /// Waits for unread records, and lists them in the order of their partitions' turns.
+    fn unread(&self, wait: Duration) -> Result<Vec<(Partition, Range<Offset>)>, LogError> {
+        let deadline = Instant::now() + wait;
+        let mut state = self.topic.state.lock();
+        loop {
+            if state.deleted {
+                return Err(LogError::Missing(self.topic.name.clone()));
+            }
+            let mut unread = Vec::new();
+            for (&partition, &offset) in
+                self.position.range(self.next_turn..).chain(self.position.range(..self.next_turn))
+            {
+                match state.bounds.get(partition) {
+                    Some(bounds) if offset == bounds.end => {}
+                    Some(bounds) if (bounds.start..bounds.end).contains(&offset) => {
+                        unread.push((partition, offset..bounds.end))
+                    }
+                    _ => return Err(self.out_of_range(partition, offset)),
+                }
+            }
+            if !unread.is_empty() || self.topic.changed.wait_until(&mut state, deadline).timed_out()
+            {
+                return Ok(unread);
+            }
+        }
+    }
+
+    fn take_turn(
+        &mut self,
+        partition: Partition,
+        unread: Range<Offset>,
+        sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>, LogError> {
+        self.next_turn = Partition(partition.0 + 1);
+        let (mut offset, mut bytes) = (unread.start, 0);
+        let mut entries = self.topic.store.range(
+            format::record_key(partition, offset)..format::record_key(partition, unread.end),
+        );
+        while offset < unread.end && bytes < TURN_BYTES {
+            let entry = entries.next().map(fjall::Guard::into_inner).transpose()?;
+            let record = entry
+                .as_ref()
+                .map(|(key, stored)| format::decode_record(key, stored))
+                .transpose()?;
+            // This log has no holes, so a missing record was deleted just now, or is lost.
+            let Some(record) = record.filter(|record| record.offset == offset) else {
+                let is_deleted = offset < self.topic.bounds(partition)?.start;
+                let lost = || format::damaged(&format!("offset {offset} of partition {partition}"));
+                return Err(if is_deleted { self.out_of_range(partition, offset) } else { lost() });
+            };
+            offset = offset.next();
+            bytes += record.value.map_or(0, <[u8]>::len);
+            self.position.insert(partition, offset);
+            if sink(Step { partition, next: offset, record: Some(record) }).is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn out_of_range(&self, partition: Partition, offset: Offset) -> LogError {
+        LogError::OutOfRange { topic: self.topic.name.clone(), partition, offset }
+    }
+}
+
+impl Reader for EmbeddedReader {
+    fn assign(&mut self, from: &Cut) -> Result<(), LogError> {
+        self.position.clone_from(from);
+        Ok(())
+    }
+
+    fn position(&self) -> &Cut {
+        &self.position
+    }
+
+    fn poll(
+        &mut self,
+        wait: Duration,
+        sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
+    ) -> Result<(), LogError> {
+        let mut unread = self.unread(wait)?;
+        while !unread.is_empty() {
+            for (partition, offsets) in unread {
+                if self.take_turn(partition, offsets, sink)?.is_break() {
+                    return Ok(());
+                }
+            }
+            unread = self.unread(Duration::ZERO)?;
+        }
+        Ok(())
+    }
+}

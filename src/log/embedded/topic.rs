@@ -1,0 +1,272 @@
+//! One embedded topic: appends, time look-ups and the removal of old records.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use fjall::{
+    Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, OwnedWriteBatch, PersistMode,
+};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::format::{self, Bounds, Definition};
+use crate::event::time::now_ms;
+use crate::log::{
+    Cut, LogError, NewRecord, Offset, Partition, PartitionState, PerPartition, TopicId, TopicState,
+};
+
+/// How many records one write removes, so that appends get their turn in between.
+const PURGE_STEP: u64 = 10_000;
+/// A smaller topic is not worth a compaction of its own.
+const COMPACT_FROM_BYTES: u64 = 32 << 20;
+
+pub struct Topic {
+    pub name: String,
+    database: Database,
+    pub store: Keyspace,
+    /// Held across a write and its fsync, which readers of `state` must not wait for.
+    writing: Mutex<()>,
+    pub state: Mutex<State>,
+    pub changed: Condvar,
+    purged_since_compaction: AtomicU64,
+}
+
+/// Only ever shows what is durable.
+pub struct State {
+    definition: Definition,
+    pub bounds: PerPartition<Bounds>,
+    pub deleted: bool,
+}
+
+impl Topic {
+    pub fn open(database: &Database, name: &str, definition: Definition) -> Result<Self, LogError> {
+        let store = database.keyspace(&definition.keyspace(), || {
+            // Compaction then moves keys, and leaves article bodies where they are.
+            let blobs = KvSeparationOptions::default().separation_threshold(4096);
+            KeyspaceCreateOptions::default()
+                .max_memtable_size(16 << 20)
+                .with_kv_separation(Some(blobs))
+        })?;
+        let bounds = (0..definition.partitions).map(|partition| {
+            match store.get(format::bounds_key(Partition(partition)))? {
+                Some(stored) => Bounds::decode(&stored),
+                None => Ok(Bounds::default()),
+            }
+        });
+        let state = State { definition, bounds: bounds.collect::<Result<_, _>>()?, deleted: false };
+        Ok(Self {
+            name: name.to_owned(),
+            database: database.clone(),
+            store,
+            writing: Mutex::new(()),
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            purged_since_compaction: AtomicU64::new(0),
+        })
+    }
+
+    pub fn definition(&self) -> Definition {
+        self.state.lock().definition
+    }
+
+    pub fn redefine(&self, definition: Definition) {
+        let mut state = self.state.lock();
+        state.definition = definition;
+        state.bounds.grow(definition.partitions, Bounds::default);
+    }
+
+    pub fn describe(&self) -> TopicState {
+        let state = self.state.lock();
+        TopicState {
+            id: TopicId(state.definition.id),
+            first_partitions: state.definition.first_partitions,
+            partitions: state
+                .bounds
+                .map(|_, bounds| PartitionState::Kept(bounds.start..bounds.end)),
+        }
+    }
+
+    pub fn append(&self, records: &[NewRecord]) -> Result<(), LogError> {
+        let mut write = self.write()?;
+        for record in records {
+            let bounds = write.bounds(record.partition)?;
+            let (offset, stamp) = (bounds.end, record.timestamp_ms.max(0) as u64);
+            let is_greatest = stamp > bounds.greatest_stamp || offset == Offset(0);
+            bounds.end = offset.next();
+            bounds.greatest_stamp = bounds.greatest_stamp.max(stamp);
+            if is_greatest {
+                write.batch.insert(
+                    &self.store,
+                    format::time_key(record.partition, stamp),
+                    offset.0.to_be_bytes(),
+                );
+            }
+            write.batch.insert(
+                &self.store,
+                format::record_key(record.partition, offset),
+                format::encode_record(record),
+            );
+        }
+        write.commit()
+    }
+
+    pub fn offset_at(
+        &self,
+        partition: Partition,
+        time_ms: i64,
+    ) -> Result<Option<Offset>, LogError> {
+        let bounds = self.bounds(partition)?;
+        let later = format::time_key(partition, time_ms.max(0) as u64)
+            ..=format::time_key(partition, u64::MAX);
+        let Some(entry) = self.store.range(later).next() else { return Ok(None) };
+        let first_ever = format::decode_offset(&entry.value()?)?;
+        if first_ever >= bounds.start {
+            return Ok(Some(first_ever).filter(|offset| *offset < bounds.end));
+        }
+        // That one is deleted. If stamps are in order, the oldest record kept is the answer.
+        for entry in self.store.range(
+            format::record_key(partition, bounds.start)..format::record_key(partition, bounds.end),
+        ) {
+            let (key, stored) = entry.into_inner()?;
+            let record = format::decode_record(&key, &stored)?;
+            if record.timestamp_ms >= time_ms {
+                return Ok(Some(record.offset));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn delete_before(&self, cut: &Cut) -> Result<(), LogError> {
+        let mut write = self.write()?;
+        for (&partition, &offset) in cut {
+            let bounds = write.bounds(partition)?;
+            if offset > bounds.end {
+                let end = bounds.end;
+                return Err(LogError::Refused(format!(
+                    "before: offset {offset} is past the end of partition {partition}, which is {end}"
+                )));
+            }
+            bounds.start = bounds.start.max(offset);
+        }
+        write.commit()
+    }
+
+    pub fn apply_retention(&self) -> Result<(), LogError> {
+        let Some(retention_ms) = self.definition().retention_ms else { return Ok(()) };
+        let (oldest, mut expired) = (now_ms() - retention_ms, Cut::new());
+        let all = self.state.lock().bounds.clone();
+        for (partition, bounds) in all.iter() {
+            let first_kept = self.offset_at(partition, oldest)?.unwrap_or(bounds.end);
+            if first_kept > bounds.start {
+                expired.insert(partition, first_kept);
+            }
+        }
+        self.delete_before(&expired)
+    }
+
+    /// Takes deleted records off the disk.
+    pub fn reclaim(&self) -> Result<(), LogError> {
+        let all = self.state.lock().bounds.clone();
+        for (partition, bounds) in all.iter() {
+            for _ in 0..bounds.purged.distance_to(bounds.start).div_ceil(PURGE_STEP) {
+                self.purge_step(partition)?;
+            }
+        }
+        // fjall frees space only as it compacts, which a quiet topic would never do.
+        let kept: u64 =
+            all.values().iter().map(|bounds| bounds.start.distance_to(bounds.end)).sum();
+        if self.purged_since_compaction.load(Ordering::Relaxed) > kept / 2
+            && self.store.disk_space() > COMPACT_FROM_BYTES
+        {
+            self.purged_since_compaction.store(0, Ordering::Relaxed);
+            self.store.rotate_memtable_and_wait()?;
+            // The first pass finds which blob files are dead, and the second drops them.
+            self.store.major_compact()?;
+            self.store.major_compact()?;
+        }
+        Ok(())
+    }
+
+    fn purge_step(&self, partition: Partition) -> Result<(), LogError> {
+        let mut write = self.write()?;
+        let bounds = write.bounds(partition)?;
+        let (from, to) = (bounds.purged, bounds.start.min(Offset(bounds.purged.0 + PURGE_STEP)));
+        bounds.purged = to;
+        for offset in from.0..to.0 {
+            write.batch.remove(&self.store, format::record_key(partition, Offset(offset)));
+        }
+        // The last entry before the start stays: it tells `offset_at` that its answer is deleted.
+        let mut superseded = None;
+        for entry in
+            self.store.range(format::time_key(partition, 0)..=format::time_key(partition, u64::MAX))
+        {
+            let (key, offset) = entry.into_inner()?;
+            if format::decode_offset(&offset)? >= to {
+                break;
+            }
+            if let Some(earlier) = superseded.replace(key) {
+                write.batch.remove(&self.store, earlier);
+            }
+        }
+        self.purged_since_compaction.fetch_add(from.distance_to(to), Ordering::Relaxed);
+        write.commit()
+    }
+
+    pub fn delete(&self) -> Result<(), LogError> {
+        let _writing = self.writing.lock();
+        self.state.lock().deleted = true;
+        self.changed.notify_all();
+        Ok(self.database.delete_keyspace(self.store.clone())?)
+    }
+
+    pub fn bounds(&self, partition: Partition) -> Result<Bounds, LogError> {
+        let state = self.state.lock();
+        let last = state.bounds.count() - 1;
+        let missing = || {
+            LogError::Refused(format!(
+                "partition {partition} does not exist; \"{}\" has 0 to {last}",
+                self.name
+            ))
+        };
+        state.bounds.get(partition).copied().ok_or_else(missing)
+    }
+
+    fn write(&self) -> Result<Write<'_>, LogError> {
+        let turn = self.writing.lock();
+        if self.state.lock().deleted {
+            return Err(LogError::Missing(self.name.clone()));
+        }
+        let batch = self.database.batch().durability(Some(PersistMode::SyncData));
+        Ok(Write { topic: self, _turn: turn, batch, moved: BTreeMap::new() })
+    }
+}
+
+/// Entries and the bounds that cover them, which become durable and then visible together.
+struct Write<'a> {
+    topic: &'a Topic,
+    _turn: MutexGuard<'a, ()>,
+    batch: OwnedWriteBatch,
+    moved: BTreeMap<Partition, Bounds>,
+}
+
+impl Write<'_> {
+    fn bounds(&mut self, partition: Partition) -> Result<&mut Bounds, LogError> {
+        use std::collections::btree_map::Entry;
+        Ok(match self.moved.entry(partition) {
+            Entry::Occupied(moved) => moved.into_mut(),
+            Entry::Vacant(unmoved) => unmoved.insert(self.topic.bounds(partition)?),
+        })
+    }
+
+    fn commit(mut self) -> Result<(), LogError> {
+        for (&partition, bounds) in &self.moved {
+            self.batch.insert(&self.topic.store, format::bounds_key(partition), bounds.encode());
+        }
+        self.batch.commit()?;
+        let mut state = self.topic.state.lock();
+        for (partition, bounds) in self.moved {
+            state.bounds[partition] = bounds;
+        }
+        self.topic.changed.notify_all();
+        Ok(())
+    }
+}

@@ -1,0 +1,237 @@
+//! The two things that rdkafka's safe API leaves out: a topic's id, and the offset at which a
+//! partition ended. Without the latter, offsets that hold no record could never be passed.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr::{self, NonNull};
+use std::time::Duration;
+
+use rdkafka::bindings as sys;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::client::{Context, log_line};
+use crate::log::{Offset, Partition, Record, TopicId};
+
+/// An object of librdkafka's that is ours to destroy.
+struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
+
+impl<T> Owned<T> {
+    /// # Safety
+    /// `pointer` is null, or the only handle on an object that `destroy` frees.
+    unsafe fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> Option<Self> {
+        NonNull::new(pointer).map(|pointer| Self(pointer, destroy))
+    }
+
+    fn get(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the contract of `new`.
+        unsafe { (self.1)(self.get()) }
+    }
+}
+
+pub struct Failure {
+    pub code: RDKafkaErrorCode,
+    pub text: String,
+}
+
+pub struct Description {
+    pub id: TopicId,
+    pub partitions: u32,
+    /// The partitions that have a leader.
+    pub led: Vec<Partition>,
+}
+
+pub fn describe_topic(
+    client: &BaseConsumer<Context>,
+    topic: &str,
+    timeout: Duration,
+) -> Result<Description, Failure> {
+    let silent =
+        || Failure { code: RDKafkaErrorCode::OperationTimedOut, text: "timed out".to_owned() };
+    let (client, name, timeout) =
+        (client.client().native_ptr(), CString::new(topic).map_err(|_| silent())?, millis(timeout));
+    // SAFETY: the client outlives this call, librdkafka copies the request, and all that is read
+    // from the reply is copied before the reply is dropped.
+    unsafe {
+        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy)
+            .ok_or_else(silent)?;
+        let names = sys::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
+        let names = Owned::new(names, sys::rd_kafka_TopicCollection_destroy).ok_or_else(silent)?;
+        let options = sys::rd_kafka_AdminOptions_new(
+            client,
+            sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
+        );
+        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(silent)?;
+        sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), timeout, ptr::null_mut(), 0);
+        sys::rd_kafka_DescribeTopics(client, names.get(), options.get(), queue.get());
+
+        let reply =
+            Owned::new(sys::rd_kafka_queue_poll(queue.get(), timeout), sys::rd_kafka_event_destroy)
+                .ok_or_else(silent)?;
+        let result = sys::rd_kafka_event_DescribeTopics_result(reply.get());
+        if result.is_null()
+            || RDKafkaErrorCode::from(sys::rd_kafka_event_error(reply.get()))
+                != RDKafkaErrorCode::NoError
+        {
+            return Err(failure(&reply));
+        }
+        let mut count = 0;
+        let topics = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+        read_description(*slice(topics, count).first().ok_or_else(silent)?)
+    }
+}
+
+/// # Safety
+/// `topic` belongs to a reply that is still alive.
+unsafe fn read_description(
+    topic: *const sys::rd_kafka_TopicDescription_t,
+) -> Result<Description, Failure> {
+    // SAFETY: these only read what the reply owns.
+    unsafe {
+        let error = sys::rd_kafka_TopicDescription_error(topic);
+        if !error.is_null() {
+            return Err(Failure {
+                code: sys::rd_kafka_error_code(error).into(),
+                text: text(sys::rd_kafka_error_string(error)),
+            });
+        }
+        let uuid = sys::rd_kafka_TopicDescription_topic_id(topic);
+        let id = sys::rd_kafka_Uuid_most_significant_bits(uuid)
+            ^ sys::rd_kafka_Uuid_least_significant_bits(uuid);
+        let mut count = 0;
+        let partitions = sys::rd_kafka_TopicDescription_partitions(topic, &mut count);
+        let has_leader = |info: &&*const sys::rd_kafka_TopicPartitionInfo_t| {
+            let leader = sys::rd_kafka_TopicPartitionInfo_leader(**info);
+            !leader.is_null() && sys::rd_kafka_Node_id(leader) >= 0
+        };
+        let led = slice(partitions, count).iter().filter(has_leader);
+        let led = led
+            .map(|info| Partition(sys::rd_kafka_TopicPartitionInfo_partition(*info) as u32))
+            .collect();
+        Ok(Description { id: TopicId(id as u64), partitions: count as u32, led })
+    }
+}
+
+pub enum Fetched<'a> {
+    Record(Partition, Record<'a>),
+    /// The partition has nothing more before this offset.
+    End(Partition, Offset),
+    Failed(Option<Partition>, Failure),
+    Other,
+}
+
+/// A consumer and its queue of fetched records.
+pub struct FetchQueue {
+    /// Declared first, because it must be dropped before its consumer.
+    queue: Owned<sys::rd_kafka_queue_t>,
+    pub consumer: BaseConsumer<Context>,
+}
+
+// SAFETY: librdkafka's queues may be used from any thread.
+unsafe impl Send for FetchQueue {}
+
+impl FetchQueue {
+    /// `None` if the consumer has no group.
+    pub fn new(consumer: BaseConsumer<Context>) -> Option<Self> {
+        // SAFETY: the call returns a new reference to the queue, or null.
+        let queue = unsafe {
+            Owned::new(
+                sys::rd_kafka_queue_get_consumer(consumer.client().native_ptr()),
+                sys::rd_kafka_queue_destroy,
+            )
+        };
+        Some(Self { queue: queue?, consumer })
+    }
+
+    /// Shows the next event to `handle`, unless none comes in time.
+    pub fn poll<T>(&self, wait: Duration, handle: impl FnOnce(Fetched) -> T) -> Option<T> {
+        // SAFETY: the queue is alive, and the event is ours.
+        let event = unsafe {
+            Owned::new(
+                sys::rd_kafka_queue_poll(self.queue.get(), millis(wait)),
+                sys::rd_kafka_event_destroy,
+            )
+        }?;
+        Some(handle(read_event(&event)))
+    }
+}
+
+fn read_event(event: &Owned<sys::rd_kafka_event_t>) -> Fetched<'_> {
+    // SAFETY: each accessor suits the event's type, and the payload is borrowed from the event.
+    unsafe {
+        match sys::rd_kafka_event_type(event.get()) {
+            sys::RD_KAFKA_EVENT_FETCH => {
+                let Some(message) = sys::rd_kafka_event_message_next(event.get()).as_ref() else {
+                    return Fetched::Other;
+                };
+                let value = (!message.payload.is_null())
+                    .then(|| slice(message.payload.cast::<u8>(), message.len));
+                let timestamp_ms = sys::rd_kafka_message_timestamp(message, ptr::null_mut());
+                Fetched::Record(
+                    Partition(message.partition as u32),
+                    Record { offset: Offset(message.offset as u64), timestamp_ms, value },
+                )
+            }
+            sys::RD_KAFKA_EVENT_ERROR => {
+                let place = Owned::new(
+                    sys::rd_kafka_event_topic_partition(event.get()),
+                    sys::rd_kafka_topic_partition_destroy,
+                );
+                let place = place.map(|place| {
+                    (Partition((*place.get()).partition as u32), (*place.get()).offset)
+                });
+                match (sys::rd_kafka_event_error(event.get()).into(), place) {
+                    (RDKafkaErrorCode::PartitionEOF, Some((partition, offset @ 0..))) => {
+                        Fetched::End(partition, Offset(offset as u64))
+                    }
+                    _ => Fetched::Failed(place.map(|(partition, _)| partition), failure(event)),
+                }
+            }
+            sys::RD_KAFKA_EVENT_LOG => {
+                let (mut facility, mut message, mut level) = (ptr::null(), ptr::null(), 0);
+                sys::rd_kafka_event_log(event.get(), &mut facility, &mut message, &mut level);
+                log_line(level, &text(facility), &text(message));
+                Fetched::Other
+            }
+            _ => Fetched::Other,
+        }
+    }
+}
+
+fn failure(event: &Owned<sys::rd_kafka_event_t>) -> Failure {
+    // SAFETY: both calls accept any event, and the text is copied.
+    unsafe {
+        Failure {
+            code: sys::rd_kafka_event_error(event.get()).into(),
+            text: text(sys::rd_kafka_event_error_string(event.get())),
+        }
+    }
+}
+
+/// # Safety
+/// `pointer` is null or a C string.
+unsafe fn text(pointer: *const c_char) -> String {
+    // SAFETY: the contract above.
+    if pointer.is_null() {
+        String::new()
+    } else {
+        unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+    }
+}
+
+/// # Safety
+/// Unless `count` is 0, `first` starts that many values, which live for `'a`.
+unsafe fn slice<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the contract above.
+    if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
+}
+
+fn millis(span: Duration) -> i32 {
+    i32::try_from(span.as_millis()).unwrap_or(i32::MAX)
+}

@@ -1,0 +1,148 @@
+//! Apache Kafka as the log, through librdkafka.
+
+mod client;
+mod ffi;
+mod first_seen;
+mod producer;
+mod reader;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
+
+use self::client::{Context, Settings};
+use self::first_seen::FirstSeen;
+use self::producer::Producer;
+use self::reader::KafkaReader;
+use super::{
+    Admin, Cut, Log, LogError, NewRecord, Offset, Partition, PartitionState, Purpose, Reader,
+    TopicState,
+};
+use crate::config::Config;
+
+pub struct KafkaLog {
+    settings: Settings,
+    /// Never fetches, so no look-up waits behind a long poll.
+    lookups: Arc<BaseConsumer<Context>>,
+    lookup_timeout: Duration,
+    producer: Option<Producer>,
+    first_seen: FirstSeen,
+}
+
+impl KafkaLog {
+    /// Fails on bad settings only; the brokers need not be there yet.
+    pub fn open(config: &Config) -> Result<Arc<Self>, LogError> {
+        let settings = Settings::new(config)?;
+        let lookups = Arc::new(settings.lookup_client()?);
+        client::serve_events(&lookups)?;
+        Ok(Arc::new(Self {
+            lookups,
+            lookup_timeout: config.timeouts.lookup.0,
+            producer: config.kafka.allow_publish.then(|| Producer::new(&settings)).transpose()?,
+            first_seen: FirstSeen::new(&config.data_dir),
+            settings,
+        }))
+    }
+
+    /// Asks each partition's leader for the offset at a time, at its beginning or at its end.
+    fn list_offsets(
+        &self,
+        topic: &str,
+        wanted: impl Iterator<Item = (Partition, KafkaOffset)>,
+    ) -> Result<Cut, LogError> {
+        let failed = |error| self.unavailable(topic, error);
+        let mut list = TopicPartitionList::new();
+        for (partition, time) in wanted {
+            list.add_partition_offset(topic, partition.0 as i32, time).map_err(failed)?;
+        }
+        let mut found = Cut::new();
+        if list.count() > 0 {
+            for answer in self
+                .lookups
+                .offsets_for_times(list, self.lookup_timeout)
+                .map_err(failed)?
+                .elements()
+            {
+                // An element that failed still holds the time where its offset should be.
+                answer.error().map_err(failed)?;
+                if let KafkaOffset::Offset(offset) = answer.offset() {
+                    found.insert(Partition(answer.partition() as u32), Offset(offset as u64));
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn unavailable(&self, topic: &str, error: impl std::fmt::Display) -> LogError {
+        let brokers = self.settings.brokers();
+        let cause = self
+            .lookups
+            .context()
+            .recent_error()
+            .map(|cause| format!(" ({cause})"))
+            .unwrap_or_default();
+        LogError::Unavailable(format!(
+            "Kafka at {brokers} does not answer for the topic \"{topic}\": {error}{cause}"
+        ))
+    }
+}
+
+impl Log for KafkaLog {
+    fn describe(&self, topic: &str) -> Result<TopicState, LogError> {
+        let description =
+            ffi::describe_topic(&self.lookups, topic, self.lookup_timeout).map_err(|error| {
+                match error.code {
+                    RDKafkaErrorCode::UnknownTopicOrPartition => {
+                        LogError::Missing(topic.to_owned())
+                    }
+                    _ => self.unavailable(topic, error.text),
+                }
+            })?;
+        let led = |place| description.led.iter().map(move |partition| (*partition, place));
+        let starts = self.list_offsets(topic, led(KafkaOffset::Beginning))?;
+        let ends = self.list_offsets(topic, led(KafkaOffset::End))?;
+        let partitions = (0..description.partitions).map(Partition).map(|partition| {
+            match (starts.get(&partition), ends.get(&partition)) {
+                (Some(&start), Some(&end)) => PartitionState::Kept(start..end.max(start)),
+                _ => PartitionState::Leaderless { last_known: None },
+            }
+        });
+        Ok(TopicState {
+            id: description.id,
+            first_partitions: self.first_seen.partitions(
+                topic,
+                description.id,
+                description.partitions,
+            ),
+            partitions: partitions.collect(),
+        })
+    }
+
+    fn offsets_at(&self, topic: &str, times_ms: &[(Partition, i64)]) -> Result<Cut, LogError> {
+        // Negative times have special meanings to Kafka.
+        self.list_offsets(
+            topic,
+            times_ms.iter().map(|&(partition, time)| (partition, KafkaOffset::Offset(time.max(0)))),
+        )
+    }
+
+    fn append(&self, topic: &str, records: &[NewRecord]) -> Result<(), LogError> {
+        let forbidden = || {
+            LogError::Refused(
+                "publishing to Kafka is off; set kafka.allow_publish = true".to_owned(),
+            )
+        };
+        self.producer.as_ref().ok_or_else(forbidden)?.append(topic, records)
+    }
+
+    fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError> {
+        Ok(Box::new(KafkaReader::new(self.settings.consumer(purpose)?, topic)?))
+    }
+
+    fn admin(&self) -> Option<&dyn Admin> {
+        None
+    }
+}

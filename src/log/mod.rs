@@ -1,0 +1,151 @@
+//! The log behind the streams: one trait, met by Kafka and by the embedded log.
+//!
+//! Every call may block, so network threads make them through [`blocking`].
+
+pub mod embedded;
+pub mod kafka;
+mod position;
+
+use std::ops::{ControlFlow, Range};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub use position::{Cut, Offset, Partition, PerPartition};
+
+pub trait Log: Send + Sync {
+    fn describe(&self, topic: &str) -> Result<TopicState, LogError>;
+
+    /// For each partition, its first record stamped at or after the time, if there is one.
+    fn offsets_at(&self, topic: &str, times_ms: &[(Partition, i64)]) -> Result<Cut, LogError>;
+
+    /// Returns once every record is durable.
+    fn append(&self, topic: &str, records: &[NewRecord]) -> Result<(), LogError>;
+
+    fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError>;
+
+    /// `None` where the topics are someone else's to manage.
+    fn admin(&self) -> Option<&dyn Admin>;
+}
+
+pub trait Admin: Send + Sync {
+    fn topics(&self) -> Vec<String>;
+
+    /// Creates the topic, or changes what `spec` sets. Returns whether it is new.
+    fn put(&self, topic: &str, spec: &TopicSpec) -> Result<bool, LogError>;
+
+    fn delete_before(&self, topic: &str, cut: &Cut) -> Result<(), LogError>;
+
+    fn delete(&self, topic: &str) -> Result<(), LogError>;
+}
+
+pub trait Reader: Send {
+    /// Reads just these partitions from now on. Those that stay in place keep their prefetch.
+    fn assign(&mut self, from: &Cut) -> Result<(), LogError>;
+
+    fn position(&self) -> &Cut;
+
+    /// Waits up to `wait` for one step, then passes on all that is at hand, until `sink` breaks.
+    fn poll(
+        &mut self,
+        wait: Duration,
+        sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
+    ) -> Result<(), LogError>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// Waits at the log's end for as long as the stream lives.
+    Live,
+    /// Is moved about often.
+    Replay,
+}
+
+/// A reader's move to `next`: over a record, or over offsets that hold none.
+#[derive(Clone, Copy, Debug)]
+pub struct Step<'a> {
+    pub partition: Partition,
+    pub next: Offset,
+    pub record: Option<Record<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub offset: Offset,
+    pub timestamp_ms: i64,
+    /// `None` in a tombstone.
+    pub value: Option<&'a [u8]>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewRecord {
+    pub partition: Partition,
+    pub timestamp_ms: i64,
+    pub key: Option<Vec<u8>>,
+    pub value: Bytes,
+}
+
+/// Tells a topic from an earlier one of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TopicId(pub u64);
+
+#[derive(Clone, Debug)]
+pub struct TopicState {
+    pub id: TopicId,
+    /// How many partitions the topic had when weir first saw it.
+    pub first_partitions: u32,
+    pub partitions: PerPartition<PartitionState>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PartitionState {
+    Kept(Range<Offset>),
+    Leaderless { last_known: Option<Range<Offset>> },
+}
+
+impl PartitionState {
+    pub fn kept(&self) -> Option<&Range<Offset>> {
+        match self {
+            Self::Kept(kept) => Some(kept),
+            Self::Leaderless { .. } => None,
+        }
+    }
+
+    pub fn last_known(&self) -> Option<&Range<Offset>> {
+        match self {
+            Self::Kept(kept) => Some(kept),
+            Self::Leaderless { last_known } => last_known.as_ref(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TopicSpec {
+    pub partitions: Option<u32>,
+    /// `Some(None)` turns retention off.
+    pub retention: Option<Option<Duration>>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum LogError {
+    #[error("the topic \"{0}\" does not exist")]
+    Missing(String),
+    /// Passing trouble, with its cause.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("partition {partition} of the topic \"{topic}\" no longer has offset {offset}")]
+    OutOfRange { topic: String, partition: Partition, offset: Offset },
+    /// The caller's mistake.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    TooLarge(String),
+}
+
+/// Runs a call to the log off the network threads.
+pub async fn blocking<T: Send + 'static, E: From<LogError> + Send + 'static>(
+    call: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
+    let failed = |error| LogError::Unavailable(format!("a call to the log failed: {error}"));
+    tokio::task::spawn_blocking(call).await.map_err(failed)?
+}

@@ -1,0 +1,92 @@
+//! Which paths a request to `articles` may name: the schema's, the configured ones, and those
+//! found in the stream.
+
+use std::collections::BTreeSet;
+
+use super::article_schema;
+use crate::event::Path;
+use crate::feed::{Feed, Shared};
+use crate::sidecar::{Discovery, Verdict};
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "\"{path}\" is not in the article schema, in extra_fields or in the stream; the nearest is \"{nearest}\""
+)]
+pub struct UnknownPath {
+    path: String,
+    nearest: String,
+}
+
+pub struct KnownPaths {
+    declared: BTreeSet<String>,
+    /// Prefixes, each ending with a dot, under which any path is known.
+    open: Vec<String>,
+    discovery: Discovery,
+}
+
+impl KnownPaths {
+    pub fn new(shared: &Shared, feed: &Feed) -> Self {
+        let extra = shared
+            .config
+            .streams
+            .get(&feed.stream)
+            .into_iter()
+            .flat_map(|stream| &stream.extra_fields);
+        // Config cannot be expected to list all the members of an extra object.
+        let extra = extra.map(|path| format!("{}.*", path.trim_end_matches(".*")));
+        let (mut declared, mut open) = (BTreeSet::new(), Vec::new());
+        for leaf in article_schema::leaves().chain(extra) {
+            declared.extend(leaf.match_indices('.').map(|(dot, _)| leaf[..dot].to_owned()));
+            match leaf.strip_suffix('*') {
+                Some(prefix) => open.push(prefix.to_owned()),
+                None => drop(declared.insert(leaf)),
+            }
+        }
+        let discovery =
+            Discovery::new(shared.pool.clone(), feed.topic.clone(), shared.config.limits.nesting);
+        Self { declared, open, discovery }
+    }
+
+    pub async fn check(
+        &self,
+        feed: &Feed,
+        paths: impl Iterator<Item = &Path>,
+    ) -> Result<(), UnknownPath> {
+        let is_declared = |path: &String| {
+            path.is_empty()
+                || self.declared.contains(path)
+                || self.open.iter().any(|prefix| path.starts_with(prefix))
+        };
+        let undeclared: Vec<String> =
+            paths.map(Path::to_string).filter(|path| !is_declared(path)).collect();
+        if undeclared.is_empty() {
+            return Ok(());
+        }
+        // If the log is away, opening the subscription will say so.
+        let Ok(topic) = feed.describe().await else { return Ok(()) };
+        for path in undeclared {
+            match self.discovery.judge(&path, &topic).await {
+                Verdict::Occurs => {}
+                Verdict::Unsure => break,
+                Verdict::NeverOccurs => {
+                    let found = self.discovery.paths();
+                    let nearest =
+                        nearest(&path, self.declared.iter().chain(&found).map(String::as_str))
+                            .to_owned();
+                    return Err(UnknownPath { path, nearest });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The candidate that a mistyped name most likely meant.
+pub fn nearest<'a>(typed: &str, candidates: impl Iterator<Item = &'a str>) -> &'a str {
+    let typed: String = typed.chars().take(64).flat_map(char::to_lowercase).collect();
+    let likeness = |candidate: &str| {
+        strsim::normalized_damerau_levenshtein(&typed, candidate.get(..64).unwrap_or(candidate))
+    };
+    let scored = candidates.map(|candidate| (likeness(candidate), candidate));
+    scored.max_by(|left, right| left.0.total_cmp(&right.0)).map_or("", |(_, candidate)| candidate)
+}

@@ -1,0 +1,167 @@
+//! The registry: each served stream, and the lifetime of its tasks.
+
+mod article_schema;
+mod known_paths;
+mod publish;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+
+use self::known_paths::KnownPaths;
+pub use self::known_paths::{UnknownPath, nearest};
+pub use self::publish::{EventProblem, PublishError, Routing};
+use crate::config::{ARTICLES, Config, StreamConfig};
+use crate::event::Path;
+use crate::feed::{Feed, Shared};
+use crate::history::Pool;
+use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Streams {
+    shared: Arc<Shared>,
+    served: RwLock<BTreeMap<String, Arc<Stream>>>,
+    /// Held while a stream is created or deleted, so that the log and the registry agree.
+    changing: Mutex<()>,
+}
+
+pub struct Stream {
+    pub feed: Arc<Feed>,
+    shared: Arc<Shared>,
+    /// Only `articles` has a schema to check paths against.
+    known_paths: Option<KnownPaths>,
+    round_robin: AtomicU32,
+}
+
+impl Streams {
+    /// Blocks, and needs a Tokio runtime for the streams' tasks.
+    pub fn open(config: Arc<Config>, log: Arc<dyn Log>) -> Result<Arc<Self>, LogError> {
+        let streams = Self {
+            shared: Shared::new(config.clone(), log.clone()),
+            served: RwLock::default(),
+            changing: Mutex::new(()),
+        };
+        let mut wanted = config.streams.clone();
+        if wanted.is_empty() || log.admin().is_some() {
+            wanted.entry(ARTICLES.to_owned()).or_default();
+        }
+        let existing = log.admin().map(Admin::topics).unwrap_or_default();
+        for (name, stream) in &wanted {
+            let topic = stream.topic.as_deref().unwrap_or(name);
+            if let Some(admin) = log.admin() {
+                // The count may have been raised over HTTP since it was configured.
+                let now = log.describe(topic).map_or(0, |state| state.partitions.count());
+                let partitions = stream.partitions.map(|count| count.max(now));
+                admin.put(
+                    topic,
+                    &TopicSpec { partitions, retention: stream.retention.map(|span| Some(span.0)) },
+                )?;
+            }
+            streams.serve(name, topic);
+        }
+        for topic in existing {
+            if streams.get(&topic).is_none()
+                && streams.all().iter().all(|stream| *stream.feed.topic != topic)
+            {
+                streams.serve(&topic, &topic);
+            }
+        }
+        tokio::spawn(tidy(Arc::downgrade(&streams.shared.pool)));
+        Ok(Arc::new(streams))
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Stream>> {
+        self.served.read().get(name).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Stream>> {
+        self.served.read().values().cloned().collect()
+    }
+
+    /// Whether weir owns the topics, and may create and delete them.
+    pub fn are_managed(&self) -> bool {
+        self.shared.log.admin().is_some()
+    }
+
+    /// Creates or changes a stream, and returns whether it is new. Blocks.
+    pub fn put(&self, name: &str, spec: &TopicSpec) -> Result<bool, LogError> {
+        StreamConfig::check_stream_name(name).map_err(LogError::Refused)?;
+        let _changing = self.changing.lock();
+        if let Some(stream) = self.get(name) {
+            return self.admin()?.put(&stream.feed.topic, spec);
+        }
+        let limit = self.shared.config.limits.streams;
+        if self.served.read().len() >= limit {
+            return Err(LogError::Refused(format!(
+                "there are {limit} streams already, which is the limit (limits.streams)"
+            )));
+        }
+        let topic = self
+            .shared
+            .config
+            .streams
+            .get(name)
+            .and_then(|stream| stream.topic.as_deref())
+            .unwrap_or(name);
+        self.admin()?.put(topic, spec)?;
+        self.serve(name, topic);
+        Ok(true)
+    }
+
+    /// Blocks.
+    pub fn delete_before(&self, stream: &Stream, cut: &Cut) -> Result<(), LogError> {
+        self.admin()?.delete_before(&stream.feed.topic, cut)
+    }
+
+    /// Drops the stream's topic, and with it every stream that serves that topic. Blocks.
+    pub fn delete(&self, stream: &Stream) -> Result<(), LogError> {
+        let _changing = self.changing.lock();
+        self.admin()?.delete(&stream.feed.topic)?;
+        let mut served = self.served.write();
+        served
+            .extract_if(.., |_, other| other.feed.topic == stream.feed.topic)
+            .for_each(|(_, gone)| gone.feed.retire());
+        Ok(())
+    }
+
+    fn admin(&self) -> Result<&dyn Admin, LogError> {
+        self.shared
+            .log
+            .admin()
+            .ok_or_else(|| LogError::Refused("weir does not manage Kafka's topics".to_owned()))
+    }
+
+    fn serve(&self, name: &str, topic: &str) {
+        let feed = Feed::new(self.shared.clone(), name, topic);
+        tokio::spawn(feed.clone().watch());
+        let known_paths = (name == ARTICLES).then(|| KnownPaths::new(&self.shared, &feed));
+        let stream = Stream {
+            feed,
+            shared: self.shared.clone(),
+            known_paths,
+            round_robin: AtomicU32::new(0),
+        };
+        self.served.write().insert(name.to_owned(), Arc::new(stream));
+    }
+}
+
+impl Stream {
+    /// Catches a mistyped path, which would otherwise silently select nothing.
+    pub async fn check_paths(&self, paths: impl Iterator<Item = &Path>) -> Result<(), UnknownPath> {
+        match &self.known_paths {
+            Some(known) => known.check(&self.feed, paths).await,
+            None => Ok(()),
+        }
+    }
+}
+
+async fn tidy(pool: Weak<Pool>) {
+    while let Some(pool) = pool.upgrade() {
+        pool.tidy().await;
+        tokio::time::sleep(TIDY_INTERVAL).await;
+    }
+}

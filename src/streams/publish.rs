@@ -1,0 +1,131 @@
+//! Turns a publish body into records, and appends all of them or none.
+
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+
+use super::Stream;
+use crate::config::Size;
+use crate::event::time::{self, TimeError};
+use crate::event::{Event, Path, SplitError, Splitter};
+use crate::log::{LogError, NewRecord, Partition};
+
+/// Bookkeeping costs more than a tiny event does, so a body's size alone bounds too little.
+const MAX_EVENTS: usize = 1_000_000;
+
+/// How events get their partition, key and timestamp.
+#[derive(Clone, Debug, Default)]
+pub struct Routing {
+    pub partition: Option<Partition>,
+    pub key_field: Option<Path>,
+    pub time_field: Option<Path>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PublishError {
+    #[error(transparent)]
+    Syntax(#[from] SplitError),
+    #[error("line {line}: {problem}")]
+    Event { line: u64, problem: EventProblem },
+    #[error(
+        "the body has more than {MAX_EVENTS} events, which is the limit; send them in several requests"
+    )]
+    TooMany,
+    #[error(transparent)]
+    Log(#[from] LogError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum EventProblem {
+    #[error("the event has {0} bytes, over the limit of {1} (limits.record)")]
+    TooLarge(usize, Size),
+    #[error("the event has no string, number or boolean at \"{1}\", which is the {0} field")]
+    Lacks(&'static str, Path),
+    #[error("{0}: {1}")]
+    BadTime(Path, TimeError),
+    #[error("{0}: the time must be after the start of 1970")]
+    TooEarly(Path),
+}
+
+impl Routing {
+    /// The key and the timestamp of an event that the splitter has accepted.
+    pub fn key_and_time(
+        &self,
+        json: &[u8],
+        now_ms: i64,
+    ) -> Result<(Option<Vec<u8>>, i64), EventProblem> {
+        if self.key_field.is_none() && self.time_field.is_none() {
+            return Ok((None, now_ms));
+        }
+        let event = Event::scan(json, None, usize::MAX).ok();
+        let text_at = |role, path: &Path| {
+            event
+                .as_ref()
+                .and_then(|event| event.scalar_text(path))
+                .ok_or_else(|| EventProblem::Lacks(role, path.clone()))
+        };
+        let key =
+            self.key_field.as_ref().map(|path| text_at("key", path)).transpose()?.map(Vec::from);
+        let Some(path) = &self.time_field else { return Ok((key, now_ms)) };
+        match time::parse_nanos(&String::from_utf8_lossy(&text_at("time", path)?), now_ms) {
+            // Kafka's producer reads a timestamp of zero as "now".
+            Ok(..1_000_000) => Err(EventProblem::TooEarly(path.clone())),
+            Ok(nanos) => Ok((key, (nanos / 1_000_000) as i64)),
+            Err(error) => Err(EventProblem::BadTime(path.clone(), error)),
+        }
+    }
+}
+
+impl Stream {
+    /// Returns how many events are durable now. Blocks.
+    pub fn publish(
+        &self,
+        body: &Bytes,
+        routing: &Routing,
+        partitions: u32,
+    ) -> Result<usize, PublishError> {
+        if let Some(partition) = routing.partition.filter(|partition| partition.0 >= partitions) {
+            let (stream, last) = (&self.feed.stream, partitions - 1);
+            return Err(LogError::Refused(format!(
+                "partition: {partition} does not exist; \"{stream}\" has 0 to {last}"
+            ))
+            .into());
+        }
+        let (limits, now_ms) = (&self.shared.config.limits, time::now_ms());
+        let (mut splitter, mut at, mut records) = (Splitter::new(limits.nesting), 0, Vec::new());
+        while let Some((span, line)) = splitter.next(body, &mut at, true)? {
+            let value = body.slice(span);
+            if value.len() > limits.record.0 {
+                return Err(PublishError::Event {
+                    line,
+                    problem: EventProblem::TooLarge(value.len(), limits.record),
+                });
+            } else if records.len() == MAX_EVENTS {
+                return Err(PublishError::TooMany);
+            }
+            let (key, timestamp_ms) = routing
+                .key_and_time(&value, now_ms)
+                .map_err(|problem| PublishError::Event { line, problem })?;
+            records.push(NewRecord { partition: Partition(0), timestamp_ms, key, value });
+        }
+
+        // Only now, so that a refused request does not move the round-robin on.
+        for record in &mut records {
+            record.partition = routing.partition.unwrap_or_else(|| {
+                let number = record
+                    .key
+                    .as_deref()
+                    .map_or_else(|| self.round_robin.fetch_add(1, Ordering::Relaxed), java_hash);
+                Partition(number % partitions)
+            });
+        }
+        self.shared.log.append(&self.feed.topic, &records)?;
+        self.feed.meters.published(records.len());
+        Ok(records.len())
+    }
+}
+
+/// The hash by which Kafka's Java producer picks a key's partition.
+fn java_hash(key: &[u8]) -> u32 {
+    murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7FFF_FFFF
+}
