@@ -1,0 +1,663 @@
+openapi: 3.1.0
+info:
+  title: weir
+  version: 0.1.0
+  summary: Kafka topics over HTTP, as Server-Sent Events or NDJSON.
+  description: |
+    The pages under `docs/` in weir's repository give the rules in full.
+
+    A request's `Content-Type` is not looked at. Every `GET` route also answers `HEAD`. An unknown
+    route is 404, and a wrong method 405 with `Allow`, both with an `Error` body. A request that is
+    not valid HTTP is 400, and one whose line and headers exceed 128 KiB is 431, both without a body.
+  license:
+    name: Apache-2.0
+    identifier: Apache-2.0
+servers:
+  - url: /
+security: []
+
+paths:
+  /v2/{stream}:
+    parameters:
+      - name: stream
+        in: path
+        required: true
+        schema: { $ref: "#/components/schemas/Name" }
+      - name: parts
+        in: query
+        description: Repeats, or takes commas.
+        schema: { $ref: "#/components/schemas/Options/properties/parts" }
+      - name: offsets
+        in: query
+        description: JSON, percent-encoded.
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Options/properties/offsets" }
+      - name: since
+        in: query
+        description: A time, or a map from partition to time as JSON.
+        schema: { type: string, examples: ["-15m"] }
+      - name: since_per_partition
+        in: query
+        description: JSON, percent-encoded.
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/Options/properties/since_per_partition" }
+      - name: cursor
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/cursor" }
+      - name: until
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/until" }
+      - name: limit
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/limit" }
+      - name: fields
+        in: query
+        description: Repeats, or takes commas.
+        schema: { $ref: "#/components/schemas/Options/properties/fields" }
+      - name: filters
+        in: query
+        description: Repeats. Each is a filter as JSON or in short form, percent-encoded.
+        schema:
+          type: array
+          items: { type: string, examples: ["in_language.identifier=en"] }
+      - name: strict
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/strict" }
+      - name: compress
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/compress" }
+      - name: control
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/control" }
+      - name: Last-Event-ID
+        in: header
+        description: As `cursor`, and beats it. The id of an `end` event gets 204.
+        schema: { type: string }
+    get:
+      operationId: subscribe
+      summary: Stream events
+      description: Without a body, control events are on by default, which suits a browser's `EventSource`.
+      requestBody: { $ref: "#/components/requestBodies/Options" }
+      responses:
+        "200": { $ref: "#/components/responses/Events" }
+        "204": { $ref: "#/components/responses/Ended" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "409": { $ref: "#/components/responses/Gaps" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: subscribeByPost
+      summary: Stream events, with control events off by default
+      requestBody: { $ref: "#/components/requestBodies/Options" }
+      responses:
+        "200": { $ref: "#/components/responses/Events" }
+        "204": { $ref: "#/components/responses/Ended" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "409": { $ref: "#/components/responses/Gaps" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v2/status:
+    get:
+      operationId: status
+      summary: The same as /readyz
+      responses:
+        "200": { $ref: "#/components/responses/Ready" }
+        "503": { $ref: "#/components/responses/NotReady" }
+
+  /api/streams:
+    get:
+      operationId: listStreams
+      summary: List the streams and their offsets
+      responses:
+        "200":
+          description: The streams, sorted by name.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: { $ref: "#/components/schemas/Stream" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+    put:
+      operationId: putStream
+      summary: Create a stream, grow it, or set its retention
+      description: Embedded log only. What is left out stays as it is. The body beats the query string.
+      parameters:
+        - name: partitions
+          in: query
+          schema: { $ref: "#/components/schemas/StreamSettings/properties/partitions" }
+        - name: retention
+          in: query
+          schema: { $ref: "#/components/schemas/StreamSettings/properties/retention" }
+      requestBody:
+        content:
+          application/json:
+            schema: { $ref: "#/components/schemas/StreamSettings" }
+      responses:
+        "200": { $ref: "#/components/responses/Stream" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "403": { $ref: "#/components/responses/EmbeddedOnly" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    delete:
+      operationId: deleteStream
+      summary: Drop a stream and its records
+      description: Embedded log only. Any option, in the query string or in a body, is 422.
+      responses:
+        "200":
+          description: The stream is gone.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [deleted]
+                properties:
+                  deleted: { $ref: "#/components/schemas/Name" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "403": { $ref: "#/components/responses/EmbeddedOnly" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}/events:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+    post:
+      operationId: publish
+      summary: Append events
+      description: |
+        One bad event refuses the whole request before anything is written. On Kafka the write
+        itself is not atomic: after an error that says how many events were acknowledged, some
+        may be stored.
+      parameters:
+        - name: partition
+          in: query
+          description: Where all events go. Without this or `key_field`, partitions take turns.
+          schema: { type: integer, minimum: 0 }
+        - name: key_field
+          in: query
+          description: The path of each record's key, which picks the partition as Kafka's Java producer would.
+          schema: { $ref: "#/components/schemas/Path" }
+        - name: time_field
+          in: query
+          description: The path of each record's timestamp. Without it, the server's time is used.
+          schema: { $ref: "#/components/schemas/Path" }
+      requestBody:
+        description: NDJSON, an array of objects, or objects one after another. Each is stored byte for byte.
+        content:
+          application/x-ndjson:
+            schema: { type: string }
+          application/json:
+            schema:
+              type: [object, array]
+              items: { type: object }
+      responses:
+        "200":
+          description: Every event is durable.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [accepted]
+                properties:
+                  accepted: { type: integer, minimum: 0 }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "403": { $ref: "#/components/responses/PublishingOff" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "429": { $ref: "#/components/responses/Busy" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    delete:
+      operationId: deleteEvents
+      summary: Drop the records before a cut
+      description: Embedded log only. `before` is required, in the body or in the query string.
+      parameters:
+        - name: before
+          in: query
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Cut" }
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                before: { $ref: "#/components/schemas/Cut" }
+      responses:
+        "200": { $ref: "#/components/responses/Stream" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "403": { $ref: "#/components/responses/EmbeddedOnly" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /healthz:
+    get:
+      operationId: alive
+      summary: Whether the process answers
+      responses:
+        "200":
+          description: It does.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Health" }
+
+  /readyz:
+    get:
+      operationId: ready
+      summary: Whether streams can be served
+      responses:
+        "200": { $ref: "#/components/responses/Ready" }
+        "503": { $ref: "#/components/responses/NotReady" }
+
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Metrics
+      responses:
+        "200":
+          description: Prometheus's text format, version 0.0.4.
+          content:
+            text/plain:
+              schema: { type: string }
+
+  /openapi.yaml:
+    get:
+      operationId: openapi
+      summary: This document
+      responses:
+        "200":
+          description: OpenAPI 3.1.
+          content:
+            application/yaml: {}
+
+  /:
+    get:
+      operationId: home
+      summary: A page of links to the other routes
+      responses:
+        "200":
+          description: The page.
+          content:
+            text/html:
+              schema: { type: string }
+
+components:
+  parameters:
+    Stream:
+      name: stream
+      in: path
+      required: true
+      schema: { $ref: "#/components/schemas/Name" }
+
+  requestBodies:
+    Options:
+      description: Beats the query string, option by option. It may be empty or `null`.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Options" }
+          example:
+            since: "-15m"
+            fields: [name, version.editor.name]
+            filters: [{ field: in_language.identifier, value: en }]
+
+  headers:
+    RetryAfter:
+      description: Seconds to wait.
+      required: true
+      schema: { type: integer, examples: [2] }
+
+  responses:
+    Events:
+      description: |
+        Events until `until` or `limit`, or else for as long as the client reads. The format is
+        NDJSON if `Accept` asks for it, and otherwise SSE.
+
+        An SSE request with control on also gets 200 in place of 503. That response has no `Weir-*`
+        headers, and holds only a comment with the cause and a `retry:` line.
+      headers:
+        Weir-Start-Offsets:
+          description: The cut at which the response starts.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Cut" }
+        Weir-Gap-Count:
+          description: How many gaps there are at the start. Absent if none.
+          schema: { type: integer, minimum: 1 }
+        Weir-Gaps:
+          description: The first ten of those gaps.
+          content:
+            application/json:
+              schema:
+                type: array
+                maxItems: 10
+                items: { $ref: "#/components/schemas/Gap" }
+        Content-Encoding:
+          description: Only with `compress`, and only while a compressor is free.
+          schema: { type: string, enum: [zstd, gzip] }
+        Cache-Control:
+          schema: { type: string, const: no-cache }
+        X-Accel-Buffering:
+          schema: { type: string, const: "no" }
+        Connection:
+          schema: { type: string, const: close }
+      content:
+        text/event-stream:
+          schema:
+            type: string
+            description: |
+              Frames of `event`, `data` and `id` lines, where `id` is a cursor. The data of
+              `message` is an `Event`. With control on there are also `position` (`{"behind": N}`),
+              `gap` (a list of `Gap`) and `end` (`{"events": N}`), and only `end` means that the
+              response is complete. The heartbeat is the line `:`.
+        application/x-ndjson:
+          schema:
+            description: |
+              One of these a line. The heartbeat is a space. Over HTTP/1.1 the body ends cleanly
+              only at `until` or `limit`, and is otherwise aborted.
+            $ref: "#/components/schemas/Event"
+    Ended:
+      description: "`Last-Event-ID` is the id of an `end` event. This stops a browser from reconnecting."
+    Stream:
+      description: The stream as it is now.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Stream" }
+    Ready:
+      description: At least one stream can be served, or there are none.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Health" }
+    NotReady:
+      description: No stream can be served, or weir is shutting down.
+      headers:
+        Retry-After: { $ref: "#/components/headers/RetryAfter" }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Health" }
+    Malformed:
+      description: Malformed JSON, text that is not UTF-8, or a body that broke off.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    EmbeddedOnly:
+      description: The log is Kafka, whose topics weir does not manage.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    PublishingOff:
+      description: The log is Kafka, and `kafka.allow_publish` is not set.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    NotFound:
+      description: There is no such stream.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    BodyTimeout:
+      description: The body did not arrive within `timeouts.body`.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Gaps:
+      description: With `strict`, the response cannot start where it was asked to. `gaps` lists why.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    TooLarge:
+      description: The body, an event in it, or the number of events is over a limit.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Encoded:
+      description: The request has a `Content-Encoding`. Bodies must be uncompressed.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Invalid:
+      description: The request is well-formed but wrong. The message names the member or value.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Busy:
+      description: Other publish requests have filled their share of the memory budget.
+      headers:
+        Retry-After: { $ref: "#/components/headers/RetryAfter" }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Unavailable:
+      description: Passing trouble. The log is away, the topic is missing, all connections are taken, or weir is shutting down.
+      headers:
+        Retry-After: { $ref: "#/components/headers/RetryAfter" }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+
+  schemas:
+    Options:
+      description: |
+        A partition starts at the first that applies of `Last-Event-ID`, `cursor`, `offsets`, a map
+        of times and the single `since`, and otherwise at the log's end. weir also takes null for an
+        absent option, and strings for numbers and booleans.
+      type: [object, "null"]
+      additionalProperties: false
+      properties:
+        parts:
+          description: The tenths of the stream to read. Absent or empty means all.
+          type: array
+          items: { type: integer, minimum: 0, maximum: 9 }
+        offsets:
+          description: The first offset wanted in each partition, inclusive.
+          $ref: "#/components/schemas/Cut"
+        since:
+          description: Starts a partition at its first record stamped at or after the time, or else at its end.
+          oneOf:
+            - $ref: "#/components/schemas/Time"
+            - $ref: "#/components/schemas/Times"
+        since_per_partition:
+          description: As the map form of `since`, whose entries it overrides.
+          $ref: "#/components/schemas/Times"
+        cursor:
+          description: The `id` of an earlier SSE event, from this stream and covering the parts asked for.
+          type: string
+        until:
+          description: Ends the response at this time's cut, fixed on arrival. `now` is the log's end.
+          $ref: "#/components/schemas/Time"
+        limit:
+          description: Ends the response after this many events.
+          type: integer
+          format: int64
+          minimum: 0
+        fields:
+          description: The paths to keep, besides the tags in `event`. A path may end with `.*`.
+          type: array
+          items: { $ref: "#/components/schemas/Path" }
+        filters:
+          description: All must hold, but several `eq` filters on one field mean any of them.
+          type: array
+          items:
+            oneOf:
+              - $ref: "#/components/schemas/Filter"
+              - description: The short form, a path, one of `=` `==` `!=` `<` `<=` `>` `>=`, and a value.
+                type: string
+        strict:
+          description: Answers 409, or aborts the response, instead of continuing over a gap.
+          type: boolean
+          default: false
+        compress:
+          description: Compresses the response with zstd or gzip, as `Accept-Encoding` allows.
+          type: boolean
+          default: false
+        control:
+          description: Sends SSE control events. The default is true for a `GET` without a body, and otherwise false.
+          type: boolean
+
+    Filter:
+      type: object
+      additionalProperties: false
+      required: [field]
+      properties:
+        field: { $ref: "#/components/schemas/Path" }
+        op:
+          type: string
+          enum: [eq, ne, lt, lte, gt, gte, prefix, contains, exists]
+          default: eq
+        value:
+          description: A list is for `eq` and `ne`. `exists` takes a boolean or no value; the other ops need one.
+          type: [string, number, boolean, array]
+          minItems: 1
+          items:
+            type: [string, number, boolean]
+
+    Path:
+      description: Member names joined by dots, at most 1,024 bytes.
+      type: string
+      examples: [version.editor.name]
+
+    Time:
+      description: |
+        RFC 3339, also with a space for `T` or without a zone (UTC); a date; `now`; a span back from
+        now; or an epoch number in seconds, milliseconds, microseconds or nanoseconds, told by its
+        size. It may be at most five minutes ahead.
+      type: [string, number]
+      examples: ["2026-01-02T03:04:05Z", "2026-01-02", "-2h", 1767323045]
+
+    Times:
+      description: A time for each partition.
+      type: object
+      propertyNames: { pattern: "^[0-9]+$" }
+      additionalProperties: { $ref: "#/components/schemas/Time" }
+
+    Cut:
+      description: An offset for each partition. It marks the place just before those offsets.
+      type: object
+      propertyNames: { pattern: "^[0-9]+$" }
+      additionalProperties: { type: integer, format: int64, minimum: 0 }
+      examples: [{ "0": 12, "1": 40 }]
+
+    Event:
+      description: The stored object, or what `fields` keeps of it, with three tags in `event`.
+      type: object
+      required: [event]
+      properties:
+        event:
+          type: object
+          required: [partition, offset, date_published]
+          properties:
+            partition: { type: integer, minimum: 0 }
+            offset: { type: integer, format: int64, minimum: 0 }
+            date_published:
+              description: The record's timestamp in the log, in UTC with milliseconds.
+              type: string
+              format: date-time
+            value:
+              description: The stored `event` member, if that was neither an object nor null.
+
+    Gap:
+      type: object
+      required: [partition, reason, from, to]
+      properties:
+        partition: { type: integer, minimum: 0 }
+        reason: { type: string, enum: [expired, ahead, recreated] }
+        from:
+          description: The offset asked for, or the partition's end for `ahead`. Null for a time and for `recreated`.
+          type: [integer, "null"]
+          format: int64
+        to:
+          description: Where reading goes on.
+          type: integer
+          format: int64
+
+    Name:
+      description: A stream's name. It is neither `status` nor dots alone.
+      type: string
+      pattern: "^[A-Za-z0-9._-]{1,200}$"
+      examples: [articles]
+
+    Stream:
+      type: object
+      required: [name, topic, partitions, start, end]
+      properties:
+        name: { $ref: "#/components/schemas/Name" }
+        topic: { type: string }
+        partitions: { type: integer, minimum: 0 }
+        start:
+          description: The oldest offsets kept.
+          $ref: "#/components/schemas/Cut"
+        end:
+          description: The next offsets to be written.
+          $ref: "#/components/schemas/Cut"
+        error:
+          description: Present if the topic is missing. There are then no partitions.
+          type: string
+
+    StreamSettings:
+      type: object
+      additionalProperties: false
+      properties:
+        partitions:
+          description: 50 for a new stream. It can only grow, up to `limits.partitions`.
+          type: integer
+          minimum: 1
+        retention:
+          description: A duration, or `none`, which a new stream has.
+          type: string
+          examples: [48h, none]
+
+    Health:
+      type: object
+      required: [status, message]
+      properties:
+        status: { type: integer }
+        message: { type: string }
+        streams:
+          description: For readiness, each stream's name with `ok` or the cause of its trouble.
+          type: object
+          additionalProperties: { type: string }
+
+    Error:
+      type: object
+      required: [status, message]
+      properties:
+        status:
+          description: The HTTP status.
+          type: integer
+        message: { type: string }
+        line:
+          description: The line of a publish body that is at fault.
+          type: integer
+          minimum: 1
+        gaps:
+          description: With 409, all the gaps.
+          type: array
+          items: { $ref: "#/components/schemas/Gap" }
