@@ -158,7 +158,7 @@ mod tests {
     use super::*;
 
     /// Clients keep cursors across releases, so this text must stay readable for good.
-    const FORMAT_1: &str = "GOLDEN";
+    const FORMAT_1: &str = "AWgx3b9NAAAAAAAAACEABAbYBMkE8P__________AVwqyCo";
 
     fn sample() -> Cursor {
         let share = Share { parts: Parts::new([0, 5]), first_partitions: 4 };

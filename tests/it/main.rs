@@ -1,0 +1,22 @@
+//! Integration tests. Most run the real binary, once on each log; those that need Kafka are
+//! ignored unless asked for, and then fail if `WEIR_TEST_BROKERS` names no cluster.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[macro_use]
+mod support;
+
+mod commands;
+mod durability;
+mod event_oracle;
+mod exactly_once;
+mod faults;
+mod gaps;
+mod kafka;
+mod logs;
+mod openapi;
+mod publishing;
+mod requests;
+mod selecting;
+mod settings;
+mod starting;
+mod wire;

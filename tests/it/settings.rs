@@ -1,0 +1,67 @@
+//! Flags, variables and the config file.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::support::world::serve;
+use crate::support::*;
+
+fn configured(dir: &TempDir, toml: &str) -> Command {
+    std::fs::write(dir.path().join("weir.toml"), toml).unwrap();
+    let mut command = serve(dir.path(), None);
+    command.arg("--config").arg(dir.path().join("weir.toml"));
+    command
+}
+
+#[tokio::test]
+async fn flags_beat_variables_which_beat_the_file() {
+    let dir = TempDir::new().unwrap();
+    let toml = "\u{feff}listen = \"nowhere\"\r\n[limits]\r\nfields = 1\r\nfilters = 1\r\n[streams.clicks]\r\npartitions = 3\r\n";
+    let variables = [
+        ("WEIR_LISTEN", "nowhere"),
+        ("WEIR_LIMITS_FIELDS", "2"),
+        ("WEIR_LOG_FORMAT", "json"),
+        ("WEIR_SERVICE_PORT", "80"),
+    ];
+    let weir = Weir::spawn(configured(&dir, toml).envs(variables));
+    let reply = weir.call("GET", "/v2/clicks?fields=a,b").open().await;
+    assert_eq!(reply.json_header("weir-start-offsets"), json!({"0": 0, "1": 0, "2": 0}));
+    weir.call("GET", "/v2/clicks?filters=a=1&filters=b=2").expect_error(422, &["limit of 1"]).await;
+    let warning: Value = serde_json::from_str(weir.log().lines().next().unwrap()).unwrap();
+    assert_eq!(
+        (&warning["level"], &warning["variables"]),
+        (&json!("WARN"), &json!("WEIR_SERVICE_PORT"))
+    );
+}
+
+#[test]
+fn a_bad_setting_stops_start_up_and_names_itself() {
+    let kafka = "brokers = [\"127.0.0.1:1\"]\n[kafka.properties]\n";
+    let mistakes: [(&str, (&str, &str), &[&str]); 11] = [
+        ("[limits]\nrecrod = \"1 MiB\"", ("", ""), &["weir.toml", "line 2", "recrod", "record"]),
+        ("heartbeat = \"soon\"", ("", ""), &["heartbeat", "soon"]),
+        ("[limits]\nreplay_readers = 0", ("", ""), &["limits.replay_readers", "1 to 256"]),
+        ("[streams.\"a/b\"]", ("", ""), &["a/b"]),
+        ("", ("WEIR_LIMITS_RECORD", "big"), &["WEIR_LIMITS_RECORD", "big"]),
+        ("", ("WEIR_BROKER", "kafka"), &["WEIR_BROKER", "WEIR_BROKERS"]),
+        ("", ("WEIR_MEMORY_TOTAL", "1 GiB"), &["WEIR_MEMORY_TOTAL"]),
+        ("", ("WEIR_LOG_LEVEL", "loud"), &["log.level", "loud"]),
+        (&format!("{kafka}sasl.pasword = \"hunter2\""), ("", ""), &["sasl.pasword"]),
+        (&format!("{kafka}sasl.password = hunter2"), ("", ""), &["line 3"]),
+        (kafka, ("WEIR_KAFKA_PROPERTIES_AUTO_OFFSET_RESET", "latest"), &["auto.offset.reset"]),
+    ];
+    for (toml, variable, pieces) in mistakes {
+        let dir = TempDir::new().unwrap();
+        let output = configured(&dir, toml)
+            .envs(Some(variable).filter(|(name, _)| !name.is_empty()))
+            .output()
+            .unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            !output.status.success() && pieces.iter().all(|piece| said.contains(piece)),
+            "{said} lacks {pieces:?}"
+        );
+        assert!(!said.contains("hunter2"), "{said}");
+    }
+}

@@ -1,0 +1,98 @@
+//! A topic of a test's own on the Kafka cluster.
+
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use super::{PATIENCE, eventually};
+
+pub fn brokers() -> String {
+    std::env::var("WEIR_TEST_BROKERS")
+        .expect("WEIR_TEST_BROKERS must name a Kafka cluster; scripts/test starts one")
+}
+
+pub fn client_config() -> ClientConfig {
+    ClientConfig::new()
+        .set("bootstrap.servers", brokers())
+        .set("allow.auto.create.topics", "false")
+        .clone()
+}
+
+pub struct Topic {
+    pub name: String,
+    admin: AdminClient<DefaultClientContext>,
+}
+
+impl Topic {
+    /// Picks a name, and creates nothing yet.
+    pub fn named() -> Self {
+        let name = format!("weir-test-{}-{:016x}", std::process::id(), fastrand::u64(..));
+        Self { name, admin: client_config().create().unwrap() }
+    }
+
+    pub async fn create(&self, partitions: u32) {
+        let topic = NewTopic::new(&self.name, partitions as i32, TopicReplication::Fixed(-1));
+        let topic = topic.set("retention.ms", "-1").set("max.message.bytes", "33554432");
+        // An earlier topic of this name may still be on its way out.
+        eventually("the topic is created", async || {
+            self.admin.create_topics([&topic], &options()).await.unwrap()[0].is_ok()
+        })
+        .await;
+        self.until_led(partitions).await;
+    }
+
+    pub async fn grow(&self, partitions: u32) {
+        let growth = NewPartitions::new(&self.name, partitions as usize);
+        self.admin.create_partitions([&growth], &options()).await.unwrap().remove(0).unwrap();
+        self.until_led(partitions).await;
+    }
+
+    pub async fn delete(&self) {
+        self.admin.delete_topics(&[&self.name], &options()).await.unwrap().remove(0).unwrap();
+    }
+
+    pub async fn delete_before(&self, partition: u32, offset: u64) {
+        let mut cut = TopicPartitionList::new();
+        cut.add_partition_offset(&self.name, partition as i32, Offset::Offset(offset as i64))
+            .unwrap();
+        self.admin.delete_records(&cut, &options()).await.unwrap().elements()[0].error().unwrap();
+    }
+
+    pub async fn produce(&self, producer: &FutureProducer, partition: u32, value: Option<&[u8]>) {
+        let mut record = FutureRecord::<[u8], [u8]>::to(&self.name).partition(partition as i32);
+        record.payload = value;
+        producer.send(record, PATIENCE).await.unwrap();
+    }
+
+    async fn until_led(&self, partitions: u32) {
+        let answers = |partition| {
+            self.admin
+                .inner()
+                .fetch_watermarks(&self.name, partition, Duration::from_secs(1))
+                .is_ok()
+        };
+        let is_led = async || {
+            let metadata = self.admin.inner().fetch_metadata(Some(&self.name), PATIENCE).unwrap();
+            metadata.topics()[0].partitions().len() == partitions as usize
+                && (0..partitions as i32).all(answers)
+        };
+        eventually("every partition has a leader", is_led).await;
+    }
+}
+
+impl Drop for Topic {
+    fn drop(&mut self) {
+        // The admin client has a thread of its own, so this needs no runtime.
+        let mut deletion = Box::pin(self.admin.delete_topics(&[&self.name], &options()));
+        while futures_util::FutureExt::now_or_never(&mut deletion).is_none() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+}

@@ -1,0 +1,100 @@
+//! The weir binary as a child process.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, mpsc};
+
+use super::{Call, PATIENCE, eventually};
+
+pub struct Weir {
+    pub child: Child,
+    pub address: String,
+    log: Arc<Mutex<String>>,
+}
+
+/// A command that the caller's own `WEIR_*` variables do not reach.
+pub fn weir_command() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("WEIR_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+impl Weir {
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let (stderr, log) = (child.stderr.take().unwrap(), Arc::<Mutex<String>>::default());
+        let ((listening, address), lines) = (mpsc::channel(), log.clone());
+        std::thread::spawn(move || {
+            for line in BufReader::new(stderr).lines().map_while(Result::ok) {
+                lines.lock().unwrap().push_str(&format!("{line}\n"));
+                if let Some(address) = line.strip_prefix("listening on http://") {
+                    listening.send(address.to_owned()).unwrap();
+                }
+            }
+        });
+        let mut weir = Self { child, address: String::new(), log };
+        weir.address = address.recv_timeout(PATIENCE).expect("weir did not start");
+        weir
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn call(&self, method: &str, path: &str) -> Call {
+        Call::new(method, format!("{}{path}", self.url()))
+    }
+
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    pub async fn until_ready(&self) {
+        eventually("weir is ready", async || {
+            self.call("GET", "/readyz").send().await.status == 200
+        })
+        .await;
+    }
+
+    /// The sum of the series whose lines contain all these pieces.
+    pub async fn metric(&self, pieces: &[&str]) -> f64 {
+        let text = self.call("GET", "/metrics").send().await.text().await;
+        let series = text.lines().filter(|line| {
+            !line.starts_with('#') && pieces.iter().all(|piece| line.contains(piece))
+        });
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    pub fn resident_mib(&self) -> u64 {
+        let output = Command::new("ps")
+            .args(["-o", "rss=", "-p", &self.child.id().to_string()])
+            .output()
+            .unwrap();
+        String::from_utf8(output.stdout).unwrap().trim().parse::<u64>().unwrap() / 1024
+    }
+
+    pub async fn terminate(&mut self) -> ExitStatus {
+        assert!(Command::new("kill").arg(self.child.id().to_string()).status().unwrap().success());
+        eventually("weir has exited", async || self.child.try_wait().unwrap().is_some()).await;
+        self.child.wait().unwrap()
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Weir {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("weir's log:\n{}", self.log());
+        } else {
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}
