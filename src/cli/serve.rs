@@ -7,7 +7,7 @@ use crate::config::Config;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Flags beat WEIR_* variables, which beat the file. Each key of the file has a variable:
+Flags beat WEIR_* variables, which beat the file. Each key outside [streams] has a variable:
 limits.record is WEIR_LIMITS_RECORD.
 
 Examples:
@@ -63,6 +63,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
     }
 
+    let log = if config.uses_kafka() {
+        format!("Kafka at {}", config.brokers)
+    } else {
+        format!("the embedded log in {}", config.data_dir.display())
+    };
     let gateway = Gateway::open(config)?;
     if !ignored.is_empty() {
         tracing::warn!(
@@ -70,6 +75,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             "these are no settings of weir's, and are ignored"
         );
     }
-    gateway.run(|| ());
+    gateway.run(|| tracing::info!("serving {log}"));
     Ok(())
 }

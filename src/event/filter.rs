@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use super::scalar::Scalar;
 use super::tagged::last_named;
-use super::{Event, Path, walk};
+use super::{Event, Path, time, walk};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Op {
@@ -120,6 +120,13 @@ impl Filter {
                 (Op::Ne, _) => tests.push(Test::NoneOf(ValueSet::new(values))),
                 (_, [value]) if value.is_boolean() => {
                     return Err(bad("can compare a boolean with eq or ne only"));
+                }
+                (Op::Lt | Op::Lte | Op::Gt | Op::Gte, [value])
+                    if time::is_span_ago(&value.text) =>
+                {
+                    return Err(bad(
+                        "cannot take a span such as -1h; give an RFC 3339 time, or use since",
+                    ));
                 }
                 (op, [value]) => tests.push(Test::Relation(op, value.clone())),
                 (_, _) => return Err(bad("can take a list with eq or ne only")),

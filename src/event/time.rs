@@ -73,9 +73,18 @@ fn relative(text: &str, now_ms: i64) -> Option<i128> {
     if text.eq_ignore_ascii_case("now") {
         return Some(now);
     }
+    Some(now - i128::try_from(span_ago(text)?.as_nanos()).ok()?)
+}
+
+fn span_ago(text: &str) -> Option<std::time::Duration> {
     // A capital M would be read as months.
-    let span = humantime::parse_duration(&text.strip_prefix('-')?.to_ascii_lowercase()).ok()?;
-    Some(now - i128::try_from(span.as_nanos()).ok()?)
+    humantime::parse_duration(&text.strip_prefix('-')?.to_ascii_lowercase()).ok()
+}
+
+/// Whether the text is a span such as `-15m`.
+pub fn is_span_ago(text: &[u8]) -> bool {
+    text.last().is_some_and(u8::is_ascii_alphabetic)
+        && std::str::from_utf8(text).ok().and_then(span_ago).is_some()
 }
 
 fn calendar(text: &str) -> Option<i128> {

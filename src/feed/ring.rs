@@ -131,7 +131,7 @@ impl Ring {
     }
 
     pub fn view(&self, stream: &str, key: ViewKey) -> Arc<View> {
-        let count = self.head().count();
+        let count = self.source.partitions;
         let mut views = self.views.lock();
         views.by_key.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (scope, partitions) = (

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use super::gap::Reason;
 use super::parts::Share;
 use super::{Cursor, Feed, Format, Gap, Parts, Positions};
-use crate::event::time::now_ms;
 use crate::event::{Filter, Path};
 use crate::log::{Cut, LogError, Offset, Partition, TopicState};
 
 #[derive(Debug, Default)]
 pub struct Options {
+    /// The moment from which the request's relative times were counted.
+    pub now_ms: i64,
     pub parts: Parts,
     pub cursor: Option<Cursor>,
     pub offsets: Cut,
@@ -83,7 +84,7 @@ impl Start {
         options: &Options,
     ) -> Result<Self, LogError> {
         let (mut start, times) = Self::without_times(topic, options)?;
-        start.resolve_times(feed, topic, times).await?;
+        start.resolve_times(feed, topic, times, options.now_ms).await?;
         start.gaps.sort_by_key(|gap| gap.partition);
         Ok(start)
     }
@@ -150,13 +151,14 @@ impl Start {
         feed: &Feed,
         topic: &TopicState,
         times: Times,
+        now_ms: i64,
     ) -> Result<(), LogError> {
         let found = cut_at(feed, topic, times.clone()).await?;
         let mut at_oldest = Vec::new();
         for (partition, time) in times {
             let oldest = kept(topic, partition)?.start;
             self.position[partition] = found[&partition];
-            if found[&partition] == oldest && oldest > Offset(0) && time < now_ms() {
+            if found[&partition] == oldest && oldest > Offset(0) && time < now_ms {
                 at_oldest.push((partition, time + 1));
             }
         }

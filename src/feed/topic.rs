@@ -73,7 +73,7 @@ impl Feed {
         if let Some(sighting) = state.sighting.take() {
             sighting.ring.close(Closed::Failed(self.missing()));
         }
-        [&self.meters.ring_bytes, &self.meters.lag, &self.meters.views]
+        [&self.meters.ring_bytes, &self.meters.lag, &self.meters.views, &self.meters.up]
             .iter()
             .for_each(|gauge| gauge.set(0));
     }
@@ -223,7 +223,7 @@ impl Feed {
             None => {
                 last.iter().for_each(|last| last.ring.close(Closed::Superseded));
                 let head = next_head(same_topic.map(|last| last.ring.head()).as_deref(), &topic);
-                let source = Source { topic: self.topic.clone(), id: topic.id };
+                let source = Source::new(&self.topic, &topic);
                 let ring = Ring::new(source, head, self.shared.rings.clone(), self.meters.clone());
                 tail::spawn(&self.shared, &ring);
                 ring

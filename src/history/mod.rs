@@ -10,7 +10,9 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use self::shelf::Shelf;
-use crate::log::{self, Cut, Log, LogError, Offset, Partition, Purpose, Reader, Step, TopicId};
+use crate::log::{
+    self, Cut, Log, LogError, Offset, Partition, Purpose, Reader, Step, TopicId, TopicState,
+};
 
 /// A slice ends after this much input, whatever its sink keeps, so that others get their turn.
 const SLICE_INPUT_BYTES: usize = 16 << 20;
@@ -21,11 +23,18 @@ const FIRST_WAIT: Duration = Duration::from_secs(5);
 
 pub type Ranges = BTreeMap<Partition, Range<Offset>>;
 
-/// One life of a topic.
+/// A topic as it is for a while. A reader made before it changed may not notice for minutes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub topic: Arc<str>,
     pub id: TopicId,
+    pub partitions: u32,
+}
+
+impl Source {
+    pub fn new(topic: &Arc<str>, state: &TopicState) -> Self {
+        Self { topic: topic.clone(), id: state.id, partitions: state.partitions.count() }
+    }
 }
 
 /// Takes a slice's steps, on a thread that may block, and breaks when it has enough.

@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::{HeaderMap, Version, header};
+use axum::http::{HeaderMap, Version};
 use axum::response::Response;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
@@ -20,10 +20,13 @@ use tokio::time::timeout;
 
 use super::App;
 use super::compress::Compressor;
+use super::socket::{linger, until_closed};
 use crate::feed::{Chunk, Ending, Output, Subscription};
 
 /// A client that takes no byte for this long has stalled.
 const STALL_AFTER: Duration = Duration::from_secs(1);
+/// A reset wipes what the client has not read yet.
+const DRAIN_BEFORE_RESET: Duration = Duration::from_millis(200);
 /// The most pieces that one system call takes.
 const MAX_PIECES: usize = 1024;
 
@@ -87,7 +90,11 @@ impl Handover {
         let mut sender = Sender { subscription, compressor, writer, head, is_chunked, app };
 
         meters.subscriptions.increment(1);
-        let reason = match sender.run(preamble, reader).await {
+        let outcome = sender.run(preamble, reader).await;
+        let is_aborted =
+            outcome.as_ref().is_ok_and(|ending| !sender.subscription.ends_cleanly(ending));
+        let must_reset = !is_chunked && (is_aborted || outcome.is_err());
+        let reason = match outcome {
             Ok(Ending::Complete) => "complete",
             Ok(Ending::Gap(_)) => "gap",
             Ok(Ending::Shutdown) => "shutdown",
@@ -101,8 +108,15 @@ impl Handover {
         };
         meters.subscriptions.decrement(1);
         meters.ended(reason);
-        drop(seat);
-        let _ = sender.writer.shutdown().await;
+        drop((seat, sender));
+        if must_reset {
+            // Without chunks a plain close would pass for the end, also to clients behind a proxy.
+            let _ = socket.set_zero_linger();
+            tokio::time::sleep(DRAIN_BEFORE_RESET).await;
+        } else {
+            let _ = socket.shutdown().await;
+            linger(socket, app).await;
+        }
     }
 }
 
@@ -204,20 +218,9 @@ impl Sender<'_> {
     }
 }
 
-/// Discards what the client sends, until it closes its side.
-pub async fn until_closed(reader: ReadHalf<'_>) {
-    while reader.readable().await.is_ok() {
-        match reader.try_read(&mut [0; 8192]) {
-            Ok(0) => break,
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => break,
-            _ => tokio::task::consume_budget().await,
-        }
-    }
-}
-
 fn response_head(headers: &HeaderMap, is_chunked: bool) -> Vec<u8> {
     let mut head = b"HTTP/1.1 200 OK\r\n".to_vec();
-    for (name, value) in headers.iter().filter(|(name, _)| *name != header::CONTENT_LENGTH) {
+    for (name, value) in headers {
         head.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
     }
     head.extend(

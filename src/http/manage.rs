@@ -51,7 +51,7 @@ pub async fn put(
     })?;
 
     let (streams, created) = (app.streams.clone(), name.clone());
-    log::blocking(move || streams.put(&created, &TopicSpec { partitions, retention })).await?;
+    log::blocking(move || streams.put(&created, TopicSpec { partitions, retention })).await?;
     Ok(Json(describe(&*app.stream(&name)?).await?))
 }
 

@@ -11,6 +11,7 @@ mod publish;
 mod realtime;
 mod routes;
 mod server;
+mod socket;
 mod status;
 pub mod telemetry;
 

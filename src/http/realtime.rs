@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -98,7 +99,9 @@ async fn open(
         add("content-encoding", compressor.name());
     }
 
-    let mut response = headers.into_response();
+    // A body of unknown length, so that the answer to HEAD claims none.
+    let unknown = Body::from_stream(futures_util::stream::empty::<std::io::Result<Vec<u8>>>());
+    let mut response = (headers, unknown).into_response();
     Delivery { subscription, preamble, compressor, seat }.attach_to(&mut response);
     Ok(response)
 }

@@ -12,22 +12,19 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use socket2::SockRef;
+use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
-use super::delivery::{Handover, until_closed};
+use super::delivery::Handover;
+use super::socket::{self, MAX_HEAD_BYTES};
 use super::{App, routes};
 
 /// Sockets beyond `limits.connections`, so that health checks and refusals still get through.
 const SPARE_SOCKETS: usize = 1024;
-/// Closing a socket with unread input resets it, which can wipe the response from the client.
-const LINGER: Duration = Duration::from_secs(2);
 const BACKLOG: u32 = 4096;
-/// The most that a request's line and headers may take.
-const MAX_HEAD_BYTES: usize = 128 << 10;
 
 pub async fn bind(address: &str) -> io::Result<TcpListener> {
     let address =
@@ -74,27 +71,29 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stop: impl Future<Outpu
     }
 }
 
-async fn connection(socket: TcpStream, router: Router, app: Arc<App>) {
-    if let Err(error) = tune(&socket, app.config.timeouts.write.0) {
+async fn connection(mut socket: TcpStream, router: Router, app: Arc<App>) {
+    if let Err(error) = socket::tune(&socket, app.config.timeouts.write.0) {
         tracing::debug!(%error, "cannot set socket options");
     }
     // Boxed, so that a long response does not keep hyper's state in its task.
-    let (mut socket, handover) = Box::pin(answer_requests(socket, router, &app)).await;
-    if let Some(handover) = handover {
-        handover.deliver(&mut socket, &app).await;
-    }
-    tokio::select! {
-        _ = tokio::time::timeout(LINGER, until_closed(socket.split().0)) => {}
-        () = app.shutdown.cancelled() => {}
+    match Box::pin(answer_requests(&mut socket, router, &app)).await {
+        Some(handover) => handover.deliver(&mut socket, &app).await,
+        None => socket::linger(&mut socket, &app).await,
     }
 }
 
 /// Runs until the connection is done, or one of its requests turns into a subscription.
 async fn answer_requests(
-    socket: TcpStream,
+    socket: &mut TcpStream,
     router: Router,
     app: &App,
-) -> (TcpStream, Option<Box<Handover>>) {
+) -> Option<Box<Handover>> {
+    let (mut reader, writer) = socket.split();
+    let first_bytes =
+        tokio::time::timeout(app.config.timeouts.header.0, socket::read_request_line(&mut reader));
+    let first_bytes = app.shutdown.run_until_cancelled(first_bytes).await?.ok()?.ok()?;
+    let io = tokio::io::join(io::Cursor::new(first_bytes).chain(reader), writer);
+
     let (hand_over, mut handed_over) = mpsc::channel(1);
     let service = service_fn(move |request: Request<Incoming>| {
         let (router, hand_over) = (router.clone(), hand_over.clone());
@@ -114,10 +113,10 @@ async fn answer_requests(
         .timer(TokioTimer::new())
         .header_read_timeout(app.config.timeouts.header.0)
         .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(socket), service);
+        .serve_connection(TokioIo::new(io), service);
 
     let mut is_draining = false;
-    let handover = loop {
+    loop {
         tokio::select! {
             _ = &mut connection => break None,
             handover = handed_over.recv() => break handover,
@@ -126,21 +125,5 @@ async fn answer_requests(
                 std::pin::Pin::new(&mut connection).graceful_shutdown();
             }
         }
-    };
-    (connection.into_parts().io.into_inner(), handover)
-}
-
-fn tune(socket: &TcpStream, write_timeout: Duration) -> io::Result<()> {
-    let socket = SockRef::from(socket);
-    socket.set_tcp_nodelay(true)?;
-    #[cfg(target_os = "linux")]
-    {
-        // Notices a peer that vanished, although heartbeats still fit into the send buffer.
-        socket.set_tcp_user_timeout(Some(write_timeout))?;
-        // Otherwise the kernel would queue megabytes for each client that stops reading.
-        socket.set_tcp_notsent_lowat(256 << 10)?;
     }
-    #[cfg(not(target_os = "linux"))]
-    let _ = write_timeout;
-    Ok(())
 }

@@ -31,8 +31,8 @@ pub trait Log: Send + Sync {
 pub trait Admin: Send + Sync {
     fn topics(&self) -> Vec<String>;
 
-    /// Creates the topic, or changes what `spec` sets. Returns whether it is new.
-    fn put(&self, topic: &str, spec: &TopicSpec) -> Result<bool, LogError>;
+    /// Creates the topic, or changes what `spec` sets.
+    fn put(&self, topic: &str, spec: &TopicSpec) -> Result<(), LogError>;
 
     fn delete_before(&self, topic: &str, cut: &Cut) -> Result<(), LogError>;
 

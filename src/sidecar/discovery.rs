@@ -72,8 +72,7 @@ impl Discovery {
     /// The reading goes on when the caller stops waiting, so a later request finds it done.
     async fn catch_up(&self, topic: Arc<TopicState>) -> bool {
         let turn = self.reading.clone().lock_owned().await;
-        let (pool, source) =
-            (self.pool.clone(), Source { topic: self.topic.clone(), id: topic.id });
+        let (pool, source) = (self.pool.clone(), Source::new(&self.topic, &topic));
         let mut notes = Notes { found: self.found.clone(), max_depth: self.max_depth };
         let read = async move {
             let _turn = turn;

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use self::known_paths::KnownPaths;
 pub use self::known_paths::{UnknownPath, nearest};
 pub use self::publish::{EventProblem, PublishError, Routing};
-use crate::config::{ARTICLES, Config, StreamConfig};
+use crate::config::{ARTICLES, Config, DEFAULT_PARTITIONS, StreamConfig};
 use crate::event::Path;
 use crate::feed::{Feed, Shared};
 use crate::history::Pool;
@@ -52,13 +52,13 @@ impl Streams {
         let existing = log.admin().map(Admin::topics).unwrap_or_default();
         for (name, stream) in &wanted {
             let topic = stream.topic.as_deref().unwrap_or(name);
-            if let Some(admin) = log.admin() {
+            if streams.are_managed() {
                 // The count may have been raised over HTTP since it was configured.
                 let now = log.describe(topic).map_or(0, |state| state.partitions.count());
                 let partitions = stream.partitions.map(|count| count.max(now));
-                admin.put(
+                streams.put_topic(
                     topic,
-                    &TopicSpec { partitions, retention: stream.retention.map(|span| Some(span.0)) },
+                    TopicSpec { partitions, retention: stream.retention.map(|span| Some(span.0)) },
                 )?;
             }
             streams.serve(name, topic);
@@ -87,12 +87,12 @@ impl Streams {
         self.shared.log.admin().is_some()
     }
 
-    /// Creates or changes a stream, and returns whether it is new. Blocks.
-    pub fn put(&self, name: &str, spec: &TopicSpec) -> Result<bool, LogError> {
+    /// Creates or changes a stream. Blocks.
+    pub fn put(&self, name: &str, spec: TopicSpec) -> Result<(), LogError> {
         StreamConfig::check_stream_name(name).map_err(LogError::Refused)?;
         let _changing = self.changing.lock();
         if let Some(stream) = self.get(name) {
-            return self.admin()?.put(&stream.feed.topic, spec);
+            return self.put_topic(&stream.feed.topic, spec);
         }
         let limit = self.shared.config.limits.streams;
         if self.served.read().len() >= limit {
@@ -107,9 +107,17 @@ impl Streams {
             .get(name)
             .and_then(|stream| stream.topic.as_deref())
             .unwrap_or(name);
-        self.admin()?.put(topic, spec)?;
+        self.put_topic(topic, spec)?;
         self.serve(name, topic);
-        Ok(true)
+        Ok(())
+    }
+
+    fn put_topic(&self, topic: &str, mut spec: TopicSpec) -> Result<(), LogError> {
+        if self.shared.log.describe(topic).is_err() {
+            spec.partitions
+                .get_or_insert(DEFAULT_PARTITIONS.min(self.shared.config.limits.partitions));
+        }
+        self.admin()?.put(topic, &spec)
     }
 
     /// Blocks.

@@ -50,6 +50,10 @@ async fn a_time_before_the_oldest_record_kept_is_a_gap(backend: Backend) {
         json!([{"partition": 1, "reason": "expired", "from": null, "to": 1}])
     );
     assert_eq!(world.read(json!({"since": 20, "strict": true})).await.len(), 4);
+
+    world.expire(1, 3).await;
+    assert_eq!(world.sse(json!({"since": 20})).open().await.json_header("weir-gaps")[0]["to"], 3);
+    world.sse(json!({"since": "now", "strict": true})).open().await;
 }
 
 async fn an_offset_ahead_is_quiet_until_the_log_gets_there(backend: Backend) {

@@ -56,6 +56,7 @@ async fn each_mistake_is_named() {
         (json!({"fields": many(json!("a"))}), &["256", "255"]),
         (json!({"filters": many(json!("a=1"))}), &["256", "255"]),
         (json!({"filters": [{"field": "a"}]}), &["\"a\"", "value"]),
+        (json!({"filters": ["at>-1h"]}), &["\"at\"", "since"]),
         (json!({"filters": [{"value": 1}]}), &["filters", "field"]),
         (json!({"filters": [{"field": "a", "valeu": 1}]}), &["valeu", "\"value\""]),
         (json!({"filters": [{"field": "a", "value": {}}]}), &["\"a\"", "string"]),

@@ -73,6 +73,8 @@ async fn the_query_string_says_all_that_a_body_can() {
     for (query, expected) in [
         ("since=0&filters=lang=en&filters=lang=fr,+or+so", vec![0, 2]),
         ("since=1970-01-01T02:00:00+02:00&filters=ns>=1", vec![2]),
+        ("since=0&filters=ns>-1&filters=ns<0.0e0", vec![]),
+        ("since=0&filters=ns>=0.0&filters=n>2", vec![3]),
         ("since=-1h&filters=lang!=en&limit=2&parts=0&parts=1,2", vec![1, 2]),
         (r#"offsets={"0":1}&filters={"field":"tags","value":["a","b"]}&strict"#, vec![1]),
         (r#"since={"0":0}&filters=[{"field":"n","op":"gt","value":2}]"#, vec![3]),

@@ -172,13 +172,13 @@ async fn compression_is_flushed_for_each_event_and_only_on_request() {
 }
 
 #[tokio::test]
-async fn http_1_0_gets_no_chunks_and_head_no_body() {
-    let world = World::new(Backend::Embedded, 2).await;
+async fn http_1_0_gets_no_chunks_and_a_reset_for_an_abort() {
+    let mut world = World::new(Backend::Embedded, 2).await;
     world.publish("partition=1&time_field=at", STORED).await;
     let mut socket = tokio::net::TcpStream::connect(&world.weir.address).await.unwrap();
     socket
         .write_all(
-            b"GET /v2/events?since=0&until=now HTTP/1.0\r\nAccept: application/x-ndjson\r\n\r\n",
+            b"GET /v2/events?offsets={\"1\":0}&filters=z>1&until=now HTTP/1.0\r\nAccept: application/x-ndjson\r\n\r\n",
         )
         .await
         .unwrap();
@@ -186,6 +186,15 @@ async fn http_1_0_gets_no_chunks_and_head_no_body() {
     socket.read_to_string(&mut response).await.unwrap();
     assert!(response.ends_with(&format!("connection: close\r\n\r\n{SENT}\n")), "{response}");
     assert_eq!(world.weir.call("HEAD", "/v2/events").open().await.text().await, "");
+
+    let mut socket = tokio::net::TcpStream::connect(&world.weir.address).await.unwrap();
+    socket.write_all(b"POST /v2/events HTTP/1.0\r\n\r\n").await.unwrap();
+    socket.read_u8().await.unwrap();
+    world.weir.terminate().await;
+    assert_eq!(
+        socket.read_to_end(&mut Vec::new()).await.unwrap_err().kind(),
+        std::io::ErrorKind::ConnectionReset
+    );
 }
 
 #[tokio::test]
@@ -210,9 +219,6 @@ async fn metrics_count_what_was_sent() {
     let manual = std::fs::read_to_string("docs/operations.md").unwrap();
     for name in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(text.contains(&format!("# HELP {name} ")), "{name} has no help");
-        assert!(
-            manual.contains(name),
-            "{name} is not in the manual"
-        );
+        assert!(manual.contains(name), "{name} is not in the manual");
     }
 }

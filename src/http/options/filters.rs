@@ -1,6 +1,6 @@
 //! Reads `filters`: objects, or the query string's short form `path=value`.
 
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use super::value::{self, Members};
 use crate::config::Limits;
@@ -50,11 +50,10 @@ fn condition(item: &Value) -> Result<Condition, String> {
             .ok_or_else(unreadable)?;
         // Spaces on both sides of the sign are layout. Any others belong to the value.
         let wanted = if field.ends_with(' ') { wanted.trim_start() } else { wanted };
-        return Ok(Condition {
-            path: path(field)?,
-            op,
-            values: vec![Value::from(wanted).to_string()],
-        });
+        // The short form has no quotes, and nobody means `n<10` alphabetically.
+        let is_number = !matches!(op, Op::Eq | Op::Ne) && wanted.parse::<Number>().is_ok();
+        let json = if is_number { wanted.to_owned() } else { Value::from(wanted).to_string() };
+        return Ok(Condition { path: path(field)?, op, values: vec![json] });
     }
 
     let members = Members::new(

@@ -61,6 +61,7 @@ pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result
         Cursor::parse(text, setting.stream, parts).map_err(|error| format!("the cursor {error}"))
     };
     let mut options = Options {
+        now_ms,
         parts,
         cursor: match setting.last_event_id {
             Some(text) => Some(

@@ -18,7 +18,6 @@ use self::topic::Topic;
 use super::{
     Admin, Cut, Log, LogError, NewRecord, Partition, Purpose, Reader, TopicSpec, TopicState,
 };
-use crate::config::DEFAULT_PARTITIONS;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -130,12 +129,12 @@ impl Admin for EmbeddedLog {
         self.topics.read().keys().cloned().collect()
     }
 
-    fn put(&self, name: &str, spec: &TopicSpec) -> Result<bool, LogError> {
+    fn put(&self, name: &str, spec: &TopicSpec) -> Result<(), LogError> {
         let catalog = self.catalog.lock();
         let existing = self.topic(name).ok();
         let mut definition = match &existing {
             Some(topic) => topic.definition(),
-            None => Definition::new(spec.partitions.unwrap_or(DEFAULT_PARTITIONS)),
+            None => Definition::new(spec.partitions.unwrap_or(1)),
         };
         let count = spec.partitions.unwrap_or(definition.partitions);
         if count < definition.partitions {
@@ -157,7 +156,7 @@ impl Admin for EmbeddedLog {
         self.database.persist(PersistMode::SyncAll)?;
         topic.redefine(definition);
         self.topics.write().insert(name.to_owned(), topic);
-        Ok(existing.is_none())
+        Ok(())
     }
 
     fn delete_before(&self, topic: &str, cut: &Cut) -> Result<(), LogError> {

@@ -178,12 +178,22 @@ impl Topic {
             && self.store.disk_space() > COMPACT_FROM_BYTES
         {
             self.purged_since_compaction.store(0, Ordering::Relaxed);
-            self.store.rotate_memtable_and_wait()?;
             // The first pass finds which blob files are dead, and the second drops them.
-            self.store.major_compact()?;
-            self.store.major_compact()?;
+            for _ in 0..2 {
+                self.flush()?;
+                self.store.major_compact()?;
+            }
+            self.flush()?;
         }
         Ok(())
+    }
+
+    /// fjall lets go of superseded files only when it flushes, and flushes only after a write.
+    fn flush(&self) -> Result<(), LogError> {
+        let mut write = self.write()?;
+        write.bounds(Partition(0))?;
+        write.commit()?;
+        Ok(self.store.rotate_memtable_and_wait()?)
     }
 
     fn purge_step(&self, partition: Partition) -> Result<(), LogError> {

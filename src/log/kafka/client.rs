@@ -25,6 +25,7 @@ const FIXED: [(&str, &str); 5] = [
 /// For how long a connection's error may explain a failed look-up.
 const ERROR_MEMORY: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Settings {
     brokers: String,
     properties: BTreeMap<String, String>,

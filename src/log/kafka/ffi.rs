@@ -49,6 +49,7 @@ pub struct Description {
 
 pub fn describe_topic(
     client: &BaseConsumer<Context>,
+    broker: i32,
     topic: &str,
     timeout: Duration,
 ) -> Result<Description, Failure> {
@@ -69,6 +70,7 @@ pub fn describe_topic(
         );
         let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(silent)?;
         sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), timeout, ptr::null_mut(), 0);
+        sys::rd_kafka_AdminOptions_set_broker(options.get(), broker, ptr::null_mut(), 0);
         sys::rd_kafka_DescribeTopics(client, names.get(), options.get(), queue.get());
 
         let reply =

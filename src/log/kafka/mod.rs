@@ -9,8 +9,9 @@ mod reader;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 
 use self::client::{Context, Settings};
@@ -23,11 +24,16 @@ use super::{
 };
 use crate::config::Config;
 
+/// How long the broker that answered last time is given, before any other is asked.
+const INFORMANT_PATIENCE: Duration = Duration::from_millis(500);
+
 pub struct KafkaLog {
     settings: Settings,
     /// Never fetches, so no look-up waits behind a long poll.
     lookups: Arc<BaseConsumer<Context>>,
     lookup_timeout: Duration,
+    /// The broker that last described a topic.
+    informant: Mutex<Option<i32>>,
     producer: Option<Producer>,
     first_seen: FirstSeen,
 }
@@ -41,10 +47,43 @@ impl KafkaLog {
         Ok(Arc::new(Self {
             lookups,
             lookup_timeout: config.timeouts.lookup.0,
-            producer: config.kafka.allow_publish.then(|| Producer::new(&settings)).transpose()?,
+            informant: Mutex::new(None),
+            producer: config
+                .kafka
+                .allow_publish
+                .then(|| Producer::new(settings.clone()))
+                .transpose()?,
             first_seen: FirstSeen::new(&config.data_dir),
             settings,
         }))
+    }
+
+    /// Left to itself, librdkafka would wait for one particular broker, even a dead one.
+    fn describe_topic(&self, topic: &str) -> Result<ffi::Description, LogError> {
+        let ask = |broker, timeout| {
+            ffi::describe_topic(&self.lookups, broker, topic, timeout).map_err(|error| match error
+                .code
+            {
+                RDKafkaErrorCode::UnknownTopicOrPartition => LogError::Missing(topic.to_owned()),
+                _ => self.unavailable(topic, error.text),
+            })
+        };
+        let informant = *self.informant.lock();
+        match informant.map(|broker| ask(broker, INFORMANT_PATIENCE.min(self.lookup_timeout))) {
+            None | Some(Err(LogError::Unavailable(_))) => *self.informant.lock() = None,
+            Some(answer) => return answer,
+        }
+        let metadata = self.lookups.fetch_metadata(Some(topic), self.lookup_timeout);
+        let metadata = metadata.map_err(|error| self.unavailable(topic, cause(error)))?;
+        let brokers: Vec<i32> = metadata.brokers().iter().map(|broker| broker.id()).collect();
+        // A bootstrap connection has no broker's id.
+        let answered = Some(metadata.orig_broker_id()).filter(|id| brokers.contains(id));
+        let broker = answered.or_else(|| fastrand::choice(brokers));
+        *self.informant.lock() = broker;
+        ask(
+            broker.ok_or_else(|| self.unavailable(topic, "it lists no broker"))?,
+            self.lookup_timeout,
+        )
     }
 
     /// Asks each partition's leader for the offset at a time, at its beginning or at its end.
@@ -53,7 +92,7 @@ impl KafkaLog {
         topic: &str,
         wanted: impl Iterator<Item = (Partition, KafkaOffset)>,
     ) -> Result<Cut, LogError> {
-        let failed = |error| self.unavailable(topic, error);
+        let failed = |error| self.unavailable(topic, cause(error));
         let mut list = TopicPartitionList::new();
         for (partition, time) in wanted {
             list.add_partition_offset(topic, partition.0 as i32, time).map_err(failed)?;
@@ -90,17 +129,17 @@ impl KafkaLog {
     }
 }
 
+/// The error without the name of the call that met it.
+fn cause(error: KafkaError) -> String {
+    error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string())
+}
+
 impl Log for KafkaLog {
     fn describe(&self, topic: &str) -> Result<TopicState, LogError> {
-        let description =
-            ffi::describe_topic(&self.lookups, topic, self.lookup_timeout).map_err(|error| {
-                match error.code {
-                    RDKafkaErrorCode::UnknownTopicOrPartition => {
-                        LogError::Missing(topic.to_owned())
-                    }
-                    _ => self.unavailable(topic, error.text),
-                }
-            })?;
+        let description = self.describe_topic(topic)?;
+        if let Some(producer) = &self.producer {
+            producer.note(topic, description.id, description.partitions);
+        }
         let led = |place| description.led.iter().map(move |partition| (*partition, place));
         let starts = self.list_offsets(topic, led(KafkaOffset::Beginning))?;
         let ends = self.list_offsets(topic, led(KafkaOffset::End))?;
