@@ -219,12 +219,11 @@ fn failure(event: &Owned<sys::rd_kafka_event_t>) -> Failure {
 /// # Safety
 /// `pointer` is null or a C string.
 unsafe fn text(pointer: *const c_char) -> String {
-    // SAFETY: the contract above.
     if pointer.is_null() {
-        String::new()
-    } else {
-        unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+        return String::new();
     }
+    // SAFETY: the contract above.
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
 }
 
 /// # Safety

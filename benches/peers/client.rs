@@ -1,0 +1,122 @@
+//! The one load client that serves every contestant.
+
+use std::cell::RefCell;
+use std::io::ErrorKind;
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+pub const SSE: &str = "text/event-stream";
+pub const NDJSON: &str = "application/x-ndjson";
+
+thread_local! {
+    /// One for all connections, so that it stays in the cache.
+    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]);
+}
+
+pub struct Connection {
+    socket: TcpStream,
+    /// Body bytes that came with the head.
+    early: Vec<u8>,
+    chunks: Option<Chunks>,
+}
+
+impl Connection {
+    /// Returns once the response's head has come.
+    pub async fn open(address: &str, target: &str, accept: &str) -> Result<Self> {
+        let mut socket = TcpStream::connect(address).await?;
+        socket
+            .write_all(
+                format!("GET {target} HTTP/1.1\r\nHost: {address}\r\nAccept: {accept}\r\n\r\n")
+                    .as_bytes(),
+            )
+            .await?;
+        let mut bytes = Vec::with_capacity(2048);
+        let end = loop {
+            ensure!(
+                socket.read_buf(&mut bytes).await? > 0,
+                "the connection closed before its response"
+            );
+            if let Some(end) = memchr::memmem::find(&bytes, b"\r\n\r\n") {
+                break end + 4;
+            }
+        };
+        let head = String::from_utf8_lossy(&bytes[..end]).to_lowercase();
+        ensure!(head.starts_with("http/1.1 200"), "{}", String::from_utf8_lossy(&bytes));
+        Ok(Self {
+            socket,
+            early: bytes[end..].to_vec(),
+            chunks: head.contains("transfer-encoding: chunked").then(Chunks::default),
+        })
+    }
+
+    /// Passes on the body, piece by piece, until `sink` breaks or the body ends in good order.
+    pub async fn read(&mut self, mut sink: impl FnMut(&[u8]) -> ControlFlow<()>) -> Result<()> {
+        let Self { socket, early, chunks } = self;
+        let mut take = |bytes: &[u8]| match chunks {
+            Some(chunks) => chunks.unwrap_into(bytes, &mut sink),
+            None => sink(bytes),
+        };
+        let mut flow = take(&std::mem::take(early));
+        while flow.is_continue() {
+            socket.readable().await?;
+            flow = BUFFER.with_borrow_mut(|buffer| match socket.try_read(buffer) {
+                Ok(0) => bail!("the response was cut short"),
+                Ok(length) => {
+                    // A short read has drained the socket; saying so spares a system call.
+                    if length < buffer.len() {
+                        let _ = socket.try_io(tokio::io::Interest::READABLE, || {
+                            Err::<(), _>(ErrorKind::WouldBlock.into())
+                        });
+                    }
+                    Ok(take(&buffer[..length]))
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    Ok(ControlFlow::Continue(()))
+                }
+                Err(error) => Err(error).context("the connection failed"),
+            })?;
+            tokio::task::consume_budget().await;
+        }
+        Ok(())
+    }
+}
+
+/// Undoes chunked transfer encoding, wherever reads happen to end.
+#[derive(Default)]
+struct Chunks {
+    data_left: usize,
+    /// The size on the line so far. The line that closes a chunk has none.
+    size: Option<usize>,
+}
+
+impl Chunks {
+    fn unwrap_into(
+        &mut self,
+        mut bytes: &[u8],
+        sink: &mut impl FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        while let Some((&byte, rest)) = bytes.split_first() {
+            if self.data_left > 0 {
+                let (data, rest) = bytes.split_at(self.data_left.min(bytes.len()));
+                (self.data_left, bytes) = (self.data_left - data.len(), rest);
+                sink(data)?;
+                continue;
+            }
+            bytes = rest;
+            match (char::from(byte).to_digit(16), byte) {
+                (Some(digit), _) => self.size = Some(self.size.unwrap_or(0) * 16 + digit as usize),
+                (None, b'\n') if self.size == Some(0) => return ControlFlow::Break(()),
+                (None, b'\n') => self.data_left = self.size.take().unwrap_or(0),
+                (None, _) => {}
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+pub fn encoded(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}

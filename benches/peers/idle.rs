@@ -1,0 +1,43 @@
+//! What a connection costs while nothing happens.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+
+use crate::Args;
+use crate::client::{Connection, SSE};
+use crate::report::{Goal, Report};
+use crate::servers::Contestant;
+
+const CONNECTIONS: usize = 10_000;
+const AT_ONCE: usize = 100;
+
+pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
+    report.begin("10,000 idle connections");
+    for contestant in Contestant::all(args) {
+        let ((server, _inlet), target) = (contestant.start(args)?, contestant.target());
+        let mut connections = vec![Connection::open(&server.address, &target, SSE).await?];
+        let before = server.process().resident_bytes()?;
+        for _ in 0..CONNECTIONS / AT_ONCE {
+            connections.extend(
+                try_join_all((0..AT_ONCE).map(|_| Connection::open(&server.address, &target, SSE)))
+                    .await?,
+            );
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let kilobytes = (server.process().resident_bytes()? - before) / 1000.0 / CONNECTIONS as f64;
+        if contestant == Contestant::Weir {
+            report.verdict("resident memory a connection, KB", Goal::AtMost(24.0), kilobytes);
+            // Each librdkafka client has one such thread, and one client does the look-ups.
+            report.verdict(
+                "Kafka consumers",
+                Goal::AtMost(1.0),
+                server.process().threads_named("rdk:main")? as f64 - 1.0,
+            );
+        } else {
+            report.figure(contestant.name(), "resident memory a connection, KB", kilobytes);
+        }
+    }
+    Ok(())
+}

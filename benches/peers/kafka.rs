@@ -1,0 +1,98 @@
+//! Topics for weir to serve.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+/// As many as Wikimedia's article topic has.
+pub const PARTITIONS: u32 = 50;
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Topic {
+    pub name: String,
+    admin: AdminClient<DefaultClientContext>,
+    producer: BaseProducer,
+}
+
+pub fn client_config(brokers: &str) -> ClientConfig {
+    ClientConfig::new()
+        .set("bootstrap.servers", brokers)
+        .set("allow.auto.create.topics", "false")
+        .clone()
+}
+
+impl Topic {
+    pub fn create(brokers: &str, linger_ms: u32) -> Result<Self> {
+        let name = format!("weir-bench-{:016x}", fastrand::u64(..));
+        let admin: AdminClient<_> = client_config(brokers).create()?;
+        let topic = NewTopic::new(&name, PARTITIONS as i32, TopicReplication::Fixed(1));
+        finish(admin.create_topics([&topic], &AdminOptions::new()))?
+            .remove(0)
+            .map_err(|(_, code)| anyhow!(code))?;
+        let is_led = |partition| {
+            admin.inner().fetch_watermarks(&name, partition, Duration::from_secs(1)).is_ok()
+        };
+        anyhow::ensure!(
+            (0..600).any(|_| (0..PARTITIONS as i32).all(is_led) || pause()),
+            "the topic has no leaders"
+        );
+
+        let mut config = client_config(brokers);
+        config
+            .set("linger.ms", linger_ms.to_string())
+            .set("message.max.bytes", "30000000")
+            .set("queue.buffering.max.kbytes", "65536");
+        let producer: BaseProducer = config.create()?;
+        producer.client().fetch_metadata(Some(&name), TIMEOUT)?;
+        Ok(Self { name, admin, producer })
+    }
+
+    /// Spreads events over the partitions in turn. Whoever reads them checks that all arrived.
+    pub fn send(&self, number: u32, event: &[u8], timestamp_ms: Option<i64>) -> Result<()> {
+        let mut record = BaseRecord::<(), _>::to(&self.name)
+            .partition((number % PARTITIONS) as i32)
+            .payload(event);
+        record.timestamp = timestamp_ms;
+        while let Err((error, returned)) = self.producer.send(record) {
+            anyhow::ensure!(
+                error == KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull),
+                error
+            );
+            self.producer.poll(Duration::from_millis(1));
+            record = returned;
+        }
+        self.producer.poll(Duration::ZERO);
+        Ok(())
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        Ok(self.producer.flush(TIMEOUT)?)
+    }
+}
+
+impl Drop for Topic {
+    fn drop(&mut self) {
+        let _ = finish(self.admin.delete_topics(&[&self.name], &AdminOptions::new()));
+    }
+}
+
+fn pause() -> bool {
+    std::thread::sleep(Duration::from_millis(50));
+    false
+}
+
+/// The admin client has a thread of its own, so its futures need no runtime.
+fn finish<T>(future: impl Future<Output = T>) -> T {
+    let mut future = Box::pin(future);
+    loop {
+        match futures_util::FutureExt::now_or_never(&mut future) {
+            Some(output) => return output,
+            None => pause(),
+        };
+    }
+}

@@ -1,0 +1,104 @@
+//! weir beside its peers. `scripts/bench` sets everything up; `docs/performance.md` has the method.
+
+mod audience;
+mod client;
+mod events;
+mod fan_out;
+mod idle;
+mod kafka;
+mod process;
+mod replay;
+mod report;
+mod resume;
+mod scan;
+mod servers;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::report::Report;
+
+/// The scan is measured in this process, which should allocate as weir does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+pub struct Args {
+    #[arg(long)]
+    brokers: String,
+    #[arg(long)]
+    broker_pid: u32,
+    /// Nchan's nginx module
+    #[arg(long)]
+    nchan: PathBuf,
+    #[arg(long)]
+    centrifugo: Option<PathBuf>,
+    /// NDJSON to use in place of generated articles
+    #[arg(long)]
+    articles: Option<PathBuf>,
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Workload>,
+    /// Leave Nchan and Centrifugo out
+    #[arg(long)]
+    no_peers: bool,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Workload {
+    Flood,
+    Paced,
+    Articles,
+    Filters,
+    Replay,
+    Scan,
+    Idle,
+    Resume,
+    Crowd,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    rlimit::increase_nofile_limit(u64::MAX)?;
+    let articles = events::articles(args.articles.as_deref())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (mut report, mut history) = (Report::default(), None);
+
+    for &workload in Workload::value_variants()
+        .iter()
+        .filter(|workload| args.only.is_empty() || args.only.contains(workload))
+    {
+        if matches!(workload, Workload::Replay | Workload::Resume | Workload::Crowd)
+            && history.is_none()
+        {
+            history = Some(replay::History::load(&args, &articles)?);
+        }
+        for _ in 0..args.rounds {
+            let report = &mut report;
+            tokio::task::LocalSet::new().block_on(&runtime, async {
+                match (workload, &history) {
+                    (Workload::Flood, _) => fan_out::flood(&args, report).await,
+                    (Workload::Paced, _) => fan_out::paced(&args, report).await,
+                    (Workload::Articles, _) => fan_out::articles(&args, &articles, report).await,
+                    (Workload::Filters, _) => fan_out::filters(&args, report).await,
+                    (Workload::Scan, _) => scan::run(&articles, report),
+                    (Workload::Idle, _) => idle::run(&args, report).await,
+                    (Workload::Replay, Some(history)) => {
+                        replay::throughput(&args, history, report).await
+                    }
+                    (Workload::Resume, Some(history)) => resume::run(&args, history, report).await,
+                    (Workload::Crowd, Some(history)) => replay::crowd(&args, history, report).await,
+                    (_, None) => anyhow::bail!("the history is not loaded"),
+                }
+            })?;
+        }
+    }
+    report.print();
+    Ok(())
+}

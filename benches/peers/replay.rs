@@ -1,0 +1,222 @@
+//! Reading a backlog: one client as fast as it can, and hundreds at once.
+
+use std::cell::RefCell;
+use std::ops::ControlFlow;
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use tokio::task::JoinSet;
+
+use crate::Args;
+use crate::client::{Connection, NDJSON};
+use crate::kafka::Topic;
+use crate::process::Process;
+use crate::report::{Goal, Report, quantile};
+use crate::servers::Server;
+
+const HISTORY_BYTES: usize = 2_000_000_000;
+const CROWD: usize = 200;
+const CROWD_DURATION: Duration = Duration::from_secs(20);
+/// The stamp of the first record. Each further one is a second later.
+pub const FIRST_STAMP_MS: i64 = 1_700_000_000_000;
+
+pub struct History {
+    pub full: Backlog,
+    pub tenth: Backlog,
+}
+
+pub struct Backlog {
+    pub topic: Topic,
+    pub records: u32,
+    bytes: usize,
+}
+
+impl History {
+    pub fn load(args: &Args, articles: &[Vec<u8>]) -> Result<Self> {
+        eprintln!("Loading 2.2 GB of articles");
+        let load = |wanted_bytes| -> Result<Backlog> {
+            let mut backlog =
+                Backlog { topic: Topic::create(&args.brokers, 5)?, records: 0, bytes: 0 };
+            for article in articles.iter().cycle() {
+                if backlog.bytes >= wanted_bytes {
+                    break;
+                }
+                backlog.topic.send(
+                    backlog.records,
+                    article,
+                    Some(FIRST_STAMP_MS + 1000 * i64::from(backlog.records)),
+                )?;
+                (backlog.records, backlog.bytes) =
+                    (backlog.records + 1, backlog.bytes + article.len());
+            }
+            backlog.topic.flush()?;
+            Ok(backlog)
+        };
+        let history = Self { full: load(HISTORY_BYTES)?, tenth: load(HISTORY_BYTES / 10)? };
+        // Neither writing back nor the broker's first reading should fall to a contestant.
+        Command::new("sync").status()?;
+        kcat(args, &history.full, &[])?;
+        Ok(history)
+    }
+}
+
+pub async fn throughput(args: &Args, history: &History, report: &mut Report) -> Result<()> {
+    report.begin("Replay of 2 GB of articles");
+    let (backlog, broker, this) =
+        (&history.full, Process(args.broker_pid), Process(std::process::id()));
+    let mut note = |name: &str, wall: Duration, cpu: f64, broker_cpu: f64| {
+        let speed = backlog.bytes as f64 / 1e6 / wall.as_secs_f64();
+        report.figure(name, "MB of articles a second", speed);
+        report.figure(name, "CPU, s", cpu);
+        report.figure(name, "the broker's CPU, s", broker_cpu);
+        speed
+    };
+
+    let mut floor = 0f64;
+    // Fetches that fit the processor's cache can beat the default of 50 MB.
+    for (name, settings) in [
+        ("kcat, default fetches", &[][..]),
+        ("kcat, 4 MB fetches", &["-X", "fetch.max.bytes=4194304"]),
+    ] {
+        let (cpu, broker_cpu, began) =
+            (this.reaped_cpu_seconds()?, broker.cpu_seconds()?, Instant::now());
+        kcat(args, backlog, settings)?;
+        floor = floor.max(note(
+            name,
+            began.elapsed(),
+            this.reaped_cpu_seconds()? - cpu,
+            broker.cpu_seconds()? - broker_cpu,
+        ));
+    }
+
+    let mut speeds = Vec::new();
+    for (name, fields) in [("weir, whole", ""), ("weir, two fields", "name,identifier")] {
+        // A new process each time, so that weir, like kcat, connects on the clock.
+        let server = Server::weir(args, &backlog.topic)?;
+        let (cpu, broker_cpu, began, mut lines) =
+            (server.process().cpu_seconds()?, broker.cpu_seconds()?, Instant::now(), 0);
+        let mut connection = Connection::open(
+            &server.address,
+            &format!("/v2/bench?since=0&until=now&fields={fields}"),
+            NDJSON,
+        )
+        .await?;
+        let count = |bytes: &[u8]| {
+            lines += memchr::memchr_iter(b'\n', bytes).count();
+            ControlFlow::Continue(())
+        };
+        connection.read(count).await?;
+        ensure!(
+            lines == backlog.records as usize,
+            "{lines} of {} articles arrived",
+            backlog.records
+        );
+        speeds.push(note(
+            name,
+            began.elapsed(),
+            server.process().cpu_seconds()? - cpu,
+            broker.cpu_seconds()? - broker_cpu,
+        ));
+    }
+    report.verdict("whole, to the faster kcat", Goal::AtLeast(0.5), speeds[0] / floor);
+    report.verdict("two fields, to the faster kcat", Goal::AtLeast(0.7), speeds[1] / floor);
+    Ok(())
+}
+
+/// It stops at a count and has a large queue, so that it never waits for an end or backs off.
+fn kcat(args: &Args, backlog: &Backlog, settings: &[&str]) -> Result<()> {
+    let mut command = Command::new("kcat");
+    command.args([
+        "-C",
+        "-q",
+        "-o",
+        "beginning",
+        "-b",
+        &args.brokers,
+        "-t",
+        &backlog.topic.name,
+        "-c",
+        &backlog.records.to_string(),
+    ]);
+    command
+        .args(["-X", "queued.max.messages.kbytes=1048576", "-X", "fetch.wait.max.ms=5"])
+        .args(settings);
+    ensure!(command.stdout(Stdio::null()).status()?.success(), "kcat failed");
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct Progress {
+    bytes: usize,
+    last_read: Instant,
+    longest_wait: Duration,
+}
+
+pub async fn crowd(args: &Args, history: &History, report: &mut Report) -> Result<()> {
+    report.begin("200 clients replaying at once, and 200 that never read");
+    let (server, began) = (Server::weir(args, &history.full.topic)?, Instant::now());
+    let progress = Rc::new(RefCell::new(vec![
+        Progress {
+            bytes: 0,
+            last_read: began,
+            longest_wait: Duration::ZERO
+        };
+        CROWD
+    ]));
+    let (mut readers, mut never_reading) = (JoinSet::new(), Vec::new());
+    for client in 0..CROWD {
+        // Each starts at a time of its own, in the first half.
+        let since = FIRST_STAMP_MS
+            + 1000 * i64::from(history.full.records) / 2 * client as i64 / CROWD as i64;
+        let target = format!("/v2/bench?since={since}");
+        never_reading.push(Connection::open(&server.address, &target, NDJSON).await?);
+        progress.borrow_mut()[client].last_read = Instant::now();
+        let (mut connection, progress) =
+            (Connection::open(&server.address, &target, NDJSON).await?, progress.clone());
+        let note = move |bytes: &[u8]| {
+            let own = &mut progress.borrow_mut()[client];
+            *own = Progress {
+                bytes: own.bytes + bytes.len(),
+                last_read: Instant::now(),
+                longest_wait: own.longest_wait.max(own.last_read.elapsed()),
+            };
+            ControlFlow::Continue(())
+        };
+        readers.spawn_local(async move { connection.read(note).await });
+    }
+    progress.borrow_mut().iter_mut().for_each(|own| own.bytes = 0);
+    if let Ok(ended) = tokio::time::timeout(CROWD_DURATION, readers.join_next()).await {
+        bail!("a reading client's response ended: {ended:?}");
+    }
+
+    let progress = progress.borrow();
+    let mut shares: Vec<f64> = progress.iter().map(|own| own.bytes as f64).collect();
+    let longest_wait = progress
+        .iter()
+        .map(|own| own.longest_wait.max(own.last_read.elapsed()))
+        .max()
+        .unwrap_or_default();
+    report.verdict(
+        "peak resident memory, MiB",
+        Goal::AtMost(512.0),
+        server.process().peak_resident_bytes()? / f64::from(1 << 20),
+    );
+    report.figure(
+        "weir",
+        "MB a second to all readers",
+        shares.iter().sum::<f64>() / 1e6 / CROWD_DURATION.as_secs_f64(),
+    );
+    report.figure(
+        "weir",
+        "the least served reader's bytes, to the median's",
+        quantile(&mut shares, 0.0) / quantile(&mut shares, 0.5),
+    );
+    report.figure(
+        "weir",
+        "the longest that any reader waited for bytes, s",
+        longest_wait.as_secs_f64(),
+    );
+    Ok(())
+}
