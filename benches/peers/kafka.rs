@@ -31,7 +31,7 @@ impl Topic {
         let name = format!("weir-bench-{:016x}", fastrand::u64(..));
         let admin: AdminClient<_> = client_config(brokers).create()?;
         let topic = NewTopic::new(&name, PARTITIONS as i32, TopicReplication::Fixed(1));
-        finish(admin.create_topics([&topic], &AdminOptions::new()))?
+        pollster::block_on(admin.create_topics([&topic], &AdminOptions::new()))?
             .remove(0)
             .map_err(|(_, code)| anyhow!(code))?;
         let is_led = |partition| {
@@ -77,22 +77,11 @@ impl Topic {
 
 impl Drop for Topic {
     fn drop(&mut self) {
-        let _ = finish(self.admin.delete_topics(&[&self.name], &AdminOptions::new()));
+        let _ = pollster::block_on(self.admin.delete_topics(&[&self.name], &AdminOptions::new()));
     }
 }
 
 fn pause() -> bool {
     std::thread::sleep(Duration::from_millis(50));
     false
-}
-
-/// The admin client has a thread of its own, so its futures need no runtime.
-fn finish<T>(future: impl Future<Output = T>) -> T {
-    let mut future = Box::pin(future);
-    loop {
-        match futures_util::FutureExt::now_or_never(&mut future) {
-            Some(output) => return output,
-            None => pause(),
-        };
-    }
 }

@@ -1,15 +1,17 @@
 //! Bounds the bytes that are rendered and wait for a socket.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::Gauge;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 
 /// How often a waiter looks for a stalled client to cut.
 const PATIENCE: Duration = Duration::from_millis(100);
+
+type Piece = (usize, usize);
 
 pub struct Budget {
     limit: usize,
@@ -26,6 +28,8 @@ struct Ledger {
     /// By ticket, so longest stalled first. Dropping the sender cuts the client.
     stalled: BTreeMap<u64, (usize, oneshot::Sender<()>)>,
     next_ticket: u64,
+    /// The pieces that stalled clients hold, by address and length, and how many hold each.
+    pieces: HashMap<Piece, usize>,
 }
 
 /// Bytes that count against the budget until this is dropped.
@@ -38,6 +42,7 @@ pub struct Charge {
 pub struct Stall {
     budget: Arc<Budget>,
     ticket: u64,
+    pieces: Vec<Piece>,
     cut: oneshot::Receiver<()>,
 }
 
@@ -67,22 +72,43 @@ impl Budget {
     }
 
     /// Counts bytes that already exist, whether or not they fit.
-    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+    fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
         let mut charge = Charge { budget: self.clone(), bytes: 0 };
         charge.resize(bytes);
         charge
     }
 
-    /// Enrols a client that holds `bytes`, which are charged already.
-    pub fn stall(self: &Arc<Self>, bytes: usize) -> Stall {
-        let (sender, cut) = oneshot::channel();
+    /// Enrols a client that holds `charged` bytes, and `uncharged` pieces. Those count from now
+    /// on, and once however many clients hold them.
+    pub fn stall<'a>(
+        self: &Arc<Self>,
+        charged: usize,
+        uncharged: impl Iterator<Item = &'a [u8]>,
+    ) -> Stall {
+        let pieces: Vec<Piece> =
+            uncharged.map(|piece| (piece.as_ptr().addr(), piece.len())).collect();
+        let ((sender, cut), mut own) = (oneshot::channel(), 0);
         let mut ledger = self.ledger.lock();
+        for &piece in &pieces {
+            let holders = ledger.pieces.entry(piece).or_default();
+            own += if *holders == 0 { piece.1 } else { 0 };
+            *holders += 1;
+        }
         let ticket = ledger.next_ticket;
         ledger.next_ticket += 1;
-        ledger.stalled.insert(ticket, (bytes, sender));
-        drop(ledger);
+        ledger.stalled.insert(ticket, (charged + own, sender));
+        self.settle(ledger, 0, own);
         self.make_room(0);
-        Stall { budget: self.clone(), ticket, cut }
+        Stall { budget: self.clone(), ticket, pieces, cut }
+    }
+
+    fn settle(&self, mut ledger: MutexGuard<Ledger>, freed: usize, taken: usize) {
+        ledger.used = ledger.used - freed + taken;
+        self.gauge.set(ledger.used as f64);
+        drop(ledger);
+        if freed > taken {
+            self.freed.notify_waiters();
+        }
     }
 
     /// Returns whether the bytes fit now. If not, it cuts the clients that are in the way.
@@ -104,13 +130,7 @@ impl Charge {
     }
 
     pub fn resize(&mut self, bytes: usize) {
-        let mut ledger = self.budget.ledger.lock();
-        ledger.used = ledger.used - self.bytes + bytes;
-        self.budget.gauge.set(ledger.used as f64);
-        drop(ledger);
-        if bytes < self.bytes {
-            self.budget.freed.notify_waiters();
-        }
+        self.budget.settle(self.budget.ledger.lock(), self.bytes, bytes);
         self.bytes = bytes;
     }
 }
@@ -130,7 +150,16 @@ impl Stall {
 
 impl Drop for Stall {
     fn drop(&mut self) {
-        self.budget.ledger.lock().stalled.remove(&self.ticket);
+        let (mut ledger, mut freed) = (self.budget.ledger.lock(), 0);
+        ledger.stalled.remove(&self.ticket);
+        for piece in &self.pieces {
+            if let Some(holders @ 2..) = ledger.pieces.remove(piece) {
+                ledger.pieces.insert(*piece, holders - 1);
+            } else {
+                freed += piece.1;
+            }
+        }
+        self.budget.settle(ledger, freed, 0);
     }
 }
 
@@ -144,8 +173,10 @@ mod tests {
     async fn pressure_cuts_the_longest_stalled_client_and_no_more() {
         let budget = Budget::new(100);
         let (first_charge, _second_charge) = (budget.charge(50), budget.charge(50));
-        let (mut first, mut second) =
-            (Box::pin(budget.stall(50).cut()), Box::pin(budget.stall(50).cut()));
+        let (mut first, mut second) = (
+            Box::pin(budget.stall(50, [].into_iter()).cut()),
+            Box::pin(budget.stall(50, [].into_iter()).cut()),
+        );
         assert!((&mut first).now_or_never().is_none(), "there is no pressure yet");
 
         let mut waiter = Box::pin(budget.reserve(30));
@@ -154,5 +185,16 @@ mod tests {
         drop(first_charge);
         assert_eq!(waiter.await.bytes(), 30);
         assert!((&mut second).now_or_never().is_none());
+    }
+
+    #[test]
+    fn a_piece_that_many_stalled_clients_share_counts_once() {
+        let (budget, piece) = (Budget::new(100), [0; 60]);
+        let mut stalls: Vec<_> =
+            (0..5).map(|_| Box::pin(budget.stall(0, [&piece[..]].into_iter()).cut())).collect();
+        assert!(stalls.iter_mut().all(|stall| stall.now_or_never().is_none()));
+        assert_eq!(budget.ledger.lock().used, 60);
+        drop(stalls);
+        assert_eq!(budget.ledger.lock().used, 0);
     }
 }

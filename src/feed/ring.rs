@@ -17,7 +17,7 @@ use super::view::{Shape, Slot, View, ViewKey};
 use super::{Meters, Positions};
 use crate::config::Memory;
 use crate::history::Source;
-use crate::log::{LogError, Partition};
+use crate::log::{Cut, LogError, Partition};
 
 /// One read of the ring stops at this weight, or at this many batches.
 const READ_WEIGHT: usize = 256 << 10;
@@ -77,6 +77,8 @@ struct Views {
 pub enum Closed {
     /// The topic changed, and another ring may follow.
     Superseded,
+    /// The log has taken back what lay beyond this cut, so readers must go back to it.
+    Truncated(Cut),
     Failed(LogError),
 }
 
@@ -91,6 +93,8 @@ pub struct Place {
 /// The matches in some batches, and what lies after them.
 pub struct Stretch {
     pub slots: Vec<Arc<Slot>>,
+    /// Whether the slots are the view's own, which its other subscriptions read too.
+    pub is_shared: bool,
     pub next_seq: u64,
     pub reached: Arc<Positions>,
     pub is_at_head: bool,
@@ -275,6 +279,7 @@ impl State {
         let (next_seq, reached) =
             last.map_or((self.next_seq, &self.head), |batch| (batch.seq + 1, &batch.after));
         Stretch {
+            is_shared: !slots.is_empty(),
             slots,
             next_seq,
             reached: reached.clone(),

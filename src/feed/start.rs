@@ -100,6 +100,11 @@ impl Start {
     /// Resolves all that needs no look-up, and returns the times that do.
     fn without_times(topic: &TopicState, options: &Options) -> Result<(Self, Times), LogError> {
         let carried = options.cursor.as_ref().filter(|cursor| cursor.scope.topic == topic.id);
+        if carried.is_some_and(|cursor| cursor.scope.partitions > topic.partitions.count()) {
+            return Err(LogError::Unavailable(
+                "the cursor names partitions that this replica does not see yet".to_owned(),
+            ));
+        }
         let first_partitions =
             carried.map_or(topic.first_partitions, |cursor| cursor.scope.share.first_partitions);
         let share = Share { parts: options.parts, first_partitions };
@@ -154,14 +159,20 @@ impl Start {
         now_ms: i64,
     ) -> Result<(), LogError> {
         let found = cut_at(feed, topic, times.clone()).await?;
-        let mut at_oldest = Vec::new();
-        for (partition, time) in times {
-            let oldest = kept(topic, partition)?.start;
-            self.position[partition] = found[&partition];
-            if found[&partition] == oldest && oldest > Offset(0) && time < now_ms {
-                at_oldest.push((partition, time + 1));
-            }
-        }
+        found.iter().for_each(|(&partition, &offset)| self.position[partition] = offset);
+        let has_lost_records =
+            |partition| kept(topic, partition).is_ok_and(|kept| kept.start > Offset(0));
+        let doubtful: Times = times
+            .into_iter()
+            .filter(|&(partition, time)| has_lost_records(partition) && time < now_ms)
+            .collect();
+        // After compaction, the oldest record need not be at the log's start.
+        let oldest =
+            cut_at(feed, topic, doubtful.iter().map(|&(partition, _)| (partition, 0)).collect())
+                .await?;
+        let at_oldest =
+            doubtful.into_iter().filter(|(partition, _)| found[partition] <= oldest[partition]);
+        let at_oldest = at_oldest.map(|(partition, time)| (partition, time + 1)).collect();
         // If a millisecond later gives the same record, the time lies before the oldest one kept.
         for (partition, to) in cut_at(feed, topic, at_oldest).await? {
             if to == self.position[partition] {

@@ -55,8 +55,11 @@ pub fn spawn(shared: &Shared, ring: &Arc<Ring>) {
         {
             tracing::warn!(topic = &*ring.source.topic, %error, "the live reader starts anew");
             std::thread::sleep(PAUSE_AFTER_FAULT);
-            let has_moved = matches!(error, LogError::Missing(_) | LogError::OutOfRange { .. });
-            ring.close(if has_moved { Closed::Superseded } else { Closed::Failed(error) });
+            ring.close(match error {
+                LogError::Missing(_) | LogError::OutOfRange { .. } => Closed::Superseded,
+                LogError::Truncated { to, .. } => Closed::Truncated(to),
+                error => Closed::Failed(error),
+            });
         }
     };
     if let Err(error) = std::thread::Builder::new().name("live-tail".to_owned()).spawn(follow) {

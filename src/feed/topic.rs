@@ -222,7 +222,7 @@ impl Feed {
             Some(ring) => ring.clone(),
             None => {
                 last.iter().for_each(|last| last.ring.close(Closed::Superseded));
-                let head = next_head(same_topic.map(|last| last.ring.head()).as_deref(), &topic);
+                let head = next_head(same_topic.map(|last| &*last.ring), &topic);
                 let source = Source::new(&self.topic, &topic);
                 let ring = Ring::new(source, head, self.shared.rings.clone(), self.meters.clone());
                 tail::spawn(&self.shared, &ring);
@@ -253,10 +253,15 @@ fn still_fits(ring: &Ring, topic: &TopicState) -> bool {
 
 /// A ring goes on where the one before it ended, so that live subscriptions need no replay.
 /// It leaves out a partition whose offsets have never been seen.
-fn next_head(earlier: Option<&Positions>, topic: &TopicState) -> Positions {
+fn next_head(earlier: Option<&Ring>, topic: &TopicState) -> Positions {
+    let mut head = earlier.map(|ring| (*ring.head()).clone());
+    if let (Some(head), Some(Closed::Truncated(to))) = (&mut head, earlier.and_then(Ring::closed)) {
+        head.go_back_to(&to);
+    }
     topic.partitions.map(|partition, state| {
-        let reached =
-            earlier.map_or(Offset::NEVER, |head| head.get(partition).copied().unwrap_or_default());
+        let reached = head
+            .as_ref()
+            .map_or(Offset::NEVER, |head| head.get(partition).copied().unwrap_or_default());
         state.kept().map_or(reached, |kept| reached.clamp(kept.start, kept.end))
     })
 }

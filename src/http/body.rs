@@ -31,7 +31,7 @@ impl<S: Send + Sync> FromRequestParts<S> for StreamName {
 pub struct Limit(pub Size, pub &'static str);
 
 impl Limit {
-    /// Refuses what the headers alone show to be unusable, and returns the most that can come.
+    /// Refuses what the headers alone show to be unusable, and returns the length they give.
     pub fn admit(self, request: &Request) -> Result<usize, ApiError> {
         if request
             .headers()
@@ -46,7 +46,7 @@ impl Limit {
         match request.body().size_hint().exact() {
             Some(length) if length > self.0.0 as u64 => Err(self.exceeded()),
             Some(length) => Ok(length as usize),
-            None => Ok(self.0.0),
+            None => Ok(0),
         }
     }
 
@@ -58,8 +58,13 @@ impl Limit {
     }
 }
 
-/// The body as UTF-8, if it is text.
-pub async fn read(request: Request, limit: Limit, config: &Config) -> Result<Bytes, ApiError> {
+/// The body as UTF-8, if it is text. `grown` hears of its size so far, and may refuse it.
+pub async fn read(
+    request: Request,
+    limit: Limit,
+    config: &Config,
+    grown: impl FnMut(usize) -> Result<(), ApiError>,
+) -> Result<Bytes, ApiError> {
     limit.admit(&request)?;
     let deadline = config.timeouts.body;
     let late = |_| {
@@ -68,7 +73,7 @@ pub async fn read(request: Request, limit: Limit, config: &Config) -> Result<Byt
             format!("the body did not arrive within {deadline} (timeouts.body)"),
         )
     };
-    let bytes = tokio::time::timeout(deadline.0, collect(request.into_body(), limit))
+    let bytes = tokio::time::timeout(deadline.0, collect(request.into_body(), limit, grown))
         .await
         .map_err(late)??;
     let malformed = |problem| ApiError::new(StatusCode::BAD_REQUEST, problem);
@@ -88,7 +93,11 @@ pub async fn read(request: Request, limit: Limit, config: &Config) -> Result<Byt
     }
 }
 
-async fn collect(mut body: Body, limit: Limit) -> Result<Bytes, ApiError> {
+async fn collect(
+    mut body: Body,
+    limit: Limit,
+    mut grown: impl FnMut(usize) -> Result<(), ApiError>,
+) -> Result<Bytes, ApiError> {
     let mut bytes = Vec::with_capacity(body.size_hint().lower() as usize);
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| {
@@ -98,6 +107,7 @@ async fn collect(mut body: Body, limit: Limit) -> Result<Bytes, ApiError> {
         if bytes.len() > limit.0.0 {
             return Err(limit.exceeded());
         }
+        grown(bytes.len())?;
     }
     Ok(bytes.into())
 }
@@ -107,7 +117,8 @@ pub async fn read_object(
     request: Request,
     config: &Config,
 ) -> Result<Option<Map<String, Value>>, ApiError> {
-    let bytes = read(request, Limit(config.limits.request, "limits.request"), config).await?;
+    let bytes =
+        read(request, Limit(config.limits.request, "limits.request"), config, |_| Ok(())).await?;
     if bytes.trim_ascii().is_empty() {
         return Ok(None);
     }

@@ -177,7 +177,7 @@ impl Sender<'_> {
             match self.try_write(&chunk, tail, written) {
                 Ok(count) => written += count,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    Box::pin(self.until_writable(&mut chunk)).await?
+                    Box::pin(self.until_writable(&chunk)).await?
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -206,7 +206,7 @@ impl Sender<'_> {
         self.writer.try_write_vectored(&unwritten[..unwritten.len().min(MAX_PIECES)])
     }
 
-    async fn until_writable(&mut self, chunk: &mut Chunk) -> Result<(), Lost> {
+    async fn until_writable(&mut self, chunk: &Chunk) -> Result<(), Lost> {
         if let Ok(ready) = timeout(STALL_AFTER, self.writer.writable()).await {
             return Ok(ready?);
         }

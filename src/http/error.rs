@@ -84,9 +84,10 @@ impl From<LogError> for ApiError {
     fn from(error: LogError) -> Self {
         let status = match error {
             // The stream is configured, so its topic is expected to appear.
-            LogError::Missing(_) | LogError::Unavailable(_) | LogError::OutOfRange { .. } => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            LogError::Missing(_)
+            | LogError::Unavailable(_)
+            | LogError::OutOfRange { .. }
+            | LogError::Truncated { .. } => StatusCode::SERVICE_UNAVAILABLE,
             LogError::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
             LogError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
         };

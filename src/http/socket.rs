@@ -56,7 +56,9 @@ pub async fn read_request_line(reader: &mut ReadHalf<'_>) -> io::Result<Vec<u8>>
 /// Discards what the client sends, until it closes its side.
 pub async fn until_closed(reader: ReadHalf<'_>) {
     while reader.readable().await.is_ok() {
-        match reader.try_read(&mut [0; 8192]) {
+        // In a statement of its own, or the buffer would be part of every connection's task.
+        let outcome = reader.try_read(&mut [0; 8192]);
+        match outcome {
             Ok(0) => break,
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => break,
             _ => tokio::task::consume_budget().await,

@@ -19,6 +19,12 @@ pub trait Log: Send + Sync {
     /// For each partition, its first record stamped at or after the time, if there is one.
     fn offsets_at(&self, topic: &str, times_ms: &[(Partition, i64)]) -> Result<Cut, LogError>;
 
+    /// The most that a record's key and value may add up to, if the topic is known to take less
+    /// than `wanted`.
+    fn record_limit_below(&self, _topic: &str, _wanted: usize) -> Option<usize> {
+        None
+    }
+
     /// Returns once every record is durable.
     fn append(&self, topic: &str, records: &[NewRecord]) -> Result<(), LogError>;
 
@@ -135,6 +141,9 @@ pub enum LogError {
     Unavailable(String),
     #[error("partition {partition} of the topic \"{topic}\" no longer has offset {offset}")]
     OutOfRange { topic: String, partition: Partition, offset: Offset },
+    /// An unclean leader election took away records that were read. Others may have their offsets now.
+    #[error("the topic \"{topic}\" has lost records and continues from {}", serde_json::json!(.to))]
+    Truncated { topic: String, to: Cut },
     /// The caller's mistake.
     #[error("{0}")]
     Refused(String),

@@ -63,6 +63,15 @@ impl<T> PerPartition<T> {
     }
 }
 
+impl PerPartition<Offset> {
+    /// Lowers each offset that lies beyond the cut.
+    pub fn go_back_to(&mut self, cut: &Cut) {
+        for (partition, offset) in self.iter_mut() {
+            *offset = cut.get(&partition).map_or(*offset, |bound| *bound.min(offset));
+        }
+    }
+}
+
 impl<T> FromIterator<T> for PerPartition<T> {
     fn from_iter<I: IntoIterator<Item = T>>(values: I) -> Self {
         Self(values.into_iter().collect())

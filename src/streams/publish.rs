@@ -37,8 +37,8 @@ pub enum PublishError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum EventProblem {
-    #[error("the event has {0} bytes, over the limit of {1} (limits.record)")]
-    TooLarge(usize, Size),
+    #[error("the event has {0} bytes, over the limit of {1} ({2})")]
+    TooLarge(usize, Size, &'static str),
     #[error("the event has no string, number or boolean at \"{1}\", which is the {0} field")]
     Lacks(&'static str, Path),
     #[error("{0}: {1}")]
@@ -93,12 +93,13 @@ impl Stream {
         }
         let (limits, now_ms) = (&self.shared.config.limits, time::now_ms());
         let (mut splitter, mut at, mut records) = (Splitter::new(limits.nesting), 0, Vec::new());
+        let mut largest = (0, 0);
         while let Some((span, line)) = splitter.next(body, &mut at, true)? {
             let value = body.slice(span);
             if value.len() > limits.record.0 {
                 return Err(PublishError::Event {
                     line,
-                    problem: EventProblem::TooLarge(value.len(), limits.record),
+                    problem: EventProblem::TooLarge(value.len(), limits.record, "limits.record"),
                 });
             } else if records.len() == MAX_EVENTS {
                 return Err(PublishError::TooMany);
@@ -106,7 +107,20 @@ impl Stream {
             let (key, timestamp_ms) = routing
                 .key_and_time(&value, now_ms)
                 .map_err(|problem| PublishError::Event { line, problem })?;
+            largest = largest.max((value.len() + key.as_ref().map_or(0, Vec::len), line));
             records.push(NewRecord { partition: Partition(0), timestamp_ms, key, value });
+        }
+
+        let (bytes, line) = largest;
+        if let Some(limit) = self.shared.log.record_limit_below(&self.feed.topic, bytes) {
+            return Err(PublishError::Event {
+                line,
+                problem: EventProblem::TooLarge(
+                    bytes,
+                    Size(limit),
+                    "the topic's max.message.bytes",
+                ),
+            });
         }
 
         // Only now, so that a refused request does not move the round-robin on.

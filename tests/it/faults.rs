@@ -128,3 +128,17 @@ async fn over_the_connection_cap_a_browser_is_told_to_retry_and_others_get_503()
     eventually("the seat is free", async || world.ndjson(json!({})).send().await.status == 200)
         .await;
 }
+
+#[tokio::test]
+async fn resuming_clients_do_not_wear_the_ring_down() {
+    let world = World::new(Backend::Embedded, 1).await;
+    let mut live = world.ndjson(json!({})).open().await;
+    world.publish("", numbered(0..2000, 1000)).await;
+    live.events(2000).await;
+    let _companion = world.ndjson(json!({"fields": ["pad"]})).open().await;
+    let before = world.weir.metric(&["weir_ring_bytes"]).await;
+    for _ in 0..3 {
+        assert_eq!(world.read(json!({"since": 0, "fields": ["pad"]})).await.len(), 2000);
+    }
+    assert_eq!(world.weir.metric(&["weir_ring_bytes"]).await, before);
+}

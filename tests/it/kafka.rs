@@ -181,3 +181,55 @@ async fn a_cursor_from_a_faster_replica_repeats_nothing() {
     );
     assert_eq!(place(&in_step.events(1).await[0]).1, 0);
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka: run scripts/test"]
+async fn an_event_over_the_topics_own_limit_refuses_the_whole_request() {
+    let (topic, dir) = (Topic::named(), TempDir::new().unwrap());
+    topic.create_with(1, &[("max.message.bytes", "1048588")]).await;
+    let weir = Weir::spawn(&mut serve(dir.path(), Some(&topic)));
+    let publish = |bytes| {
+        weir.call("POST", "/api/streams/events/events")
+            .body(format!("{{}}\n{}{{}}", numbered(0..1, bytes)))
+    };
+    publish(1_048_588).expect_error(413, &["line 2", "max.message.bytes"]).await;
+    publish(1_048_000).open().await;
+    assert_eq!(weir.call("GET", "/api/streams").open().await.json().await[0]["end"]["0"], 3);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka: run scripts/test"]
+async fn a_time_before_the_oldest_record_is_a_gap_also_after_compaction() {
+    let (topic, dir) = (Topic::named(), TempDir::new().unwrap());
+    topic
+        .create_with(
+            1,
+            &[
+                ("cleanup.policy", "compact,delete"),
+                ("segment.ms", "1000"),
+                ("min.cleanable.dirty.ratio", "0.001"),
+            ],
+        )
+        .await;
+    let weir = Weir::spawn(&mut serve(dir.path(), Some(&topic)));
+    // Stamps that lie far apart give each request a segment of its own.
+    let publish = async |body: &str| {
+        weir.call("POST", "/api/streams/events/events?key_field=k&time_field=at")
+            .body(body)
+            .open()
+            .await
+    };
+    publish(r#"{"k":"a","at":10} {"k":"x","at":10} {"k":"x","at":10} {"k":"x","at":10}"#).await;
+    topic.delete_before(0, 1).await;
+    publish(r#"{"k":"b","at":20}"#).await;
+    publish(r#"{"k":"c","at":30}"#).await;
+    let open = async || weir.call("GET", "/v2/events?since=5").open().await;
+    eventually("the log is compacted", async || {
+        open().await.json_header("weir-start-offsets")["0"] == 3
+    })
+    .await;
+    assert_eq!(
+        open().await.json_header("weir-gaps"),
+        json!([{"partition": 0, "reason": "expired", "from": null, "to": 3}])
+    );
+}

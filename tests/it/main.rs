@@ -14,6 +14,7 @@ mod gaps;
 mod kafka;
 mod logs;
 mod openapi;
+mod own_cluster;
 mod publishing;
 mod requests;
 mod selecting;

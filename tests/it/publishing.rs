@@ -1,5 +1,7 @@
 //! The routes that write and manage streams.
 
+use std::io::{Read, Write};
+
 use crate::support::*;
 
 on_both_logs!(
@@ -119,4 +121,22 @@ async fn mistakes_in_managing_streams_change_nothing() {
             .await;
     }
     assert_eq!(world.read(json!({"since": 0, "strict": true})).await.len(), 4);
+}
+
+#[tokio::test]
+async fn slow_uploads_of_unknown_length_hold_up_nobody() {
+    let world = World::with(Backend::Embedded, 1, &[("WEIR_TIMEOUTS_BODY", "1h")]).await;
+    let mut uploads = Vec::new();
+    for _ in 0..4 {
+        let mut socket = std::net::TcpStream::connect(&world.weir.address).unwrap();
+        socket.write_all(b"POST /api/streams/events/events HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n").unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.read_exact(&mut [0; 12]).unwrap();
+        socket.write_all(b"1\r\n{\r\n").unwrap();
+        uploads.push(socket);
+    }
+    world.publish("", "{}").await;
+    uploads[0].write_all(b"1\r\n}\r\n0\r\n\r\n").unwrap();
+    eventually("the upload is stored", async || world.read(json!({"since": 0})).await.len() == 2)
+        .await;
 }

@@ -19,7 +19,7 @@ use crate::streams::Routing;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Takes NDJSON, JSON arrays and pretty-printed JSON, plain or in .gz, .tar or .tar.gz files.
-Files are checked before anything is sent; standard input is sent as it arrives.
+Files are checked for mistakes before anything is sent; standard input is sent as it arrives.
 
 Examples:
   weir publish articles.ndjson

@@ -103,6 +103,9 @@ impl Uploader {
                 self.send(first_body, first)?;
                 self.send(second_body, second)?;
             }
+            Answer::Refused { status: 413 | 503, message, .. } if !events.is_empty() => {
+                bail!("some of the next {} events may have been stored: {message}", events.len())
+            }
             Answer::Refused { message, .. } => bail!(message),
         }
         Ok(())

@@ -133,10 +133,13 @@ impl Subscription {
 
     /// The client has stopped reading `chunk`. Lets go of all else, and offers the client up to
     /// be cut if memory runs short.
-    pub fn stall(&mut self, chunk: &mut Chunk) -> Stall {
+    pub fn stall(&mut self, chunk: &Chunk) -> Stall {
         self.replay = None;
-        let (budget, bytes) = (&self.feed.shared.budget, chunk.len());
-        budget.stall(chunk.charge.get_or_insert_with(|| budget.charge(bytes)).bytes())
+        let charged = chunk.charge.as_ref().map(|charge| charge.bytes());
+        self.feed
+            .shared
+            .budget
+            .stall(charged.unwrap_or(0), chunk.pieces().filter(|_| charged.is_none()))
     }
 
     /// Most subscriptions sleep through batches that match nothing, but these must see the

@@ -1,12 +1,14 @@
 //! What a subscription does each time it wakes. Nothing here waits.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Ending, Phase, Subscription, Wake};
 use crate::feed::Chunk;
+use crate::feed::framer::comment;
 use crate::feed::replay::{Replay, Slice};
 use crate::feed::ring::{Closed, Stretch};
-use crate::log::{LogError, Partition};
+use crate::log::{Cut, LogError, Partition};
 
 /// Keeps a log that contradicts itself from causing a tight loop.
 const PAUSE_BEFORE_RECHECK: Duration = Duration::from_millis(20);
@@ -57,6 +59,7 @@ impl Subscription {
                 self.phase = Phase::Seeking;
             }
             Err(LogError::OutOfRange { .. } | LogError::Missing(_)) => self.recheck(),
+            Err(LogError::Truncated { to, .. }) => self.go_back_to(&to, chunk),
             Err(error) => return Err(Ending::Trouble(error)),
         }
         Ok(())
@@ -83,6 +86,7 @@ impl Subscription {
             _ if !stretch.is_at_head || self.framer.is_finished() => return Ok(Next::Again),
             Some(Closed::Failed(error)) => return Err(Ending::Trouble(error)),
             Some(Closed::Superseded) => self.recheck(),
+            Some(Closed::Truncated(to)) => self.go_back_to(&to, chunk),
             None => {}
         }
         Ok(Next::Wait)
@@ -96,8 +100,8 @@ impl Subscription {
                 _ => (true, Vec::new()),
             };
         // What nobody else will send is not worth room in the ring.
-        let keeper =
-            (std::sync::Arc::strong_count(view) > Self::OWN_VIEW_HANDLES).then_some(&**ring);
+        let has_company = Arc::strong_count(view) > Self::OWN_VIEW_HANDLES;
+        let keeper = (has_company && stretch.is_shared).then_some(&**ring);
         let mut last_shared = None;
 
         for slot in &stretch.slots {
@@ -144,6 +148,19 @@ impl Subscription {
             Phase::Seeking => {}
             _ => self.replay = None,
         }
+    }
+
+    /// Offsets that were sent hold other records now. Staying put would lose those silently.
+    fn go_back_to(&mut self, cut: &Cut, chunk: &mut Chunk) {
+        self.framer.position.go_back_to(cut);
+        self.framer.has_moved = true;
+        if self.is_sse() {
+            comment(
+                &format!("the log has lost records and continues from {}", serde_json::json!(cut)),
+                chunk,
+            );
+        }
+        self.recheck();
     }
 
     fn recheck(&mut self) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rdkafka::admin::AdminClient;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
@@ -62,6 +63,16 @@ impl Settings {
         self.create(&[], Context::default())
     }
 
+    pub fn admin(&self) -> Result<AdminClient<Context>, LogError> {
+        self.create(&[], Context::default())
+    }
+
+    pub fn compresses(&self) -> bool {
+        ["compression.type", "compression.codec"]
+            .iter()
+            .any(|key| self.properties.get(*key).is_some_and(|codec| codec != "none"))
+    }
+
     pub fn consumer(&self, purpose: Purpose) -> Result<BaseConsumer<Context>, LogError> {
         let fetch_bytes = (self.prefetch_bytes / 3).max(1 << 20);
         // A new assignment waits behind the fetch before it, so a replay reader's must be short.
@@ -74,6 +85,8 @@ impl Settings {
             ("queued.max.messages.kbytes", (fetch_bytes >> 10).to_string()),
             ("fetch.queue.backoff.ms", "2".to_owned()),
             ("fetch.error.backoff.ms", "100".to_owned()),
+            // For this long a frozen broker holds up partitions that have new leaders already.
+            ("socket.timeout.ms", "10000".to_owned()),
         ];
         self.create(&defaults, Context::default())
     }

@@ -5,6 +5,7 @@ mod ffi;
 mod first_seen;
 mod producer;
 mod reader;
+mod record_limit;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use self::client::{Context, Settings};
 use self::first_seen::FirstSeen;
 use self::producer::Producer;
 use self::reader::KafkaReader;
+use self::record_limit::RecordLimits;
 use super::{
     Admin, Cut, Log, LogError, NewRecord, Offset, Partition, PartitionState, Purpose, Reader,
     TopicState,
@@ -35,6 +37,7 @@ pub struct KafkaLog {
     /// The broker that last described a topic.
     informant: Mutex<Option<i32>>,
     producer: Option<Producer>,
+    record_limits: RecordLimits,
     first_seen: FirstSeen,
 }
 
@@ -53,6 +56,7 @@ impl KafkaLog {
                 .allow_publish
                 .then(|| Producer::new(settings.clone()))
                 .transpose()?,
+            record_limits: RecordLimits::default(),
             first_seen: FirstSeen::new(&config.data_dir),
             settings,
         }))
@@ -166,6 +170,10 @@ impl Log for KafkaLog {
             topic,
             times_ms.iter().map(|&(partition, time)| (partition, KafkaOffset::Offset(time.max(0)))),
         )
+    }
+
+    fn record_limit_below(&self, topic: &str, wanted: usize) -> Option<usize> {
+        self.record_limits.below(&self.settings, topic, wanted, self.lookup_timeout)
     }
 
     fn append(&self, topic: &str, records: &[NewRecord]) -> Result<(), LogError> {

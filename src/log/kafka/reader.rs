@@ -9,7 +9,9 @@ use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 
 use super::client::Context;
 use super::ffi::{Failure, FetchQueue, Fetched};
-use crate::log::{Cut, LogError, Partition, Reader, Step};
+use crate::log::{Cut, LogError, Offset, Partition, Reader, Step};
+
+const TRUNCATION_WINDOW: Duration = Duration::from_secs(2);
 
 pub struct KafkaReader {
     queue: FetchQueue,
@@ -41,6 +43,19 @@ impl KafkaReader {
             )?;
         }
         Ok(Some(list).filter(|list| list.count() > 0))
+    }
+
+    /// An election hits several partitions at once, and only this consumer can still tell.
+    fn gather_truncations(&self, mut to: Cut) -> LogError {
+        let deadline = Instant::now() + TRUNCATION_WINDOW;
+        while let Some(wait) = deadline.checked_duration_since(Instant::now()) {
+            self.queue.poll(wait, |fetched| {
+                if let Fetched::Failed(Some(partition), failure) = fetched {
+                    to.extend(truncated_to(&failure).map(|offset| (partition, offset)));
+                }
+            });
+        }
+        LogError::Truncated { topic: self.topic.clone(), to }
     }
 
     fn reassign(&self, from: &Cut) -> KafkaResult<()> {
@@ -100,13 +115,27 @@ impl Reader for KafkaReader {
                 *place = step.next;
                 Ok(Some(sink(step)))
             });
-            match outcome.transpose()? {
-                None | Some(Some(ControlFlow::Break(()))) => return Ok(()),
-                Some(Some(ControlFlow::Continue(()))) => wait = Duration::ZERO,
-                Some(None) => wait = wait.min(deadline.saturating_duration_since(Instant::now())),
+            match outcome.transpose() {
+                Err(LogError::Truncated { to, .. }) => return Err(self.gather_truncations(to)),
+                Err(error) => return Err(error),
+                Ok(None | Some(Some(ControlFlow::Break(())))) => return Ok(()),
+                Ok(Some(Some(ControlFlow::Continue(())))) => wait = Duration::ZERO,
+                Ok(Some(None)) => {
+                    wait = wait.min(deadline.saturating_duration_since(Instant::now()))
+                }
             }
         }
     }
+}
+
+/// Where the log parted from what was read. librdkafka says so in its message only.
+fn truncated_to(failure: &Failure) -> Option<Offset> {
+    let (_, rest) = failure
+        .text
+        .split_once("log truncation detected")?
+        .1
+        .split_once("broker end offset is ")?;
+    rest.split(' ').next()?.parse().ok().map(Offset)
 }
 
 /// librdkafka gets over a lost connection by itself. After most errors in one partition it stops
@@ -118,6 +147,12 @@ fn judge(
     failure: Failure,
 ) -> Result<(), LogError> {
     let place = partition.and_then(|partition| Some((partition, *position.get(&partition)?)));
+    if let (Some(partition), Some(offset)) = (partition, truncated_to(&failure)) {
+        return Err(LogError::Truncated {
+            topic: topic.to_owned(),
+            to: [(partition, offset)].into(),
+        });
+    }
     match (failure.code, place) {
         (
             RDKafkaErrorCode::AutoOffsetReset

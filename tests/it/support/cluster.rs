@@ -34,8 +34,14 @@ impl Topic {
     }
 
     pub async fn create(&self, partitions: u32) {
+        self.create_with(partitions, &[("max.message.bytes", "33554432")]).await;
+    }
+
+    pub async fn create_with(&self, partitions: u32, settings: &[(&str, &str)]) {
         let topic = NewTopic::new(&self.name, partitions as i32, TopicReplication::Fixed(-1));
-        let topic = topic.set("retention.ms", "-1").set("max.message.bytes", "33554432");
+        let topic = settings
+            .iter()
+            .fold(topic.set("retention.ms", "-1"), |topic, (key, value)| topic.set(key, value));
         // An earlier topic of this name may still be on its way out.
         eventually("the topic is created", async || {
             self.admin.create_topics([&topic], &options()).await.unwrap()[0].is_ok()
@@ -85,11 +91,7 @@ impl Topic {
 
 impl Drop for Topic {
     fn drop(&mut self) {
-        // The admin client has a thread of its own, so this needs no runtime.
-        let mut deletion = Box::pin(self.admin.delete_topics(&[&self.name], &options()));
-        while futures_util::FutureExt::now_or_never(&mut deletion).is_none() {
-            std::thread::sleep(Duration::from_millis(5));
-        }
+        let _ = pollster::block_on(self.admin.delete_topics(&[&self.name], &options()));
     }
 }
 

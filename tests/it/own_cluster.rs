@@ -1,0 +1,116 @@
+//! Faults that need brokers to be stopped, on a three-node cluster of this test's own.
+
+use std::process::Command;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use tempfile::TempDir;
+
+use crate::support::world::serve;
+use crate::support::*;
+
+struct Cluster(TempDir);
+
+impl Cluster {
+    fn run(&self, arguments: &[&str]) -> String {
+        let output = Command::new("scripts/kafka")
+            .args(arguments)
+            .env("KAFKA_STATE_DIR", self.0.path())
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success() || std::thread::panicking(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.run(&["down"]);
+    }
+}
+
+fn signal(weir: &Weir, name: &str) {
+    assert!(
+        Command::new("kill").args([name, &weir.child.id().to_string()]).status().unwrap().success()
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Java and Maven: run scripts/test"]
+async fn a_lost_leader_and_an_unclean_election_lose_nothing_that_the_log_keeps() {
+    let (cluster, dir) = (Cluster(TempDir::new().unwrap()), TempDir::new().unwrap());
+    let brokers = cluster.run(&["up", "--nodes", "3"]);
+    let config = ClientConfig::new().set("bootstrap.servers", &brokers).set("acks", "1").clone();
+    let admin: AdminClient<_> = config.create().unwrap();
+    for (name, replicas) in [("split", &[&[1][..], &[2]][..]), ("mirrored", &[&[3, 2]])] {
+        let topic =
+            NewTopic::new(name, replicas.len() as i32, TopicReplication::Variable(replicas));
+        let topic =
+            topic.set("unclean.leader.election.enable", "true").set("min.insync.replicas", "1");
+        admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    }
+    let produce = async |topic, partition, name: &str| {
+        let (producer, event): (FutureProducer, _) =
+            (config.create().unwrap(), json!({"name": name}).to_string());
+        let record = FutureRecord::<(), _>::to(topic).partition(partition).payload(&event);
+        producer.send(record, PATIENCE).await.unwrap().offset
+    };
+    let flags = ["--brokers", &brokers, "--stream", "split,mirrored"];
+    let weir = Weir::spawn(serve(dir.path(), None).args(flags).env("WEIR_TIMEOUTS_OUTAGE", "10m"));
+    let ask = |target: &str| {
+        weir.call("GET", &format!("/v2/{target}")).header("accept", "application/x-ndjson")
+    };
+    let is_served = async |target| ask(target).send().await.status == 200;
+    produce("split", 0, "flows").await;
+    produce("split", 1, "joins later").await;
+    eventually("all has leaders", async || {
+        is_served("split?until=now").await && is_served("mirrored?until=now").await
+    })
+    .await;
+    let mut mirrored = ask("mirrored?strict=true").open().await;
+    produce("mirrored", 0, "kept").await;
+    assert_eq!(mirrored.events(1).await[0]["name"], "kept");
+
+    cluster.run(&["stop-node", "2"]);
+    let is_leaderless = async || {
+        ask("split?since=0&limit=0").send().await.text().await.contains("partition 1 has no leader")
+    };
+    eventually("weir sees that partition 1 has no leader", is_leaderless).await;
+    assert_eq!(
+        ask("split").open().await.json_header("weir-start-offsets"),
+        json!({"0": 1, "1": 1})
+    );
+    // This replica has never seen partition 1 with a leader.
+    let late = Weir::spawn(serve(dir.path(), None).args(flags).env("WEIR_TIMEOUTS_OUTAGE", "10m"));
+    late.until_ready().await;
+    let mut split =
+        late.call("POST", "/v2/split").body(r#"{"offsets": {"0": 0, "1": 0}}"#).open().await;
+    assert_eq!(split.events(1).await[0]["name"], "flows");
+    assert_eq!(produce("mirrored", 0, "taken back").await, 1);
+    assert_eq!(mirrored.events(1).await[0]["name"], "taken back");
+
+    // While weir cannot look, the log loses offset 1 and grows past it again.
+    signal(&weir, "-STOP");
+    cluster.run(&["stop-node", "3"]);
+    cluster.run(&["start-node", "2"]);
+    let is_elected = async || {
+        let metadata = admin.inner().fetch_metadata(Some("mirrored"), Duration::from_secs(2));
+        metadata.is_ok_and(|metadata| {
+            metadata.topics()[0].partitions().iter().all(|partition| partition.leader() == 2)
+        })
+    };
+    eventually("node 2 leads", is_elected).await;
+    assert_eq!(produce("mirrored", 0, "in its place").await, 1);
+    produce("mirrored", 0, "after it").await;
+    signal(&weir, "-CONT");
+
+    let events = mirrored.events(2).await;
+    assert_eq!([&events[0]["name"], &events[1]["name"]], ["in its place", "after it"]);
+    assert_eq!(split.events(1).await[0]["name"], "joins later");
+}
