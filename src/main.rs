@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
-/// glibc's allocator keeps an arena for each thread, and holds on to far more than the budget.
+/// Also stands in for `malloc`. glibc's would map librdkafka's fetch buffers afresh each time,
+/// and the page faults cost a tenth of a replay.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

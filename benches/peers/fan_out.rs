@@ -121,7 +121,7 @@ async fn measure(
     load: &Load,
     report: &mut Report,
 ) -> Result<Outcome> {
-    let (server, inlet) = contestant.start(args)?;
+    let (server, inlet) = contestant.start(args, load.interval.is_some())?;
     let mut audience = Audience::connect(&server.address, &contestant.target(), load).await?;
     let (inlet, broker) = (Arc::new(inlet), Process(args.broker_pid));
     audience.receive(&inlet, Load { duration: WARM_UP, ..load.clone() }).await?;

@@ -16,7 +16,7 @@ const AT_ONCE: usize = 100;
 pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
     report.begin("10,000 idle connections");
     for contestant in Contestant::all(args) {
-        let ((server, _inlet), target) = (contestant.start(args)?, contestant.target());
+        let ((server, _inlet), target) = (contestant.start(args, true)?, contestant.target());
         let mut connections = vec![Connection::open(&server.address, &target, SSE).await?];
         let before = server.process().resident_bytes()?;
         for _ in 0..CONNECTIONS / AT_ONCE {

@@ -23,23 +23,23 @@ pub async fn run(args: &Args, history: &History, report: &mut Report) -> Result<
     report.begin("First event after a resume of all 50 partitions, warm");
     let (small, large) =
         (measure(args, &history.tenth).await?, measure(args, &history.full).await?);
-    for (index, name) in ["consumer", "weir, by offset", "weir, by time"].into_iter().enumerate() {
+    for (index, name) in
+        ["consumer, by offset", "weir, by offset", "consumer, by time", "weir, by time"]
+            .into_iter()
+            .enumerate()
+    {
         report.figure(name, "median on 200 MB, ms", small[index]);
         report.figure(name, "median on 2 GB, ms", large[index]);
+        report.figure(name, "on 2 GB, to on 200 MB", large[index] / small[index]);
     }
-    for (index, way) in [(1, "by offset"), (2, "by time")] {
-        report.verdict(
-            &format!("{way}, to the consumer's"),
-            Goal::AtMost(3.0),
-            large[index] / large[0],
-        );
-        report.figure("weir", &format!("{way}, on 2 GB to on 200 MB"), large[index] / small[index]);
-    }
+    report.verdict("by offset, to the consumer by offset", Goal::AtMost(3.0), large[1] / large[0]);
+    report.verdict("by time, to the consumer by offset", Goal::AtMost(3.0), large[3] / large[0]);
+    report.verdict("by time, to the consumer by time", Goal::AtMost(3.0), large[3] / large[2]);
     Ok(())
 }
 
-/// Median milliseconds: a plain consumer, weir by offset, and weir by time.
-async fn measure(args: &Args, backlog: &Backlog) -> Result<[f64; 3]> {
+/// Median milliseconds: a plain consumer and weir by offset, then both by time.
+async fn measure(args: &Args, backlog: &Backlog) -> Result<[f64; 4]> {
     let server = Server::weir(args, &backlog.topic)?;
     // With the defaults it would wait for a first response of 50 MB, and flatter weir.
     let mut config = client_config(&args.brokers);
@@ -50,28 +50,21 @@ async fn measure(args: &Args, backlog: &Backlog) -> Result<[f64; 3]> {
     let consumer: BaseConsumer =
         config.set("fetch.max.bytes", "1048576").set("fetch.queue.backoff.ms", "2").create()?;
 
-    let (mut random, mut times) = (fastrand::Rng::with_seed(1), [const { Vec::new() }; 3]);
+    let (mut random, mut times) = (fastrand::Rng::with_seed(1), [const { Vec::new() }; 4]);
     for trial in 0..WARM_UP + TRIALS {
         for (way, times) in times.iter_mut().enumerate() {
             let offset = random.u32(..backlog.records / PARTITIONS * 9 / 10);
+            let time = FIRST_STAMP_MS + 1000 * i64::from(offset * PARTITIONS);
             let elapsed = match way {
-                0 => assign_and_poll(&consumer, &backlog.topic.name, offset)?,
+                0 => assign_and_poll(&consumer, &backlog.topic.name, offset.into(), false)?,
                 1 => {
                     let offsets: serde_json::Value =
                         (0..PARTITIONS).map(|partition| (partition.to_string(), offset)).collect();
                     first_event(&server, &format!("offsets={}", encoded(&offsets.to_string())))
                         .await?
                 }
-                _ => {
-                    first_event(
-                        &server,
-                        &format!(
-                            "since={}",
-                            FIRST_STAMP_MS + 1000 * i64::from(offset * PARTITIONS)
-                        ),
-                    )
-                    .await?
-                }
+                2 => assign_and_poll(&consumer, &backlog.topic.name, time, true)?,
+                _ => first_event(&server, &format!("since={time}")).await?,
             };
             times.extend((trial >= WARM_UP).then_some(elapsed.as_secs_f64() * 1000.0));
             tokio::time::sleep(PAUSE).await;
@@ -80,12 +73,20 @@ async fn measure(args: &Args, backlog: &Backlog) -> Result<[f64; 3]> {
     Ok(times.map(|mut times| quantile(&mut times, 0.5)))
 }
 
-fn assign_and_poll(consumer: &BaseConsumer, topic: &str, offset: u32) -> Result<Duration> {
+fn assign_and_poll(
+    consumer: &BaseConsumer,
+    topic: &str,
+    start: i64,
+    is_time: bool,
+) -> Result<Duration> {
     let mut assignment = TopicPartitionList::new();
     (0..PARTITIONS).try_for_each(|partition| {
-        assignment.add_partition_offset(topic, partition as i32, Offset::Offset(offset.into()))
+        assignment.add_partition_offset(topic, partition as i32, Offset::Offset(start))
     })?;
     let began = Instant::now();
+    if is_time {
+        assignment = consumer.offsets_for_times(assignment, TIMEOUT)?;
+    }
     consumer.assign(&assignment)?;
     consumer.poll(TIMEOUT).context("no record came")??;
     let elapsed = began.elapsed();

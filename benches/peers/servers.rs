@@ -53,11 +53,12 @@ impl Contestant {
         }
     }
 
-    pub fn start(self, args: &Args) -> Result<(Server, Inlet)> {
+    /// A Kafka producer lingers for 5 ms by default, which only a trickle of events can do without.
+    pub fn start(self, args: &Args, is_paced: bool) -> Result<(Server, Inlet)> {
         let agent = || ureq::Agent::config_builder().proxy(None).build().new_agent();
         Ok(match self {
             Self::Weir => {
-                let topic = Topic::create(&args.brokers, 0)?;
+                let topic = Topic::create(&args.brokers, if is_paced { 0 } else { 5 })?;
                 (Server::weir(args, &topic)?, Inlet::Kafka(topic))
             }
             Self::Nchan { workers } => {

@@ -1,5 +1,7 @@
 //! Keeps the members that `fields` names, by copying their bytes.
 
+use bytes::Bytes;
+
 use super::tagged::{EVENT, TAG_NAMES};
 use super::{Event, Path, walk};
 
@@ -40,6 +42,18 @@ impl Projection {
                 });
             wanted[index].1.add(rest);
         }
+    }
+
+    /// The projected event and a newline, in a buffer of just that size.
+    pub fn line(&self, event: &Event) -> Bytes {
+        let mut line = Vec::new();
+        match (self, event.shared_line()) {
+            (Self::Whole, Some(shared)) => return shared.clone(),
+            (Self::Whole, None) => line.reserve_exact(event.line_length()),
+            (Self::Members(_), _) => line.reserve(256),
+        }
+        self.write_line(event, &mut line);
+        line.into_boxed_slice().into()
     }
 
     /// Appends the projected event and a newline.

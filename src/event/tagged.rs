@@ -53,7 +53,7 @@ impl<'a> Event<'a> {
 
     /// Copies the event out of the log's buffer, in the form in which most clients want it.
     pub fn into_shared(mut self) -> Event<'static> {
-        let mut line = Vec::with_capacity(self.json().len() + self.event.len() + 12);
+        let mut line = Vec::with_capacity(self.line_length());
         self.write_line(&mut line);
         let mut at = 1;
         for (index, member) in self.members.iter_mut().enumerate() {
@@ -69,7 +69,7 @@ impl<'a> Event<'a> {
     }
 
     /// The whole event as a line, if it is at hand without a copy.
-    pub fn shared_line(&self) -> Option<&Bytes> {
+    pub(super) fn shared_line(&self) -> Option<&Bytes> {
         match &self.text {
             Text::Line(line) => Some(line),
             Text::Record(_) => None,
@@ -81,6 +81,11 @@ impl<'a> Event<'a> {
         self.json().len()
             + 2 * self.event.capacity()
             + self.members.capacity() * size_of::<Member>()
+    }
+
+    pub(super) fn line_length(&self) -> usize {
+        let members: usize = self.members.iter().map(|member| member.span().len() + 1).sum();
+        members + "{\"event\":}\n".len() + self.event.len()
     }
 
     /// Appends the whole event and a newline.

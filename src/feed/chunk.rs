@@ -47,12 +47,12 @@ impl Chunk {
         &mut self.open
     }
 
-    pub(super) fn push_line(&mut self, buffer: &Bytes, line: std::ops::Range<usize>) {
+    pub(super) fn push_line(&mut self, line: &Bytes) {
         if line.len() < COPY_BELOW {
-            self.open.extend_from_slice(&buffer[line]);
+            self.open.extend_from_slice(line);
         } else {
             self.close_piece();
-            self.pieces.push(buffer.slice(line));
+            self.pieces.push(line.clone());
         }
     }
 

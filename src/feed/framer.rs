@@ -1,6 +1,5 @@
 //! A subscription's position, and the SSE or NDJSON frames that move it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -90,14 +89,14 @@ impl Framer {
     }
 
     /// Frames the event that was just passed. Its line ends with a newline.
-    pub fn event(&mut self, buffer: &Bytes, line: Range<usize>, chunk: &mut Chunk) {
+    pub fn event(&mut self, line: &Bytes, chunk: &mut Chunk) {
         self.events += 1;
         chunk.events += 1;
         if self.shape.key.format == Format::Ndjson {
-            return chunk.push_line(buffer, line);
+            return chunk.push_line(line);
         }
         chunk.text().extend_from_slice(b"event: message\ndata: ");
-        chunk.push_line(buffer, line);
+        chunk.push_line(line);
         self.close_frame(false, chunk);
     }
 

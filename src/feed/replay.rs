@@ -1,7 +1,7 @@
-//! Fetches a subscription's backlog through the pool, a slice of one part at a time.
+//! Fetches a subscription's backlog through the pool, a slice at a time.
 
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use tokio::task::{JoinError, JoinSet};
@@ -20,33 +20,56 @@ const MIN_WINDOW: usize = 64 << 10;
 const MAX_SLICE: usize = 1 << 20;
 const MAX_WINDOW: usize = Parts::COUNT as usize * MAX_SLICE;
 
-/// The slices that are being fetched, at most one for each part.
+/// A request's parts are dealt out to this many lanes, and each lane takes one reader at a time.
+/// More readers than cores would only push each other's records out of the cache.
+static LANES: LazyLock<u32> = LazyLock::new(|| {
+    std::thread::available_parallelism()
+        .map_or(1, |cores| cores.get().min(Parts::COUNT as usize) as u32)
+});
+
 pub struct Replay {
     fetches: JoinSet<Result<Slice, LogError>>,
-    busy: [bool; Parts::COUNT as usize],
-    next_part: u32,
+    lanes: Vec<Lane>,
+    next_lane: usize,
+    has_begun: bool,
     /// How many bytes may be fetched ahead of the socket.
     window: usize,
 }
 
-/// Consecutive records of one part, with the matching ones rendered.
+#[derive(Clone, Default)]
+struct Lane {
+    is_busy: bool,
+    /// Its last slice found a long backlog, and ended in this partition.
+    filled_by: Option<Partition>,
+}
+
+/// Consecutive records of one lane, with the matching ones rendered.
 pub struct Slice {
-    part: u32,
+    lane: usize,
     shape: Arc<Shape>,
     meters: Arc<Meters>,
     max_depth: usize,
-    /// Each step, with the length of `lines` after it.
-    moves: Vec<(Partition, Offset, usize)>,
-    lines: Vec<u8>,
+    moves: Vec<Move>,
     records: u64,
+    read_bytes: usize,
     /// What the slice will weigh once it is framed.
     weight: usize,
+    wanted_weight: usize,
     charge: Charge,
 }
 
+/// A step's partition and next offset, and its line if it has a match.
+type Move = (Partition, Offset, Option<Bytes>);
+
 impl Replay {
     pub fn new() -> Self {
-        Self { fetches: JoinSet::new(), busy: Default::default(), next_part: 0, window: MIN_WINDOW }
+        Self {
+            fetches: JoinSet::new(),
+            lanes: vec![Lane::default(); *LANES as usize],
+            next_lane: 0,
+            has_begun: false,
+            window: MIN_WINDOW,
+        }
     }
 
     pub fn is_fetching(&self) -> bool {
@@ -63,61 +86,69 @@ impl Replay {
         self.window = (self.window / 2).max(MIN_WINDOW);
     }
 
-    /// Starts on the next parts in turn, as far as the window and the pool allow.
+    /// Starts on the next lanes in turn, as far as the window and the pool allow.
     pub fn fetch(&mut self, feed: &Feed, ring: &Ring, framer: &Framer, behind: &[Partition]) {
         let (head, topic, share) = (ring.head(), feed.last_seen(), framer.shape.key.share);
         let has_leader = |partition| {
-            topic
-                .as_ref()
-                .and_then(|topic| topic.partitions.get(partition))
-                .is_some_and(|state| state.kept().is_some())
+            topic.as_ref().and_then(|topic| topic.partitions.get(partition)?.kept()).is_some()
         };
-        for _ in 0..Parts::COUNT {
-            let may_add =
-                self.fetches.len() < self.window / MAX_SLICE && feed.shared.pool.has_spare_reader();
-            if self.is_fetching() && !may_add {
+        let is_crowded = feed.shared.pool.is_crowded();
+        for _ in 0..self.lanes.len() {
+            if self.is_fetching() && (is_crowded || self.fetches.len() >= self.window / MAX_SLICE) {
                 return;
             }
-            let part = self.next_part;
-            self.next_part = (part + 1) % Parts::COUNT;
-            let partitions = behind
-                .iter()
-                .copied()
-                .filter(|&partition| share.part_of(partition) == part && has_leader(partition));
-            let ranges: Ranges = partitions
-                .map(|partition| {
-                    (
-                        partition,
-                        framer.position[partition]..head[partition].min(framer.stop(partition)),
-                    )
-                })
-                .collect();
-            if !ranges.is_empty() && !std::mem::replace(&mut self.busy[part as usize], true) {
-                self.spawn(feed, ring, framer.shape.clone(), part, ranges);
+            let lane = self.next_lane;
+            self.next_lane = (lane + 1) % self.lanes.len();
+            let is_wanted = |partition: &Partition| {
+                (share.part_of(*partition) % *LANES) as usize == lane && has_leader(*partition)
+            };
+            let mut partitions: Vec<_> = behind.iter().copied().filter(is_wanted).collect();
+            if partitions.is_empty() || std::mem::replace(&mut self.lanes[lane].is_busy, true) {
+                continue;
             }
+            // In a crowd no reader is kept, and a new one would favour the same partition each
+            // time. Taking them in turn is fair, and fetches less that is thrown away.
+            if let Some(last) = self.lanes[lane].filled_by.filter(|_| is_crowded) {
+                partitions = vec![
+                    partitions[partitions.partition_point(|partition| *partition <= last)
+                        % partitions.len()],
+                ];
+            }
+            // One partition's fetch is the smallest, and so brings the first event soonest.
+            if !std::mem::replace(&mut self.has_begun, true) {
+                partitions.truncate(1);
+            }
+            let range = |partition| {
+                (partition, framer.position[partition]..head[partition].min(framer.stop(partition)))
+            };
+            self.spawn(
+                feed,
+                ring,
+                framer.shape.clone(),
+                lane,
+                partitions.into_iter().map(range).collect(),
+            );
         }
     }
 
     /// A task of its own, so that it gives its reader back whatever the client's socket does.
-    fn spawn(&mut self, feed: &Feed, ring: &Ring, shape: Arc<Shape>, part: u32, ranges: Ranges) {
-        let (shared, meters, source, bytes) = (
-            feed.shared.clone(),
-            feed.meters.clone(),
-            ring.source.clone(),
-            self.window.min(MAX_SLICE),
-        );
+    fn spawn(&mut self, feed: &Feed, ring: &Ring, shape: Arc<Shape>, lane: usize, ranges: Ranges) {
+        let (shared, meters, source) =
+            (feed.shared.clone(), feed.meters.clone(), ring.source.clone());
+        let wanted_weight = self.window.min(MAX_SLICE);
         self.fetches.spawn(async move {
             let (charge, max_depth) =
-                (shared.budget.reserve(bytes).await, shared.config.limits.nesting);
+                (shared.budget.reserve(wanted_weight).await, shared.config.limits.nesting);
             let slice = Slice {
-                part,
+                lane,
                 shape,
                 meters,
                 max_depth,
                 moves: Vec::new(),
-                lines: Vec::new(),
                 records: 0,
+                read_bytes: 0,
                 weight: 0,
+                wanted_weight,
                 charge,
             };
             let mut slice = shared.pool.clone().read(source, ranges, slice).await?;
@@ -143,24 +174,24 @@ impl Replay {
     ) -> Result<Slice, LogError> {
         let slice =
             joined.map_err(|error| LogError::Unavailable(format!("replay failed: {error}")))??;
-        self.busy[slice.part as usize] = false;
+        let is_full = slice.weight >= slice.wanted_weight || slice.read_bytes >= MAX_SLICE / 2;
+        let filled_by = slice.moves.last().filter(|_| is_full).map(|(partition, ..)| *partition);
+        self.lanes[slice.lane] = Lane { is_busy: false, filled_by };
         Ok(slice)
     }
 }
 
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        let before = self.lines.len();
-        if let Some(event) = scan_step(step, self.max_depth, &self.meters)
-            .filter(|event| self.shape.key.filter.matches(event))
-        {
-            self.shape.key.projection.write_line(&event, &mut self.lines);
-            self.weight += self.lines.len() - before + self.shape.frame_overhead();
-        }
+        let event = scan_step(step, self.max_depth, &self.meters)
+            .filter(|event| self.shape.key.filter.matches(event));
+        let line = event.map(|event| self.shape.key.projection.line(&event));
+        self.weight += size_of::<Move>()
+            + line.as_ref().map_or(0, |line| line.len() + self.shape.frame_overhead());
         self.records += u64::from(step.record.is_some());
-        self.moves.push((step.partition, step.next, self.lines.len()));
-        self.weight += size_of::<(Partition, Offset, usize)>();
-        if self.weight >= self.charge.bytes() {
+        self.read_bytes += step.value_bytes();
+        self.moves.push((step.partition, step.next, line));
+        if self.weight >= self.wanted_weight {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
@@ -170,15 +201,13 @@ impl Sink for Slice {
 
 impl Slice {
     pub fn frame(self, framer: &mut Framer, chunk: &mut Chunk) {
-        let (lines, mut line_start) = (Bytes::from(self.lines), 0);
-        for (partition, next, line_end) in self.moves {
+        for (partition, next, line) in self.moves {
             if framer.is_full() {
                 break;
             }
-            if framer.pass(partition, next) && line_end > line_start {
-                framer.event(&lines, line_start..line_end, chunk);
+            if let (true, Some(line)) = (framer.pass(partition, next), line) {
+                framer.event(&line, chunk);
             }
-            line_start = line_end;
         }
         chunk.charge = Some(self.charge);
     }

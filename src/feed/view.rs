@@ -115,13 +115,9 @@ impl Slot {
         let projection = &*framer.shape.key.projection;
         let own_lines;
         let lines = match keeper {
-            Some(ring) => self.lines.get_or_init(|| {
-                let (lines, copied) = self.render_lines(projection);
-                ring.charge(self.batch.seq, copied + size_of_val(&*lines));
-                lines
-            }),
+            Some(ring) => self.lines.get_or_init(|| self.keep(self.render_lines(projection), ring)),
             None => {
-                own_lines = self.render_lines(projection).0;
+                own_lines = self.render_lines(projection);
                 &own_lines
             }
         };
@@ -133,7 +129,7 @@ impl Slot {
             let is_owed = behind.binary_search(&partition).is_err() && framer.pass(partition, next);
             if let Some((_, line)) = matches.next_if(|(matched, _)| *matched == step) {
                 if is_owed {
-                    framer.event(line, 0..line.len(), chunk);
+                    framer.event(line, chunk);
                 }
                 if framer.is_full() || matches.peek().is_none() {
                     break;
@@ -152,11 +148,7 @@ impl Slot {
                 Some(ring),
                 &mut chunk,
             );
-            let pieces = chunk.into_pieces();
-            let copied =
-                pieces.iter().filter(|piece| piece.is_unique()).map(Bytes::len).sum::<usize>();
-            ring.charge(self.batch.seq, copied + size_of_val(&*pieces));
-            pieces
+            self.keep(chunk.into_pieces(), ring)
         })
     }
 
@@ -167,18 +159,14 @@ impl Slot {
             .is_some_and(|&index| self.batch.events[index].0 + 1 == self.batch.moves.len())
     }
 
-    /// Each match as a line, and how many bytes had to be written for them.
-    fn render_lines(&self, projection: &Projection) -> (Vec<Bytes>, usize) {
-        let mut written = 0;
-        let render = |&index: &usize| match (projection, &self.batch.events[index].1) {
-            (Projection::Whole, event) if let Some(line) = event.shared_line() => line.clone(),
-            (_, event) => {
-                let mut line = Vec::with_capacity(256);
-                projection.write_line(event, &mut line);
-                written += line.capacity();
-                line.into()
-            }
-        };
-        (self.matches.iter().map(render).collect(), written)
+    fn render_lines(&self, projection: &Projection) -> Vec<Bytes> {
+        self.matches.iter().map(|&index| projection.line(&self.batch.events[index].1)).collect()
+    }
+
+    /// Has the ring count what only these pieces keep in memory.
+    fn keep(&self, pieces: Vec<Bytes>, ring: &Ring) -> Vec<Bytes> {
+        let own: usize = pieces.iter().filter(|piece| piece.is_unique()).map(Bytes::len).sum();
+        ring.charge(self.batch.seq, own + size_of_val(&*pieces));
+        pieces
     }
 }

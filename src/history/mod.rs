@@ -55,8 +55,9 @@ impl Pool {
         Arc::new(Self { log, turns: Arc::new(Semaphore::new(readers)), shelf: Shelf::new(readers) })
     }
 
-    pub fn has_spare_reader(&self) -> bool {
-        self.turns.available_permits() > 0
+    /// Whether callers are waiting their turn, or the next one would.
+    pub fn is_crowded(&self) -> bool {
+        self.turns.available_permits() == 0
     }
 
     /// Reads one slice from the start of `ranges`: as much as is at hand, which may be nothing.
@@ -103,8 +104,7 @@ fn read_slice(
     reader.assign(from)?;
     let (mut unfinished, mut input_bytes) = (from.clone(), 0);
     reader.poll(FIRST_WAIT, &mut |mut step| {
-        input_bytes +=
-            RECORD_OVERHEAD + step.record.and_then(|record| record.value).map_or(0, <[u8]>::len);
+        input_bytes += RECORD_OVERHEAD + step.value_bytes();
         if let (Some(position), Some(range)) =
             (unfinished.get_mut(&step.partition), ranges.get(&step.partition))
         {

@@ -75,6 +75,12 @@ pub struct Step<'a> {
     pub record: Option<Record<'a>>,
 }
 
+impl Step<'_> {
+    pub fn value_bytes(&self) -> usize {
+        self.record.and_then(|record| record.value).map_or(0, <[u8]>::len)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub offset: Offset,
