@@ -20,10 +20,6 @@ use clap::{Parser, ValueEnum};
 
 use crate::report::Report;
 
-/// The scan is measured in this process, which should allocate as weir does.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 #[derive(Parser)]
 pub struct Args {
     #[arg(long)]

@@ -1,5 +1,6 @@
 //! The command line: a file for each command.
 
+mod allocator;
 mod demo;
 mod gateway;
 mod publish;
@@ -28,6 +29,7 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
+    allocator::tune();
     let outcome = match Cli::parse().command {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
