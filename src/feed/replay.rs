@@ -17,7 +17,7 @@ use crate::log::{LogError, Offset, Partition, Step};
 
 /// A small first slice makes for an early first event, and wastes little on a slow client.
 const MIN_WINDOW: usize = 64 << 10;
-const MAX_SLICE: usize = 1 << 20;
+const MAX_SLICE: usize = 2 << 20;
 const MAX_WINDOW: usize = Parts::COUNT as usize * MAX_SLICE;
 
 /// A request's parts are dealt out to this many lanes, and each lane takes one reader at a time.
@@ -174,7 +174,7 @@ impl Replay {
     ) -> Result<Slice, LogError> {
         let slice =
             joined.map_err(|error| LogError::Unavailable(format!("replay failed: {error}")))??;
-        let is_full = slice.weight >= slice.wanted_weight || slice.read_bytes >= MAX_SLICE / 2;
+        let is_full = slice.weight >= slice.wanted_weight || slice.read_bytes >= MAX_SLICE / 4;
         let filled_by = slice.moves.last().filter(|_| is_full).map(|(partition, ..)| *partition);
         self.lanes[slice.lane] = Lane { is_busy: false, filled_by };
         Ok(slice)

@@ -22,7 +22,7 @@ pub fn tune(socket: &TcpStream, write_timeout: Duration) -> io::Result<()> {
         // Notices a peer that vanished, although heartbeats still fit into the send buffer.
         socket.set_tcp_user_timeout(Some(write_timeout))?;
         // Otherwise the kernel would queue megabytes for each client that stops reading.
-        socket.set_tcp_notsent_lowat(256 << 10)?;
+        socket.set_tcp_notsent_lowat(1 << 20)?;
     }
     #[cfg(not(target_os = "linux"))]
     let _ = write_timeout;
