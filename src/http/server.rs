@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{Method, Request};
-use hyper::body::Incoming;
+use axum::http::{HeaderValue, Method, Request, header};
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -99,7 +99,14 @@ async fn answer_requests(
         let (router, hand_over) = (router.clone(), hand_over.clone());
         async move {
             let (version, wants_body) = (request.version(), request.method() != Method::HEAD);
+            let has_body = !request.body().is_end_stream();
             let mut response = router.oneshot(request).await?;
+            // A refused body may be unread. hyper then closes, and the client must not reuse it.
+            if has_body && !response.status().is_success() {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
             if let Some(handover) =
                 Handover::detach_from(&mut response, version).filter(|_| wants_body)
             {

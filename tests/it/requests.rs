@@ -69,6 +69,7 @@ async fn each_mistake_is_named() {
     post("{\"parts\": [0,".to_owned()).expect_error(400, &["JSON", "line 1"]).await;
     post("[".repeat(100_000)).expect_error(422, &["nested"]).await;
     post(" ".repeat(2 << 20)).expect_error(413, &["1 MiB"]).await;
+    assert_eq!(post(" ".repeat(2 << 20)).send().await.header("connection"), "close");
     world.browser("offsets={0:1}").expect_error(400, &["offsets"]).await;
     world.browser("limit=1&limit=2").expect_error(422, &["limit", "twice"]).await;
     world.browser("sinse=-1h").expect_error(422, &["\"since\""]).await;
