@@ -7,7 +7,11 @@ pub mod event;
 pub mod feed;
 pub mod history;
 pub mod http;
+pub mod labels;
 pub mod log;
+pub mod metadata;
 pub mod sidecar;
+#[cfg(feature = "sql")]
+pub mod sql;
 pub mod streams;
 pub mod synthetic;

@@ -11,9 +11,18 @@ use super::gateway::Gateway;
 use crate::config::{ARTICLES, Config, DEFAULT_PARTITIONS, Span, StreamConfig};
 use crate::event::Path;
 use crate::event::time::now_ms;
+use crate::sidecar::index::Definition;
 use crate::streams::{Routing, Stream};
-use crate::synthetic::Generator;
+use crate::synthetic::{self, Generator};
 
+const CUSTOMERS: &str = "customers";
+const CUSTOMER_COUNT: usize = 10_000;
+const INDEXES: [(&str, &str); 4] = [
+    (ARTICLES, "name"),
+    (ARTICLES, "in_language.identifier"),
+    (ARTICLES, "version.editor.name"),
+    (CUSTOMERS, "Name"),
+];
 const SEED: u64 = 1;
 const HISTORY: Duration = Duration::from_hours(3);
 const HISTORY_INTERVAL: Duration = Duration::from_secs(5);
@@ -34,13 +43,24 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .tempdir()
         .context("cannot make a temporary directory")?;
     let articles = StreamConfig { retention: Some(Span(RETENTION)), ..StreamConfig::default() };
-    let streams = [(ARTICLES.to_owned(), articles)].into();
+    let customers = StreamConfig { partitions: Some(1), ..StreamConfig::default() };
+    let streams = [(ARTICLES.to_owned(), articles), (CUSTOMERS.to_owned(), customers)].into();
     let gateway = Gateway::open(Config {
         listen: args.listen,
         data_dir: data_dir.path().to_owned(),
         streams,
         ..Config::default()
     })?;
+
+    let customers = gateway.streams.get(CUSTOMERS).context("the demo's stream is missing")?;
+    customers.publish(&synthetic::customers(CUSTOMER_COUNT).into(), &Routing::default(), 1)?;
+    // Not in config, so that they can be deleted as well.
+    for (stream, field) in INDEXES {
+        let stream = gateway.streams.get(stream).context("the demo's stream is missing")?;
+        let (sidecar, index) =
+            (&stream.feed.sidecar, Definition::new(field, None).map_err(anyhow::Error::msg)?);
+        sidecar.workshop.runtime.block_on(sidecar.add_index(&index))?;
+    }
 
     let mut editor = Editor {
         stream: gateway.streams.get(ARTICLES).context("the demo's stream is missing")?,
@@ -95,6 +115,17 @@ fn instructions(mut address: SocketAddr, history: usize) -> String {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let (url, hours) = (format!("http://{address}"), HISTORY.as_secs() / 3600);
+    let sql = format!(
+        r#"Count the edits in each language, with SQL:
+  curl {url}/api/query -d '{{"sql": "SELECT in_language.identifier AS language, count(*) AS edits FROM articles GROUP BY 1 ORDER BY 2 DESC LIMIT 5"}}'
+
+Find one of the {CUSTOMER_COUNT} made-up "customers" through an index, and see what that tells another engine:
+  curl {url}/api/query -d "{{\"sql\": \"SELECT * FROM customers WHERE Name = 'Judith Gottlieb'\"}}"
+  curl {url}/api/enrich -d "{{\"sql\": \"SELECT * FROM customers WHERE Name = 'Judith Gottlieb'\"}}"
+
+"#
+    );
+    let sql = if cfg!(feature = "sql") { &sql } else { "" };
     format!(
         r#"
 The stream "articles" holds {history} articles from the last {hours} hours, and more keep arriving.
@@ -111,6 +142,9 @@ Take one tenth of the stream, with partition 3 resumed at offset 10:
 
 Publish an event of your own:
   curl {url}/api/streams/articles/events -d '{{"name": "Hello"}}'
+
+{sql}See which wikis the last hour's edits came from:
+  curl '{url}/api/streams/articles/sources?since=-1h'
 
 See each partition's offsets:
   curl {url}/api/streams

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use super::say;
+use super::{background, say};
 use crate::config::{Config, LogFormat, Logging};
 use crate::http::{self, App};
 use crate::log::Log;
@@ -29,6 +30,7 @@ pub struct Gateway {
     listener: TcpListener,
     signals: [Signal; 2],
     runtime: Runtime,
+    background: Runtime,
 }
 
 impl Gateway {
@@ -54,10 +56,17 @@ impl Gateway {
                 format!("cannot open the embedded log in {}", config.data_dir.display())
             })?
         };
-        let config = Arc::new(config);
-        let streams = Streams::open(config.clone(), log)?;
-        let app = App::new(config, streams.clone(), metrics);
-        Ok(Self { streams, address: listener.local_addr()?, app, listener, signals, runtime })
+        let (config, background) = (Arc::new(config), background::runtime()?);
+        let (streams, app) = assemble(config, log, background.handle().clone(), metrics)?;
+        Ok(Self {
+            streams,
+            address: listener.local_addr()?,
+            app,
+            listener,
+            signals,
+            runtime,
+            background,
+        })
     }
 
     /// Serves until SIGTERM or SIGINT. `when_listening` runs once requests are accepted.
@@ -69,6 +78,7 @@ impl Gateway {
             listener,
             signals: [mut terminate, mut interrupt],
             runtime,
+            background,
         } = self;
         runtime.block_on(async {
             let all = streams.all();
@@ -87,8 +97,35 @@ impl Gateway {
         });
         // Closing a Kafka client has no deadline, and all that was acknowledged is durable.
         runtime.shutdown_background();
+        background.shutdown_background();
         std::mem::forget(streams);
     }
+}
+
+type Assembled = anyhow::Result<(Arc<Streams>, Arc<App>)>;
+
+#[cfg(feature = "sql")]
+fn assemble(
+    config: Arc<Config>,
+    log: Arc<dyn Log>,
+    background: Handle,
+    metrics: PrometheusHandle,
+) -> Assembled {
+    let workers = crate::sql::Workers::new(&config.sql, background.clone());
+    let streams = Streams::open(config.clone(), log, background, Some(workers.clone()))?;
+    let engine = crate::sql::Engine::new(config.clone(), streams.clone(), workers);
+    Ok((streams.clone(), App::new(config, streams, engine, metrics)))
+}
+
+#[cfg(not(feature = "sql"))]
+fn assemble(
+    config: Arc<Config>,
+    log: Arc<dyn Log>,
+    background: Handle,
+    metrics: PrometheusHandle,
+) -> Assembled {
+    let streams = Streams::open(config.clone(), log, background, None)?;
+    Ok((streams.clone(), App::new(config, streams, metrics)))
 }
 
 fn start_logging(logging: &Logging) -> anyhow::Result<()> {

@@ -1,9 +1,12 @@
 //! The command line: a file for each command.
 
 mod allocator;
+mod background;
+mod client;
 mod demo;
 mod gateway;
 mod publish;
+mod query;
 mod serve;
 
 use std::process::ExitCode;
@@ -26,6 +29,11 @@ enum Command {
     Serve(serve::Args),
     /// Send events from files to a running weir
     Publish(publish::Args),
+    /// Run SQL on a running weir
+    Query(query::Args),
+    #[cfg(feature = "sql")]
+    #[command(name = crate::sql::worker::COMMAND, hide = true)]
+    SqlWorker { memory: usize },
 }
 
 pub fn run() -> ExitCode {
@@ -34,6 +42,9 @@ pub fn run() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Publish(args) => publish::run(&args),
+        Command::Query(args) => query::run(&args),
+        #[cfg(feature = "sql")]
+        Command::SqlWorker { memory } => crate::sql::worker::run(crate::config::Size(memory)),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,5 +1,6 @@
 //! Settings and their defaults. `docs/configuration.md` explains each.
 
+mod index;
 mod load;
 mod units;
 mod validate;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use index::IndexConfig;
 pub use load::ConfigError;
 pub use units::{Size, Span};
 pub use validate::check_name;
@@ -30,6 +32,8 @@ pub struct Config {
     pub limits: Limits,
     pub memory: Memory,
     pub timeouts: Timeouts,
+    pub sql: Sql,
+    pub sidecar: Sidecar,
     pub kafka: Kafka,
     pub streams: BTreeMap<String, StreamConfig>,
 }
@@ -63,6 +67,9 @@ pub struct Limits {
     pub connections: usize,
     pub compressors: usize,
     pub replay_readers: usize,
+    pub indexes: usize,
+    pub metadata_keys: usize,
+    pub metadata: Size,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -83,10 +90,33 @@ pub struct Timeouts {
     pub shutdown: Span,
 }
 
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sql {
+    pub timeout: Span,
+    /// For each query.
+    pub memory: Size,
+    pub running: usize,
+    pub queued: usize,
+    /// Open `EMIT CHANGES` queries.
+    pub following: usize,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sidecar {
+    /// How many of the latest events can be found as similar ones.
+    pub similar_window: u64,
+    /// How long a topic must be gone before its metadata is removed.
+    pub grace: Span,
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kafka {
     pub allow_publish: bool,
+    /// Keep metadata in the data directory, and make no companion topics.
+    pub local_metadata: bool,
     /// Passed to librdkafka.
     #[serde(deserialize_with = "units::properties")]
     pub properties: BTreeMap<String, String>,
@@ -101,6 +131,9 @@ pub struct StreamConfig {
     /// The partition count that `parts` divides.
     pub first_partitions: Option<u32>,
     pub extra_fields: Vec<String>,
+    #[serde(deserialize_with = "index::list")]
+    pub indexes: Vec<IndexConfig>,
+    pub source_field: Option<String>,
 }
 
 impl Config {
@@ -128,6 +161,8 @@ impl Default for Config {
             limits: Limits::default(),
             memory: Memory::default(),
             timeouts: Timeouts::default(),
+            sql: Sql::default(),
+            sidecar: Sidecar::default(),
             kafka: Kafka::default(),
             streams: BTreeMap::new(),
         }
@@ -155,6 +190,9 @@ impl Default for Limits {
             connections: 16_384,
             compressors: 32,
             replay_readers: 10,
+            indexes: 32,
+            metadata_keys: 1000,
+            metadata: Size::mib(16),
         }
     }
 }
@@ -175,5 +213,18 @@ impl Default for Timeouts {
             outage: Span::seconds(30),
             shutdown: Span::seconds(5),
         }
+    }
+}
+
+impl Default for Sql {
+    fn default() -> Self {
+        let timeout = Span::seconds(60);
+        Self { timeout, memory: Size::mib(512), running: 4, queued: 32, following: 32 }
+    }
+}
+
+impl Default for Sidecar {
+    fn default() -> Self {
+        Self { similar_window: 100_000, grace: Span::seconds(24 * 3600) }
     }
 }

@@ -39,6 +39,12 @@ impl Config {
         within("limits.connections", limits.connections, 1..=10_000_000)?;
         within("limits.compressors", limits.compressors, 0..=100_000)?;
         within("limits.replay_readers", limits.replay_readers, 1..=256)?;
+        within("limits.indexes", limits.indexes, 0..=1000)?;
+        within("sql.memory", self.sql.memory, Size::mib(1)..=Size::mib(1 << 20))?;
+        within("sql.running", self.sql.running, 1..=1000)?;
+        within("sql.queued", self.sql.queued, 0..=100_000)?;
+        within("sql.following", self.sql.following, 0..=10_000)?;
+        within("sidecar.similar_window", self.sidecar.similar_window, 0..=10_000_000)?;
         within("memory.budget", memory.budget, Size::mib(16)..=Size::mib(1 << 20))?;
         within("memory.ring", memory.ring, Size(1024)..=Size::mib(1 << 20))?;
 

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use super::scalar::Scalar;
-use super::tagged::last_named;
+use super::tagged::{is_changed_by_tagging, last_named};
 use super::{Event, Path, time, walk};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -163,9 +163,29 @@ impl Filter {
         })
     }
 
+    /// What every matching event has at a path: a value that stands in this relation to one of
+    /// these. Tests that an absent value can pass, and those on tags, are not among them.
+    pub fn demands(&self) -> impl Iterator<Item = (&Path, Op, Vec<&Scalar<'static>>)> {
+        let tests = self.tests.iter().filter(|(path, _)| !is_changed_by_tagging(path));
+        tests.flat_map(|(path, tests)| {
+            tests.iter().filter_map(move |test| match test {
+                Test::AnyOf(set) if !set.has_false => {
+                    Some((path, Op::Eq, set.values.iter().map(|(_, value)| value).collect()))
+                }
+                Test::Relation(op, value) => Some((path, *op, vec![value])),
+                _ => None,
+            })
+        })
+    }
+
+    /// An event's strings, numbers and booleans at a path, which may lead through arrays.
+    pub fn values<'a>(event: &'a Event, path: &Path) -> Vec<Scalar<'a>> {
+        Found::at(path, event).scalars
+    }
+
     /// The keys of an event's values at a path.
     pub fn keys(event: &Event, path: &Path) -> impl Iterator<Item = u64> {
-        Found::at(path, event).scalars.into_iter().map(|scalar| scalar.key())
+        Self::values(event, path).into_iter().map(|scalar| scalar.key())
     }
 }
 

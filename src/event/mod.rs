@@ -1,19 +1,25 @@
-//! Scan, filter, project and tag: bytes in, bytes out, with no I/O and no JSON tree.
+//! Scan, filter, project, tag and infer types: bytes in, bytes out, with no I/O and no JSON tree.
 
 mod filter;
+mod leaves;
+mod number;
 mod path;
 mod project;
 mod scalar;
 mod scan;
+pub mod schema;
 mod split;
 mod string;
 mod tagged;
 pub mod time;
-mod walk;
+pub mod walk;
 
 pub use filter::{Condition, Filter, FilterError, Op};
+pub use leaves::{Leaf, Leaves};
+pub use number::Number;
 pub use path::{Path, PathError};
 pub use project::Projection;
-pub use scan::{Fault, ScanError};
+pub use scalar::Scalar;
+pub use scan::{Fault, ScanError, escape_line_separators};
 pub use split::{SplitError, Splitter};
 pub use tagged::{Event, Tags};

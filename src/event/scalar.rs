@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::hash::BuildHasher;
 
-use super::{time, walk};
+use super::{Number, time, walk};
 
 /// A JSON string, number or boolean.
 #[derive(Clone, Debug)]
@@ -51,6 +51,25 @@ impl<'a> Scalar<'a> {
 
     pub fn is_boolean(&self) -> bool {
         !self.is_string && matches!(self.meaning, Meaning::Bool(_))
+    }
+
+    /// The nearest double, also of a string that spells a number.
+    pub fn number(&self) -> Option<f64> {
+        match self.meaning {
+            Meaning::Integer(integer) => Some(Number::Integer(integer).to_f64()),
+            Meaning::Float(float) => Some(float),
+            _ => None,
+        }
+    }
+
+    /// Also of the strings "true" and "false".
+    pub fn boolean(&self) -> Option<bool> {
+        if let Meaning::Bool(flag) = self.meaning { Some(flag) } else { None }
+    }
+
+    /// Nanoseconds since the epoch.
+    pub fn instant(&self) -> Option<i128> {
+        if let Meaning::Instant(nanos) = self.meaning { Some(nanos) } else { None }
     }
 
     /// `None` where the two cannot be compared, as a number and a word.

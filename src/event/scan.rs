@@ -105,7 +105,7 @@ fn check_utf8(text: &[u8]) -> Result<(), ScanError> {
 }
 
 /// Python's `splitlines` breaks on these three, and its clients then lose the event.
-fn escape_line_separators(json: &[u8]) -> Option<Vec<u8>> {
+pub fn escape_line_separators(json: &[u8]) -> Option<Vec<u8>> {
     static SEPARATORS: LazyLock<[(Finder<'static>, &str); 3]> = LazyLock::new(|| {
         [("\u{2028}", "\\u2028"), ("\u{2029}", "\\u2029"), ("\u{85}", "\\u0085")]
             .map(|(raw, escape)| (Finder::new(raw), escape))

@@ -120,12 +120,9 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// Calls `visit` with the dotted path of every member, at any depth.
-    pub fn for_each_path(&self, visit: &mut impl FnMut(&[u8])) {
-        let mut path = Vec::new();
-        for (name, value) in self.members() {
-            visit_member(name, value, &mut path, visit);
-        }
+    /// The quoted names and the values of an event that was scanned without tags.
+    pub fn stored_members(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.members().filter(|(name, value)| !(*value == b"null" && is_named(name, EVENT)))
     }
 
     /// Quoted names and values, in order.
@@ -160,26 +157,13 @@ pub(super) fn last_named<'a>(object: &'a [u8], name: &str) -> Option<&'a [u8]> {
     named.last().map(|(_, value)| value)
 }
 
-fn visit_member(name: &[u8], value: &[u8], path: &mut Vec<u8>, visit: &mut impl FnMut(&[u8])) {
-    let parent = path.len();
-    if parent > 0 {
-        path.push(b'.');
-    }
-    path.extend_from_slice(&walk::unquote(name));
-    visit(path);
-    visit_children(value, path, visit);
-    path.truncate(parent);
-}
-
-fn visit_children(value: &[u8], path: &mut Vec<u8>, visit: &mut impl FnMut(&[u8])) {
-    match value.first() {
-        Some(b'{') => {
-            walk::members(value).for_each(|(name, value)| visit_member(name, value, path, visit))
+/// Whether a tagged event may have other values at this path than the stored one has.
+pub(super) fn is_changed_by_tagging(path: &Path) -> bool {
+    match path.segments() {
+        [first, second, ..] => {
+            first == EVENT && (second == "value" || TAG_NAMES.contains(&&**second))
         }
-        Some(b'[') => {
-            walk::elements(value).for_each(|element| visit_children(element, path, visit))
-        }
-        _ => {}
+        _ => false,
     }
 }
 

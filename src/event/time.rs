@@ -137,6 +137,16 @@ pub fn rfc3339_nanos(text: &str) -> Option<i128> {
     Some(shaped.then(|| text.parse::<Timestamp>().ok())??.as_nanosecond())
 }
 
+/// Like [`rfc3339_nanos`], and quick to turn other text away.
+pub fn instant_in(text: &[u8]) -> Option<i128> {
+    rfc3339_nanos(std::str::from_utf8(text.get(4).filter(|at| **at == b'-').and(Some(text))?).ok()?)
+}
+
+/// Such as `2026-01-02T03:04:05.678Z`.
+pub fn format_millis(timestamp_ms: i64) -> String {
+    String::from_utf8_lossy(&quoted_millis(timestamp_ms)[1..25]).into_owned()
+}
+
 /// A JSON string such as `"2026-01-02T03:04:05.678Z"`. Stamps out of range are clamped.
 pub fn quoted_millis(timestamp_ms: i64) -> [u8; 26] {
     let instant = Timestamp::from_millisecond(timestamp_ms.clamp(0, LAST_MS)).unwrap_or_default();

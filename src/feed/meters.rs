@@ -1,14 +1,9 @@
 //! One stream's metrics, looked up once.
 
-use std::collections::BTreeSet;
-
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
-use parking_lot::Mutex;
 
 use super::Gap;
-
-/// A series outlives its stream, so names beyond this many share one label.
-const MAX_LABELS: usize = 1024;
+use crate::labels;
 
 pub struct Meters {
     label: String,
@@ -26,12 +21,7 @@ pub struct Meters {
 
 impl Meters {
     pub fn new(stream: &str) -> Self {
-        static LABELS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-        let mut labels = LABELS.lock();
-        if labels.len() < MAX_LABELS {
-            labels.insert(stream.to_owned());
-        }
-        let label = labels.get(stream).map_or("(other)", String::as_str).to_owned();
+        let label = labels::STREAMS.of(stream);
         let stream = [("stream", label.clone())];
         let meters = Self {
             subscriptions: gauge!("weir_subscriptions", &stream),

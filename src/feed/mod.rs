@@ -12,6 +12,7 @@ mod meters;
 mod parts;
 mod replay;
 mod ring;
+mod skipping;
 mod start;
 mod subscription;
 mod tail;
@@ -50,7 +51,7 @@ pub struct Shared {
 impl Shared {
     pub fn new(config: Arc<Config>, log: Arc<dyn Log>) -> Arc<Self> {
         Arc::new(Self {
-            pool: Pool::new(log.clone(), config.limits.replay_readers),
+            pool: Pool::for_replay(log.clone(), config.limits.replay_readers),
             budget: Budget::new(config.memory.share()),
             rings: ring::Allowance::new(&config.memory),
             config,

@@ -10,6 +10,7 @@ use super::batch::scan_step;
 use super::budget::Charge;
 use super::framer::Framer;
 use super::ring::Ring;
+use super::skipping::Skipping;
 use super::view::Shape;
 use super::{Chunk, Feed, Meters, Parts};
 use crate::history::{Ranges, Sink};
@@ -32,6 +33,7 @@ pub struct Replay {
     lanes: Vec<Lane>,
     next_lane: usize,
     has_begun: bool,
+    skipping: Option<Arc<Skipping>>,
     /// How many bytes may be fetched ahead of the socket.
     window: usize,
 }
@@ -62,8 +64,9 @@ pub struct Slice {
 type Move = (Partition, Offset, Option<Bytes>);
 
 impl Replay {
-    pub fn new() -> Self {
+    pub fn new(feed: &Feed, ring: &Ring, framer: &Framer) -> Self {
         Self {
+            skipping: Skipping::new(feed, ring.source.id, framer),
             fetches: JoinSet::new(),
             lanes: vec![Lane::default(); *LANES as usize],
             next_lane: 0,
@@ -132,26 +135,43 @@ impl Replay {
     }
 
     /// A task of its own, so that it gives its reader back whatever the client's socket does.
-    fn spawn(&mut self, feed: &Feed, ring: &Ring, shape: Arc<Shape>, lane: usize, ranges: Ranges) {
+    fn spawn(
+        &mut self,
+        feed: &Feed,
+        ring: &Ring,
+        shape: Arc<Shape>,
+        lane: usize,
+        mut ranges: Ranges,
+    ) {
         let (shared, meters, source) =
             (feed.shared.clone(), feed.meters.clone(), ring.source.clone());
-        let wanted_weight = self.window.min(MAX_SLICE);
+        let (wanted_weight, skipping) = (self.window.min(MAX_SLICE), self.skipping.clone());
         self.fetches.spawn(async move {
+            let mut moves = Vec::new();
+            if let Some(skipping) = skipping {
+                ranges = skipping.narrow(ranges).await;
+                moves.extend(
+                    ranges.iter().map(|(partition, range)| (*partition, range.start, None)),
+                );
+                ranges.retain(|_, range| !range.is_empty());
+            }
             let (charge, max_depth) =
                 (shared.budget.reserve(wanted_weight).await, shared.config.limits.nesting);
-            let slice = Slice {
+            let mut slice = Slice {
                 lane,
                 shape,
                 meters,
                 max_depth,
-                moves: Vec::new(),
+                moves,
                 records: 0,
                 read_bytes: 0,
                 weight: 0,
                 wanted_weight,
                 charge,
             };
-            let mut slice = shared.pool.clone().read(source, ranges, slice).await?;
+            if !ranges.is_empty() {
+                slice = shared.pool.clone().read(source, ranges, slice).await?;
+            }
             slice.meters.replayed_records.increment(slice.records);
             slice.charge.resize(slice.weight);
             Ok(slice)

@@ -1,14 +1,13 @@
 //! Turns a request's options into the cuts where its response starts and ends.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::gap::Reason;
 use super::parts::Share;
 use super::{Cursor, Feed, Format, Gap, Parts, Positions};
 use crate::event::{Filter, Path};
-use crate::log::{Cut, LogError, Offset, Partition, TopicState};
+use crate::log::{Cut, LogError, Offset, Partition, TopicState, leaderless};
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -124,7 +123,7 @@ impl Start {
                 }
                 Wish::Live => (state.last_known().ok_or_else(|| leaderless(partition))?.end, None),
                 Wish::Recreated => {
-                    let to = kept(topic, partition)?.start;
+                    let to = topic.kept(partition)?.start;
                     (to, Some(Gap { partition, reason: Reason::Recreated, from: None, to }))
                 }
                 Wish::Time(time) => {
@@ -161,7 +160,7 @@ impl Start {
         let found = cut_at(feed, topic, times.clone()).await?;
         found.iter().for_each(|(&partition, &offset)| self.position[partition] = offset);
         let has_lost_records =
-            |partition| kept(topic, partition).is_ok_and(|kept| kept.start > Offset(0));
+            |partition| topic.kept(partition).is_ok_and(|kept| kept.start > Offset(0));
         let doubtful: Times = times
             .into_iter()
             .filter(|&(partition, time)| has_lost_records(partition) && time < now_ms)
@@ -193,7 +192,7 @@ impl Until {
         let partitions = share.partitions(topic.partitions.count());
         let cut = match self {
             Self::Now => partitions
-                .map(|partition| Ok((partition, kept(topic, partition)?.end)))
+                .map(|partition| Ok((partition, topic.kept(partition)?.end)))
                 .collect::<Result<_, LogError>>()?,
             Self::Time(time) => {
                 cut_at(feed, topic, partitions.map(|partition| (partition, time)).collect()).await?
@@ -206,20 +205,10 @@ impl Until {
 /// Each partition's first record at or after its time, or else its end. The ends were read
 /// first, so that nothing written in between is passed over.
 async fn cut_at(feed: &Feed, topic: &TopicState, times: Times) -> Result<Cut, LogError> {
-    let ends = times.iter().map(|&(partition, _)| Ok((partition, kept(topic, partition)?.end)));
+    let ends = times.iter().map(|&(partition, _)| Ok((partition, topic.kept(partition)?.end)));
     let mut cut: Cut = ends.collect::<Result<_, LogError>>()?;
     if !times.is_empty() {
         cut.extend(feed.offsets_at(times).await?);
     }
     Ok(cut)
-}
-
-fn kept(topic: &TopicState, partition: Partition) -> Result<&Range<Offset>, LogError> {
-    topic.partitions[partition].kept().ok_or_else(|| leaderless(partition))
-}
-
-fn leaderless(partition: Partition) -> LogError {
-    LogError::Unavailable(format!(
-        "partition {partition} has no leader, so its offsets cannot be looked up"
-    ))
 }

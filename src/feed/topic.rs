@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 
 use super::ring::{Closed, Ring};
 use super::{Meters, Positions, Shared, tail};
-use crate::history::Source;
-use crate::log::{self, Cut, LogError, Offset, Partition, PartitionState, TopicState};
+use crate::history::{Ranges, Source};
+use crate::log::{self, Cut, LogError, Offset, Partition, PartitionState, TopicId, TopicState};
+use crate::sidecar::Sidecar;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -17,6 +18,7 @@ pub struct Feed {
     pub stream: String,
     pub topic: Arc<str>,
     pub meters: Arc<Meters>,
+    pub sidecar: Arc<Sidecar>,
     pub(super) shared: Arc<Shared>,
     first_partitions: Option<u32>,
     /// When the last look-up began. Holding this is the right to make the next.
@@ -42,10 +44,11 @@ struct State {
 }
 
 impl Feed {
-    pub fn new(shared: Arc<Shared>, stream: &str, topic: &str) -> Arc<Self> {
+    pub fn new(shared: Arc<Shared>, stream: &str, sidecar: Arc<Sidecar>) -> Arc<Self> {
         Arc::new(Self {
             stream: stream.to_owned(),
-            topic: topic.into(),
+            topic: sidecar.topic.clone(),
+            sidecar,
             meters: Arc::new(Meters::new(stream)),
             first_partitions: shared
                 .config
@@ -109,13 +112,39 @@ impl Feed {
         }
     }
 
-    pub(super) fn last_seen(&self) -> Option<Arc<TopicState>> {
+    pub fn last_seen(&self) -> Option<Arc<TopicState>> {
         self.state.lock().sighting.as_ref().map(|sighting| sighting.topic.clone())
     }
 
-    pub(super) async fn offsets_at(&self, times: Vec<(Partition, i64)>) -> Result<Cut, LogError> {
+    pub async fn offsets_at(&self, times: Vec<(Partition, i64)>) -> Result<Cut, LogError> {
         let (log, topic) = (self.shared.log.clone(), self.topic.clone());
         log::blocking(move || log.offsets_at(&topic, &times)).await
+    }
+
+    /// Waits until the live reader is past these offsets, or the topic is another one. Returns
+    /// the topic, and the offsets that are new.
+    pub async fn beyond(
+        &self,
+        id: TopicId,
+        reached: &Positions,
+    ) -> Result<(Arc<TopicState>, Ranges), LogError> {
+        loop {
+            let sighting = self.state.lock().sighting.clone();
+            let Some(Sighting { topic, ring }) = sighting.filter(|_| self.is_worth_waiting_for())
+            else {
+                return Err(self.health().err().unwrap_or_else(|| self.missing()));
+            };
+            let (advanced, head) = (ring.advanced.notified(), ring.head());
+            let new = head.iter().filter(|(_, head)| **head != Offset::NEVER);
+            let new = new.map(|(partition, head)| {
+                (partition, reached.get(partition).copied().unwrap_or_default()..*head)
+            });
+            let new: Ranges = new.filter(|(_, range)| !range.is_empty()).collect();
+            if topic.id != id || !new.is_empty() {
+                return Ok((topic, new));
+            }
+            let _ = tokio::time::timeout(WATCH_INTERVAL, advanced).await;
+        }
     }
 
     fn is_worth_waiting_for(&self) -> bool {
@@ -139,7 +168,15 @@ impl Feed {
                 let (began, log, topic) =
                     (Instant::now(), self.shared.log.clone(), self.topic.clone());
                 let outcome = log::blocking(move || log.describe(&topic)).await;
-                self.record(outcome.and_then(|topic| self.check_size(topic)));
+                let mut outcome = outcome.and_then(|topic| self.check_size(topic));
+                self.sidecar.notice(outcome.as_ref());
+                if let Ok(topic) = &mut outcome {
+                    topic.first_partitions = match self.first_partitions {
+                        Some(configured) => configured,
+                        None => self.sidecar.first_partitions(topic).await,
+                    };
+                }
+                self.record(outcome);
                 *last_lookup = Some(began);
             }
         }
@@ -199,7 +236,6 @@ impl Feed {
 
     /// Keeps the ring if it still fits the topic, and opens the next if not.
     fn follow(&self, last: Option<Sighting>, mut topic: TopicState) -> Sighting {
-        topic.first_partitions = self.first_partitions.unwrap_or(topic.first_partitions);
         let same_topic = last.as_ref().filter(|last| last.topic.id == topic.id);
         if let Some(last) = same_topic {
             // A broker with stale metadata may not know the newest partitions yet.

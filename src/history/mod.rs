@@ -1,14 +1,17 @@
 //! The one way to read ranges of offsets: a bounded pool of readers, lent a slice at a time.
 
+mod selection;
 mod shelf;
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+pub use self::selection::Selection;
 use self::shelf::Shelf;
 use crate::log::{
     self, Cut, Log, LogError, Offset, Partition, Purpose, Reader, Step, TopicId, TopicState,
@@ -42,17 +45,38 @@ pub trait Sink: Send + 'static {
     fn take(&mut self, step: Step) -> ControlFlow<()>;
 }
 
+impl<F: FnMut(Step) -> ControlFlow<()> + Send + 'static> Sink for F {
+    fn take(&mut self, step: Step) -> ControlFlow<()> {
+        self(step)
+    }
+}
+
 pub struct Pool {
     log: Arc<dyn Log>,
     /// Served in order of arrival.
     turns: Arc<Semaphore>,
     shelf: Shelf,
+    last_read: Mutex<Option<Instant>>,
 }
 
 impl Pool {
-    pub fn new(log: Arc<dyn Log>, readers: usize) -> Arc<Self> {
+    /// The pool that serves clients' backlogs, and shows in the metrics.
+    pub fn for_replay(log: Arc<dyn Log>, readers: usize) -> Arc<Self> {
         metrics::gauge!("weir_replay_readers_limit").set(readers as f64);
-        Arc::new(Self { log, turns: Arc::new(Semaphore::new(readers)), shelf: Shelf::new(readers) })
+        Self::with(log, readers, Shelf::metered(readers))
+    }
+
+    pub fn new(log: Arc<dyn Log>, readers: usize) -> Arc<Self> {
+        Self::with(log, readers, Shelf::new(readers))
+    }
+
+    fn with(log: Arc<dyn Log>, readers: usize, shelf: Shelf) -> Arc<Self> {
+        let turns = Arc::new(Semaphore::new(readers));
+        Arc::new(Self { log, turns, shelf, last_read: Mutex::default() })
+    }
+
+    pub fn was_used_within(&self, span: Duration) -> bool {
+        self.last_read.lock().is_some_and(|when| when.elapsed() < span)
     }
 
     /// Whether callers are waiting their turn, or the next one would.
@@ -68,6 +92,7 @@ impl Pool {
         mut sink: S,
     ) -> Result<S, LogError> {
         let turn = self.turns.clone().acquire_owned().await;
+        *self.last_read.lock() = Some(Instant::now());
         log::blocking(move || {
             // The turn lasts as long as the reading, even if the caller has left.
             let _turn = turn;

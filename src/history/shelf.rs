@@ -44,9 +44,14 @@ struct Place<'a>(&'a Shelf);
 
 impl Shelf {
     pub fn new(capacity: usize) -> Self {
+        let (open_gauge, busy_gauge) = (Gauge::noop(), Gauge::noop());
+        Self { capacity, stock: Mutex::default(), open_gauge, busy_gauge }
+    }
+
+    pub fn metered(capacity: usize) -> Self {
         let (open_gauge, busy_gauge) =
             (gauge!("weir_replay_readers_open"), gauge!("weir_replay_readers_busy"));
-        Self { capacity, stock: Mutex::default(), open_gauge, busy_gauge }
+        Self { open_gauge, busy_gauge, ..Self::new(capacity) }
     }
 
     pub fn lend(

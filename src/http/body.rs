@@ -10,6 +10,8 @@ use http_body_util::BodyExt;
 use serde_json::{Map, Value};
 
 use super::ApiError;
+use super::options::query;
+use super::options::value::Members;
 use crate::config::{Config, Size};
 use crate::event::{Event, Fault};
 
@@ -20,9 +22,20 @@ impl<S: Send + Sync> FromRequestParts<S> for StreamName {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let name = Path::from_request_parts(parts, state).await;
-        name.map(|Path(name)| Self(name))
-            .map_err(|_| ApiError::not_found("the stream's name is not UTF-8"))
+        Segments::from_request_parts(parts, state).await.map(|Segments([name])| Self(name))
+    }
+}
+
+/// The parameters in a route's path, in order.
+pub struct Segments<const N: usize>(pub [String; N]);
+
+impl<S: Send + Sync, const N: usize> FromRequestParts<S> for Segments<N> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let segments = Path::<Vec<String>>::from_request_parts(parts, state).await.ok();
+        let segments = segments.and_then(|Path(segments)| segments.try_into().ok());
+        segments.map(Self).ok_or_else(|| ApiError::not_found("a name in the path is not UTF-8"))
     }
 }
 
@@ -122,12 +135,7 @@ pub async fn read_object(
     if bytes.trim_ascii().is_empty() {
         return Ok(None);
     }
-    if let Some(error) = Event::scan(&bytes, None, config.limits.nesting)
-        .err()
-        .filter(|error| matches!(error.fault, Fault::TooDeep(_)))
-    {
-        return Err(ApiError::invalid(error));
-    }
+    check_nesting(&bytes, config.limits.nesting)?;
     match serde_json::from_slice(&bytes) {
         Ok(Value::Object(members)) => Ok(Some(members)),
         Ok(Value::Null) => Ok(Some(Map::new())),
@@ -139,5 +147,29 @@ pub async fn read_object(
             StatusCode::BAD_REQUEST,
             format!("the body is malformed JSON: {error}"),
         )),
+    }
+}
+
+/// The members of the query string and of the body, which wins.
+pub async fn read_members(
+    request: Request,
+    config: &Config,
+    names: &[&str],
+) -> Result<Members, ApiError> {
+    let mut given =
+        Members::new(query::parse(request.uri().query().unwrap_or_default())?, names, "option")?;
+    given.overlay(Members::new(
+        read_object(request, config).await?.unwrap_or_default(),
+        names,
+        "member",
+    )?);
+    Ok(given)
+}
+
+/// Any other fault is left for the parser to name.
+pub fn check_nesting(json: &[u8], limit: usize) -> Result<(), ApiError> {
+    match Event::scan(json, None, limit) {
+        Err(error) if matches!(error.fault, Fault::TooDeep(_)) => Err(ApiError::invalid(error)),
+        _ => Ok(()),
     }
 }

@@ -2,11 +2,13 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use serde_json::{Value, json};
 
 use crate::event::{Fault, SplitError};
 use crate::feed::StartError;
 use crate::log::LogError;
+use crate::metadata::MetadataError;
 use crate::streams::{EventProblem, PublishError, UnknownPath};
 
 /// Messages quote what the client sent, which may be a megabyte.
@@ -16,8 +18,8 @@ const MAX_MESSAGE_CHARS: usize = 1200;
 pub struct ApiError {
     pub status: StatusCode,
     pub message: String,
-    /// A further member of the response.
-    detail: Option<(&'static str, Value)>,
+    /// Further members of the response.
+    details: Vec<(&'static str, Value)>,
 }
 
 impl ApiError {
@@ -31,7 +33,7 @@ impl ApiError {
                 "...",
             );
         }
-        Self { status, message, detail: None }
+        Self { status, message, details: Vec::new() }
     }
 
     pub fn invalid(message: impl ToString) -> Self {
@@ -46,8 +48,9 @@ impl ApiError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
-    pub fn with(self, name: &'static str, value: Value) -> Self {
-        Self { detail: Some((name, value)), ..self }
+    pub fn with(mut self, name: &'static str, value: Value) -> Self {
+        self.details.push((name, value));
+        self
     }
 
     /// Whether the same request may well work in a moment.
@@ -60,7 +63,7 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (is_passing, mut body) =
             (self.is_passing(), json!({"status": self.status.as_u16(), "message": self.message}));
-        if let Some((name, value)) = self.detail {
+        for (name, value) in self.details {
             body[name] = value;
         }
         let mut response = (self.status, Json(body)).into_response();
@@ -76,7 +79,26 @@ pub struct Json(pub Value);
 
 impl IntoResponse for Json {
     fn into_response(self) -> Response {
-        ([(header::CONTENT_TYPE, "application/json")], format!("{}\n", self.0)).into_response()
+        RawJson(format!("{}\n", self.0).into()).into_response()
+    }
+}
+
+/// JSON that is sent as it is.
+pub struct RawJson(pub Bytes);
+
+impl IntoResponse for RawJson {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, "application/json")], self.0).into_response()
+    }
+}
+
+impl From<MetadataError> for ApiError {
+    fn from(error: MetadataError) -> Self {
+        match error {
+            MetadataError::Log(error) => error.into(),
+            MetadataError::NoEvent(_) => Self::not_found(error),
+            MetadataError::Invalid(_) => Self::invalid(error),
+        }
     }
 }
 
@@ -86,6 +108,7 @@ impl From<LogError> for ApiError {
             // The stream is configured, so its topic is expected to appear.
             LogError::Missing(_)
             | LogError::Unavailable(_)
+            | LogError::Denied(_)
             | LogError::OutOfRange { .. }
             | LogError::Truncated { .. } => StatusCode::SERVICE_UNAVAILABLE,
             LogError::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,

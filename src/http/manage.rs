@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::body::{self, StreamName};
 use super::error::Json;
-use super::options::query;
 use super::options::value::{self, Members};
 use super::{ApiError, App};
 use crate::config::Span;
+use crate::event::Path;
 use crate::log::{self, Cut, LogError, Offset, TopicSpec};
 use crate::streams::Stream;
 
@@ -36,7 +36,7 @@ pub async fn put(
     StreamName(name): StreamName,
     request: Request,
 ) -> Result<Json, ApiError> {
-    let given = read_members(&app, request, &["partitions", "retention"]).await?;
+    let given = read_members(&app, request, &["partitions", "retention", "source_field"]).await?;
     let limit = app.config.limits.partitions;
     let partitions = given.get("partitions", |value| {
         let count = value::count(value).ok().filter(|count| (1..=limit.into()).contains(count));
@@ -49,10 +49,17 @@ pub async fn put(
         text => Span::try_from(text.map_or_else(|| value.to_string(), str::to_owned))
             .map(|span| Some(span.0)),
     })?;
+    let source_field = given.get("source_field", |value| {
+        Path::parse(value::text(value)?).map_err(|error| error.to_string())
+    })?;
 
     let (streams, created) = (app.streams.clone(), name.clone());
     log::blocking(move || streams.put(&created, TopicSpec { partitions, retention })).await?;
-    Ok(Json(describe(&*app.stream(&name)?).await?))
+    let stream = app.stream(&name)?;
+    if let Some(field) = source_field {
+        stream.feed.sidecar.set_source_field(&field).await?;
+    }
+    Ok(Json(describe(&stream).await?))
 }
 
 pub async fn delete_events(
@@ -103,14 +110,7 @@ fn ensure_managed(app: &App) -> Result<(), ApiError> {
 
 async fn read_members(app: &App, request: Request, names: &[&str]) -> Result<Members, ApiError> {
     ensure_managed(app)?;
-    let mut given =
-        Members::new(query::parse(request.uri().query().unwrap_or_default())?, names, "option")?;
-    given.overlay(Members::new(
-        body::read_object(request, &app.config).await?.unwrap_or_default(),
-        names,
-        "member",
-    )?);
-    Ok(given)
+    body::read_members(request, &app.config, names).await
 }
 
 async fn describe(stream: &Stream) -> Result<Value, LogError> {

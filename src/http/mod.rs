@@ -4,7 +4,9 @@ mod body;
 mod compress;
 mod delivery;
 mod error;
+mod indexes;
 mod manage;
+mod metadata;
 mod negotiate;
 mod options;
 mod publish;
@@ -12,6 +14,8 @@ mod realtime;
 mod routes;
 mod server;
 mod socket;
+#[cfg(feature = "sql")]
+mod sql;
 mod status;
 pub mod telemetry;
 
@@ -32,6 +36,8 @@ use crate::streams::{Stream, Streams};
 pub struct App {
     config: Arc<Config>,
     streams: Arc<Streams>,
+    #[cfg(feature = "sql")]
+    engine: Arc<crate::sql::Engine>,
     metrics: PrometheusHandle,
     shutdown: CancellationToken,
     subscriptions: Arc<Semaphore>,
@@ -41,7 +47,12 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(config: Arc<Config>, streams: Arc<Streams>, metrics: PrometheusHandle) -> Arc<Self> {
+    pub fn new(
+        config: Arc<Config>,
+        streams: Arc<Streams>,
+        #[cfg(feature = "sql")] engine: Arc<crate::sql::Engine>,
+        metrics: PrometheusHandle,
+    ) -> Arc<Self> {
         let permits = |count| Arc::new(Semaphore::new(count));
         Arc::new(Self {
             subscriptions: permits(config.limits.connections),
@@ -52,6 +63,8 @@ impl App {
             shutdown: CancellationToken::new(),
             config,
             streams,
+            #[cfg(feature = "sql")]
+            engine,
             metrics,
         })
     }

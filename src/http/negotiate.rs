@@ -5,12 +5,12 @@ use axum::http::{HeaderMap, HeaderName, header};
 use super::compress::Encoding;
 use crate::feed::Format;
 
+pub const NDJSON_TYPES: [&str; 3] =
+    ["application/x-ndjson", "application/ndjson", "application/jsonl"];
+
 pub fn format(headers: &HeaderMap) -> Format {
     let quality = |name| quality(headers, header::ACCEPT, name).unwrap_or(0.0);
-    let ndjson = ["application/x-ndjson", "application/ndjson", "application/jsonl"]
-        .map(quality)
-        .into_iter()
-        .fold(0.0, f32::max);
+    let ndjson = NDJSON_TYPES.map(quality).into_iter().fold(0.0, f32::max);
     if ndjson > 0.0 && ndjson >= quality("text/event-stream") {
         Format::Ndjson
     } else {
@@ -25,7 +25,7 @@ pub fn encoding(headers: &HeaderMap) -> Option<Encoding> {
     (zstd.max(gzip) > 0.0).then_some(if zstd >= gzip { Encoding::Zstd } else { Encoding::Gzip })
 }
 
-fn quality(headers: &HeaderMap, header: HeaderName, wanted: &str) -> Option<f32> {
+pub fn quality(headers: &HeaderMap, header: HeaderName, wanted: &str) -> Option<f32> {
     let mut items = headers
         .get_all(header)
         .into_iter()

@@ -10,7 +10,11 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{MethodFilter, MethodRouter, on};
 
-use super::{ApiError, App, manage, publish, realtime, status};
+#[cfg(not(feature = "sql"))]
+use self::{no_sql as enrich, no_sql as query, no_sql as schema};
+#[cfg(feature = "sql")]
+use super::sql::{enrich, query, schema};
+use super::{ApiError, App, indexes, manage, metadata, publish, realtime, status};
 
 struct Route {
     method: &'static str,
@@ -33,6 +37,24 @@ fn table() -> Vec<Route> {
         route(DELETE, "/api/streams/{stream}", manage::delete),
         route(POST, "/api/streams/{stream}/events", publish::publish),
         route(DELETE, "/api/streams/{stream}/events", manage::delete_events),
+        route(GET, "/api/streams/{stream}/events", metadata::events),
+        route(GET, "/api/streams/{stream}/events/{partition}/{offset}", metadata::event),
+        route(GET, "/api/streams/{stream}/events/{partition}/{offset}/similar", metadata::similar),
+        route(GET, "/api/streams/{stream}/stats", metadata::stats),
+        route(POST, "/api/streams/{stream}/stats", metadata::stats),
+        route(GET, "/api/streams/{stream}/fields", metadata::fields),
+        route(GET, "/api/streams/{stream}/sources", metadata::sources),
+        route(GET, "/api/streams/{stream}/cut", metadata::cut),
+        route(GET, "/api/streams/{stream}/metadata/{key}", metadata::get_value),
+        route(PUT, "/api/streams/{stream}/metadata/{key}", metadata::put_value),
+        route(DELETE, "/api/streams/{stream}/metadata/{key}", metadata::delete_value),
+        route(POST, "/api/schema", schema),
+        route(POST, "/api/query", query),
+        route(POST, "/api/enrich", enrich),
+        route(GET, "/api/index", indexes::list),
+        route(PUT, "/api/index", indexes::put),
+        route(POST, "/api/index", indexes::lag_of),
+        route(DELETE, "/api/index", indexes::delete),
         route(GET, "/healthz", status::alive),
         route(GET, "/readyz", status::ready),
         route(GET, "/metrics", status::metrics),
@@ -63,6 +85,11 @@ pub fn router(app: Arc<App>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn(count))
         .with_state(app)
+}
+
+#[cfg(not(feature = "sql"))]
+async fn no_sql() -> ApiError {
+    indexes::no_sql()
 }
 
 async fn no_route(uri: Uri) -> ApiError {

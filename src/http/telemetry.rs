@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use metrics::{describe_counter, describe_gauge, describe_histogram};
-use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, PrometheusHandle};
 
 const LATENCY_BUCKETS: [f64; 12] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10.0];
+const QUERY_DURATION: &str = "weir_query_duration_seconds";
+const QUERY_BUCKETS: [f64; 10] = [0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0];
 /// Samples pile up until they are folded into their buckets, whether or not anyone scrapes.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-const COUNTERS: [(&str, &str); 8] = [
+const COUNTERS: [(&str, &str); 11] = [
     ("weir_http_requests_total", "Requests answered, by route and status."),
     ("weir_subscriptions_ended_total", "Streaming responses that have ended, by reason."),
     ("weir_events_sent_total", "Events written to clients."),
@@ -22,9 +24,19 @@ const COUNTERS: [(&str, &str); 8] = [
         "Records that are no events, counted each time that one is read.",
     ),
     ("weir_gaps_total", "Gaps reported to clients, one for each partition."),
+    ("weir_sidecar_records_total", "Records that the sidecar has read."),
+    ("weir_metadata_bytes_written_total", "Bytes of summaries written to the metadata topic."),
+    ("weir_query_records_planned_total", "Offsets that queries set out to read."),
 ];
 
-const GAUGES: [(&str, &str); 12] = [
+const GAUGES: [(&str, &str); 19] = [
+    ("weir_sidecar_lag_records", "Offsets that a part of the sidecar does not reflect yet."),
+    ("weir_index_lag_records", "Offsets that an index does not cover yet."),
+    ("weir_index_progress_ratio", "The share of the kept offsets that an index covers."),
+    ("weir_index_bytes", "The size of an index, before compression."),
+    ("weir_queries_admitted", "Queries that run or wait for their turn."),
+    ("weir_queries_running", "Queries that run."),
+    ("weir_queries_following", "Open EMIT CHANGES queries."),
     ("weir_build_info", "Always 1, with the version as a label."),
     ("weir_connections", "Open sockets."),
     ("weir_subscriptions", "Open streaming responses."),
@@ -47,7 +59,11 @@ const GAUGES: [(&str, &str); 12] = [
 
 /// Needs a Tokio runtime, and must come before anything that records a metric.
 pub fn install() -> Result<PrometheusHandle, BuildError> {
-    let handle = PrometheusBuilder::new().set_buckets(&LATENCY_BUCKETS)?.install_recorder()?;
+    let handle = PrometheusBuilder::new()
+        .set_buckets(&LATENCY_BUCKETS)?
+        .set_buckets_for_metric(Matcher::Full(QUERY_DURATION.to_owned()), &QUERY_BUCKETS)?
+        .install_recorder()?;
+    describe_histogram!(QUERY_DURATION, "From a query's arrival to its end, by outcome.");
     COUNTERS.into_iter().for_each(|(name, help)| describe_counter!(name, help));
     GAUGES.into_iter().for_each(|(name, help)| describe_gauge!(name, help));
     describe_histogram!(

@@ -5,6 +5,7 @@
 pub mod embedded;
 pub mod kafka;
 mod position;
+mod spans;
 
 use std::ops::{ControlFlow, Range};
 use std::time::Duration;
@@ -12,6 +13,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub use position::{Cut, Offset, Partition, PerPartition};
+pub use spans::Spans;
+
+/// With a data topic's name after it, the name of the topic that holds its metadata.
+pub const COMPANION_PREFIX: &str = "_weir.meta.";
+pub const COMPANION_RECORD_BYTES: usize = 8 << 20;
 
 pub trait Log: Send + Sync {
     fn describe(&self, topic: &str) -> Result<TopicState, LogError>;
@@ -30,6 +36,14 @@ pub trait Log: Send + Sync {
 
     fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError>;
 
+    /// How many bytes cost as much to read as a jump to another offset does.
+    fn seek_bytes(&self) -> u64;
+
+    /// `None` where no other replica shares the log.
+    fn companions(&self) -> Option<&dyn Companions> {
+        None
+    }
+
     /// `None` where the topics are someone else's to manage.
     fn admin(&self) -> Option<&dyn Admin>;
 }
@@ -43,6 +57,24 @@ pub trait Admin: Send + Sync {
     fn delete_before(&self, topic: &str, cut: &Cut) -> Result<(), LogError>;
 
     fn delete(&self, topic: &str) -> Result<(), LogError>;
+}
+
+/// Compacted topics that weir makes for itself. They are read as any other topic is.
+pub trait Companions: Send + Sync {
+    fn create(&self, name: &str, partitions: u32) -> Result<(), LogError>;
+
+    /// Returns once every entry is durable.
+    fn write(&self, name: &str, entries: &[Entry]) -> Result<(), LogError>;
+
+    fn delete(&self, name: &str) -> Result<(), LogError>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub partition: Partition,
+    pub key: String,
+    /// `None` removes the key.
+    pub value: Option<Bytes>,
 }
 
 pub trait Reader: Send {
@@ -85,6 +117,7 @@ impl Step<'_> {
 pub struct Record<'a> {
     pub offset: Offset,
     pub timestamp_ms: i64,
+    pub key: Option<&'a [u8]>,
     /// `None` in a tombstone.
     pub value: Option<&'a [u8]>,
 }
@@ -107,6 +140,27 @@ pub struct TopicState {
     /// How many partitions the topic had when weir first saw it.
     pub first_partitions: u32,
     pub partitions: PerPartition<PartitionState>,
+}
+
+impl TopicState {
+    /// The offsets that a partition keeps.
+    pub fn kept(&self, partition: Partition) -> Result<&Range<Offset>, LogError> {
+        self.partitions
+            .get(partition)
+            .and_then(PartitionState::kept)
+            .ok_or_else(|| leaderless(partition))
+    }
+
+    /// Fails unless every partition has a leader.
+    pub fn all_kept(&self) -> Result<PerPartition<Range<Offset>>, LogError> {
+        self.partitions.iter().map(|(partition, _)| self.kept(partition).cloned()).collect()
+    }
+}
+
+pub fn leaderless(partition: Partition) -> LogError {
+    LogError::Unavailable(format!(
+        "partition {partition} has no leader, so its offsets cannot be looked up"
+    ))
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -150,6 +204,9 @@ pub enum LogError {
     /// An unclean leader election took away records that were read. Others may have their offsets now.
     #[error("the topic \"{topic}\" has lost records and continues from {}", serde_json::json!(.to))]
     Truncated { topic: String, to: Cut },
+    /// weir's credentials do not allow it.
+    #[error("{0}")]
+    Denied(String),
     /// The caller's mistake.
     #[error("{0}")]
     Refused(String),

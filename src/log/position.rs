@@ -30,8 +30,14 @@ impl Offset {
 pub type Cut = BTreeMap<Partition, Offset>;
 
 /// One value for each of a topic's partitions.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PerPartition<T>(Vec<T>);
+
+impl<T> Default for PerPartition<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
 
 impl<T> PerPartition<T> {
     pub fn count(&self) -> u32 {
@@ -56,6 +62,17 @@ impl<T> PerPartition<T> {
 
     pub fn map<U>(&self, mut convert: impl FnMut(Partition, &T) -> U) -> PerPartition<U> {
         self.iter().map(|(partition, value)| convert(partition, value)).collect()
+    }
+
+    /// The partition's value, which is made first if the partition is new.
+    pub fn entry(&mut self, partition: Partition) -> &mut T
+    where
+        T: Default,
+    {
+        if partition.0 >= self.count() {
+            self.grow(partition.0 + 1, T::default);
+        }
+        &mut self[partition]
     }
 
     pub fn grow(&mut self, count: u32, make: impl FnMut() -> T) {

@@ -1,133 +1,82 @@
-//! Finds out which paths occur in a stream. It reads only when asked about one it has not seen.
+//! Finds a topic's fields and their types.
 
-use std::collections::HashSet;
-use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-use crate::event::Event;
-use crate::history::{Pool, Ranges, Sink, Source};
-use crate::log::{Cut, LogError, Step, TopicId, TopicState};
+use super::exchange::Parcel;
+use super::job::{Follower, Item};
+use super::store::{Damage, Reading, Writes, key};
+use super::{Cover, Progress};
+use crate::event::schema::Schema;
 
-/// How long a request waits for discovery to reach the log's end.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// Objects with unbounded keys must not exhaust memory.
-const MAX_PATHS: usize = 10_000;
-const MAX_PATH_BYTES: usize = 1024;
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Discovered {
+    pub schema: Schema,
+    records: u64,
+    bytes: u64,
+}
+
+impl Discovered {
+    pub fn mean_record_bytes(&self) -> u64 {
+        self.bytes / self.records.max(1)
+    }
+}
 
 pub struct Discovery {
-    pool: Arc<Pool>,
-    topic: Arc<str>,
-    max_depth: usize,
-    found: Arc<Mutex<Found>>,
-    /// Held by the one task that reads.
-    reading: Arc<tokio::sync::Mutex<()>>,
-}
-
-#[derive(Default)]
-struct Found {
-    topic: Option<TopicId>,
-    covered: Cut,
-    paths: HashSet<Vec<u8>>,
-}
-
-#[derive(PartialEq)]
-pub enum Verdict {
-    Occurs,
-    NeverOccurs,
-    /// Discovery has not reached the end, or the stream has too many paths to list.
-    Unsure,
+    key: Vec<u8>,
+    found: Discovered,
+    committed: Arc<Discovered>,
 }
 
 impl Discovery {
-    pub fn new(pool: Arc<Pool>, topic: Arc<str>, max_depth: usize) -> Self {
-        Self { pool, topic, max_depth, found: Arc::default(), reading: Arc::default() }
+    pub fn load(id: u64, stored: &Reading) -> Result<Self, Damage> {
+        let key = key(id, b's', &[]);
+        let found: Discovered = stored.load(&key)?;
+        Ok(Self { key, committed: Arc::new(found.clone()), found })
     }
 
-    pub async fn judge(&self, path: &str, topic: &Arc<TopicState>) -> Verdict {
-        let occurs = || {
-            let found = self.found.lock();
-            found.topic == Some(topic.id) && found.paths.contains(path.as_bytes())
-        };
-        let is_complete = occurs()
-            || tokio::time::timeout(PATIENCE, self.catch_up(topic.clone())).await == Ok(true);
-        match (occurs(), is_complete && self.found.lock().paths.len() < MAX_PATHS) {
-            (true, _) => Verdict::Occurs,
-            (false, true) => Verdict::NeverOccurs,
-            (false, false) => Verdict::Unsure,
-        }
-    }
-
-    pub fn paths(&self) -> Vec<String> {
-        self.found
-            .lock()
-            .paths
-            .iter()
-            .map(|path| String::from_utf8_lossy(path).into_owned())
-            .collect()
-    }
-
-    /// The reading goes on when the caller stops waiting, so a later request finds it done.
-    async fn catch_up(&self, topic: Arc<TopicState>) -> bool {
-        let turn = self.reading.clone().lock_owned().await;
-        let (pool, source) = (self.pool.clone(), Source::new(&self.topic, &topic));
-        let mut notes = Notes { found: self.found.clone(), max_depth: self.max_depth };
-        let read = async move {
-            let _turn = turn;
-            loop {
-                let unread = notes.found.lock().unread(&topic);
-                if unread.is_empty() {
-                    return Ok::<_, LogError>(
-                        topic.partitions.values().iter().all(|state| state.kept().is_some()),
-                    );
-                }
-                notes = pool.clone().read(source.clone(), unread, notes).await?;
-            }
-        };
-        matches!(tokio::spawn(read).await, Ok(Ok(true)))
+    fn save(&mut self, writes: &mut Writes) -> Result<(), Damage> {
+        self.committed = Arc::new(self.found.clone());
+        writes.save(self.key.clone(), &self.found)
     }
 }
 
-impl Found {
-    fn unread(&mut self, topic: &TopicState) -> Ranges {
-        if self.topic != Some(topic.id) {
-            *self = Self { topic: Some(topic.id), ..Self::default() };
+impl Follower for Discovery {
+    fn take(&mut self, item: &Item) {
+        self.found.records += 1;
+        self.found.bytes += item.record.value.map_or(0, <[u8]>::len) as u64;
+        if let Some(event) = item.event {
+            self.found.schema.observe(event);
         }
-        let ranges = topic.partitions.iter().filter_map(|(partition, state)| {
-            let kept = state.kept()?;
-            Some((
-                partition,
-                self.covered.get(&partition).map_or(kept.start, |covered| kept.start.max(*covered))
-                    ..kept.end,
-            ))
-        });
-        ranges.filter(|(_, range)| !range.is_empty()).collect()
     }
-}
 
-struct Notes {
-    found: Arc<Mutex<Found>>,
-    max_depth: usize,
-}
+    fn pending_bytes(&self) -> usize {
+        0
+    }
 
-impl Sink for Notes {
-    fn take(&mut self, step: Step) -> ControlFlow<()> {
-        let event =
-            step.record.and_then(|record| Event::scan(record.value?, None, self.max_depth).ok());
-        let mut found = self.found.lock();
-        if let Some(event) = event {
-            event.for_each_path(&mut |path| {
-                if found.paths.len() < MAX_PATHS
-                    && path.len() <= MAX_PATH_BYTES
-                    && !found.paths.contains(path)
-                {
-                    found.paths.insert(path.to_vec());
-                }
-            });
+    fn commit(&mut self, _: &Cover, _: &Cover, writes: &mut Writes) -> Result<(), Damage> {
+        self.save(writes)
+    }
+
+    fn adopt(
+        &mut self,
+        parcel: &Parcel,
+        cover: &mut Cover,
+        writes: &mut Writes,
+    ) -> Result<(), Damage> {
+        let Parcel::Schema { ends, discovered } = parcel else { return Ok(()) };
+        self.found.schema.merge(discovered.schema.clone());
+        if self.found.records < discovered.records {
+            (self.found.records, self.found.bytes) = (discovered.records, discovered.bytes);
         }
-        found.covered.insert(step.partition, step.next);
-        ControlFlow::Continue(())
+        for (partition, covered) in cover.iter_mut() {
+            covered.end = ends.get(partition).map_or(covered.end, |end| covered.end.max(*end));
+        }
+        self.save(writes)
+    }
+
+    fn show(&self, progress: &mut Progress) {
+        progress.discovered = self.committed.clone();
     }
 }

@@ -2,11 +2,16 @@
 //! found in the stream.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::article_schema;
 use crate::event::Path;
+use crate::event::schema::Occurrence;
 use crate::feed::{Feed, Shared};
-use crate::sidecar::{Discovery, Verdict};
+use crate::sidecar::{Job, Progress};
+
+/// How long a request waits for discovery to reach the log's end.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -21,7 +26,6 @@ pub struct KnownPaths {
     declared: BTreeSet<String>,
     /// Prefixes, each ending with a dot, under which any path is known.
     open: Vec<String>,
-    discovery: Discovery,
 }
 
 impl KnownPaths {
@@ -42,9 +46,7 @@ impl KnownPaths {
                 None => drop(declared.insert(leaf)),
             }
         }
-        let discovery =
-            Discovery::new(shared.pool.clone(), feed.topic.clone(), shared.config.limits.nesting);
-        Self { declared, open, discovery }
+        Self { declared, open }
     }
 
     pub async fn check(
@@ -64,20 +66,28 @@ impl KnownPaths {
         }
         // If the log is away, opening the subscription will say so.
         let Ok(topic) = feed.describe().await else { return Ok(()) };
-        for path in undeclared {
-            match self.discovery.judge(&path, &topic).await {
-                Verdict::Occurs => {}
-                Verdict::Unsure => break,
-                Verdict::NeverOccurs => {
-                    let found = self.discovery.paths();
-                    let nearest =
-                        nearest(&path, self.declared.iter().chain(&found).map(String::as_str))
-                            .to_owned();
-                    return Err(UnknownPath { path, nearest });
-                }
-            }
+        let unknown = |progress: &Progress| {
+            undeclared
+                .iter()
+                .find(|path| progress.schema().find(path) == Occurrence::Never)
+                .cloned()
+        };
+        if feed.sidecar.progress(&topic).is_some_and(|progress| unknown(&progress).is_none()) {
+            return Ok(());
         }
-        Ok(())
+        let progress = feed.sidecar.reach(&Job::Schema, &topic, PATIENCE).await;
+        let complete = progress.filter(|progress| {
+            progress.has_reached(&Job::Schema, &topic) && topic.all_kept().is_ok()
+        });
+        let Some((path, progress)) =
+            complete.and_then(|progress| Some((unknown(&progress)?, progress)))
+        else {
+            return Ok(());
+        };
+        let found = progress.schema().paths();
+        let nearest =
+            nearest(&path, self.declared.iter().chain(&found).map(String::as_str)).to_owned();
+        Err(UnknownPath { path, nearest })
     }
 }
 

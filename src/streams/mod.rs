@@ -10,20 +10,25 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
+use tokio::runtime::Handle;
 
 use self::known_paths::KnownPaths;
 pub use self::known_paths::{UnknownPath, nearest};
 pub use self::publish::{EventProblem, PublishError, Routing};
 use crate::config::{ARTICLES, Config, DEFAULT_PARTITIONS, StreamConfig};
 use crate::event::Path;
+use crate::event::schema::Schema;
 use crate::feed::{Feed, Shared};
 use crate::history::Pool;
 use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
+use crate::sidecar::index::Transformer;
+use crate::sidecar::{Declared, Sidecar, Workshop};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Streams {
     shared: Arc<Shared>,
+    workshop: Arc<Workshop>,
     served: RwLock<BTreeMap<String, Arc<Stream>>>,
     /// Held while a stream is created or deleted, so that the log and the registry agree.
     changing: Mutex<()>,
@@ -39,9 +44,22 @@ pub struct Stream {
 
 impl Streams {
     /// Blocks, and needs a Tokio runtime for the streams' tasks.
-    pub fn open(config: Arc<Config>, log: Arc<dyn Log>) -> Result<Arc<Self>, LogError> {
+    pub fn open(
+        config: Arc<Config>,
+        log: Arc<dyn Log>,
+        background: Handle,
+        transformer: Option<Arc<dyn Transformer>>,
+    ) -> Result<Arc<Self>, LogError> {
+        let shared = Shared::new(config.clone(), log.clone());
         let streams = Self {
-            shared: Shared::new(config.clone(), log.clone()),
+            workshop: Workshop::new(
+                config.clone(),
+                log.clone(),
+                background,
+                shared.pool.clone(),
+                transformer,
+            ),
+            shared,
             served: RwLock::default(),
             changing: Mutex::new(()),
         };
@@ -61,16 +79,18 @@ impl Streams {
                     TopicSpec { partitions, retention: stream.retention.map(|span| Some(span.0)) },
                 )?;
             }
-            streams.serve(name, topic);
+            streams.serve(name, topic)?;
         }
         for topic in existing {
             if streams.get(&topic).is_none()
                 && streams.all().iter().all(|stream| *stream.feed.topic != topic)
             {
-                streams.serve(&topic, &topic);
+                streams.serve(&topic, &topic)?;
             }
         }
-        tokio::spawn(tidy(Arc::downgrade(&streams.shared.pool)));
+        for pool in streams.workshop.pools() {
+            tokio::spawn(tidy(Arc::downgrade(pool)));
+        }
         Ok(Arc::new(streams))
     }
 
@@ -108,12 +128,13 @@ impl Streams {
             .and_then(|stream| stream.topic.as_deref())
             .unwrap_or(name);
         self.put_topic(topic, spec)?;
-        self.serve(name, topic);
-        Ok(())
+        self.serve(name, topic)
     }
 
     fn put_topic(&self, topic: &str, mut spec: TopicSpec) -> Result<(), LogError> {
         if self.shared.log.describe(topic).is_err() {
+            // A crash may have cut the deletion of an earlier topic short.
+            self.workshop.erase(topic)?;
             spec.partitions
                 .get_or_insert(DEFAULT_PARTITIONS.min(self.shared.config.limits.partitions));
         }
@@ -129,11 +150,12 @@ impl Streams {
     pub fn delete(&self, stream: &Stream) -> Result<(), LogError> {
         let _changing = self.changing.lock();
         self.admin()?.delete(&stream.feed.topic)?;
-        let mut served = self.served.write();
-        served
+        stream.feed.sidecar.retire();
+        self.served
+            .write()
             .extract_if(.., |_, other| other.feed.topic == stream.feed.topic)
             .for_each(|(_, gone)| gone.feed.retire());
-        Ok(())
+        self.workshop.erase(&stream.feed.topic)
     }
 
     fn admin(&self) -> Result<&dyn Admin, LogError> {
@@ -143,8 +165,27 @@ impl Streams {
             .ok_or_else(|| LogError::Refused("weir does not manage Kafka's topics".to_owned()))
     }
 
-    fn serve(&self, name: &str, topic: &str) {
-        let feed = Feed::new(self.shared.clone(), name, topic);
+    /// Streams that serve one topic share its sidecar.
+    fn sidecar(&self, name: &str, topic: &str) -> Result<Arc<Sidecar>, LogError> {
+        if let Some(other) = self.all().iter().find(|other| *other.feed.topic == *topic) {
+            return Ok(other.feed.sidecar.clone());
+        }
+        let declared = Declared::of(&self.shared.config, topic)
+            .map_err(|error| LogError::Refused(error.to_string()))?;
+        let expressions = declared.indexes.iter().filter_map(|index| index.transformer.as_ref());
+        for (expression, transformer) in expressions
+            .filter_map(|expression| Some((expression, self.workshop.transformer.as_ref()?)))
+        {
+            let wrong = |error| {
+                LogError::Refused(format!("streams.{name}.indexes: \"{expression}\": {error}"))
+            };
+            transformer.check(expression).map_err(wrong)?;
+        }
+        Ok(Sidecar::start(self.workshop.clone(), name, topic, declared))
+    }
+
+    fn serve(&self, name: &str, topic: &str) -> Result<(), LogError> {
+        let feed = Feed::new(self.shared.clone(), name, self.sidecar(name, topic)?);
         tokio::spawn(feed.clone().watch());
         let known_paths = (name == ARTICLES).then(|| KnownPaths::new(&self.shared, &feed));
         let stream = Stream {
@@ -154,10 +195,20 @@ impl Streams {
             round_robin: AtomicU32::new(0),
         };
         self.served.write().insert(name.to_owned(), Arc::new(stream));
+        Ok(())
     }
 }
 
 impl Stream {
+    /// Until `articles` has an event, its columns are those of the article schema.
+    pub fn expected_schema<'a>(&self, found: &'a Schema) -> &'a Schema {
+        if self.known_paths.is_some() && *found == Schema::default() {
+            &article_schema::EXPECTED
+        } else {
+            found
+        }
+    }
+
     /// Catches a mistyped path, which would otherwise silently select nothing.
     pub async fn check_paths(&self, paths: impl Iterator<Item = &Path>) -> Result<(), UnknownPath> {
         match &self.known_paths {

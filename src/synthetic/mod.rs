@@ -1,6 +1,7 @@
 //! A seeded generator of Wikipedia-like articles. Every word and name in them is made up.
 
 mod body;
+mod customers;
 mod language;
 mod members;
 mod page;
@@ -12,6 +13,7 @@ use std::collections::HashMap;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+pub use customers::customers;
 use language::LANGUAGES;
 use page::{Page, Wiki};
 

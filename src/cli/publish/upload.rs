@@ -8,6 +8,7 @@ use serde::Deserialize;
 use ureq::Agent;
 
 use super::input::{Found, Receiver};
+use crate::cli::client;
 use crate::config::check_name;
 use crate::streams::Routing;
 
@@ -48,19 +49,9 @@ impl Uploader {
         {
             query.extend_pairs(path.as_ref().map(|path| (name, path.to_string())));
         }
-        let scheme = if base.contains("://") { "" } else { "http://" };
-        let url = format!(
-            "{scheme}{}/api/streams/{stream}/events?{}",
-            base.trim_end_matches('/'),
-            query.finish()
-        );
-        let agent = Agent::config_builder()
-            .http_status_as_error(false)
-            .timeout_connect(Some(Duration::from_secs(10)))
-            .timeout_per_call(Some(Duration::from_secs(300)))
-            .build();
+        let url = client::url(base, &format!("/api/streams/{stream}/events?{}", query.finish()));
         let mut uploader = Self {
-            agent: agent.into(),
+            agent: client::agent(Some(Duration::from_secs(300))),
             url,
             body: Vec::new(),
             events: Vec::new(),

@@ -142,7 +142,9 @@ impl Subscription {
         match &self.phase {
             Phase::Reading(place) if !place.behind.is_empty() => {
                 self.is_catching_up = self.has_control;
-                let replay = self.replay.get_or_insert_with(|| Box::new(Replay::new()));
+                let replay = self.replay.get_or_insert_with(|| {
+                    Box::new(Replay::new(&self.feed, &self.ring, &self.framer))
+                });
                 replay.fetch(&self.feed, &self.ring, &self.framer, &place.behind);
             }
             Phase::Seeking => {}

@@ -13,7 +13,7 @@ use super::ApiError;
 use crate::config::Limits;
 use crate::event::Path;
 use crate::event::time::now_ms;
-use crate::feed::{Cursor, Format, Options, Parts, Until};
+use crate::feed::{Cursor, Format, Options, Parts};
 
 pub const NAMES: [&str; 12] = [
     "parts",
@@ -78,10 +78,7 @@ pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result
                 .flatten(),
         },
         offsets: given.get("offsets", value::cut)?.unwrap_or_default(),
-        until: given.get("until", |value| match value.as_str() {
-            Some(text) if text.trim().eq_ignore_ascii_case("now") => Ok(Until::Now),
-            _ => time(value).map(Until::Time),
-        })?,
+        until: given.get("until", |value| value::until(value, now_ms))?,
         limit: given.get("limit", value::count)?,
         fields: given.get("fields", |value| fields(value, limits))?.unwrap_or_default(),
         filter: Arc::new(
@@ -112,7 +109,7 @@ fn part(value: &Value) -> Result<u32, String> {
         .ok_or_else(|| format!("{value} is not a part; use whole numbers from 0 to 9"))
 }
 
-fn fields(value: &Value, limits: &Limits) -> Result<Vec<Path>, String> {
+pub fn fields(value: &Value, limits: &Limits) -> Result<Vec<Path>, String> {
     let paths = value::list(value);
     if paths.len() > limits.fields {
         return Err(format!(

@@ -1,10 +1,12 @@
 //! Reads single values. A string may stand for a number or a boolean, as in a query string.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
 use crate::event::time;
+use crate::feed::Until;
 use crate::http::ApiError;
 use crate::log::{Cut, Offset, Partition};
 use crate::streams::nearest;
@@ -30,6 +32,21 @@ impl Members {
 
     pub fn overlay(&mut self, winner: Self) {
         self.0.extend(winner.0);
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// Like `get`, for a member that must be there.
+    pub fn require<'a, T>(
+        &'a self,
+        name: &str,
+        read: impl FnOnce(&'a Value) -> Result<T, String>,
+        wanted: &str,
+    ) -> Result<T, ApiError> {
+        self.get(name, read)?
+            .ok_or_else(|| ApiError::invalid(format!("{name}: it is missing; give {wanted}")))
     }
 
     /// Reads a member, and puts its name before any complaint.
@@ -65,6 +82,19 @@ pub fn count(value: &Value) -> Result<u64, String> {
     number
         .and_then(|number| number.try_into().ok())
         .ok_or_else(|| format!("{value} is not a whole number from 0 to {}", i64::MAX))
+}
+
+pub fn count_within(value: &Value, allowed: RangeInclusive<u64>) -> Result<u64, String> {
+    let wrong =
+        || format!("{value} is not a whole number from {} to {}", allowed.start(), allowed.end());
+    count(value).ok().filter(|count| allowed.contains(count)).ok_or_else(wrong)
+}
+
+pub fn until(value: &Value, now_ms: i64) -> Result<Until, String> {
+    match value.as_str() {
+        Some(text) if text.trim().eq_ignore_ascii_case("now") => Ok(Until::Now),
+        _ => time(value, now_ms).map(Until::Time),
+    }
 }
 
 pub fn time(value: &Value, now_ms: i64) -> Result<i64, String> {

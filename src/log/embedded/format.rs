@@ -131,8 +131,10 @@ pub fn decode_record<'a>(key: &[u8], stored: &'a [u8]) -> Result<Record<'a>, Log
         let (stamp, rest) = stored.split_first_chunk()?;
         let (key_length, rest) = rest.split_first_chunk()?;
         let key_length = Some(u32::from_be_bytes(*key_length)).filter(|length| *length != NO_KEY);
-        Some((i64::from_be_bytes(*stamp), rest.get(key_length.unwrap_or(0) as usize..)?))
+        let (key, value) = rest.split_at_checked(key_length.unwrap_or(0) as usize)?;
+        Some((i64::from_be_bytes(*stamp), key_length.and(Some(key)), value))
     };
-    let (timestamp_ms, value) = parts().ok_or_else(|| damaged("a record"))?;
-    Ok(Record { offset: decode_offset(key)?, timestamp_ms, value: Some(value) })
+    let offset = decode_offset(key)?;
+    let (timestamp_ms, key, value) = parts().ok_or_else(|| damaged("a record"))?;
+    Ok(Record { offset, timestamp_ms, key, value: Some(value) })
 }

@@ -119,6 +119,10 @@ impl Log for EmbeddedLog {
         Ok(Box::new(EmbeddedReader::new(self.topic(topic)?)))
     }
 
+    fn seek_bytes(&self) -> u64 {
+        16 << 10
+    }
+
     fn admin(&self) -> Option<&dyn Admin> {
         Some(self)
     }

@@ -32,7 +32,7 @@ pub struct Settings {
     properties: BTreeMap<String, String>,
     /// What one reader may hold: half in its queue, and half on the way there.
     prefetch_bytes: usize,
-    record_bytes: usize,
+    pub record_bytes: usize,
 }
 
 impl Settings {
@@ -91,24 +91,7 @@ impl Settings {
         self.create(&defaults, Context::default())
     }
 
-    pub fn producer<C: ClientContext, T: FromClientConfigAndContext<C>>(
-        &self,
-        context: C,
-    ) -> Result<T, LogError> {
-        let defaults = [
-            ("enable.idempotence", "true".to_owned()),
-            ("linger.ms", "1".to_owned()),
-            ("message.timeout.ms", "30000".to_owned()),
-            // The key may be as long as the event that it comes from.
-            (
-                "message.max.bytes",
-                (2 * self.record_bytes + 1024).clamp(1_000_000, 1_000_000_000).to_string(),
-            ),
-        ];
-        self.create(&defaults, context)
-    }
-
-    fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,
         defaults: &[(&str, String)],
         context: C,

@@ -174,10 +174,12 @@ fn read_event(event: &Owned<sys::rd_kafka_event_t>) -> Fetched<'_> {
                 };
                 let value = (!message.payload.is_null())
                     .then(|| slice(message.payload.cast::<u8>(), message.len));
+                let key = (!message.key.is_null())
+                    .then(|| slice(message.key.cast::<u8>(), message.key_len));
                 let timestamp_ms = sys::rd_kafka_message_timestamp(message, ptr::null_mut());
                 Fetched::Record(
                     Partition(message.partition as u32),
-                    Record { offset: Offset(message.offset as u64), timestamp_ms, value },
+                    Record { offset: Offset(message.offset as u64), timestamp_ms, key, value },
                 )
             }
             sys::RD_KAFKA_EVENT_ERROR => {

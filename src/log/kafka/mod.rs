@@ -1,6 +1,7 @@
 //! Apache Kafka as the log, through librdkafka.
 
 mod client;
+mod companion;
 mod ffi;
 mod first_seen;
 mod producer;
@@ -17,12 +18,12 @@ use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 
 use self::client::{Context, Settings};
 use self::first_seen::FirstSeen;
-use self::producer::Producer;
+use self::producer::{Message, Producer};
 use self::reader::KafkaReader;
 use self::record_limit::RecordLimits;
 use super::{
-    Admin, Cut, Log, LogError, NewRecord, Offset, Partition, PartitionState, Purpose, Reader,
-    TopicState,
+    Admin, COMPANION_PREFIX, Companions, Cut, Log, LogError, NewRecord, Offset, Partition,
+    PartitionState, Purpose, Reader, TopicState,
 };
 use crate::config::Config;
 
@@ -37,6 +38,7 @@ pub struct KafkaLog {
     /// The broker that last described a topic.
     informant: Mutex<Option<i32>>,
     producer: Option<Producer>,
+    companion_producer: Producer,
     record_limits: RecordLimits,
     first_seen: FirstSeen,
 }
@@ -54,8 +56,9 @@ impl KafkaLog {
             producer: config
                 .kafka
                 .allow_publish
-                .then(|| Producer::new(settings.clone()))
+                .then(|| Producer::for_events(settings.clone()))
                 .transpose()?,
+            companion_producer: Producer::for_companions(settings.clone()),
             record_limits: RecordLimits::default(),
             first_seen: FirstSeen::new(&config.data_dir),
             settings,
@@ -69,7 +72,7 @@ impl KafkaLog {
                 .code
             {
                 RDKafkaErrorCode::UnknownTopicOrPartition => LogError::Missing(topic.to_owned()),
-                _ => self.unavailable(topic, error.text),
+                code => refusal(topic, code).unwrap_or_else(|| self.unavailable(topic, error.text)),
             })
         };
         let informant = *self.informant.lock();
@@ -133,6 +136,13 @@ impl KafkaLog {
     }
 }
 
+/// The error for a code that trying again will not change.
+fn refusal(topic: &str, code: RDKafkaErrorCode) -> Option<LogError> {
+    use RDKafkaErrorCode::{ClusterAuthorizationFailed, PolicyViolation, TopicAuthorizationFailed};
+    matches!(code, TopicAuthorizationFailed | ClusterAuthorizationFailed | PolicyViolation)
+        .then(|| LogError::Denied(format!("Kafka denies weir the topic \"{topic}\": {code}")))
+}
+
 /// The error without the name of the call that met it.
 fn cause(error: KafkaError) -> String {
     error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string())
@@ -141,7 +151,10 @@ fn cause(error: KafkaError) -> String {
 impl Log for KafkaLog {
     fn describe(&self, topic: &str) -> Result<TopicState, LogError> {
         let description = self.describe_topic(topic)?;
-        if let Some(producer) = &self.producer {
+        let is_companion = topic.starts_with(COMPANION_PREFIX);
+        let producer =
+            if is_companion { Some(&self.companion_producer) } else { self.producer.as_ref() };
+        if let Some(producer) = producer {
             producer.note(topic, description.id, description.partitions);
         }
         let led = |place| description.led.iter().map(move |partition| (*partition, place));
@@ -155,11 +168,10 @@ impl Log for KafkaLog {
         });
         Ok(TopicState {
             id: description.id,
-            first_partitions: self.first_seen.partitions(
-                topic,
-                description.id,
-                description.partitions,
-            ),
+            first_partitions: match description.partitions {
+                count if is_companion => count,
+                count => self.first_seen.partitions(topic, description.id, count),
+            },
             partitions: partitions.collect(),
         })
     }
@@ -182,11 +194,25 @@ impl Log for KafkaLog {
                 "publishing to Kafka is off; set kafka.allow_publish = true".to_owned(),
             )
         };
-        self.producer.as_ref().ok_or_else(forbidden)?.append(topic, records)
+        let messages = records.iter().map(|record| Message {
+            partition: record.partition,
+            timestamp_ms: Some(record.timestamp_ms),
+            key: record.key.as_deref(),
+            value: Some(&record.value),
+        });
+        self.producer.as_ref().ok_or_else(forbidden)?.send_all(topic, messages)
     }
 
     fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError> {
         Ok(Box::new(KafkaReader::new(self.settings.consumer(purpose)?, topic)?))
+    }
+
+    fn seek_bytes(&self) -> u64 {
+        1 << 20
+    }
+
+    fn companions(&self) -> Option<&dyn Companions> {
+        Some(self)
     }
 
     fn admin(&self) -> Option<&dyn Admin> {

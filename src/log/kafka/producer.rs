@@ -11,24 +11,50 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedProducer};
 
 use super::client::{Context, Settings};
-use crate::log::{LogError, NewRecord, TopicId};
+use super::refusal;
+use crate::log::{COMPANION_RECORD_BYTES, LogError, Partition, TopicId};
 
 type Receipts = mpsc::Sender<Result<(), KafkaError>>;
 
 type Client = ThreadedProducer<Reporter>;
 
+pub struct Message<'a> {
+    pub partition: Partition,
+    pub timestamp_ms: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+}
+
 pub struct Producer {
     settings: Settings,
+    defaults: Vec<(&'static str, String)>,
     client: Mutex<Option<Arc<Client>>>,
     /// Each topic's identity and partition count, as last seen.
     topics: Mutex<HashMap<String, (TopicId, u32)>>,
 }
 
 impl Producer {
-    pub fn new(settings: Settings) -> Result<Self, LogError> {
-        let producer = Self { settings, client: Mutex::default(), topics: Mutex::default() };
+    pub fn for_events(settings: Settings) -> Result<Self, LogError> {
+        // The key may be as long as the event that it comes from.
+        let largest = 2 * settings.record_bytes;
+        let producer = Self::new(settings, largest, ("enable.idempotence", "true"));
         producer.client()?;
         Ok(producer)
+    }
+
+    /// Writing an entry twice does no harm, and idempotence would need rights of its own.
+    pub fn for_companions(settings: Settings) -> Self {
+        Self::new(settings, COMPANION_RECORD_BYTES, ("max.in.flight", "1"))
+    }
+
+    fn new(settings: Settings, largest: usize, ordering: (&'static str, &str)) -> Self {
+        let defaults = vec![
+            (ordering.0, ordering.1.to_owned()),
+            ("linger.ms", "1".to_owned()),
+            ("message.timeout.ms", "30000".to_owned()),
+            ("message.max.bytes", (largest + 1024).clamp(1_000_000, 1_000_000_000).to_string()),
+        ];
+        Self { settings, defaults, client: Mutex::default(), topics: Mutex::default() }
     }
 
     /// A client takes minutes to notice that a topic has grown or was recreated, so it is replaced.
@@ -39,11 +65,15 @@ impl Producer {
         }
     }
 
-    pub fn append(&self, topic: &str, records: &[NewRecord]) -> Result<(), LogError> {
+    pub fn send_all<'a>(
+        &self,
+        topic: &str,
+        mut messages: impl ExactSizeIterator<Item = Message<'a>>,
+    ) -> Result<(), LogError> {
         let (client, (receipts, outcomes)) = (self.client()?, mpsc::channel());
-        let receipts = Arc::new(receipts);
+        let (receipts, count) = (Arc::new(receipts), messages.len());
         let mut failure =
-            records.iter().try_for_each(|record| send(&client, topic, record, &receipts)).err();
+            messages.try_for_each(|message| send(&client, topic, &message, &receipts)).err();
         drop(receipts);
 
         let mut written = 0;
@@ -53,15 +83,14 @@ impl Producer {
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        if written == records.len() {
+        if written == count {
             return Ok(());
         }
         // An idempotent producer does not get over some errors.
         self.discard_client();
         let error = failure.unwrap_or(KafkaError::Canceled);
         let message = format!(
-            "Kafka acknowledged only {written} of {} events for the topic \"{topic}\": {error}",
-            records.len()
+            "Kafka acknowledged only {written} of {count} events for the topic \"{topic}\": {error}"
         );
         Err(match error.rdkafka_error_code() {
             Some(RDKafkaErrorCode::MessageSizeTooLarge) => {
@@ -70,6 +99,7 @@ impl Producer {
             Some(RDKafkaErrorCode::InvalidTimestamp | RDKafkaErrorCode::InvalidRecord) => {
                 LogError::Refused(message)
             }
+            Some(code) if refusal(topic, code).is_some() => LogError::Denied(message),
             _ => LogError::Unavailable(message),
         })
     }
@@ -78,7 +108,9 @@ impl Producer {
         match &mut *self.client.lock() {
             Some(client) => Ok(client.clone()),
             empty => Ok(empty
-                .insert(Arc::new(self.settings.producer(Reporter(Context::default()))?))
+                .insert(Arc::new(
+                    self.settings.create(&self.defaults, Reporter(Context::default()))?,
+                ))
                 .clone()),
         }
     }
@@ -92,14 +124,13 @@ impl Producer {
 fn send(
     client: &Client,
     topic: &str,
-    record: &NewRecord,
+    record: &Message,
     receipts: &Arc<Receipts>,
 ) -> Result<(), KafkaError> {
     let mut message = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, receipts.clone())
-        .partition(record.partition.0 as i32)
-        .timestamp(record.timestamp_ms)
-        .payload(&record.value);
-    message.key = record.key.as_deref();
+        .partition(record.partition.0 as i32);
+    (message.timestamp, message.key, message.payload) =
+        (record.timestamp_ms, record.key, record.value);
     loop {
         match client.send(message) {
             Ok(()) => return Ok(()),

@@ -166,13 +166,17 @@ fn judge(
             | RDKafkaErrorCode::UnknownTopic,
             _,
         ) => Err(LogError::Missing(topic.to_owned())),
+        (RDKafkaErrorCode::TopicAuthorizationFailed, _) => {
+            Err(LogError::Denied(format!("cannot read the topic \"{topic}\": {}", failure.text)))
+        }
         (_, Some((partition, offset))) => Err(LogError::Unavailable(format!(
             "cannot read partition {partition} of the topic \"{topic}\" at offset {offset}: {}",
             failure.text
         ))),
-        (RDKafkaErrorCode::Fatal | RDKafkaErrorCode::TopicAuthorizationFailed, None) => Err(
-            LogError::Unavailable(format!("cannot read the topic \"{topic}\": {}", failure.text)),
-        ),
+        (RDKafkaErrorCode::Fatal, None) => Err(LogError::Unavailable(format!(
+            "cannot read the topic \"{topic}\": {}",
+            failure.text
+        ))),
         (_, None) => {
             tracing::debug!(target: "librdkafka", topic, "{}", failure.text);
             Ok(())

@@ -1,0 +1,22 @@
+//! The runtime of the sidecars and of SQL, whose threads give way to delivery.
+#![allow(unsafe_code)]
+
+use tokio::runtime::{Builder, Runtime};
+
+pub fn runtime() -> std::io::Result<Runtime> {
+    Builder::new_multi_thread()
+        .worker_threads(2)
+        .thread_name("background")
+        .on_thread_start(give_way)
+        .enable_all()
+        .build()
+}
+
+/// Only on Linux does this apply to one thread, and to the threads and processes that it starts.
+fn give_way() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call takes plain integers.
+    unsafe {
+        libc::setpriority(libc::PRIO_PROCESS, 0, 10);
+    }
+}

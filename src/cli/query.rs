@@ -1,0 +1,186 @@
+//! `weir query`.
+
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::time::Instant;
+
+use anyhow::{Context, anyhow, bail};
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{client, say};
+
+/// A long result is shown as several tables, so that it need not fit in memory.
+const ROWS_A_TABLE: usize = 1000;
+const MAX_CELL_CHARS: usize = 120;
+const MAX_CELL_LINES: usize = 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  weir query \"SELECT * FROM customers WHERE Name = 'Judith Gottlieb'\"
+  weir query --format csv 'SELECT in_language.identifier, count(*) FROM articles GROUP BY 1'
+  weir query 'SELECT name, ROWTIME FROM articles EMIT CHANGES'")]
+pub struct Args {
+    /// Where weir listens
+    #[arg(long, env = "WEIR_URL", default_value = "http://127.0.0.1:8080")]
+    url: String,
+    /// The records to query: hot, cold or merged
+    #[arg(long, default_value = "hot")]
+    set: String,
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Table)]
+    format: Format,
+    /// Scan without the indexes
+    #[arg(long)]
+    no_index: bool,
+    /// The query, or - to read it from standard input
+    #[arg(allow_hyphen_values = true)]
+    sql: String,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// Cuts long values short
+    Table,
+    Json,
+    Ndjson,
+    Csv,
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    message: String,
+    line: Option<usize>,
+    column: Option<usize>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let sql = if args.sql == "-" { read_input()? } else { args.sql.clone() };
+    let (url, began) = (client::url(&args.url, "/api/query"), Instant::now());
+    let accept = match args.format {
+        Format::Json => "application/json",
+        Format::Table | Format::Ndjson => "application/x-ndjson",
+        Format::Csv => "text/csv",
+    };
+    let body = json!({"sql": sql, "set": args.set, "index": !args.no_index}).to_string();
+    let response = client::agent(None)
+        .post(&url)
+        .header("accept", accept)
+        .content_type("application/json")
+        .send(body);
+    let (head, mut body) = response
+        .with_context(|| {
+            format!("cannot reach {url}; is weir running there? Give its address with --url")
+        })?
+        .into_parts();
+    if !head.status.is_success() {
+        let refusal = serde_json::from_str(&body.read_to_string()?);
+        bail!(point_into(
+            &sql,
+            &refusal
+                .map_err(|_| anyhow!("{url} answered {}, and not as weir would", head.status))?
+        ));
+    }
+
+    let (body, is_following) =
+        (BufReader::new(body.into_reader()), head.headers.contains_key("weir-emit-changes"));
+    let outcome = match args.format {
+        _ if is_following && args.format != Format::Csv => copy_lines(body),
+        Format::Table => print_tables(body).map(|rows| {
+            let planned = head
+                .headers
+                .get("weir-records-planned")
+                .and_then(|count| count.to_str().ok())
+                .unwrap_or("?");
+            let noun = if rows == 1 { "row" } else { "rows" };
+            say(format_args!(
+                "{rows} {noun} in {:.3} s; records planned: {planned}",
+                began.elapsed().as_secs_f64()
+            ));
+        }),
+        _ => io::copy(&mut { body }, &mut io::stdout()).map(drop),
+    };
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("the result is incomplete; weir's log has the cause"),
+    }
+}
+
+fn read_input() -> io::Result<String> {
+    let mut sql = String::new();
+    // Windows PowerShell writes UTF-16.
+    encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .strip_bom(true)
+        .build(io::stdin())
+        .read_to_string(&mut sql)?;
+    Ok(sql)
+}
+
+fn point_into(sql: &str, refusal: &Refusal) -> String {
+    let line = refusal.line.and_then(|line| sql.lines().nth(line.saturating_sub(1)));
+    let Some((line, column)) = line.zip(refusal.column) else { return refusal.message.clone() };
+    let skipped = column.saturating_sub(61);
+    let shown: String = line.chars().skip(skipped).take(MAX_CELL_CHARS).collect();
+    let indent: String = shown
+        .chars()
+        .take(column.saturating_sub(1 + skipped))
+        .map(|letter| if letter == '\t' { letter } else { ' ' })
+        .collect();
+    format!("{}\n  {shown}\n  {indent}^", refusal.message)
+}
+
+/// Leaves out the heartbeats.
+fn copy_lines(body: impl BufRead) -> io::Result<()> {
+    body.lines().try_for_each(|line| match line?.trim_start() {
+        "" => Ok(()),
+        line => writeln!(io::stdout(), "{line}"),
+    })
+}
+
+/// Returns how many rows there were.
+fn print_tables(body: impl BufRead) -> io::Result<usize> {
+    let (mut lines, mut count) = (body.lines().peekable(), 0);
+    while lines.peek().is_some() {
+        let mut table = Table::new();
+        table.load_preset(if io::stdout().is_terminal() {
+            presets::UTF8_FULL_CONDENSED
+        } else {
+            presets::ASCII_FULL_CONDENSED
+        });
+        table.set_content_arrangement(ContentArrangement::Disabled);
+        for line in lines.by_ref().take(ROWS_A_TABLE) {
+            let row: Map<String, Value> = serde_json::from_str(&line?)?;
+            if table.is_empty() {
+                table.set_header(row.keys().map(|name| shown(name)));
+            }
+            table.add_row(row.values().map(|value| match value {
+                Value::String(text) => comfy_table::Cell::new(shown(text)),
+                Value::Null => comfy_table::Cell::new("NULL"),
+                Value::Number(number) => {
+                    comfy_table::Cell::new(number).set_alignment(CellAlignment::Right)
+                }
+                other => comfy_table::Cell::new(shown(&other.to_string())),
+            }));
+            count += 1;
+        }
+        writeln!(io::stdout(), "{table}")?;
+    }
+    Ok(count)
+}
+
+/// Cuts each line short, and the lines too. An event's text must not steer the terminal.
+fn shown(text: &str) -> String {
+    let mut shown = String::new();
+    for line in text.lines().take(MAX_CELL_LINES) {
+        for letter in line.chars().take(MAX_CELL_CHARS) {
+            if letter.is_control() {
+                shown.extend(letter.escape_default())
+            } else {
+                shown.push(letter)
+            }
+        }
+        shown.extend(line.chars().nth(MAX_CELL_CHARS).map(|_| '…').into_iter().chain(['\n']));
+    }
+    shown.extend(text.lines().nth(MAX_CELL_LINES).map(|_| '…'));
+    shown.trim_end_matches('\n').to_owned()
+}

@@ -1,0 +1,73 @@
+//! Lets a filtered replay pass over the offsets at which an index knows of no match.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+
+use super::Feed;
+use super::framer::Framer;
+use crate::event::Filter;
+use crate::history::Ranges;
+use crate::log::{Offset, Partition, TopicId};
+use crate::sidecar::index::Candidates;
+use crate::sidecar::{Progress, Sidecar};
+
+/// Each replaying client holds its candidates, so an index that yields more is passed over.
+const MAX_CANDIDATES: u64 = 100_000;
+
+pub struct Skipping {
+    sidecar: Arc<Sidecar>,
+    progress: Arc<Progress>,
+    filter: Arc<Filter>,
+    within: Ranges,
+    /// Looked up once. What the index has not covered by then is read.
+    candidates: OnceCell<BTreeMap<Partition, Candidates>>,
+}
+
+impl Skipping {
+    /// `None` if no index bears on the filter.
+    pub fn new(feed: &Feed, topic: TopicId, framer: &Framer) -> Option<Arc<Self>> {
+        let (seen, filter) =
+            (feed.last_seen().filter(|seen| seen.id == topic)?, framer.shape.key.filter.clone());
+        let progress =
+            feed.sidecar.progress(&seen).filter(|progress| progress.may_narrow(&filter))?;
+        let within = framer
+            .unfinished()
+            .map(|partition| (partition, framer.position[partition]..Offset::NEVER))
+            .collect();
+        Some(Arc::new(Self {
+            sidecar: feed.sidecar.clone(),
+            progress,
+            filter,
+            within,
+            candidates: OnceCell::new(),
+        }))
+    }
+
+    /// For each range, the first stretch that must be read. An empty one lies at the range's end.
+    pub async fn narrow(self: &Arc<Self>, ranges: Ranges) -> Ranges {
+        let look_up = async || {
+            let own = self.clone();
+            let select = move || {
+                let narrowing = own.sidecar.narrow(&own.progress, &own.filter);
+                own.sidecar.select(&own.progress, &narrowing, &own.within, MAX_CANDIDATES)
+            };
+            tokio::task::spawn_blocking(select).await.unwrap_or_default()
+        };
+        let (candidates, stride) = (
+            self.candidates.get_or_init(look_up).await,
+            self.progress.stride(&*self.sidecar.workshop.log),
+        );
+        let narrow =
+            |(partition, range): (Partition, Range<Offset>)| match candidates.get(&partition) {
+                Some(found) if self.within[&partition].start <= range.start => (
+                    partition,
+                    found.spans.next_stretch(&range, stride).unwrap_or(range.end..range.end),
+                ),
+                _ => (partition, range),
+            };
+        ranges.into_iter().map(narrow).collect()
+    }
+}

@@ -1,0 +1,93 @@
+//! The offsets that a scan has yet to read, which may lie far apart.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Ranges;
+use crate::log::{Offset, Partition, Spans, Step, TopicState};
+
+/// More partitions in one slice would only wait behind each other.
+const MAX_PARTITIONS: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// Only unfinished partitions, each with the offset that it has reached.
+    parts: BTreeMap<Partition, (Arc<Spans>, Offset)>,
+    /// The widest gap that is read over.
+    stride: u64,
+}
+
+impl Selection {
+    pub fn new(wanted: impl IntoIterator<Item = (Partition, Spans)>, stride: u64) -> Self {
+        let wanted = wanted.into_iter().filter(|(_, spans)| !spans.is_empty());
+        let parts = wanted.map(|(partition, spans)| (partition, (Arc::new(spans), Offset(0))));
+        Self { parts: parts.collect(), stride }
+    }
+
+    pub fn first_partition(&self) -> Option<Partition> {
+        self.parts.keys().next().copied()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.parts.values().fold(0, |sum, (spans, _)| spans.count().saturating_add(sum))
+    }
+
+    /// One of `lanes` equal and consecutive shares.
+    pub fn share(&self, lane: u64, lanes: u64) -> Self {
+        let size = self.count().div_ceil(lanes.max(1));
+        let (mut to_skip, mut to_take) = (size.saturating_mul(lane), size);
+        let shares = self.parts.iter().map(|(partition, (spans, _))| {
+            let ranges = spans.ranges().iter().map(|range| {
+                let length = range.start.distance_to(range.end);
+                let skipped = to_skip.min(length);
+                let taken = to_take.min(length - skipped);
+                (to_skip, to_take) = (to_skip - skipped, to_take - taken);
+                Offset(range.start.0 + skipped)..Offset(range.start.0 + skipped + taken)
+            });
+            (*partition, ranges.collect())
+        });
+        Self::new(shares, self.stride)
+    }
+
+    /// What to read next: a stretch of the first partition, and of later ones whose next stretch
+    /// has at most `company` offsets.
+    pub fn ranges(&self, company: u64) -> Ranges {
+        let stretches = self.parts.iter().take(MAX_PARTITIONS).filter_map(|(partition, part)| {
+            Some((*partition, part.0.next_stretch(&(part.1..Offset::NEVER), self.stride)?))
+        });
+        let stretches = stretches.enumerate();
+        stretches
+            .filter(|(index, (_, range))| {
+                *index == 0 || range.start.distance_to(range.end) <= company
+            })
+            .map(|(_, stretch)| stretch)
+            .collect()
+    }
+
+    /// Moves over a step, and returns whether its record is one of those wanted.
+    pub fn pass(&mut self, step: &Step) -> bool {
+        let Some((spans, reached)) = self.parts.get_mut(&step.partition) else { return false };
+        let is_wanted = step.record.is_some_and(|record| spans.contains(record.offset));
+        *reached = step.next;
+        if is_finished(spans, step.next) {
+            self.parts.remove(&step.partition);
+        }
+        is_wanted
+    }
+
+    /// Gives up what the log no longer keeps. Returns whether there was any.
+    pub fn drop_expired(&mut self, topic: &TopicState) -> bool {
+        let mut has_dropped = false;
+        self.parts.retain(|partition, (spans, reached)| {
+            let start = topic.kept(*partition).map_or(*reached, |kept| kept.start);
+            has_dropped |= spans.next_stretch(&(*reached..start), 0).is_some();
+            *reached = start.max(*reached);
+            !is_finished(spans, *reached)
+        });
+        has_dropped
+    }
+}
+
+fn is_finished(spans: &Spans, reached: Offset) -> bool {
+    spans.ranges().last().is_none_or(|last| last.end <= reached)
+}

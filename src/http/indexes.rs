@@ -1,0 +1,187 @@
+//! `/api/index`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use super::error::Json;
+use super::options::value::{self, Members};
+use super::{ApiError, App, body};
+use crate::event::schema::Occurrence;
+use crate::log::{self, TopicState};
+use crate::sidecar::index::Definition;
+use crate::sidecar::{Cover, Job, Progress, Sidecar, lag};
+use crate::streams::{Stream, nearest};
+
+const NAMES: [&str; 4] = ["topic", "field", "transformerFunction", "wait"];
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+const MAX_WAIT_SECONDS: f64 = 3600.0;
+/// How long a new index waits for field discovery, to get the case of its field right.
+const DISCOVERY_PATIENCE: Duration = Duration::from_secs(2);
+
+pub async fn put(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
+    let (stream, index, given) = read(&app, request).await?;
+    let (wait, sidecar) =
+        (given.get("wait", seconds)?.unwrap_or(DEFAULT_WAIT), &stream.feed.sidecar);
+    if let Some(expression) = index.transformer.clone() {
+        let transformer = sidecar.workshop.transformer.clone().ok_or_else(no_sql)?;
+        log::blocking(move || transformer.check(&expression)).await?;
+    }
+    let (topic, began) = (stream.feed.describe().await?, std::time::Instant::now());
+    let (index, warning) = match existing(sidecar, &index).await? {
+        Some(same) if same == index => (same, None),
+        _ => as_spelled_in_stream(sidecar, &topic, index).await?,
+    };
+    sidecar.add_index(&index).await?;
+    let job = Job::Index(index.clone());
+    app.shutdown
+        .run_until_cancelled(sidecar.reach(&job, &topic, wait.saturating_sub(began.elapsed())))
+        .await;
+    let mut answer = json!({"record_lag": record_lag(sidecar, &index, &topic)});
+    if let Some(warning) = warning {
+        answer["warning"] = warning.into();
+    }
+    Ok(Json(answer))
+}
+
+pub async fn lag_of(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
+    let (stream, index) = read_existing(&app, request).await?;
+    Ok(Json(
+        json!({"record_lag": record_lag(&stream.feed.sidecar, &index, &*stream.feed.describe().await?)}),
+    ))
+}
+
+pub async fn delete(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
+    let (stream, index) = read_existing(&app, request).await?;
+    stream.feed.sidecar.remove_index(&index).await?;
+    Ok(Json(json!({"deleted": identify(&stream, &index)})))
+}
+
+pub async fn list(State(app): State<Arc<App>>) -> Json {
+    let mut streams = app.streams.all();
+    streams.sort_by_key(|stream| stream.feed.topic.clone());
+    streams.dedup_by_key(|stream| stream.feed.topic.clone());
+    // A topic that is away must not hide the others' indexes, so it shows what was last known.
+    let listings = streams.iter().map(async |stream| {
+        let (sidecar, topic) = (&stream.feed.sidecar, stream.feed.describe().await.ok());
+        if topic.is_some() {
+            let _ = sidecar.refresh().await;
+        }
+        let progress = topic.as_ref().and_then(|topic| sidecar.progress(topic));
+        let entries = sidecar.indexes().into_iter().map(|index| {
+            let built = progress
+                .iter()
+                .flat_map(|progress| &progress.indexes)
+                .find(|(built, _)| *built == index);
+            let mut entry = identify(stream, &index);
+            entry["record_lag"] =
+                topic.as_ref().map(|topic| record_lag(sidecar, &index, topic)).into();
+            entry["bytes"] = built.map_or(0, |(_, bytes)| *bytes).into();
+            entry
+        });
+        entries.collect::<Vec<_>>()
+    });
+    Json(join_all(listings).await.into_iter().flatten().collect())
+}
+
+pub fn no_sql() -> ApiError {
+    ApiError::new(StatusCode::NOT_IMPLEMENTED, "this weir was built without the sql feature")
+}
+
+async fn read(app: &App, request: Request) -> Result<(Arc<Stream>, Definition, Members), ApiError> {
+    let given = body::read_members(request, &app.config, &NAMES).await?;
+    let name = given.require("topic", value::text, "a stream's name, or its topic's")?.trim();
+    let field =
+        given.require("field", value::text, "a dotted path, such as \"version.editor.name\"")?;
+    let index = Definition::new(field, given.get("transformerFunction", value::text)?)
+        .map_err(ApiError::invalid)?;
+    let stream = app.stream(name).or_else(|unknown| {
+        let all = app.streams.all().into_iter();
+        let by_topic = all.clone().find(|stream| *stream.feed.topic == *name);
+        let alike: Vec<_> =
+            all.filter(|stream| stream.feed.stream.eq_ignore_ascii_case(name)).collect();
+        by_topic.or_else(|| <[_; 1]>::try_from(alike).ok().map(|[stream]| stream)).ok_or(unknown)
+    })?;
+    Ok((stream, index, given))
+}
+
+async fn read_existing(app: &App, request: Request) -> Result<(Arc<Stream>, Definition), ApiError> {
+    let (stream, index, _) = read(app, request).await?;
+    match existing(&stream.feed.sidecar, &index).await? {
+        Some(index) => Ok((stream, index)),
+        None => Err(ApiError::not_found(format!(
+            "\"{}\" has no index on {index}; GET /api/index lists those that there are",
+            stream.feed.stream
+        ))),
+    }
+}
+
+/// The index with exactly that field, or else the only one whose field differs in case.
+async fn existing(sidecar: &Sidecar, typed: &Definition) -> Result<Option<Definition>, ApiError> {
+    sidecar.refresh().await?;
+    let (all, lower) = (sidecar.indexes(), typed.field.to_string().to_lowercase());
+    let alike = all.iter().filter(|index| {
+        index.field.to_string().to_lowercase() == lower
+            && **index == Definition { field: index.field.clone(), ..typed.clone() }
+    });
+    let only = <[_; 1]>::try_from(alike.collect::<Vec<_>>()).ok().map(|[index]| index);
+    Ok(all.iter().find(|index| *index == typed).or(only).cloned())
+}
+
+/// A field that no event has yet may still come, so it gets a warning and no error.
+async fn as_spelled_in_stream(
+    sidecar: &Sidecar,
+    topic: &TopicState,
+    index: Definition,
+) -> Result<(Definition, Option<String>), ApiError> {
+    let typed = index.field.to_string();
+    let is_known = |progress: &Progress| progress.schema().find(&typed) != Occurrence::Never;
+    let progress = match sidecar.progress(topic) {
+        Some(progress) if is_known(&progress) => None,
+        _ => sidecar.reach(&Job::Schema, topic, DISCOVERY_PATIENCE).await,
+    };
+    let paths = progress
+        .filter(|progress| !is_known(progress))
+        .map(|progress| progress.schema().paths())
+        .unwrap_or_default();
+    let alike: Vec<_> =
+        paths.iter().filter(|path| path.to_lowercase() == typed.to_lowercase()).collect();
+    match (&*alike, nearest(&typed, paths.iter().map(String::as_str))) {
+        ([], "") => Ok((index, None)),
+        ([], nearest) => Ok((
+            index,
+            Some(format!("no event has \"{typed}\" so far; the nearest field is \"{nearest}\"")),
+        )),
+        ([path], _) => Ok((
+            Definition::new(path, index.transformer.as_deref()).map_err(ApiError::invalid)?,
+            None,
+        )),
+        ([first, second, ..], _) => Err(ApiError::invalid(format!(
+            "field: \"{typed}\" could mean \"{first}\" or \"{second}\"; write it exactly"
+        ))),
+    }
+}
+
+fn record_lag(sidecar: &Sidecar, index: &Definition, topic: &TopicState) -> u64 {
+    let progress = sidecar.progress(topic);
+    progress.map_or_else(
+        || lag(&Cover::default(), topic),
+        |progress| progress.lag(&Job::Index(index.clone()), topic),
+    )
+}
+
+fn identify(stream: &Stream, index: &Definition) -> Value {
+    json!({"topic": stream.feed.stream, "field": index.field.to_string(), "transformerFunction": index.transformer})
+}
+
+fn seconds(value: &Value) -> Result<Duration, String> {
+    let seconds = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+    let seconds = seconds.filter(|seconds| (0.0..=MAX_WAIT_SECONDS).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| format!("{value} is not a number of seconds from 0 to {MAX_WAIT_SECONDS}"))
+}

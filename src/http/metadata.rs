@@ -1,0 +1,250 @@
+//! The routes under `/api/streams/{stream}` that say what a stream holds.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, Uri};
+use serde_json::{Value, json};
+
+use super::body::{self, Limit, Segments, StreamName};
+use super::error::{Json, RawJson};
+use super::options::value::{self, Members};
+use super::options::{self, query};
+use super::{ApiError, App};
+use crate::config::Span;
+use crate::event::Projection;
+use crate::event::time::now_ms;
+use crate::log::{Offset, Partition};
+use crate::metadata::{self, Order, Page, Paging, Step, Wanted};
+use crate::streams::Stream;
+
+const RANGE: [&str; 4] = ["since", "until", "from", "to"];
+const MAX_RANGES: usize = 1000;
+const MAX_PAGE: u64 = 10_000;
+const MAX_SIMILAR: u64 = 1000;
+const MAX_TOP: u64 = 256;
+
+pub async fn stats(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let (stream, names) = (app.stream(&name)?, [&RANGE[..], &["interval", "ranges"]].concat());
+    let given = body::read_members(request, &app.config, &names).await?;
+    let interval_ms = given.get("interval", |value| match step(value) {
+        Ok(Step::Millis(span)) => Ok(span),
+        _ => Err(format!("{value} is not a duration such as \"15m\" or \"1h\"")),
+    })?;
+    let ranges = match given.get("ranges", ranges)? {
+        Some(_) if RANGE.iter().any(|name| given.has(name)) => {
+            return Err(ApiError::invalid(
+                "ranges: give it alone, with since, until, from or to inside each range",
+            ));
+        }
+        Some(ranges) => ranges,
+        None => vec![range(&given)?],
+    };
+    Ok(Json(metadata::stats(&stream.feed, &ranges, interval_ms).await?))
+}
+
+pub async fn fields(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    uri: Uri,
+) -> Result<Json, ApiError> {
+    let (stream, given) = (app.stream(&name)?, options_of(&uri, &[&RANGE[..], &["top"]].concat())?);
+    let top = given.get("top", |value| value::count_within(value, 0..=MAX_TOP))?.unwrap_or(20);
+    Ok(Json(metadata::fields(&stream.feed, &range(&given)?, top as usize).await?))
+}
+
+pub async fn sources(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    uri: Uri,
+) -> Result<Json, ApiError> {
+    Ok(Json(
+        metadata::sources(&app.stream(&name)?.feed, &range(&options_of(&uri, &RANGE)?)?).await?,
+    ))
+}
+
+pub async fn cut(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    uri: Uri,
+) -> Result<Json, ApiError> {
+    let stream = app.stream(&name)?;
+    let time = options_of(&uri, &["time"])?.get("time", |value| value::time(value, now_ms()))?;
+    let time = time.ok_or_else(|| {
+        ApiError::invalid("time: give one, such as ?time=-15m or ?time=2026-01-02T03:04:05Z")
+    })?;
+    Ok(Json(metadata::cut(&stream.feed, time).await?))
+}
+
+pub async fn events(
+    State(app): State<Arc<App>>,
+    StreamName(name): StreamName,
+    uri: Uri,
+) -> Result<RawJson, ApiError> {
+    let stream = app.stream(&name)?;
+    let given =
+        options_of(&uri, &[&RANGE[..], &["order", "step", "limit", "page", "fields"]].concat())?;
+    let page = given.get("page", |value| {
+        Page::parse(value::text(value)?)
+            .ok_or_else(|| "it is damaged; send the last answer's next as it came".to_owned())
+    })?;
+    let order =
+        given.get("order", |value| match &*value::text(value)?.trim().to_ascii_lowercase() {
+            "offset" => Ok(Order::Offset),
+            "time" => Ok(Order::Time),
+            _ => Err(format!("{value} is not an order; use offset or time")),
+        })?;
+    let first = Paging::First(
+        range(&given)?,
+        order.unwrap_or_default(),
+        given.get("step", step)?.unwrap_or(Step::Offsets(1)),
+    );
+    let limit =
+        given.get("limit", |value| value::count_within(value, 1..=MAX_PAGE))?.unwrap_or(100);
+    let projection = projection(&app, &stream, &given).await?;
+    Ok(RawJson(
+        metadata::events(
+            &stream.feed,
+            page.map_or(first, Paging::Next),
+            limit as usize,
+            projection,
+        )
+        .await?
+        .into(),
+    ))
+}
+
+pub async fn event(
+    State(app): State<Arc<App>>,
+    Segments([name, partition, offset]): Segments<3>,
+    uri: Uri,
+) -> Result<RawJson, ApiError> {
+    let (stream, (partition, offset)) = (app.stream(&name)?, place(partition, offset)?);
+    let projection = projection(&app, &stream, &options_of(&uri, &["fields"])?).await?;
+    Ok(RawJson(metadata::event(&stream.feed, partition, offset, &projection).await?.into()))
+}
+
+pub async fn similar(
+    State(app): State<Arc<App>>,
+    Segments([name, partition, offset]): Segments<3>,
+    uri: Uri,
+) -> Result<Json, ApiError> {
+    let (stream, (partition, offset)) = (app.stream(&name)?, place(partition, offset)?);
+    let (given, kept) =
+        (options_of(&uri, &["limit", "window"])?, app.config.sidecar.similar_window);
+    if kept == 0 {
+        return Err(ApiError::invalid("similar events are off, since sidecar.similar_window is 0"));
+    }
+    let limit =
+        given.get("limit", |value| value::count_within(value, 1..=MAX_SIMILAR))?.unwrap_or(10);
+    let window = given.get("window", |value| {
+        value::count_within(value, 1..=kept)
+            .map_err(|problem| format!("{problem} (sidecar.similar_window)"))
+    })?;
+    Ok(Json(
+        metadata::similar(&stream.feed, partition, offset, limit as usize, window.unwrap_or(kept))
+            .await?,
+    ))
+}
+
+pub async fn get_value(
+    State(app): State<Arc<App>>,
+    Segments([name, key]): Segments<2>,
+) -> Result<RawJson, ApiError> {
+    let value = app.stream(&name)?.feed.sidecar.application_value(&key).await?;
+    value
+        .map(RawJson)
+        .ok_or_else(|| ApiError::not_found(format!("\"{name}\" has no metadata under \"{key}\"")))
+}
+
+pub async fn put_value(
+    State(app): State<Arc<App>>,
+    Segments([name, key]): Segments<2>,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let (stream, limits) = (app.stream(&name)?, &app.config.limits);
+    let value =
+        body::read(request, Limit(limits.request, "limits.request"), &app.config, |_| Ok(()))
+            .await?;
+    body::check_nesting(&value, limits.nesting)?;
+    serde_json::from_slice::<&serde_json::value::RawValue>(&value).map_err(|error| {
+        ApiError::new(StatusCode::BAD_REQUEST, format!("the body is malformed JSON: {error}"))
+    })?;
+    // A topic that does not exist must not get a companion.
+    stream.feed.describe().await?;
+    stream.feed.sidecar.set_application_value(&key, Some(value)).await?;
+    Ok(Json(json!({"stored": key})))
+}
+
+pub async fn delete_value(
+    state: State<Arc<App>>,
+    Segments([name, key]): Segments<2>,
+) -> Result<Json, ApiError> {
+    let stream = state.stream(&name)?;
+    get_value(state, Segments([name, key.clone()])).await?;
+    stream.feed.sidecar.set_application_value(&key, None).await?;
+    Ok(Json(json!({"deleted": key})))
+}
+
+fn options_of(uri: &Uri, names: &[&str]) -> Result<Members, ApiError> {
+    Members::new(query::parse(uri.query().unwrap_or_default())?, names, "option")
+}
+
+fn range(given: &Members) -> Result<Wanted, ApiError> {
+    let now_ms = now_ms();
+    Ok(Wanted {
+        since: given.get("since", |value| value::time(value, now_ms))?,
+        until: given.get("until", |value| value::until(value, now_ms))?,
+        from: given.get("from", value::cut)?,
+        to: given.get("to", value::cut)?,
+    })
+}
+
+fn ranges(value: &Value) -> Result<Vec<Wanted>, String> {
+    let items = value.as_array().ok_or_else(|| {
+        format!("{value} is not a list such as [{{\"from\": {{\"0\": 5}}, \"to\": {{\"0\": 9}}}}]")
+    })?;
+    if items.len() > MAX_RANGES {
+        return Err(format!("{} are over the limit of {MAX_RANGES}", items.len()));
+    }
+    let read = |item: &Value| {
+        let members =
+            item.as_object().ok_or_else(|| format!("{item} is not an object with from and to"))?;
+        Members::new(members.clone(), &RANGE, "member")
+            .and_then(|given| range(&given))
+            .map_err(|error| error.message)
+    };
+    items.iter().map(read).collect()
+}
+
+fn step(value: &Value) -> Result<Step, String> {
+    // A capital M would be read as months.
+    let span = || Span::try_from(value.as_str()?.trim().to_ascii_lowercase()).ok();
+    let step = value::count(value).ok().filter(|count| *count > 0).map(Step::Offsets);
+    step.or_else(|| span().map(|span| Step::Millis(span.0.as_millis() as i64))).ok_or_else(|| {
+        format!("{value} is neither a number of offsets from 1 nor a duration such as \"15m\"")
+    })
+}
+
+fn place(partition: String, offset: String) -> Result<(Partition, Offset), ApiError> {
+    let number = |name, text: String| {
+        value::count(&text.into())
+            .map_err(|problem| ApiError::invalid(format!("{name}: {problem}")))
+    };
+    Ok((
+        Partition(number("partition", partition)?.try_into().unwrap_or(u32::MAX)),
+        Offset(number("offset", offset)?),
+    ))
+}
+
+async fn projection(app: &App, stream: &Stream, given: &Members) -> Result<Projection, ApiError> {
+    let paths = given
+        .get("fields", |value| options::fields(value, &app.config.limits))?
+        .unwrap_or_default();
+    stream.check_paths(paths.iter()).await?;
+    Ok(Projection::new(&paths))
+}

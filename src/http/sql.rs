@@ -1,0 +1,125 @@
+//! `/api/schema`, `/api/query` and `/api/enrich`.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::error::Json;
+use super::negotiate::{NDJSON_TYPES, quality};
+use super::options::value::{self, Members};
+use super::{ApiError, App, body};
+use crate::sql::{self, Answer, RowFormat, Set, SqlError};
+
+pub async fn schema(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
+    body::read_members(request, &app.config, &["set"]).await?.get("set", set)?;
+    let tables = app.engine.tables().await.into_iter().map(|(name, columns)| {
+        let columns = columns.iter().map(|column| json!({"col_name": column.name, "data_type": column.type_name(), "comment": ""}));
+        (name, columns.collect::<Value>())
+    });
+    Ok(Json(tables.collect()))
+}
+
+pub async fn query(State(app): State<Arc<App>>, request: Request) -> Result<Response, ApiError> {
+    let format = format(request.headers());
+    let given = body::read_members(request, &app.config, &["set", "sql", "index"]).await?;
+    let request = sql::Request {
+        sql: text(&given)?,
+        set: given.get("set", set)?.unwrap_or_default(),
+        uses_indexes: given.get("index", value::flag)?.unwrap_or(true),
+        format,
+    };
+    let answer = app.engine.query(request).await?;
+    let mut headers = HeaderMap::new();
+    let content_type = match answer.head.format {
+        RowFormat::Json => "application/json",
+        RowFormat::Ndjson => "application/x-ndjson; charset=utf-8",
+        RowFormat::Csv => "text/csv; charset=utf-8",
+    };
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert("weir-records-planned", answer.head.records_planned.into());
+    if answer.head.is_following {
+        let unbuffered = [
+            ("cache-control", "no-cache"),
+            ("x-accel-buffering", "no"),
+            ("weir-emit-changes", "true"),
+        ];
+        unbuffered
+            .into_iter()
+            .for_each(|(name, value)| drop(headers.insert(name, HeaderValue::from_static(value))));
+    }
+    Ok((headers, Body::from_stream(futures_util::stream::try_unfold((answer, app), next_chunk)))
+        .into_response())
+}
+
+pub async fn enrich(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
+    // The result holds on every set.
+    let given = body::read_members(request, &app.config, &["sql", "set"]).await?;
+    given.get("set", set)?;
+    let sql = text(&given)?;
+    Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(sql.clone()).await?})))
+}
+
+type Relay = (Answer, Arc<App>);
+
+async fn next_chunk((mut answer, app): Relay) -> std::io::Result<Option<(Bytes, Relay)>> {
+    let is_following = answer.head.is_following;
+    let has_heartbeat = is_following && answer.head.format == RowFormat::Ndjson;
+    let chunk = tokio::select! {
+        chunk = answer.next() => chunk,
+        () = tokio::time::sleep(app.config.heartbeat.0), if has_heartbeat => Ok(Some(Bytes::from_static(b" "))),
+        () = app.shutdown.cancelled(), if is_following => Err(std::io::Error::other("weir is shutting down")),
+    };
+    if chunk.is_err() {
+        // hyper drops what it has not written yet when a body fails, the head included.
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    Ok(chunk?.map(|chunk| (chunk, (answer, app))))
+}
+
+fn text(given: &Members) -> Result<String, ApiError> {
+    given
+        .require("sql", value::text, "a query, such as \"SELECT * FROM articles LIMIT 10\"")
+        .map(str::to_owned)
+}
+
+fn set(value: &Value) -> Result<Set, String> {
+    match &*value::text(value)?.trim().to_ascii_uppercase() {
+        "HOT" | "MERGED" | "UNIFIED" => Ok(Set::Hot),
+        "COLD" => Ok(Set::Cold),
+        _ => Err(format!("{value} is not a set; use HOT, COLD or MERGED")),
+    }
+}
+
+fn format(headers: &HeaderMap) -> RowFormat {
+    let offers = NDJSON_TYPES.map(|name| (name, RowFormat::Ndjson)).into_iter();
+    let offers =
+        offers.chain([("text/csv", RowFormat::Csv), ("application/json", RowFormat::Json)]);
+    let accepted = offers.filter_map(|(name, format)| {
+        Some((quality(headers, header::ACCEPT, name).filter(|quality| *quality > 0.0)?, format))
+    });
+    accepted
+        .min_by(|left, right| right.0.total_cmp(&left.0))
+        .map_or(RowFormat::Json, |(_, format)| format)
+}
+
+impl From<SqlError> for ApiError {
+    fn from(error: SqlError) -> Self {
+        match error {
+            SqlError::Log(error) => error.into(),
+            SqlError::Mistake(ref mistake) => match mistake.place {
+                Some((line, column)) => {
+                    Self::invalid(&error).with("line", line.into()).with("column", column.into())
+                }
+                None => Self::invalid(error),
+            },
+            SqlError::Deadline(_) => Self::new(StatusCode::GATEWAY_TIMEOUT, error),
+            SqlError::Busy(_) => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
+            SqlError::Engine(_) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+        }
+    }
+}

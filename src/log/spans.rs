@@ -1,0 +1,110 @@
+//! Sets of offsets.
+
+use std::ops::Range;
+
+use super::Offset;
+
+/// Ranges in order, none of them empty or touching another.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spans(Vec<Range<Offset>>);
+
+impl Spans {
+    pub fn all() -> Self {
+        (Offset(0)..Offset::NEVER).into()
+    }
+
+    pub fn ranges(&self) -> &[Range<Offset>] {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|range| range.start.distance_to(range.end)).sum()
+    }
+
+    pub fn contains(&self, offset: Offset) -> bool {
+        self.from(offset).first().is_some_and(|range| range.start <= offset)
+    }
+
+    pub fn intersect(&self, other: &Self) -> Self {
+        let overlaps = self.0.iter().flat_map(|range| {
+            let others = other.from(range.start).iter().take_while(|other| other.start < range.end);
+            others.map(|other| range.start.max(other.start)..range.end.min(other.end))
+        });
+        Self(overlaps.collect())
+    }
+
+    /// The first stretch of `within` that is worth reading in one go. It runs over gaps of up to
+    /// `stride` offsets, which cost less to read than to seek over.
+    pub fn next_stretch(&self, within: &Range<Offset>, stride: u64) -> Option<Range<Offset>> {
+        // Bounds the work of a caller that comes back for the rest after every slice.
+        const MAX_JOINED: usize = 16_384;
+        let ranges = self.from(within.start).iter().take(MAX_JOINED);
+        let mut ranges = ranges.take_while(|range| range.start < within.end);
+        let mut stretch = ranges.next()?.clone();
+        for range in ranges {
+            if stretch.end.distance_to(range.start) > stride {
+                break;
+            }
+            stretch.end = range.end;
+        }
+        let stretch = stretch.start.max(within.start)..stretch.end.min(within.end);
+        (!stretch.is_empty()).then_some(stretch)
+    }
+
+    /// The ranges that end after this offset.
+    fn from(&self, offset: Offset) -> &[Range<Offset>] {
+        &self.0[self.0.partition_point(|range| range.end <= offset)..]
+    }
+}
+
+impl From<Range<Offset>> for Spans {
+    fn from(range: Range<Offset>) -> Self {
+        std::iter::once(range).collect()
+    }
+}
+
+impl FromIterator<Range<Offset>> for Spans {
+    /// The union of the ranges.
+    fn from_iter<I: IntoIterator<Item = Range<Offset>>>(ranges: I) -> Self {
+        let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
+        ranges.sort_by_key(|range| range.start);
+        ranges.dedup_by(|next, last| {
+            let touches = next.start <= last.end;
+            if touches {
+                last.end = last.end.max(next.end);
+            }
+            touches
+        });
+        ranges.shrink_to_fit();
+        Self(ranges)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spans(ranges: &[(u64, u64)]) -> Spans {
+        ranges.iter().map(|&(start, end)| Offset(start)..Offset(end)).collect()
+    }
+
+    #[test]
+    fn ranges_join_intersect_and_are_read_over_short_gaps() {
+        let set = spans(&[(30, 31), (0, 5), (5, 8), (2, 3), (9, 9), (10, 12)]);
+        assert_eq!(set, spans(&[(0, 8), (10, 12), (30, 31)]));
+        assert_eq!(
+            set.intersect(&spans(&[(7, 11), (12, 99)])),
+            spans(&[(7, 8), (10, 11), (30, 31)])
+        );
+        assert_eq!(
+            (set.count(), set.contains(Offset(8)), set.contains(Offset(10))),
+            (11, false, true)
+        );
+        assert_eq!(set.next_stretch(&(Offset(3)..Offset(99)), 2), Some(Offset(3)..Offset(12)));
+        assert_eq!(set.next_stretch(&(Offset(12)..Offset(30)), 2), None);
+    }
+}

@@ -1,0 +1,173 @@
+//! The distribution of each field over a range.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{MetadataError, Survey, Wanted, cuts, record_lag, records};
+use crate::event::schema::Occurrence;
+use crate::event::{Event, Leaves, Number, walk};
+use crate::feed::Feed;
+use crate::history::{Ranges, Selection};
+use crate::log::{LogError, Offset, Partition, Record, Spans};
+use crate::sidecar::summary::{Block, Field, Gathered, Next, Profile, Tallies, Tree};
+use crate::sidecar::{Damage, Job};
+
+/// Where a range ends inside blocks, this much is read from the log. The rest is rounded out.
+const MAX_EDGE_BYTES: u64 = 32 << 20;
+/// What a record costs apart from its bytes.
+const RECORD_OVERHEAD: u64 = 128;
+
+/// The blocks' share of an answer.
+#[derive(Default)]
+struct Merged {
+    profile: Profile,
+    covered: Ranges,
+    /// What is left to be read from the log.
+    edges: BTreeMap<Partition, Vec<Range<Offset>>>,
+    lag: u64,
+}
+
+pub async fn fields(feed: &Arc<Feed>, wanted: &Wanted, top: usize) -> Result<Value, MetadataError> {
+    let survey = Survey::begin(feed, Some(Job::Profile)).await?;
+    let ranges = survey.resolve(wanted).await?;
+    let merge = |edge_bytes| {
+        let ranges = ranges.clone();
+        survey.work(move |survey, tallies| merge_blocks(survey, tallies, &ranges, edge_bytes))
+    };
+    let mut merged = merge(MAX_EDGE_BYTES).await?;
+    let edges = match read_edges(&survey, std::mem::take(&mut merged.edges)).await {
+        // Retention has moved on meanwhile.
+        Err(LogError::OutOfRange { .. }) => {
+            merged = merge(0).await?;
+            BTreeMap::new()
+        }
+        edges => edges?,
+    };
+    let describe = survey.work(move |survey, _| {
+        let Merged { mut profile, covered, lag, .. } = merged;
+        edges.into_values().for_each(|gathered| profile.extend(gathered));
+        let schema = survey.progress.schema();
+        let listed = profile.fields.iter().filter(|(path, _)| schema.find(path) != Occurrence::Unlisted);
+        let listed: Vec<_> = listed.map(|(path, field)| describe(path, field, top)).collect();
+        let (is_truncated, (from, to)) = (profile.is_truncated || listed.len() < profile.fields.len(), cuts(&covered));
+        Ok(json!({"fields": listed, "events": profile.events, "truncated": is_truncated, "from": from, "to": to, "record_lag": lag}))
+    });
+    Ok(describe.await?)
+}
+
+fn merge_blocks(
+    survey: &Survey,
+    tallies: &Tallies,
+    ranges: &Ranges,
+    mut edge_bytes: u64,
+) -> Result<Merged, Damage> {
+    let tree = Tree::open(&Job::Profile, Profile::BITS, &survey.stored)?;
+    let mut merged = Merged { lag: record_lag(ranges, &tree.cover), ..Merged::default() };
+    for (&partition, range) in ranges {
+        let range = tree.clamp(partition, range);
+        let mut covered = range.clone();
+        tree.visit(partition, &range, &mut |node| {
+            let edge = node.offsets.start.max(range.start)..node.offsets.end.min(range.end);
+            if !node.is_whole && tallies.clamp(partition, &edge) == edge {
+                let totals = tallies.totals(partition, &edge)?;
+                if let Some(left) =
+                    edge_bytes.checked_sub(totals.bytes + RECORD_OVERHEAD * totals.records)
+                {
+                    edge_bytes = left;
+                    merged
+                        .edges
+                        .entry(partition)
+                        .or_default()
+                        .extend((totals.records > 0).then_some(edge));
+                    return Ok(Next::Skip);
+                }
+            }
+            covered = covered.start.min(node.offsets.start)..covered.end.max(node.offsets.end);
+            merged.profile.merge(Profile::decode(node.body)?);
+            Ok(Next::Skip)
+        })?;
+        merged.covered.insert(partition, covered);
+    }
+    Ok(merged)
+}
+
+/// By partition, since the order in which partitions arrive is chance.
+async fn read_edges(
+    survey: &Survey,
+    edges: BTreeMap<Partition, Vec<Range<Offset>>>,
+) -> Result<BTreeMap<Partition, Gathered>, LogError> {
+    let selection = Selection::new(
+        edges.into_iter().map(|(partition, edges)| (partition, Spans::from_iter(edges))),
+        0,
+    );
+    let max_depth = survey.feed.sidecar.workshop.config.limits.nesting;
+    let gather = move |all: &mut BTreeMap<_, Gathered>, partition, record: Record| {
+        if let Some(event) = record.value.and_then(|value| Event::scan(value, None, max_depth).ok())
+        {
+            all.entry(partition).or_default().add(&Leaves::of(&event));
+        }
+    };
+    records::read(&survey.feed, &survey.topic, selection, BTreeMap::new(), gather).await
+}
+
+fn describe(path: &str, field: &Field, top: usize) -> Value {
+    let kind = match (field.lengths, field.numbers, field.booleans) {
+        (None, None, _) => "boolean",
+        (None, Some(_), 0) if field.has_fractions => "double",
+        (None, Some(_), 0) => "bigint",
+        _ => "string",
+    };
+    let mut answer = json!({
+        "path": path, "type": kind, "count": field.events,
+        "distinct": null, "min": null, "max": null, "top": [], "quantiles": null,
+    });
+    if let Some(lengths) = field.lengths {
+        answer["length"] = json!({"min": lengths.min, "max": lengths.max, "mean": lengths.sum as f64 / lengths.count as f64});
+    }
+    if field.is_long_text() {
+        return answer;
+    }
+
+    let ((distinct, is_exact), frequent) = (field.distinct(), field.frequent.top());
+    answer["distinct"] = distinct.into();
+    answer["top"] = frequent
+        .iter()
+        .take(top)
+        .map(|(json, count)| json!({"value": value_of(json), "count": count}))
+        .collect();
+    (answer["min"], answer["max"]) = match (&field.texts, field.numbers) {
+        (Some((min, max)), _) => {
+            (String::from_utf8_lossy(min).into(), String::from_utf8_lossy(max).into())
+        }
+        (None, Some((min, max))) => (min.canonical().into(), max.canonical().into()),
+        (None, None) => {
+            let flags = || frequent.iter().filter_map(|(json, _)| value_of(json).as_bool());
+            (flags().min().into(), flags().max().into())
+        }
+    };
+    let sorted = field.quantiles.sorted();
+    if field.numbers.is_some() {
+        let at = |share| {
+            sorted.quantile(share).map(|value| Value::from(Number::Float(value).canonical()))
+        };
+        answer["quantiles"] = json!({"p50": at(0.5), "p90": at(0.9), "p99": at(0.99)});
+    }
+    answer["error"] = json!({
+        "distinct": if is_exact { 0.0 } else { Field::DISTINCT_ERROR },
+        "top": field.frequent.error,
+        "quantiles": sorted.rank_error(),
+    });
+    answer
+}
+
+/// A stored string, number or boolean.
+pub(super) fn value_of(json: &[u8]) -> Value {
+    match json.first() {
+        Some(b'"') => String::from_utf8_lossy(&walk::unquote(json)).into(),
+        Some(first @ (b't' | b'f')) => (*first == b't').into(),
+        _ => Number::read(json).canonical().into(),
+    }
+}

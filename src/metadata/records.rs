@@ -1,0 +1,98 @@
+//! Reads chosen records from the log.
+
+use std::ops::ControlFlow;
+
+use super::MetadataError;
+use crate::event::Event;
+use crate::feed::Feed;
+use crate::history::{Selection, Sink, Source};
+use crate::log::{LogError, Offset, Partition, Record, Step, TopicState};
+
+struct Reading<T, F> {
+    selection: Selection,
+    has_moved: bool,
+    state: T,
+    take: F,
+}
+
+/// A record that was copied out of the log.
+pub struct Copied {
+    pub timestamp_ms: i64,
+    pub value: Vec<u8>,
+}
+
+/// Shows each selected record that the log still has to `take`, off the network threads.
+pub async fn read<T: Send + 'static>(
+    feed: &Feed,
+    topic: &TopicState,
+    selection: Selection,
+    state: T,
+    take: impl FnMut(&mut T, Partition, Record) + Send + 'static,
+) -> Result<T, LogError> {
+    let mut reading = Reading { selection, has_moved: true, state, take };
+    while reading.selection.first_partition().is_some() {
+        if !std::mem::take(&mut reading.has_moved) {
+            return Err(LogError::Unavailable(format!(
+                "the topic \"{}\" does not answer",
+                feed.topic
+            )));
+        }
+        let (pool, ranges) =
+            (feed.sidecar.workshop.query_pool.clone(), reading.selection.ranges(u64::MAX));
+        reading = pool.read(Source::new(&feed.topic, topic), ranges, reading).await?;
+    }
+    Ok(reading.state)
+}
+
+pub async fn read_one(
+    feed: &Feed,
+    topic: &TopicState,
+    partition: Partition,
+    offset: Offset,
+) -> Result<Copied, MetadataError> {
+    let missing = |why: String| {
+        MetadataError::NoEvent(format!(
+            "there is no event at offset {offset} of partition {partition}: {why}"
+        ))
+    };
+    if topic.partitions.get(partition).is_none() {
+        return Err(missing(format!(
+            "\"{}\" has partitions 0 to {}",
+            feed.stream,
+            topic.partitions.count() - 1
+        )));
+    }
+    let kept = topic.kept(partition)?;
+    if !kept.contains(&offset) {
+        return Err(missing(format!(
+            "the partition starts at {} and ends before {}",
+            kept.start, kept.end
+        )));
+    }
+    let selection = Selection::new([(partition, (offset..offset.next()).into())], 0);
+    let copy = |copied: &mut Option<Copied>, _, record: Record| {
+        *copied = record
+            .value
+            .map(|value| Copied { timestamp_ms: record.timestamp_ms, value: value.to_vec() });
+    };
+    let copied = read(feed, topic, selection, None, copy).await?;
+    let copied = copied.ok_or_else(|| {
+        missing("it holds a tombstone or a marker, or was compacted away".to_owned())
+    })?;
+    match Event::scan(&copied.value, None, feed.sidecar.workshop.config.limits.nesting) {
+        Ok(_) => Ok(copied),
+        Err(error) => Err(missing(format!("the record there is opaque ({error})"))),
+    }
+}
+
+impl<T: Send + 'static, F: FnMut(&mut T, Partition, Record) + Send + 'static> Sink
+    for Reading<T, F>
+{
+    fn take(&mut self, step: Step) -> ControlFlow<()> {
+        self.has_moved = true;
+        if let (true, Some(record)) = (self.selection.pass(&step), step.record) {
+            (self.take)(&mut self.state, step.partition, record);
+        }
+        ControlFlow::Continue(())
+    }
+}

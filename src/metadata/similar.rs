@@ -1,0 +1,144 @@
+//! Finds the events that share most with one, by looking up each of its values.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::fields::value_of;
+use super::{MetadataError, Survey, cuts, record_lag, records};
+use crate::event::{Event, Leaf, Leaves};
+use crate::feed::Feed;
+use crate::history::Ranges;
+use crate::log::{Offset, Partition};
+use crate::sidecar::index::{Index, KeyRange, Postings};
+use crate::sidecar::summary::{features, window};
+use crate::sidecar::{Damage, Job};
+
+/// A longer shared value is shown up to here.
+const MAX_SHOWN_BYTES: usize = 256;
+
+/// One of the event's values, and the other events in the window that have it.
+struct Shared<'a> {
+    leaf: Leaf<'a>,
+    others: Postings,
+    weight: f64,
+}
+
+pub async fn similar(
+    feed: &Arc<Feed>,
+    partition: Partition,
+    offset: Offset,
+    limit: usize,
+    size: u64,
+) -> Result<Value, MetadataError> {
+    let survey = Survey::begin(feed, Some(Job::Similar)).await?;
+    let copied = records::read_one(feed, &survey.topic, partition, offset).await?;
+    let rank = survey.work(move |survey, _| {
+        let (index, wanted) =
+            (Index::open(&Job::Similar, &survey.stored)?, window(&survey.topic, size));
+        let covered = wanted.iter().filter_map(|(&partition, range)| {
+            let covered = index.cover.get(partition)?;
+            let start = range.start.max(covered.start);
+            Some((partition, start..range.end.min(covered.end).max(start)))
+        });
+        let covered: Ranges = covered.collect();
+        let count: u64 = covered.values().map(|range| range.start.distance_to(range.end)).sum();
+
+        let event = Event::scan(&copied.value, None, usize::MAX).ok();
+        let leaves = event.as_ref().map(Leaves::of);
+        let mut values = Vec::new();
+        for (hash, leaf) in leaves.iter().flat_map(features) {
+            let others = others_with(&index, hash, &covered, (partition, offset))?;
+            let holders: u64 = 1 + others.values().map(|offsets| offsets.len()).sum::<u64>();
+            // Inverse document frequency, kept above zero for a value that all have.
+            values.push(Shared {
+                leaf,
+                others,
+                weight: ((count + 2) as f64 / holders as f64).ln(),
+            });
+        }
+        values.sort_by(|left, right| {
+            right.weight.total_cmp(&left.weight).then(left.leaf.path.cmp(right.leaf.path))
+        });
+
+        let (from, to) = cuts(&covered);
+        let similar: Value = best(&values, &covered, limit)
+            .into_iter()
+            .map(|place| describe(&values, place))
+            .collect();
+        Ok(json!({
+            "similar": similar,
+            "window": {"from": from, "to": to, "records": count},
+            "record_lag": record_lag(&wanted, &index.cover),
+        }))
+    });
+    Ok(rank.await?)
+}
+
+fn others_with(
+    index: &Index,
+    hash: u64,
+    window: &Ranges,
+    own: (Partition, Offset),
+) -> Result<Postings, Damage> {
+    let mut found = index
+        .find(&[KeyRange::of(&hash.to_be_bytes())], window, &mut { u64::MAX })?
+        .unwrap_or_default();
+    for (partition, offsets) in &mut found {
+        offsets.remove_range(..window[partition].start.0);
+        offsets.remove_range(window[partition].end.0..);
+        if *partition == own.0 {
+            offsets.remove(own.1.0);
+        }
+    }
+    Ok(found)
+}
+
+/// Of equals, the later offset wins.
+fn best(values: &[Shared], window: &Ranges, limit: usize) -> Vec<(Partition, u64)> {
+    let mut best = BTreeSet::new();
+    for (&partition, range) in window {
+        let mut scores = vec![0f32; range.start.distance_to(range.end) as usize];
+        for value in values {
+            let offsets = value.others.get(&partition).into_iter().flatten();
+            offsets.for_each(|offset| {
+                scores[(offset - range.start.0) as usize] += value.weight as f32
+            });
+        }
+        for (index, score) in scores.into_iter().enumerate().rev().filter(|(_, score)| *score > 0.0)
+        {
+            // The bits of positive floats sort as the floats do.
+            let key = (score.to_bits(), range.start.0 + index as u64, partition);
+            if best.len() < limit || best.first().is_some_and(|worst| *worst < key) {
+                best.insert(key);
+            }
+            if best.len() > limit {
+                best.pop_first();
+            }
+        }
+    }
+    best.into_iter().rev().map(|(_, offset, partition)| (partition, offset)).collect()
+}
+
+fn describe(values: &[Shared], (partition, offset): (Partition, u64)) -> Value {
+    let shared = || {
+        values.iter().filter(|value| {
+            value.others.get(&partition).is_some_and(|offsets| offsets.contains(offset))
+        })
+    };
+    let score = shared().map(|value| value.weight).sum::<f64>()
+        / values.iter().map(|value| value.weight).sum::<f64>();
+    let shown = shared().map(|Shared { leaf, .. }| {
+        let mut shown =
+            json!({"field": String::from_utf8_lossy(leaf.path), "value": value_of(leaf.json)});
+        if let Value::String(text) = &mut shown["value"]
+            && text.len() > MAX_SHOWN_BYTES
+        {
+            text.truncate(text.floor_char_boundary(MAX_SHOWN_BYTES));
+            shown["truncated"] = true.into();
+        }
+        shown
+    });
+    json!({"partition": partition, "offset": offset, "score": score, "shared": shown.collect::<Value>()})
+}

@@ -1,0 +1,134 @@
+//! Exact totals of ranges: all together, by partition, over time and by source.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{MetadataError, Survey, Wanted, cuts, record_lag};
+use crate::event::time::format_millis;
+use crate::feed::Feed;
+use crate::log::Partition;
+use crate::sidecar::Job;
+use crate::sidecar::summary::{Share, Sources, Totals};
+
+const MAX_INTERVALS: usize = 10_000;
+const MAX_LISTED_SOURCES: usize = 10_000;
+
+/// Ranges that overlap count their common records once each.
+pub async fn stats(
+    feed: &Arc<Feed>,
+    wanted: &[Wanted],
+    interval_ms: Option<i64>,
+) -> Result<Value, MetadataError> {
+    let (survey, mut all) = (Survey::begin(feed, None).await?, Vec::new());
+    for wanted in wanted {
+        all.push(survey.resolve(wanted).await?);
+    }
+    let only =
+        Some(&*all).and_then(|all| <&[_; 1]>::try_from(all).ok()).map(|[ranges]| cuts(ranges));
+    let count = survey.work(move |_, tallies| {
+        let (mut partitions, mut timeline) =
+            (BTreeMap::<Partition, Totals>::new(), BTreeMap::new());
+        for (&partition, range) in all.iter().flatten() {
+            partitions.entry(partition).or_default().add(tallies.totals(partition, range)?);
+            if let Some(interval_ms) = interval_ms {
+                tallies.add_to_timeline(
+                    partition,
+                    range,
+                    interval_ms,
+                    &mut timeline,
+                    MAX_INTERVALS,
+                )?;
+            }
+        }
+        Ok((
+            partitions,
+            timeline,
+            all.iter().map(|ranges| record_lag(ranges, tallies.cover())).sum::<u64>(),
+        ))
+    });
+    let (partitions, timeline, lag) = count.await?;
+
+    let mut sum = Totals::default();
+    partitions.values().for_each(|totals| sum.add(*totals));
+    let mut answer = describe(sum);
+    answer["partitions"] = partitions
+        .into_iter()
+        .map(|(partition, totals)| (partition.to_string(), describe(totals)))
+        .collect();
+    if let Some(interval_ms) = interval_ms {
+        if timeline.len() > MAX_INTERVALS {
+            let advice = "take a longer one, or a shorter range";
+            return Err(MetadataError::Invalid(format!(
+                "interval: the timeline is over the limit of {MAX_INTERVALS} entries; {advice}"
+            )));
+        }
+        let entries = timeline.into_iter().map(|(number, Totals { records, bytes, opaque, .. })| {
+            json!({"time": format_millis(number.saturating_mul(interval_ms)), "records": records, "bytes": bytes, "opaque": opaque})
+        });
+        answer["timeline"] = entries.collect();
+    }
+    if let Some((from, to)) = only {
+        (answer["from"], answer["to"]) = (json!(from), json!(to));
+    }
+    answer["record_lag"] = lag.into();
+    Ok(answer)
+}
+
+fn describe(Totals { records, bytes, opaque, times }: Totals) -> Value {
+    let (first, last) =
+        times.map(|(first, last)| (format_millis(first), format_millis(last))).unzip();
+    json!({"records": records, "bytes": bytes, "opaque": opaque, "first_time": first, "last_time": last})
+}
+
+pub async fn sources(feed: &Arc<Feed>, wanted: &Wanted) -> Result<Value, MetadataError> {
+    // Another replica may have just been told the field.
+    if feed.sidecar.source_field().is_none() {
+        feed.sidecar.refresh().await?;
+    }
+    let survey = Survey::begin(feed, None).await?;
+    let Job::Tally(Some(field)) = survey.progress.tally_job() else {
+        let name = &feed.stream;
+        return Err(MetadataError::Invalid(format!(
+            "\"{name}\" has no source_field; set streams.{name}.source_field in config, or send it with PUT /api/streams/{name}"
+        )));
+    };
+    let ranges = survey.resolve(wanted).await?;
+    let count = survey.work(move |_, tallies| {
+        let (mut sources, mut totals) = (Sources::new(), Totals::default());
+        for (&partition, range) in &ranges {
+            totals.add(tallies.totals(partition, range)?);
+            tallies.add_sources(partition, range, &mut sources)?;
+            if sources.len() > 10 * MAX_LISTED_SOURCES {
+                sources = largest(sources, 5 * MAX_LISTED_SOURCES).into_iter().collect();
+            }
+        }
+        Ok((largest(sources, MAX_LISTED_SOURCES), totals, record_lag(&ranges, tallies.cover())))
+    });
+    let (sources, totals, lag) = count.await?;
+    let (records, bytes) =
+        sources.iter().fold((0, 0), |sum, (_, share)| (sum.0 + share.records, sum.1 + share.bytes));
+    let listed = sources.into_iter().map(|(source, share)| {
+        json!({
+            "source": serde_json::from_str::<Value>(&source).unwrap_or_default(),
+            "records": share.records,
+            "bytes": share.bytes,
+            "share": share.records as f64 / totals.records as f64,
+            "last_time": format_millis(share.last_ms),
+        })
+    });
+    Ok(json!({
+        "field": field.to_string(),
+        "sources": listed.collect::<Value>(),
+        "unattributed": {"records": totals.records.saturating_sub(records), "bytes": totals.bytes.saturating_sub(bytes)},
+        "record_lag": lag,
+    }))
+}
+
+fn largest(sources: Sources, count: usize) -> Vec<(String, Share)> {
+    let mut sources: Vec<_> = sources.into_iter().collect();
+    sources.sort_by_key(|(_, share)| std::cmp::Reverse(share.records));
+    sources.truncate(count);
+    sources
+}

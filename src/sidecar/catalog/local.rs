@@ -1,0 +1,90 @@
+//! A catalog's entries as files, in `metadata/_weir.meta.<topic>/`.
+//!
+//! A file is named after the hash of its key, and holds a line with the format's number, a line
+//! with the key as a JSON string, and then the value.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{Entries, FORMAT};
+use crate::log::{COMPANION_PREFIX, LogError};
+
+const EXTENSION: &str = "entry";
+
+#[derive(Clone)]
+pub struct Folder(PathBuf);
+
+/// Blocks.
+pub fn erase(data_dir: &Path, topic: &str) -> Result<(), LogError> {
+    let folder = Folder::new(data_dir, topic);
+    unless_absent(fs::remove_dir_all(&folder.0)).map(drop).map_err(|error| folder.failed(&error))
+}
+
+impl Folder {
+    pub fn new(data_dir: &Path, topic: &str) -> Self {
+        Self(data_dir.join("metadata").join(format!("{COMPANION_PREFIX}{topic}")))
+    }
+
+    /// A file that makes no sense is left as it is.
+    pub fn read(&self) -> Result<Entries, LogError> {
+        let read = || -> io::Result<Entries> {
+            let mut entries = Entries::new();
+            for file in unless_absent(fs::read_dir(&self.0))?.into_iter().flatten() {
+                let path = file?.path();
+                if path.extension().is_some_and(|extension| extension == EXTENSION) {
+                    match parse(&fs::read(&path)?) {
+                        Some((key, value)) => drop(entries.insert(key, value)),
+                        None => {
+                            tracing::warn!(path = %path.display(), "the file is damaged or from a newer weir, and is ignored")
+                        }
+                    }
+                }
+            }
+            Ok(entries)
+        };
+        read().map_err(|error| self.failed(&error))
+    }
+
+    pub fn set(&self, key: &str, value: Option<&[u8]>) -> Result<(), LogError> {
+        let path = self.0.join(format!("{:032x}.{EXTENSION}", xxh3_128(key.as_bytes())));
+        let set = || -> io::Result<()> {
+            match value {
+                Some(value) => {
+                    fs::create_dir_all(&self.0)?;
+                    let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+                    file.write_all(&[FORMAT, &serde_json::to_vec(key)?, b"\n", value].concat())?;
+                    file.as_file().sync_all()?;
+                    file.persist(&path)?;
+                }
+                None if unless_absent(fs::remove_file(&path))?.is_none() => return Ok(()),
+                None => {}
+            }
+            self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+        };
+        set().map_err(|error| self.failed(&error))
+    }
+
+    fn failed(&self, error: &io::Error) -> LogError {
+        LogError::Unavailable(format!("cannot use the metadata in {}: {error}", self.0.display()))
+    }
+}
+
+fn parse(file: &[u8]) -> Option<(String, Bytes)> {
+    let rest = file.strip_prefix(FORMAT)?;
+    let (key, value) = rest.split_at(memchr::memchr(b'\n', rest)? + 1);
+    serde_json::from_slice::<serde::de::IgnoredAny>(value).ok()?;
+    Some((serde_json::from_slice(key).ok()?, Bytes::copy_from_slice(value)))
+}
+
+fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}

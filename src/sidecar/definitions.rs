@@ -1,0 +1,213 @@
+//! What a topic's catalog and config say: its indexes, its source field, its first partition
+//! count, and applications' own metadata.
+//!
+//! | key                                  | value                                      |
+//! |--------------------------------------|--------------------------------------------|
+//! | `index/<id>`                         | `{"field", "transformerFunction"}`         |
+//! | `source_field`                       | the path, as a JSON string                 |
+//! | `first_partitions/<topic id>/<count>` | the count; the lowest for a topic holds   |
+//! | `application/<key>`                  | the JSON, as it was put                    |
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::index::Definition;
+use super::{Job, Sidecar};
+use crate::config::{ARTICLES, Config, ConfigError};
+use crate::event::Path;
+use crate::log::{LogError, TopicState};
+
+const INDEX: &str = "index/";
+const SOURCE_FIELD: &str = "source_field";
+const APPLICATION: &str = "application/";
+const MAX_KEY_BYTES: usize = 256;
+
+/// What config says about a topic, through all the streams that serve it.
+#[derive(Default)]
+pub struct Declared {
+    pub indexes: Vec<Definition>,
+    source_field: Option<Path>,
+    is_articles: bool,
+}
+
+impl Declared {
+    pub fn of(config: &Config, topic: &str) -> Result<Self, ConfigError> {
+        let articles = config.streams.get(ARTICLES).and_then(|stream| stream.topic.as_deref());
+        let mut declared =
+            Self { is_articles: articles.unwrap_or(ARTICLES) == topic, ..Self::default() };
+        let streams = config.streams.iter();
+        for (name, stream) in
+            streams.filter(|(name, stream)| stream.topic.as_deref().unwrap_or(name) == topic)
+        {
+            let wrong = |key, problem| ConfigError::new(format!("streams.{name}.{key}"), problem);
+            for index in &stream.indexes {
+                let index = Definition::new(&index.field, index.transformer.as_deref());
+                declared.indexes.push(index.map_err(|problem| wrong("indexes", problem))?);
+            }
+            if let Some(field) = &stream.source_field {
+                let field =
+                    Path::parse(field).map_err(|error| wrong(SOURCE_FIELD, error.to_string()))?;
+                if *declared.source_field.get_or_insert(field.clone()) != field {
+                    return Err(wrong(
+                        SOURCE_FIELD,
+                        "streams that share a topic must agree on it".to_owned(),
+                    ));
+                }
+            }
+        }
+        Ok(declared)
+    }
+}
+
+impl Sidecar {
+    /// Learns what other replicas have stored until now.
+    pub async fn refresh(&self) -> Result<(), LogError> {
+        self.catalog.refresh().await.map(drop)
+    }
+
+    pub fn indexes(&self) -> Vec<Definition> {
+        let stored = self.entries_under(INDEX).into_iter().filter_map(|(_, value)| {
+            let value: Value = serde_json::from_slice(&value).ok()?;
+            Definition::new(value["field"].as_str()?, value["transformerFunction"].as_str()).ok()
+        });
+        let mut all: Vec<_> = self.declared.indexes.iter().cloned().chain(stored).collect();
+        all.sort_by_cached_key(Definition::name);
+        all.dedup();
+        all
+    }
+
+    pub async fn add_index(&self, index: &Definition) -> Result<(), LogError> {
+        let (mut turn, limit) =
+            (self.catalog.refresh().await?, self.workshop.config.limits.indexes);
+        match self.indexes() {
+            all if all.contains(index) => Ok(()),
+            all if all.len() >= limit => Err(LogError::Refused(format!(
+                "the topic has {limit} indexes already, which is the limit (limits.indexes)"
+            ))),
+            _ => {
+                let value = json!({"field": index.field.to_string(), "transformerFunction": index.transformer});
+                turn.set(&index_key(index), Some(value.to_string().into())).await
+            }
+        }
+    }
+
+    pub async fn remove_index(&self, index: &Definition) -> Result<(), LogError> {
+        if self.declared.indexes.contains(index) {
+            return Err(LogError::Refused(format!(
+                "the index on {index} is declared in config; remove it there"
+            )));
+        }
+        self.catalog.refresh().await?.set(&index_key(index), None).await?;
+        self.wake.notify_one();
+        Ok(())
+    }
+
+    pub fn source_field(&self) -> Option<Path> {
+        let stored = || {
+            Path::parse(
+                &serde_json::from_slice::<String>(self.catalog.entries().get(SOURCE_FIELD)?)
+                    .ok()?,
+            )
+            .ok()
+        };
+        let of_articles =
+            || Path::parse("is_part_of.identifier").ok().filter(|_| self.declared.is_articles);
+        self.declared.source_field.clone().or_else(stored).or_else(of_articles)
+    }
+
+    pub async fn set_source_field(&self, field: &Path) -> Result<(), LogError> {
+        if let Some(declared) =
+            self.declared.source_field.as_ref().filter(|declared| *declared != field)
+        {
+            return Err(LogError::Refused(format!(
+                "source_field: config sets it to \"{declared}\"; change it there"
+            )));
+        }
+        let value = json!(field.to_string()).to_string();
+        self.catalog.refresh().await?.set(SOURCE_FIELD, Some(value.into())).await
+    }
+
+    pub async fn application_value(&self, key: &str) -> Result<Option<Bytes>, LogError> {
+        self.refresh().await?;
+        Ok(self.catalog.entries().get(&format!("{APPLICATION}{key}")).cloned())
+    }
+
+    /// Stores JSON, or removes the key.
+    pub async fn set_application_value(
+        &self,
+        key: &str,
+        value: Option<Bytes>,
+    ) -> Result<(), LogError> {
+        let (mut turn, limits) = (self.catalog.refresh().await?, &self.workshop.config.limits);
+        let mut others = self.entries_under(APPLICATION);
+        others.retain(|(other, _)| other != key);
+        let bytes: usize =
+            others.iter().map(|(_, value)| value).chain(&value).map(Bytes::len).sum();
+        match &value {
+            Some(_) if key.len() > MAX_KEY_BYTES => Err(LogError::Refused(format!(
+                "the key has {} bytes, over the limit of {MAX_KEY_BYTES}",
+                key.len()
+            ))),
+            Some(_) if others.len() >= limits.metadata_keys => Err(LogError::Refused(format!(
+                "the stream has {} keys already, which is the limit (limits.metadata_keys)",
+                limits.metadata_keys
+            ))),
+            Some(_) if bytes > limits.metadata.0 => Err(LogError::TooLarge(format!(
+                "the stream's metadata would be over the limit of {} (limits.metadata)",
+                limits.metadata
+            ))),
+            _ => turn.set(&format!("{APPLICATION}{key}"), value).await,
+        }
+    }
+
+    /// The fewest partitions that any replica has seen the topic with.
+    pub async fn first_partitions(&self, topic: &TopicState) -> u32 {
+        self.catalog.try_first_load().await;
+        self.stored_first_partitions(topic).min(topic.first_partitions)
+    }
+
+    pub(super) async fn record_first_partitions(&self, topic: &TopicState) -> Result<(), LogError> {
+        let count = topic.first_partitions;
+        if count >= self.stored_first_partitions(topic) {
+            return Ok(());
+        }
+        let key = format!("{}{count}", first_partitions_prefix(topic));
+        self.catalog.refresh().await?.set(&key, Some(count.to_string().into())).await
+    }
+
+    pub(super) fn jobs(&self) -> Vec<Job> {
+        let similar = (self.workshop.config.sidecar.similar_window > 0).then_some(Job::Similar);
+        let always = [Job::Schema, Job::Tally(self.source_field()), Job::Profile];
+        always
+            .into_iter()
+            .chain(similar)
+            .chain(self.indexes().into_iter().map(Job::Index))
+            .collect()
+    }
+
+    fn stored_first_partitions(&self, topic: &TopicState) -> u32 {
+        let counts = self.entries_under(&first_partitions_prefix(topic)).into_iter();
+        counts
+            .filter_map(|(count, _)| count.parse().ok())
+            .filter(|count| *count > 0)
+            .min()
+            .unwrap_or(u32::MAX)
+    }
+
+    /// With the prefix taken off each key.
+    fn entries_under(&self, prefix: &str) -> Vec<(String, Bytes)> {
+        let entries = self.catalog.entries();
+        let under = entries.range(prefix.to_owned()..);
+        under
+            .map_while(|(key, value)| Some((key.strip_prefix(prefix)?.to_owned(), value.clone())))
+            .collect()
+    }
+}
+
+fn index_key(index: &Definition) -> String {
+    format!("{INDEX}{:016x}", index.id())
+}
+
+fn first_partitions_prefix(topic: &TopicState) -> String {
+    format!("first_partitions/{:016x}/", topic.id.0)
+}

@@ -1,0 +1,38 @@
+//! Passes summaries between replicas, through the companion's second partition.
+//!
+//! A key is `<identity>/<job>/<partition>/<block>`, with `open` for the block that is still
+//! growing, or `<identity>/<job>/schema`. A value is the format's number and a [`Parcel`]. Every
+//! replica makes the same block under the same key, so it does not matter who writes it, or how
+//! often. Upper levels are not sent, since a replica merges its own.
+
+mod export;
+mod import;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use self::export::Exporter;
+pub use self::import::import;
+use super::Workshop;
+use super::discovery::Discovered;
+use super::store::key;
+use crate::log::{Offset, Partition, PerPartition, TopicId};
+
+/// Owns parcels on their way in, and notes of what the companion holds.
+const EXCHANGE: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub enum Parcel {
+    Block { partition: Partition, from: Offset, to: Offset, body: Vec<u8> },
+    Schema { ends: PerPartition<Offset>, discovered: Discovered },
+}
+
+/// Summaries are good for one topic, read with one idea of what an event is.
+pub fn identity(workshop: &Workshop, topic: TopicId) -> u64 {
+    xxh3_64(format!("{} {}", topic.0, workshop.config.limits.nesting).as_bytes())
+}
+
+/// Where the store notes the partition and the end of the block that the companion has under a key.
+fn note_key(companion: TopicId, name: &[u8]) -> Vec<u8> {
+    key(EXCHANGE, b'n', &[&companion.0.to_be_bytes(), name])
+}

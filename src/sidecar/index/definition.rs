@@ -1,0 +1,89 @@
+//! What an index covers.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::event::Path;
+
+const MAX_TRANSFORMER_BYTES: usize = 1024;
+
+/// Definitions are equal if their transformers differ only in spacing and in the case of words.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Definition {
+    pub field: Path,
+    /// As it was typed.
+    pub transformer: Option<String>,
+}
+
+impl Definition {
+    pub fn new(field: &str, transformer: Option<&str>) -> Result<Self, String> {
+        let field = Path::parse(field).map_err(|error| format!("field: {error}"))?;
+        let transformer =
+            transformer.map(str::trim).filter(|text| !matches!(&*canonical(text), "" | "$field"));
+        if transformer.is_some_and(|text| text.len() > MAX_TRANSFORMER_BYTES) {
+            return Err(format!(
+                "transformerFunction: it is over the limit of {MAX_TRANSFORMER_BYTES} bytes"
+            ));
+        }
+        Ok(Self { field, transformer: transformer.map(str::to_owned) })
+    }
+
+    pub fn id(&self) -> u64 {
+        xxh3_64(self.name().as_bytes())
+    }
+
+    pub(in crate::sidecar) fn name(&self) -> String {
+        format!(
+            "index {}\0{}",
+            self.field,
+            canonical(self.transformer.as_deref().unwrap_or_default())
+        )
+    }
+}
+
+impl PartialEq for Definition {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl fmt::Display for Definition {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.transformer {
+            Some(text) => {
+                formatter.write_str(&canonical(text).replace("$field", &self.field.to_string()))
+            }
+            None => self.field.fmt(formatter),
+        }
+    }
+}
+
+/// Lower case, with no space next to a bracket or a comma, and one at most elsewhere. Quoted
+/// text stays, and so does all of an expression whose quoting is not plain to see.
+fn canonical(expression: &str) -> String {
+    if ["\\", "$$", "--", "/*"].iter().any(|mark| expression.contains(mark)) {
+        return expression.to_owned();
+    }
+    let is_tight = |letter: char| "(),".contains(letter);
+    let (mut text, mut quote, mut is_spaced) = (String::new(), None, false);
+    for letter in expression.chars() {
+        match quote {
+            Some(opener) => {
+                quote = (letter != opener).then_some(opener);
+                text.push(letter);
+            }
+            None if letter.is_whitespace() => is_spaced = true,
+            None => {
+                if std::mem::take(&mut is_spaced) && !is_tight(letter) && !text.ends_with(is_tight)
+                {
+                    text.push(' ');
+                }
+                quote = "'\"`".contains(letter).then_some(letter);
+                text.push(letter.to_ascii_lowercase());
+            }
+        }
+    }
+    text
+}

@@ -1,0 +1,51 @@
+//! Indexes: from a field's values to the exact offsets of the events that have them.
+//!
+//! An index only ever yields candidates, which whoever asked checks again.
+
+mod builder;
+mod definition;
+mod filters;
+mod key;
+mod narrowing;
+mod runs;
+mod select;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::builder::Builder;
+pub use self::definition::Definition;
+pub use self::key::{Key, KeyRange, UNKNOWN};
+pub use self::narrowing::{Narrowing, Tag};
+pub use self::runs::{Index, Postings};
+pub use self::select::Candidates;
+use crate::log::LogError;
+
+/// Evaluates transformer functions. Both calls block.
+pub trait Transformer: Send + Sync {
+    /// Says what is wrong with the expression, if anything is.
+    fn check(&self, expression: &str) -> Result<(), LogError>;
+
+    /// A key for each input: `None` where the result is null, [`UNKNOWN`] where it is an error.
+    fn keys(&self, expression: &str, inputs: Vec<Input>) -> Result<Vec<Option<Vec<u8>>>, LogError>;
+}
+
+/// A value as a column of one type would hold it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Input {
+    Text(String),
+    BigInt(i64),
+    Double(f64),
+    Boolean(bool),
+}
+
+impl Input {
+    /// Starts the keys that come from inputs of this type.
+    pub fn mark(&self) -> u8 {
+        match self {
+            Self::Text(_) => b'S',
+            Self::BigInt(_) => b'I',
+            Self::Double(_) => b'D',
+            Self::Boolean(_) => b'B',
+        }
+    }
+}

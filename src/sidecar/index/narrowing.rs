@@ -1,0 +1,78 @@
+//! What is known of where a condition can hold, short of reading the records.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::KeyRange;
+use crate::log::Partition;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Tag {
+    Partition,
+    Offset,
+    /// In milliseconds.
+    Timestamp,
+}
+
+/// Holds for every record that matches, and perhaps for others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Narrowing {
+    All,
+    /// `i128::MIN` and `i128::MAX` stand for no bound.
+    Tag(Tag, Range<i128>),
+    /// One comparison: a range of keys for each kind of value that can pass it.
+    Keys {
+        index: u64,
+        ranges: Vec<KeyRange>,
+    },
+    And(Vec<Narrowing>),
+    Or(Vec<Narrowing>),
+}
+
+impl Narrowing {
+    pub fn and(terms: impl IntoIterator<Item = Self>) -> Self {
+        let mut flat = Vec::new();
+        for term in terms {
+            match term {
+                Self::All => {}
+                Self::And(terms) => flat.extend(terms),
+                term => flat.push(term),
+            }
+        }
+        if flat.len() > 1 { Self::And(flat) } else { flat.pop().unwrap_or(Self::All) }
+    }
+
+    pub fn or(terms: impl IntoIterator<Item = Self>) -> Self {
+        let mut flat = Vec::new();
+        for term in terms {
+            match term {
+                Self::All => return Self::All,
+                Self::Or(terms) => flat.extend(terms),
+                term => flat.push(term),
+            }
+        }
+        if flat.len() == 1 { flat.swap_remove(0) } else { Self::Or(flat) }
+    }
+
+    /// Only what indexes can tell.
+    pub fn without_tags(self) -> Self {
+        match self {
+            Self::Tag(..) => Self::All,
+            Self::And(terms) => Self::and(terms.into_iter().map(Self::without_tags)),
+            Self::Or(terms) => Self::or(terms.into_iter().map(Self::without_tags)),
+            other => other,
+        }
+    }
+
+    /// Whether all that can match in the partition has a lowest offset or time.
+    pub fn has_floor(&self, partition: Partition) -> bool {
+        match self {
+            Self::All | Self::Keys { .. } => false,
+            Self::Tag(Tag::Partition, range) => !range.contains(&partition.0.into()),
+            Self::Tag(_, range) => range.start > i128::MIN,
+            Self::And(terms) => terms.iter().any(|term| term.has_floor(partition)),
+            Self::Or(terms) => terms.iter().all(|term| term.has_floor(partition)),
+        }
+    }
+}

@@ -1,0 +1,391 @@
+//! How an index is stored: as sorted runs, each of which covers a stretch of the log.
+//!
+//! A run is a row of pages, each stored under its last key. So a field with a new value in every
+//! event costs the store one write for hundreds of events, and an expired stretch goes as a whole.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
+
+use super::{KeyRange, UNKNOWN};
+use crate::history::Ranges;
+use crate::log::{Offset, Partition};
+use crate::sidecar::store::{Damage, Reading, Writes, key};
+use crate::sidecar::{Cover, Job};
+
+const PAGE_BYTES: usize = 4096;
+/// Runs are merged in memory, up to this size.
+const MAX_RUN_ENTRIES: u64 = 1 << 19;
+/// Fewer offsets take less room one by one than as a bitmap.
+const BITMAP_FROM: usize = 8;
+/// What reading a page counts as, against a look-up's budget of offsets.
+const PAGE_COST: u64 = 16;
+
+pub type Postings = BTreeMap<Partition, RoaringTreemap>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Runs {
+    /// Oldest first.
+    runs: Vec<Run>,
+    next_number: u64,
+    /// Whether any event has had several values.
+    pub is_multi_valued: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Run {
+    number: u64,
+    entries: u64,
+    bytes: u64,
+    has_unknown: bool,
+    offsets: Ranges,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Posting<'a> {
+    /// Empty where it is that of the posting before.
+    key: &'a [u8],
+    partition: Partition,
+    offsets: Offsets<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Offsets<'a> {
+    One(u64),
+    Bitmap(&'a [u8]),
+}
+
+/// Keys with their places, in no order yet.
+#[derive(Default)]
+pub struct Entries {
+    keys: Vec<u8>,
+    list: Vec<Entry>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    /// The key's first bytes, which settle most comparisons.
+    head: u128,
+    at: u32,
+    length: u16,
+    partition: u16,
+    offset: u64,
+}
+
+impl Entries {
+    pub fn add(&mut self, key: &[u8], partition: Partition, offset: Offset) {
+        self.add_all(key, partition, [offset.0]);
+    }
+
+    pub fn weight(&self) -> usize {
+        self.keys.len() + size_of_val(&*self.list)
+    }
+
+    fn add_all(
+        &mut self,
+        key: &[u8],
+        partition: Partition,
+        offsets: impl IntoIterator<Item = u64>,
+    ) {
+        let (mut head, shared) = ([0; 16], key.len().min(16));
+        head[..shared].copy_from_slice(&key[..shared]);
+        let (head, at, length) =
+            (u128::from_be_bytes(head), self.keys.len() as u32, key.len() as u16);
+        self.keys.extend_from_slice(key);
+        // limits.partitions is at most 10,000.
+        let partition = partition.0 as u16;
+        self.list.extend(offsets.into_iter().map(|offset| Entry {
+            head,
+            at,
+            length,
+            partition,
+            offset,
+        }));
+    }
+}
+
+fn state_key(id: u64) -> Vec<u8> {
+    key(id, b's', &[])
+}
+
+fn page_key(id: u64, run: u64, last: &[u8]) -> Vec<u8> {
+    key(id, b'p', &[&run.to_be_bytes(), last])
+}
+
+impl Runs {
+    pub fn load(id: u64, stored: &Reading) -> Result<Self, Damage> {
+        stored.load(&state_key(id))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.runs.iter().map(|run| run.bytes).sum()
+    }
+
+    /// Adds the entries as a run, and forgets what lies before the cover.
+    pub fn commit(
+        &mut self,
+        id: u64,
+        mut entries: Entries,
+        cover: &Cover,
+        writes: &mut Writes,
+    ) -> Result<(), Damage> {
+        // As in a binary counter, so that few small runs are left.
+        while let Some(run) = self.runs.pop_if(|run| {
+            let count = entries.list.len() as u64;
+            run.entries <= 2 * count && run.entries + count <= MAX_RUN_ENTRIES
+        }) {
+            run.take(id, cover, &mut entries, writes)?;
+        }
+        let mut runs = Vec::new();
+        for run in std::mem::take(&mut self.runs) {
+            if 2 * run.offsets_within(cover) > run.offsets_within(&Cover::default()) {
+                runs.push(run);
+            } else {
+                let mut rest = Entries::default();
+                run.take(id, cover, &mut rest, writes)?;
+                runs.extend(self.write(id, rest, writes)?);
+            }
+        }
+        runs.extend(self.write(id, entries, writes)?);
+        self.runs = runs;
+        writes.save(state_key(id), self)
+    }
+
+    fn write(
+        &mut self,
+        id: u64,
+        entries: Entries,
+        writes: &mut Writes,
+    ) -> Result<Option<Run>, Damage> {
+        let Entries { keys, mut list } = entries;
+        let key_of = |entry: &Entry| &keys[entry.at as usize..][..entry.length.into()];
+        let by_key = |left: &Entry, right: &Entry| {
+            left.head.cmp(&right.head).then_with(|| match left.length.max(right.length) {
+                ..=16 => left.length.cmp(&right.length),
+                _ => key_of(left).cmp(key_of(right)),
+            })
+        };
+        list.sort_unstable_by(|left, right| {
+            by_key(left, right)
+                .then((left.partition, left.offset).cmp(&(right.partition, right.offset)))
+        });
+        let number = self.next_number;
+        self.next_number += 1;
+        let mut run = Run {
+            number,
+            entries: list.len() as u64,
+            bytes: 0,
+            has_unknown: false,
+            offsets: Ranges::new(),
+        };
+        let (mut page, mut groups) =
+            (Vec::new(), list.chunk_by(|left, right| by_key(left, right).is_eq()).peekable());
+        while let Some(group) = groups.next() {
+            let key = key_of(&group[0]);
+            run.has_unknown |= key == UNKNOWN;
+            page = run.append(key, group, page)?;
+            // A key never spans pages, so that no two pages end with the same one.
+            if page.len() >= PAGE_BYTES || groups.peek().is_none() {
+                run.bytes += page.len() as u64;
+                writes.put(page_key(id, number, key), &page);
+                page.clear();
+            }
+        }
+        Ok((run.entries > 0).then_some(run))
+    }
+}
+
+impl Run {
+    fn append(
+        &mut self,
+        mut key: &[u8],
+        entries: &[Entry],
+        mut page: Vec<u8>,
+    ) -> Result<Vec<u8>, Damage> {
+        for entries in entries.chunk_by(|left, right| left.partition == right.partition) {
+            let partition = Partition(entries[0].partition.into());
+            let span = Offset(entries[0].offset)..Offset(entries[entries.len() - 1].offset).next();
+            let known = self.offsets.entry(partition).or_insert(span.clone());
+            *known = known.start.min(span.start)..known.end.max(span.end);
+
+            let mut add = |offsets, page| {
+                postcard::to_extend(
+                    &Posting { key: std::mem::take(&mut key), partition, offsets },
+                    page,
+                )
+            };
+            let mut bytes = Vec::new();
+            if entries.len() < BITMAP_FROM {
+                page = entries
+                    .iter()
+                    .try_fold(page, |page, entry| add(Offsets::One(entry.offset), page))?;
+            } else {
+                let mut bitmap = RoaringTreemap::new();
+                // An array may hold a value twice.
+                entries.iter().for_each(|entry| drop(bitmap.try_push(entry.offset)));
+                bitmap.optimize();
+                bitmap.serialize_into(&mut bytes)?;
+                page = add(Offsets::Bitmap(&bytes), page)?;
+            }
+        }
+        Ok(page)
+    }
+
+    /// How many of the offsets that it spans are not before the cover.
+    fn offsets_within(&self, cover: &Cover) -> u64 {
+        let spans = self.offsets.iter();
+        spans
+            .map(|(partition, span)| {
+                span.start.max(start_of(cover, *partition)).distance_to(span.end)
+            })
+            .sum()
+    }
+
+    /// Removes the run, and hands over the entries that are still needed.
+    fn take(
+        self,
+        id: u64,
+        cover: &Cover,
+        entries: &mut Entries,
+        writes: &mut Writes,
+    ) -> Result<(), Damage> {
+        let is_needed = self.offsets_within(cover) > 0;
+        for pair in writes.before.prefix(&page_key(id, self.number, b"")) {
+            let (page_key, page) = pair?;
+            writes.remove(&page_key);
+            for posting in postings(if is_needed { &page } else { &[] }) {
+                let Posting { key, partition, offsets } = posting?;
+                let is_kept = |offset: &u64| *offset >= start_of(cover, partition).0;
+                match offsets {
+                    Offsets::One(offset) => {
+                        entries.add_all(key, partition, Some(offset).filter(is_kept))
+                    }
+                    Offsets::Bitmap(bytes) => {
+                        entries.add_all(
+                            key,
+                            partition,
+                            RoaringTreemap::deserialize_from(bytes)?.into_iter().filter(is_kept),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn start_of(cover: &Cover, partition: Partition) -> Offset {
+    cover.get(partition).map_or(Offset(0), |covered| covered.start)
+}
+
+/// A page's postings, each with its key.
+fn postings(mut page: &[u8]) -> impl Iterator<Item = Result<Posting<'_>, Damage>> {
+    let mut key: &[u8] = &[];
+    std::iter::from_fn(move || {
+        let bytes = Some(std::mem::take(&mut page)).filter(|bytes| !bytes.is_empty())?;
+        Some(postcard::take_from_bytes::<Posting>(bytes).map_err(Damage::from).map(
+            |(posting, rest)| {
+                page = rest;
+                if !posting.key.is_empty() {
+                    key = posting.key;
+                }
+                Posting { key, ..posting }
+            },
+        ))
+    })
+}
+
+/// An index as it was at one moment.
+pub struct Index {
+    pub cover: Cover,
+    id: u64,
+    runs: Runs,
+    stored: Reading,
+}
+
+impl Index {
+    pub fn open(job: &Job, stored: &Reading) -> Result<Self, Damage> {
+        Self::by_id(job.id(), stored)
+    }
+
+    pub(super) fn by_id(id: u64, stored: &Reading) -> Result<Self, Damage> {
+        let cover = stored.load(&key(id, b'c', &[]))?;
+        Ok(Self { cover, id, runs: Runs::load(id, stored)?, stored: stored.clone() })
+    }
+
+    pub(super) fn is_multi_valued(&self) -> bool {
+        self.runs.is_multi_valued
+    }
+
+    /// The offsets with a key in these ranges: all that lie `within`, and perhaps others.
+    /// `None` if they are more than the budget has left.
+    pub fn find(
+        &self,
+        keys: &[KeyRange],
+        within: &Ranges,
+        budget: &mut u64,
+    ) -> Result<Option<Postings>, Damage> {
+        let unknown = KeyRange::of(UNKNOWN);
+        let mut found = Postings::new();
+        for run in self.runs.runs.iter().filter(|run| overlaps(&run.offsets, within)) {
+            for KeyRange(keys) in keys
+                .iter()
+                .chain(run.has_unknown.then_some(&unknown))
+                .filter(|keys| !keys.0.is_empty())
+            {
+                if !self.find_in(run, keys, within, &mut found, budget)? {
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some(found))
+    }
+
+    fn find_in(
+        &self,
+        run: &Run,
+        keys: &Range<Vec<u8>>,
+        within: &Ranges,
+        found: &mut Postings,
+        budget: &mut u64,
+    ) -> Result<bool, Damage> {
+        let mut spend = |cost: u64| budget.checked_sub(cost).map(|left| *budget = left).is_some();
+        let pages =
+            page_key(self.id, run.number, &keys.start)..page_key(self.id, run.number + 1, b"");
+        for pair in self.stored.range(pages) {
+            let (_, page) = pair?;
+            if !spend(PAGE_COST) {
+                return Ok(false);
+            }
+            for posting in postings(&page) {
+                let Posting { key, partition, offsets } = posting?;
+                if *key >= *keys.end {
+                    return Ok(true);
+                } else if *key < *keys.start || !within.contains_key(&partition) {
+                    continue;
+                }
+                let found = found.entry(partition).or_default();
+                let count = match offsets {
+                    Offsets::One(offset) => found.insert(offset).into(),
+                    Offsets::Bitmap(bytes) => {
+                        let bitmap = RoaringTreemap::deserialize_from(bytes)?;
+                        *found |= &bitmap;
+                        bitmap.len()
+                    }
+                };
+                if !spend(count) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn overlaps(left: &Ranges, right: &Ranges) -> bool {
+    left.iter().any(|(partition, left)| {
+        right.get(partition).is_some_and(|right| left.start < right.end && right.start < left.end)
+    })
+}

@@ -1,0 +1,204 @@
+//! Turns a [`Narrowing`] into offsets, with the indexes and the summaries of times.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::{Index, KeyRange, Narrowing, Tag};
+use crate::history::Ranges;
+use crate::log::{Offset, Partition, Spans};
+use crate::sidecar::summary::Tallies;
+use crate::sidecar::{Damage, Progress, Reading, Sidecar};
+
+/// Where matches can be in one partition.
+#[derive(Clone, Debug)]
+pub struct Candidates {
+    /// With all that the indexes do not cover.
+    pub spans: Spans,
+    /// The offset up to which an index had a say.
+    pub indexed_to: Option<Offset>,
+}
+
+/// A narrowing whose look-ups are done.
+enum Resolved {
+    All,
+    Partitions(Range<i128>),
+    Offsets(Range<Offset>),
+    Known(BTreeMap<Partition, Candidates>),
+    And(Vec<Resolved>),
+    Or(Vec<Resolved>),
+}
+
+struct Resolver<'a> {
+    progress: &'a Progress,
+    stored: Reading,
+    within: &'a Ranges,
+    /// A look-up that finds more is passed over: a scan is as quick then.
+    max_offsets: u64,
+    /// What all look-ups together may still spend.
+    budget: u64,
+}
+
+impl Sidecar {
+    /// The candidates `within` these ranges. Blocks.
+    pub fn select(
+        &self,
+        progress: &Progress,
+        narrowing: &Narrowing,
+        within: &Ranges,
+        max_offsets: u64,
+    ) -> BTreeMap<Partition, Candidates> {
+        let mut resolver = Resolver {
+            progress,
+            stored: progress.read(),
+            within,
+            max_offsets,
+            budget: 4 * max_offsets,
+        };
+        let resolved = resolver.resolve(narrowing).unwrap_or_else(|damage| {
+            self.report(&damage, progress);
+            Resolved::All
+        });
+        let candidates = within.iter().map(|(&partition, range)| {
+            let Candidates { spans, indexed_to } = resolved.candidates(partition);
+            (
+                partition,
+                Candidates { spans: Spans::from(range.clone()).intersect(&spans), indexed_to },
+            )
+        });
+        candidates.collect()
+    }
+}
+
+impl Resolver<'_> {
+    fn resolve(&mut self, narrowing: &Narrowing) -> Result<Resolved, Damage> {
+        let offset = |bound: i128| Offset(bound.clamp(0, u64::MAX.into()) as u64);
+        Ok(match narrowing {
+            Narrowing::All => Resolved::All,
+            Narrowing::Tag(Tag::Partition, range) => Resolved::Partitions(range.clone()),
+            Narrowing::Tag(Tag::Offset, range) => {
+                Resolved::Offsets(offset(range.start)..offset(range.end))
+            }
+            Narrowing::Tag(Tag::Timestamp, range) => self.stamped(range)?,
+            Narrowing::Keys { index, ranges } => self.look_up(*index, ranges)?,
+            Narrowing::And(terms) => Resolved::And(self.resolve_joined(terms, Self::intersect)?),
+            Narrowing::Or(terms) => {
+                Resolved::Or(self.resolve_joined(terms, |_, _, ranges, others| {
+                    ranges.extend_from_slice(others);
+                    Ok(true)
+                })?)
+            }
+        })
+    }
+
+    /// Makes one look-up of the terms on an index, as far as `join` can.
+    fn resolve_joined(
+        &mut self,
+        terms: &[Narrowing],
+        join: impl Fn(&Self, u64, &mut Vec<KeyRange>, &[KeyRange]) -> Result<bool, Damage>,
+    ) -> Result<Vec<Resolved>, Damage> {
+        let (mut resolved, mut look_ups) = (Vec::new(), Vec::<(u64, Vec<KeyRange>)>::new());
+        for term in terms {
+            let Narrowing::Keys { index, ranges } = term else {
+                resolved.push(self.resolve(term)?);
+                continue;
+            };
+            let earlier = look_ups.iter_mut().rfind(|(other, _)| other == index);
+            if !earlier.map_or(Ok(false), |(_, earlier)| join(self, *index, earlier, ranges))? {
+                look_ups.push((*index, ranges.clone()));
+            }
+        }
+        for (index, ranges) in look_ups {
+            resolved.push(self.look_up(index, &ranges)?);
+        }
+        Ok(resolved)
+    }
+
+    /// In an array, one element may pass one bound and another the other.
+    fn intersect(
+        &self,
+        index: u64,
+        ranges: &mut Vec<KeyRange>,
+        others: &[KeyRange],
+    ) -> Result<bool, Damage> {
+        if ranges.len() != others.len() || Index::by_id(index, &self.stored)?.is_multi_valued() {
+            return Ok(false);
+        }
+        let both: Option<Vec<_>> =
+            ranges.iter().zip(others).map(|(own, other)| own.intersect(other)).collect();
+        Ok(both.map(|both| *ranges = both).is_some())
+    }
+
+    fn look_up(&mut self, index: u64, keys: &[KeyRange]) -> Result<Resolved, Damage> {
+        let index = Index::by_id(index, &self.stored)?;
+        let allowed = self.max_offsets.min(self.budget);
+        let mut left = allowed;
+        let found = index.find(keys, self.within, &mut left)?;
+        self.budget -= if found.is_some() { allowed - left } else { allowed };
+        let Some(found) = found else { return Ok(Resolved::All) };
+        let candidates = self.within.keys().filter_map(|&partition| {
+            let covered = index.cover.get(partition)?;
+            let hits = found.get(&partition).into_iter().flatten();
+            let hits = hits.map(|offset| Offset(offset)..Offset(offset).next());
+            let spans = with_uncovered(hits, covered);
+            Some((
+                partition,
+                Candidates { spans, indexed_to: (!covered.is_empty()).then_some(covered.end) },
+            ))
+        });
+        Ok(Resolved::Known(candidates.collect()))
+    }
+
+    fn stamped(&mut self, times: &Range<i128>) -> Result<Resolved, Damage> {
+        let tallies = Tallies::open(&self.progress.tally_job(), &self.stored)?;
+        let mut known = BTreeMap::new();
+        for (&partition, range) in self.within {
+            let Some(covered) = tallies.cover().get(partition) else { continue };
+            let Some(hits) = tallies.stamped(partition, range, times, &mut self.budget)? else {
+                return Ok(Resolved::All);
+            };
+            known.insert(
+                partition,
+                Candidates { spans: with_uncovered(hits.into_iter(), covered), indexed_to: None },
+            );
+        }
+        Ok(Resolved::Known(known))
+    }
+}
+
+fn with_uncovered(hits: impl Iterator<Item = Range<Offset>>, covered: &Range<Offset>) -> Spans {
+    let (before, after) = (Offset(0)..covered.start, covered.end..Offset::NEVER);
+    std::iter::once(before).chain(hits).chain([after]).collect()
+}
+
+impl Resolved {
+    fn candidates(&self, partition: Partition) -> Candidates {
+        let plain = |spans| Candidates { spans, indexed_to: None };
+        match self {
+            Self::Partitions(range) if !range.contains(&partition.0.into()) => {
+                plain(Spans::default())
+            }
+            Self::All | Self::Partitions(_) => plain(Spans::all()),
+            Self::Offsets(range) => plain(range.clone().into()),
+            Self::Known(known) => {
+                known.get(&partition).cloned().unwrap_or_else(|| plain(Spans::all()))
+            }
+            Self::And(terms) => terms.iter().fold(plain(Spans::all()), |both, term| {
+                if both.spans.is_empty() {
+                    return both;
+                }
+                let own = term.candidates(partition);
+                Candidates {
+                    spans: both.spans.intersect(&own.spans),
+                    indexed_to: both.indexed_to.max(own.indexed_to),
+                }
+            }),
+            Self::Or(terms) => {
+                let each: Vec<_> = terms.iter().map(|term| term.candidates(partition)).collect();
+                Candidates {
+                    spans: each.iter().flat_map(|own| own.spans.ranges()).cloned().collect(),
+                    indexed_to: each.iter().map(|own| own.indexed_to).min().flatten(),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! Where derived data lives: a fjall database in `derived/<format>-<generation>`, with a keyspace
+//! for each topic. Whatever cannot be read, or has another format, is thrown away.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Slice, Snapshot};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::log::LogError;
+
+/// Raise it with any change to what a job stores, or to how it reads events.
+pub const FORMAT: u8 = 1;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Damage(pub String);
+
+macro_rules! damage_from {
+    ($($error:ty),+) => {$(
+        impl From<$error> for Damage {
+            fn from(error: $error) -> Self {
+                Self(error.to_string())
+            }
+        }
+    )+};
+}
+damage_from!(fjall::Error, postcard::Error, std::io::Error, tokio::task::JoinError);
+
+impl From<Damage> for LogError {
+    fn from(damage: Damage) -> Self {
+        Self::Unavailable(format!("indexes and summaries are being built anew: {damage}"))
+    }
+}
+
+pub struct Store {
+    folder: PathBuf,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    home: Option<Home>,
+    open: Option<(Database, Arc<AtomicBool>)>,
+    generation: u64,
+}
+
+enum Home {
+    Own { _lock: File },
+    Temporary(TempDir),
+}
+
+/// One topic's part of the store.
+#[derive(Clone)]
+pub struct Space {
+    database: Database,
+    keyspace: Keyspace,
+    is_discarded: Arc<AtomicBool>,
+}
+
+impl Store {
+    pub fn new(data_dir: &Path) -> Self {
+        Self { folder: data_dir.join("derived"), state: Mutex::default() }
+    }
+
+    /// Also drops what belongs to the topic under any other identity. Blocks.
+    pub fn space(&self, topic: &str, identity: u64) -> Result<Space, Damage> {
+        let mut state = self.state.lock();
+        let (database, is_discarded) = match state.open.clone() {
+            Some(open) => open,
+            None => {
+                let database = self.open(&mut state)?;
+                state.open.insert((database, Arc::default())).clone()
+            }
+        };
+        let name = format!("{}{identity:016x}", prefix_of(topic));
+        let options = || KeyspaceCreateOptions::default().max_memtable_size(8 << 20);
+        let keyspace = drop_keyspaces(&database, topic, &name)
+            .and_then(|()| database.keyspace(&name, options))
+            .inspect_err(|_| state.discard())?;
+        Ok(Space { database, keyspace, is_discarded })
+    }
+
+    /// Blocks.
+    pub fn forget(&self, topic: &str) {
+        let mut state = self.state.lock();
+        if state.open.as_ref().is_some_and(|(open, _)| drop_keyspaces(open, topic, "").is_err()) {
+            state.discard();
+        }
+    }
+
+    pub fn discard(&self, damaged: &Space, damage: &Damage) {
+        let mut state = self.state.lock();
+        if damaged.is_current() {
+            tracing::warn!(%damage, "indexes and summaries are damaged, and are built anew");
+            state.discard();
+        }
+    }
+
+    fn open(&self, state: &mut State) -> Result<Database, Damage> {
+        if state.home.is_none() {
+            state.home = Some(self.claim().or_else(|error| {
+                tracing::warn!(
+                    path = %self.folder.display(), %error,
+                    "indexes and summaries go to a temporary directory, and will not outlast a restart"
+                );
+                TempDir::with_prefix("weir-derived-").map(Home::Temporary)
+            })?);
+        }
+        let folder = match &state.home {
+            Some(Home::Temporary(folder)) => folder.path().to_owned(),
+            _ => self.folder.clone(),
+        };
+        let names: Vec<_> =
+            fs::read_dir(&folder)?.flatten().map(|entry| entry.file_name()).collect();
+        let found = names.iter().filter_map(|name| {
+            name.to_str()?.strip_prefix(&format!("{FORMAT}-"))?.parse::<u32>().ok()
+        });
+        state.generation = state.generation.max(found.max().unwrap_or(0).into());
+        let current = format!("{FORMAT}-{}", state.generation);
+        for name in names.iter().filter(|name| **name != *current && *name != "lock") {
+            let _ = fs::remove_dir_all(folder.join(name));
+        }
+        let open = || {
+            Database::builder(folder.join(&current))
+                .cache_size(16 << 20)
+                .max_journaling_size(64 << 20)
+                .worker_threads(1)
+                .open()
+        };
+        // fjall asserts things about its files.
+        let opened = std::panic::catch_unwind(open).unwrap_or(Err(fjall::Error::Unrecoverable));
+        Ok(opened.inspect_err(|_| state.discard())?)
+    }
+
+    /// Over Kafka, nothing else stops two processes from sharing a data directory.
+    fn claim(&self) -> std::io::Result<Home> {
+        fs::create_dir_all(&self.folder)?;
+        let lock = File::create(self.folder.join("lock"))?;
+        lock.try_lock().map_err(|_| std::io::Error::other("another weir is using it"))?;
+        Ok(Home::Own { _lock: lock })
+    }
+}
+
+impl State {
+    /// The next generation has a directory of its own, since handles on this one linger.
+    fn discard(&mut self) {
+        self.generation += 1;
+        if let Some((_, is_discarded)) = self.open.take() {
+            is_discarded.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+fn prefix_of(topic: &str) -> String {
+    format!("{:016x}-", xxh3_64(topic.as_bytes()))
+}
+
+fn drop_keyspaces(database: &Database, topic: &str, kept: &str) -> fjall::Result<()> {
+    let (prefix, names) = (prefix_of(topic), database.list_keyspace_names());
+    names.iter().filter(|name| name.starts_with(&prefix) && ***name != *kept).try_for_each(|name| {
+        database.delete_keyspace(database.keyspace(name, KeyspaceCreateOptions::default)?)
+    })
+}
+
+/// A key: its owner's id, a letter for its kind, then big-endian parts.
+pub fn key(owner: u64, kind: u8, parts: &[&[u8]]) -> Vec<u8> {
+    let mut key = Vec::with_capacity(32);
+    key.extend(owner.to_be_bytes().into_iter().chain([kind]));
+    parts.iter().for_each(|part| key.extend_from_slice(part));
+    key
+}
+
+impl Space {
+    pub fn is_current(&self) -> bool {
+        !self.is_discarded.load(Ordering::Relaxed)
+            && self.database.keyspace_exists(self.keyspace.name())
+    }
+
+    pub fn read(&self) -> Reading {
+        Reading { snapshot: self.database.snapshot(), keyspace: self.keyspace.clone() }
+    }
+
+    pub fn write(&self) -> Writes {
+        Writes { space: self.clone(), before: self.read(), changes: BTreeMap::new() }
+    }
+}
+
+/// A space as it was at one moment. Every call may block.
+#[derive(Clone)]
+pub struct Reading {
+    snapshot: Snapshot,
+    keyspace: Keyspace,
+}
+
+type Pair = Result<(Slice, Slice), Damage>;
+
+impl Reading {
+    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, Damage> {
+        Ok(self.snapshot.get(&self.keyspace, key)?)
+    }
+
+    pub fn load<T: DeserializeOwned + Default>(&self, key: &[u8]) -> Result<T, Damage> {
+        Ok(self
+            .get(key)?
+            .map(|bytes| postcard::from_bytes(&bytes))
+            .transpose()?
+            .unwrap_or_default())
+    }
+
+    pub fn range(&self, keys: Range<Vec<u8>>) -> impl Iterator<Item = Pair> + use<> {
+        self.snapshot.range(&self.keyspace, keys).map(|entry| Ok(entry.into_inner()?))
+    }
+
+    pub fn prefix(&self, prefix: &[u8]) -> impl Iterator<Item = Pair> + use<> {
+        self.snapshot.prefix(&self.keyspace, prefix).map(|entry| Ok(entry.into_inner()?))
+    }
+}
+
+/// Changes that take effect together or not at all.
+pub struct Writes {
+    space: Space,
+    pub before: Reading,
+    changes: BTreeMap<Vec<u8>, Option<Slice>>,
+}
+
+impl Writes {
+    /// Sees the changes too.
+    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, Damage> {
+        self.changes.get(key).map_or_else(|| self.before.get(key), |change| Ok(change.clone()))
+    }
+
+    pub fn put(&mut self, key: Vec<u8>, value: &[u8]) {
+        self.changes.insert(key, Some(value.into()));
+    }
+
+    pub fn save(&mut self, key: Vec<u8>, value: &impl Serialize) -> Result<(), Damage> {
+        self.put(key, &postcard::to_stdvec(value)?);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, key: &[u8]) {
+        self.changes.insert(key.to_vec(), None);
+    }
+
+    pub fn remove_range(&mut self, keys: Range<Vec<u8>>) -> Result<(), Damage> {
+        self.changes.range_mut(keys.clone()).for_each(|(_, change)| *change = None);
+        self.before.range(keys).try_for_each(|pair| pair.map(|(key, _)| self.remove(&key)))
+    }
+
+    /// Does not wait for the disk: a power cut loses whole commits from the end, and only time.
+    pub fn commit(self) -> Result<(), Damage> {
+        let Space { database, keyspace, .. } = &self.space;
+        let mut batch = database.batch().durability(Some(PersistMode::Buffer));
+        for (key, change) in self.changes {
+            match change {
+                Some(value) => batch.insert(keyspace, key, value),
+                None => batch.remove(keyspace, key),
+            }
+        }
+        Ok(batch.commit()?)
+    }
+}

@@ -1,0 +1,54 @@
+//! What makes events similar: the values that they have at the same paths.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::event::{Leaf, Leaves, Number, walk};
+use crate::history::Ranges;
+use crate::log::{Offset, TopicState};
+
+const MAX_FEATURES: usize = 128;
+/// Undoing the escapes of longer strings would cost more than it finds.
+const MAX_UNESCAPED_BYTES: usize = 2048;
+
+/// A hash that all spellings of a string, a number or a boolean share.
+pub fn identity(json: &[u8]) -> u64 {
+    match json.first() {
+        Some(b'"') if json.len() <= MAX_UNESCAPED_BYTES => {
+            xxh3_64_with_seed(&walk::unquote(json), 0)
+        }
+        Some(b'"' | b't' | b'f') => xxh3_64_with_seed(json, 1),
+        _ => match Number::read(json).canonical() {
+            Number::Integer(integer) => xxh3_64_with_seed(&integer.to_le_bytes(), 2),
+            Number::Float(float) => xxh3_64_with_seed(&float.to_le_bytes(), 3),
+        },
+    }
+}
+
+/// An event's values, each with a hash of it and its path. Of too many, those outside arrays come
+/// first, and then those with the lowest hashes, which similar events will have picked as well.
+pub fn features<'a>(leaves: &'a Leaves) -> Vec<(u64, Leaf<'a>)> {
+    let hashed =
+        leaves.iter().map(|leaf| (xxh3_64_with_seed(leaf.path, identity(leaf.json)), leaf));
+    let mut features: Vec<_> = hashed.collect();
+    features.sort_unstable_by_key(|(hash, leaf)| (leaf.is_in_array, *hash));
+    features.dedup_by_key(|(hash, _)| *hash);
+    features.truncate(MAX_FEATURES);
+    features
+}
+
+/// About the latest `size` offsets: each partition's last, in proportion to what it keeps.
+pub fn window(topic: &TopicState, size: u64) -> Ranges {
+    let kept = || {
+        topic
+            .partitions
+            .iter()
+            .filter_map(|(partition, state)| Some((partition, state.last_known()?)))
+    };
+    let total: u128 = kept().map(|(_, kept)| u128::from(kept.start.distance_to(kept.end))).sum();
+    let latest = kept().map(|(partition, kept)| {
+        let count = kept.start.distance_to(kept.end);
+        let share = (u128::from(count) * u128::from(size)).div_ceil(total.max(1)).min(count.into());
+        (partition, Offset(kept.end.0 - share as u64)..kept.end)
+    });
+    latest.collect()
+}

@@ -1,0 +1,173 @@
+//! The follower that fills blocks, and merges them into higher levels as they close.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use super::tree::{LEVEL_BITS, children, node_key, open_node, seal_node, span};
+use crate::log::{Offset, Partition};
+use crate::sidecar::exchange::Parcel;
+use crate::sidecar::job::{Follower, Item};
+use crate::sidecar::store::Writes;
+use crate::sidecar::{Cover, Damage};
+
+/// A block must come out the same however its records were split between commits, so that
+/// replicas and restarts agree.
+pub trait Block: Default {
+    /// A lowest block spans two to this power of offsets.
+    const BITS: u32;
+    type Setting: Send;
+    /// Records on their way into a block.
+    type Gathered: Default + Send;
+
+    /// Returns about how many bytes that added.
+    fn gather(gathered: &mut Self::Gathered, item: &Item, setting: &Self::Setting) -> usize;
+
+    fn extend(&mut self, gathered: Self::Gathered);
+
+    fn merge(&mut self, other: Self);
+
+    /// Nothing more will be added.
+    fn close(&mut self);
+
+    fn encode(&self) -> Result<Vec<u8>, Damage>;
+
+    fn decode(body: &[u8]) -> Result<Self, Damage>;
+}
+
+pub struct Levels<B: Block> {
+    id: u64,
+    setting: B::Setting,
+    gathered: BTreeMap<(Partition, u64), B::Gathered>,
+    bytes: usize,
+}
+
+impl<B: Block> Levels<B> {
+    pub fn new(id: u64, setting: B::Setting) -> Self {
+        Self { id, setting, gathered: BTreeMap::new(), bytes: 0 }
+    }
+
+    /// Each level that has a whole block before this offset, with the bits of its size.
+    fn levels(end: Offset) -> impl Iterator<Item = (u32, u32)> {
+        let levels = (0..).map(|level| (level, B::BITS + LEVEL_BITS * level));
+        levels.take_while(move |(_, bits)| end.0.checked_shr(*bits).unwrap_or(0) > 0)
+    }
+
+    fn advance(
+        &mut self,
+        partition: Partition,
+        new: Range<Offset>,
+        writes: &mut Writes,
+    ) -> Result<(), Damage> {
+        let gathered = self.gathered.range((partition, 0)..=(partition, u64::MAX));
+        let mut numbers: BTreeSet<u64> = gathered.map(|((_, number), _)| *number).collect();
+        // Even if they get no record, so that the blocks account for every offset.
+        numbers.extend([new.start.0 >> B::BITS, (new.end.0 - 1) >> B::BITS]);
+        let mut position = new.start;
+        for number in numbers {
+            let (key, span) = (node_key(self.id, partition, 0, number), span(B::BITS, number));
+            let (from, mut block) = match writes.get(&key)? {
+                Some(stored) => open_node(&stored)
+                    .and_then(|(offsets, body)| Ok((offsets.start, B::decode(body)?)))?,
+                None => (position, B::default()),
+            };
+            block.extend(self.gathered.remove(&(partition, number)).unwrap_or_default());
+            let to = span.end.min(new.end);
+            if to == span.end {
+                block.close();
+            }
+            writes.put(key, &seal_node(from..to, &block.encode()?));
+            self.rise(partition, position..to, writes)?;
+            position = to;
+        }
+        Ok(())
+    }
+
+    /// Makes the upper blocks that end within these offsets, of which at most the first and the
+    /// last lowest block hold records.
+    fn rise(
+        &self,
+        partition: Partition,
+        new: Range<Offset>,
+        writes: &mut Writes,
+    ) -> Result<(), Damage> {
+        for (level, bits) in Self::levels(new.end).skip(1) {
+            for number in BTreeSet::from([new.start.0 >> bits, (new.end.0 - 1) >> bits]) {
+                let (span, mut merged) = (span(bits, number), None::<B>);
+                for child in children(number).filter(|_| span.end <= new.end) {
+                    if let Some(stored) =
+                        writes.get(&node_key(self.id, partition, level - 1, child))?
+                    {
+                        merged.get_or_insert_default().merge(B::decode(open_node(&stored)?.1)?);
+                    }
+                }
+                if let Some(mut merged) = merged {
+                    merged.close();
+                    writes.put(
+                        node_key(self.id, partition, level, number),
+                        &seal_node(span, &merged.encode()?),
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn forget(
+        &self,
+        partition: Partition,
+        expired: Range<Offset>,
+        writes: &mut Writes,
+    ) -> Result<(), Damage> {
+        for (level, bits) in Self::levels(expired.end) {
+            let [first, end] = [expired.start, expired.end]
+                .map(|offset| node_key(self.id, partition, level, offset.0 >> bits));
+            if first < end {
+                writes.remove_range(first..end)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<B: Block> Follower for Levels<B> {
+    fn take(&mut self, item: &Item) {
+        let gathered =
+            self.gathered.entry((item.partition, item.record.offset.0 >> B::BITS)).or_default();
+        self.bytes += B::gather(gathered, item, &self.setting);
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn commit(&mut self, from: &Cover, to: &Cover, writes: &mut Writes) -> Result<(), Damage> {
+        for ((partition, before), after) in from.iter().zip(to.values()) {
+            if before.end < after.end {
+                self.advance(partition, before.end..after.end, writes)?;
+            }
+            self.forget(partition, before.start..after.start, writes)?;
+        }
+        self.bytes = 0;
+        Ok(())
+    }
+
+    fn adopt(
+        &mut self,
+        parcel: &Parcel,
+        cover: &mut Cover,
+        writes: &mut Writes,
+    ) -> Result<(), Damage> {
+        let &Parcel::Block { partition, from, to, ref body } = parcel else { return Ok(()) };
+        let Some(end) = cover.get(partition).map(|covered| covered.end) else { return Ok(()) };
+        // It must continue what is here, and what came from outside must not count as damage later.
+        if (from..to).contains(&end) && B::decode(body).is_ok() {
+            writes.put(
+                node_key(self.id, partition, 0, (to.0 - 1) >> B::BITS),
+                &seal_node(from..to, body),
+            );
+            self.rise(partition, end..to, writes)?;
+            cover[partition].end = to;
+        }
+        Ok(())
+    }
+}

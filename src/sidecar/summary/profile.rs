@@ -1,0 +1,149 @@
+//! Sketches of every field in a block.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::field::{Field, LONG_TEXT_BYTES};
+use super::{Block, identity};
+use crate::event::Leaves;
+use crate::event::schema::MAX_MEMBERS;
+use crate::sidecar::Damage;
+use crate::sidecar::job::Item;
+
+const MAX_PATHS: usize = 1000;
+const MAX_PATH_BYTES: usize = 1024;
+const MAX_DECODED_BYTES: u64 = 256 << 20;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Profile {
+    pub events: u64,
+    pub fields: BTreeMap<String, Field>,
+    /// Whether some paths found no room.
+    pub is_truncated: bool,
+    /// How many fields each object has, so that one with unbounded keys crowds out no other.
+    members: BTreeMap<String, usize>,
+}
+
+/// Values by path, in the order in which they came.
+#[derive(Default)]
+pub struct Gathered {
+    events: u64,
+    columns: Vec<Column>,
+    by_path: foldhash::HashMap<Box<[u8]>, usize>,
+}
+
+#[derive(Default)]
+struct Column {
+    path: Box<[u8]>,
+    events: u64,
+    last_event: u64,
+    /// The JSON of the short values, end to end.
+    json: Vec<u8>,
+    lengths: Vec<u16>,
+    /// The hash and the length of each long one.
+    long: Vec<(u64, usize)>,
+}
+
+impl Gathered {
+    /// Returns about how many bytes that added.
+    pub fn add(&mut self, leaves: &Leaves) -> usize {
+        self.events += 1;
+        let (mut index, mut bytes) = (0, 0);
+        for leaf in leaves.iter().filter(|leaf| leaf.path.len() <= MAX_PATH_BYTES) {
+            // Paths mostly come in the order in which they came before.
+            let mut guesses: Range<usize> = index..(index + 2).min(self.columns.len());
+            let known = guesses.find(|guess| *self.columns[*guess].path == *leaf.path);
+            index = known.or_else(|| self.by_path.get(leaf.path).copied()).unwrap_or_else(|| {
+                bytes += 2 * (size_of::<Column>() + leaf.path.len());
+                self.by_path.insert(leaf.path.into(), self.columns.len());
+                self.columns.push(Column { path: leaf.path.into(), ..Column::default() });
+                self.columns.len() - 1
+            });
+            let column = &mut self.columns[index];
+            column.events +=
+                u64::from(std::mem::replace(&mut column.last_event, self.events) != self.events);
+            if leaf.json.len() <= LONG_TEXT_BYTES + 2 {
+                column.json.extend_from_slice(leaf.json);
+                column.lengths.push(leaf.json.len() as u16);
+                bytes += leaf.json.len() + 2;
+            } else {
+                column.long.push((identity(leaf.json), leaf.json.len() - 2));
+                bytes += 16;
+            }
+        }
+        bytes
+    }
+}
+
+impl Profile {
+    /// `None` if the path is new and there is no room for it.
+    fn field(&mut self, path: String) -> Option<&mut Field> {
+        if !self.fields.contains_key(&path) {
+            let parent = path.rsplit_once('.').map(|(parent, _)| parent);
+            let members = parent.and_then(|parent| self.members.get(parent));
+            if self.fields.len() >= MAX_PATHS || members.is_some_and(|count| *count >= MAX_MEMBERS)
+            {
+                self.is_truncated = true;
+                return None;
+            }
+            if let Some(parent) = parent {
+                *self.members.entry(parent.to_owned()).or_default() += 1;
+            }
+        }
+        Some(self.fields.entry(path).or_default())
+    }
+}
+
+impl Block for Profile {
+    /// Larger than a tally's, since sketches of few small records would outweigh them.
+    const BITS: u32 = 12;
+    type Setting = ();
+    type Gathered = Gathered;
+
+    fn gather(gathered: &mut Gathered, item: &Item, (): &()) -> usize {
+        item.leaves().map_or(0, |leaves| gathered.add(leaves))
+    }
+
+    fn extend(&mut self, gathered: Gathered) {
+        self.events += gathered.events;
+        for column in gathered.columns {
+            let Some(field) = self.field(String::from_utf8_lossy(&column.path).into_owned()) else {
+                continue;
+            };
+            field.events += column.events;
+            let mut rest = &*column.json;
+            for length in column.lengths {
+                let (json, after) = rest.split_at(length.into());
+                field.add(json);
+                rest = after;
+            }
+            column.long.into_iter().for_each(|(identity, length)| field.add_long(identity, length));
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.events += other.events;
+        self.is_truncated |= other.is_truncated;
+        for (path, other) in other.fields {
+            if let Some(field) = self.field(path) {
+                field.merge(other);
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        self.fields.values_mut().for_each(|field| field.quantiles.close());
+    }
+
+    fn encode(&self) -> Result<Vec<u8>, Damage> {
+        Ok(zstd::bulk::compress(&postcard::to_stdvec(self)?, 1)?)
+    }
+
+    fn decode(body: &[u8]) -> Result<Self, Damage> {
+        let size = zstd::zstd_safe::get_frame_content_size(body).ok().flatten().unwrap_or(0);
+        let bytes = zstd::bulk::decompress(body, size.min(MAX_DECODED_BYTES) as usize)?;
+        Ok(postcard::from_bytes(&bytes)?)
+    }
+}

@@ -1,0 +1,213 @@
+//! Exact counts, sizes and times. A lowest block also lists its records, a few bytes each, so
+//! that the edges of a range need no reading of the log.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Block;
+use crate::event::{Filter, Number, Path, Scalar};
+use crate::log::Offset;
+use crate::sidecar::Damage;
+use crate::sidecar::job::Item;
+
+/// An upper block names this many sources, the largest. No lowest block has as many.
+const MAX_SOURCES: usize = 4096;
+const MAX_SOURCE_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub records: u64,
+    pub bytes: u64,
+    pub opaque: u64,
+    /// The least and the greatest timestamp.
+    pub times: Option<(i64, i64)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub offset: Offset,
+    pub timestamp_ms: i64,
+    pub bytes: u32,
+    pub is_event: bool,
+    /// An index into its block's sources.
+    pub source: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Share {
+    pub records: u64,
+    pub bytes: u64,
+    pub last_ms: i64,
+}
+
+/// By the JSON of each source.
+pub type Sources = BTreeMap<String, Share>;
+
+#[derive(Default)]
+pub struct Tally {
+    totals: Totals,
+    /// In a lowest block, in the order of their first records.
+    sources: Vec<(String, Share)>,
+    entries: Vec<Entry>,
+}
+
+/// Parts that a reader may not need stay encoded.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Stored<'a> {
+    pub totals: Totals,
+    sources: &'a [u8],
+    /// Each offset and timestamp is the difference from the one before.
+    entries: &'a [u8],
+}
+
+impl Totals {
+    pub fn add(&mut self, other: Self) {
+        self.records += other.records;
+        self.bytes += other.bytes;
+        self.opaque += other.opaque;
+        self.times = match (self.times, other.times) {
+            (Some(own), Some(other)) => Some((own.0.min(other.0), own.1.max(other.1))),
+            (own, other) => own.or(other),
+        };
+    }
+}
+
+impl Share {
+    pub fn add(&mut self, other: Self) {
+        self.records += other.records;
+        self.bytes += other.bytes;
+        self.last_ms = self.last_ms.max(other.last_ms);
+    }
+
+    pub const NONE: Self = Self { records: 0, bytes: 0, last_ms: i64::MIN };
+}
+
+impl Entry {
+    pub fn totals(&self) -> Totals {
+        let times = Some((self.timestamp_ms, self.timestamp_ms));
+        Totals { records: 1, bytes: self.bytes.into(), opaque: (!self.is_event).into(), times }
+    }
+
+    pub fn share(&self) -> Share {
+        Share { records: 1, bytes: self.bytes.into(), last_ms: self.timestamp_ms }
+    }
+}
+
+impl<'a> Stored<'a> {
+    pub fn sources(&self) -> Result<Vec<(&'a str, Share)>, Damage> {
+        Ok(postcard::from_bytes(self.sources)?)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Result<Entry, Damage>> + use<'a> {
+        let (mut rest, mut offset, mut timestamp_ms) = (self.entries, 0u64, 0i64);
+        std::iter::from_fn(move || {
+            let bytes = Some(std::mem::take(&mut rest)).filter(|bytes| !bytes.is_empty())?;
+            Some(postcard::take_from_bytes::<Entry>(bytes).map_err(Damage::from).map(
+                |(entry, after)| {
+                    rest = after;
+                    offset = offset.wrapping_add(entry.offset.0);
+                    timestamp_ms = timestamp_ms.wrapping_add(entry.timestamp_ms);
+                    Entry { offset: Offset(offset), timestamp_ms, ..entry }
+                },
+            ))
+        })
+    }
+}
+
+impl Block for Tally {
+    const BITS: u32 = 10;
+    /// The source field.
+    type Setting = Option<Path>;
+    type Gathered = Vec<(Entry, Option<String>)>;
+
+    fn gather(gathered: &mut Self::Gathered, item: &Item, field: &Option<Path>) -> usize {
+        let values =
+            item.event.zip(field.as_ref()).map(|(event, field)| Filter::values(event, field));
+        let source = values.and_then(|values| values.first().map(source_json));
+        let entry = Entry {
+            offset: item.record.offset,
+            timestamp_ms: item.record.timestamp_ms,
+            bytes: item.record.value.map_or(0, <[u8]>::len) as u32,
+            is_event: item.event.is_some(),
+            source: None,
+        };
+        let bytes = size_of::<(Entry, String)>() + source.as_ref().map_or(0, String::len);
+        gathered.push((entry, source));
+        bytes
+    }
+
+    fn extend(&mut self, gathered: Self::Gathered) {
+        let mut known: foldhash::HashMap<String, usize> = self
+            .sources
+            .iter()
+            .enumerate()
+            .map(|(index, (source, _))| (source.clone(), index))
+            .collect();
+        for (entry, source) in gathered {
+            let source = source.map(|source| {
+                let index = *known.entry(source).or_insert_with_key(|source| {
+                    self.sources.push((source.clone(), Share::NONE));
+                    self.sources.len() - 1
+                });
+                self.sources[index].1.add(entry.share());
+                index as u16
+            });
+            self.totals.add(entry.totals());
+            self.entries.push(Entry { source, ..entry });
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.totals.add(other.totals);
+        self.sources.extend(other.sources);
+    }
+
+    fn close(&mut self) {
+        if self.entries.is_empty() {
+            let mut merged = Sources::new();
+            for (source, share) in self.sources.drain(..) {
+                merged.entry(source).or_insert(Share::NONE).add(share);
+            }
+            self.sources.extend(merged);
+            self.sources.sort_by_key(|(_, share)| std::cmp::Reverse(share.records));
+            self.sources.truncate(MAX_SOURCES);
+        }
+    }
+
+    fn encode(&self) -> Result<Vec<u8>, Damage> {
+        let (mut entries, mut last) = (Vec::with_capacity(8 * self.entries.len()), (0, 0));
+        for entry in &self.entries {
+            let (offset, timestamp_ms) =
+                std::mem::replace(&mut last, (entry.offset.0, entry.timestamp_ms));
+            let (offset, timestamp_ms) =
+                (Offset(last.0.wrapping_sub(offset)), last.1.wrapping_sub(timestamp_ms));
+            entries = postcard::to_extend(&Entry { offset, timestamp_ms, ..*entry }, entries)?;
+        }
+        let sources = postcard::to_stdvec(&self.sources)?;
+        Ok(postcard::to_stdvec(&Stored {
+            totals: self.totals,
+            sources: &sources,
+            entries: &entries,
+        })?)
+    }
+
+    fn decode(body: &[u8]) -> Result<Self, Damage> {
+        let stored: Stored = postcard::from_bytes(body)?;
+        let (sources, entries) =
+            (postcard::from_bytes(stored.sources)?, stored.entries().collect::<Result<_, _>>()?);
+        Ok(Self { totals: stored.totals, sources, entries })
+    }
+}
+
+/// One spelling for each value.
+fn source_json(value: &Scalar) -> String {
+    let text = String::from_utf8_lossy(&value.text);
+    match value.boolean() {
+        _ if value.is_string => {
+            serde_json::Value::from(&text[..text.floor_char_boundary(MAX_SOURCE_BYTES)]).to_string()
+        }
+        Some(flag) => flag.to_string(),
+        None => serde_json::Value::from(Number::read(&value.text).canonical()).to_string(),
+    }
+}

@@ -1,0 +1,135 @@
+//! Where blocks are stored, and how a range of offsets is covered with few of them.
+//!
+//! Block `n` of a level spans the offsets from `n * size`, and a level's blocks are eight times
+//! the size of those below. An upper block exists once all its offsets are covered, unless it
+//! would be empty.
+
+use std::ops::Range;
+
+use crate::log::{Offset, Partition};
+use crate::sidecar::store::key;
+use crate::sidecar::{Cover, Damage, Job, Reading};
+
+pub const LEVEL_BITS: u32 = 3;
+
+pub fn node_key(id: u64, partition: Partition, level: u32, number: u64) -> Vec<u8> {
+    key(id, b'n', &[&partition.0.to_be_bytes(), &[level as u8], &number.to_be_bytes()])
+}
+
+/// A stored block starts with the offsets that it accounts for. They start before its own where
+/// those in between hold no record, and end early while it is open.
+pub fn seal_node(offsets: Range<Offset>, body: &[u8]) -> Vec<u8> {
+    [&offsets.start.0.to_be_bytes(), &offsets.end.0.to_be_bytes(), body].concat()
+}
+
+pub fn open_node(stored: &[u8]) -> Result<(Range<Offset>, &[u8]), Damage> {
+    let parts = || {
+        let (from, rest) = stored.split_first_chunk()?;
+        let (to, body) = rest.split_first_chunk()?;
+        Some((Offset(u64::from_be_bytes(*from))..Offset(u64::from_be_bytes(*to)), body))
+    };
+    parts().ok_or_else(|| Damage("a block is cut short".to_owned()))
+}
+
+pub fn span(bits: u32, number: u64) -> Range<Offset> {
+    let bound = |number: u128| Offset((number << bits).try_into().unwrap_or(u64::MAX));
+    bound(number.into())..bound(u128::from(number) + 1)
+}
+
+/// One job's blocks as they were at one moment.
+pub struct Tree {
+    pub cover: Cover,
+    id: u64,
+    bits: u32,
+    stored: Reading,
+}
+
+pub struct Node<'a> {
+    pub offsets: Range<Offset>,
+    /// Only a lowest block can reach outside the range.
+    pub is_whole: bool,
+    pub is_lowest: bool,
+    pub body: &'a [u8],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Next {
+    Descend,
+    Skip,
+    Stop,
+}
+
+type Visit<'a> = &'a mut dyn FnMut(Node) -> Result<Next, Damage>;
+
+impl Tree {
+    pub fn open(job: &Job, bits: u32, stored: &Reading) -> Result<Self, Damage> {
+        Ok(Self {
+            cover: stored.load(&job.cover_key())?,
+            id: job.id(),
+            bits,
+            stored: stored.clone(),
+        })
+    }
+
+    /// The part of the range that is covered.
+    pub fn clamp(&self, partition: Partition, range: &Range<Offset>) -> Range<Offset> {
+        let covered = self.cover.get(partition).cloned().unwrap_or_default();
+        let start = range.start.max(covered.start);
+        start..range.end.min(covered.end).max(start)
+    }
+
+    /// Shows the largest blocks that fit into the range, and the lowest ones at its edges, in
+    /// offset order.
+    pub fn visit(
+        &self,
+        partition: Partition,
+        range: &Range<Offset>,
+        visit: Visit,
+    ) -> Result<(), Damage> {
+        let range = self.clamp(partition, range);
+        if range.is_empty() {
+            return Ok(());
+        }
+        let differing = u64::BITS - (range.start.0 ^ (range.end.0 - 1)).leading_zeros();
+        let level = differing.saturating_sub(self.bits).div_ceil(LEVEL_BITS);
+        let number = range.start.0.checked_shr(self.bits + LEVEL_BITS * level).unwrap_or(0);
+        self.descend(partition, &range, level, number, visit).map(drop)
+    }
+
+    fn descend(
+        &self,
+        partition: Partition,
+        range: &Range<Offset>,
+        level: u32,
+        number: u64,
+        visit: Visit,
+    ) -> Result<Next, Damage> {
+        let span = span(self.bits + LEVEL_BITS * level, number);
+        if span.end <= range.start || range.end <= span.start {
+            return Ok(Next::Skip);
+        }
+        if level == 0 || (range.start <= span.start && span.end <= range.end) {
+            let Some(stored) = self.stored.get(&node_key(self.id, partition, level, number))?
+            else {
+                return Ok(Next::Skip);
+            };
+            let (accounted, body) = open_node(&stored)?;
+            let offsets = span.start..accounted.end;
+            let is_whole = range.start <= offsets.start && offsets.end <= range.end;
+            let next = visit(Node { offsets, is_whole, is_lowest: level == 0, body })?;
+            if next != Next::Descend || level == 0 {
+                return Ok(next);
+            }
+        }
+        for child in children(number) {
+            if self.descend(partition, range, level - 1, child, visit)? == Next::Stop {
+                return Ok(Next::Stop);
+            }
+        }
+        Ok(Next::Skip)
+    }
+}
+
+pub fn children(number: u64) -> Range<u64> {
+    number << LEVEL_BITS..(number + 1) << LEVEL_BITS
+}

@@ -1,0 +1,241 @@
+//! A topic's followers, each with how far it has read and how much of that is committed.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::exchange::Parcel;
+use super::job::{Follower, Item};
+use super::store::{Damage, Space, key};
+use super::{Cover, Job, Progress, Workshop, summary};
+use crate::event::Event;
+use crate::history::Ranges;
+use crate::log::{Cut, Step, TopicId, TopicState};
+
+/// What all sidecars together may gather before they commit.
+const MAX_PENDING_BYTES: usize = 24 << 20;
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// Rewriting a block's sketches takes milliseconds, however little was added.
+const PROFILE_COMMIT_INTERVAL: Duration = Duration::from_secs(60);
+/// Owns the list of the jobs that have something stored.
+const DIRECTORY: u64 = 0;
+
+pub struct Tracks {
+    workshop: Arc<Workshop>,
+    pub space: Space,
+    pub topic: TopicId,
+    /// The first is the schema's, which leads the pass.
+    list: Vec<Track>,
+    stored_jobs: BTreeSet<u64>,
+    /// Where the slice that is being read has got to.
+    pub position: Cut,
+    pub records_read: u64,
+    /// This sidecar's part of the workshop's count.
+    counted_bytes: usize,
+}
+
+struct Track {
+    job: Job,
+    id: u64,
+    follower: Box<dyn Follower>,
+    committed: Cover,
+    reached: Cover,
+    last_commit: Instant,
+}
+
+/// Reasons to commit before it is time.
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    pub has_ended_round: bool,
+    pub is_profile_due: bool,
+}
+
+impl Tracks {
+    pub fn open(workshop: Arc<Workshop>, space: Space, topic: TopicId) -> Result<Self, Damage> {
+        let stored_jobs = space.read().load(&key(DIRECTORY, b'j', &[]))?;
+        let (list, position) = Default::default();
+        Ok(Self {
+            workshop,
+            space,
+            topic,
+            list,
+            stored_jobs,
+            position,
+            records_read: 0,
+            counted_bytes: 0,
+        })
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.stored_jobs.is_empty()
+    }
+
+    /// Starts and ends followers. What others have stored goes only if `jobs` is known to be all.
+    pub fn employ(&mut self, jobs: &[Job], is_all: bool) -> Result<(), Damage> {
+        let ids: Vec<u64> = jobs.iter().map(Job::id).collect();
+        self.list.retain(|track| ids.contains(&track.id));
+        for (job, &id) in jobs.iter().zip(&ids) {
+            if self.list.iter().all(|track| track.id != id) {
+                let stored = self.space.read();
+                let committed: Cover = stored.load(&job.cover_key())?;
+                self.list.extend(job.follower(&self.workshop, &stored)?.map(|follower| Track {
+                    job: job.clone(),
+                    id,
+                    follower,
+                    reached: committed.clone(),
+                    committed,
+                    last_commit: Instant::now(),
+                }));
+            }
+        }
+        let kept = self.stored_jobs.iter().filter(|_| !is_all);
+        let kept: BTreeSet<u64> = ids.iter().chain(kept).copied().collect();
+        if kept != self.stored_jobs {
+            let mut writes = self.space.write();
+            for &gone in self.stored_jobs.difference(&kept) {
+                writes.remove_range(key(gone, 0, &[])..key(gone, u8::MAX, &[]))?;
+            }
+            writes.save(key(DIRECTORY, b'j', &[]), &kept)?;
+            writes.commit()?;
+            self.stored_jobs = kept;
+        }
+        Ok(())
+    }
+
+    /// Moves each follower past what the log no longer keeps, or what its job does not need.
+    pub fn skip_expired(&mut self, topic: &TopicState) {
+        let window = summary::window(topic, self.workshop.config.sidecar.similar_window);
+        for track in &mut self.list {
+            for (partition, state) in topic.partitions.iter() {
+                track.committed.entry(partition);
+                let reached = track.reached.entry(partition);
+                let needed =
+                    if track.job == Job::Similar { window.get(&partition) } else { state.kept() };
+                if let Some(needed) = needed {
+                    *reached = reached.start.max(needed.start)..reached.end.max(needed.start);
+                }
+            }
+        }
+    }
+
+    /// How far the leading follower has read.
+    pub fn lead(&self) -> &Cover {
+        &self.list[0].reached
+    }
+
+    /// What lies between the lead and the follower that is least behind it, so that a new index
+    /// holds up none that is nearly done.
+    pub fn backlog(&self) -> Ranges {
+        let backlogs = self.list.iter().map(|track| track.behind(self.lead()));
+        let size = |ranges: &Ranges| -> u64 {
+            ranges.values().map(|range| range.start.distance_to(range.end)).sum()
+        };
+        backlogs.filter(|ranges| !ranges.is_empty()).min_by_key(size).unwrap_or_default()
+    }
+
+    /// Shows a step to every follower whose next it is.
+    pub fn take(&mut self, step: Step) -> ControlFlow<()> {
+        let Some(before) = self.position.insert(step.partition, step.next) else {
+            return ControlFlow::Continue(());
+        };
+        let max_depth = self.workshop.config.limits.nesting;
+        let event = step.record.and_then(|record| Event::scan(record.value?, None, max_depth).ok());
+        let item = step.record.map(|record| Item::new(step.partition, record, event.as_ref()));
+        self.records_read += u64::from(item.is_some());
+        for track in &mut self.list {
+            let reached = track.reached.entry(step.partition);
+            if (before..step.next).contains(&reached.end) {
+                reached.end = step.next;
+                item.iter().for_each(|item| track.follower.take(item));
+            }
+        }
+        if self.pending_bytes() < MAX_PENDING_BYTES {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
+    }
+
+    pub fn commit_what_is_due(&mut self, occasion: Occasion) -> Result<(), Damage> {
+        self.count_pending(self.pending_bytes());
+        let is_crowded = self.workshop.pending_bytes.load(Ordering::Relaxed) >= MAX_PENDING_BYTES;
+        let lead = self.lead().clone();
+        self.commit(|track| {
+            let waited = track.last_commit.elapsed();
+            is_crowded
+                || match track.job {
+                    Job::Profile => occasion.is_profile_due || waited > PROFILE_COMMIT_INTERVAL,
+                    _ if waited > COMMIT_INTERVAL => true,
+                    _ => occasion.has_ended_round && track.behind(&lead).is_empty(),
+                }
+        })
+    }
+
+    pub fn commit_all(&mut self) -> Result<(), Damage> {
+        self.commit(|_| true)
+    }
+
+    /// Needs all to be committed.
+    pub fn adopt(&mut self, job: u64, parcel: &Parcel) -> Result<(), Damage> {
+        let Some(track) = self.list.iter_mut().find(|track| track.id == job) else { return Ok(()) };
+        let mut writes = self.space.write();
+        track.follower.adopt(parcel, &mut track.reached, &mut writes)?;
+        writes.save(track.job.cover_key(), &track.reached)?;
+        track.committed.clone_from(&track.reached);
+        writes.commit()
+    }
+
+    pub fn progress(&self) -> Progress {
+        let mut progress = Progress {
+            topic: self.topic,
+            indexes: Vec::new(),
+            jobs: self.list.iter().map(|track| track.job.clone()).collect(),
+            covers: self.list.iter().map(|track| (track.id, track.committed.clone())).collect(),
+            discovered: Arc::default(),
+            space: self.space.clone(),
+        };
+        self.list.iter().for_each(|track| track.follower.show(&mut progress));
+        progress
+    }
+
+    /// A follower's results and its cover are one write.
+    fn commit(&mut self, is_due: impl Fn(&Track) -> bool) -> Result<(), Damage> {
+        for track in
+            self.list.iter_mut().filter(|track| track.reached != track.committed && is_due(track))
+        {
+            let mut writes = self.space.write();
+            track.follower.commit(&track.committed, &track.reached, &mut writes)?;
+            writes.save(track.job.cover_key(), &track.reached)?;
+            writes.commit()?;
+            track.committed.clone_from(&track.reached);
+            track.last_commit = Instant::now();
+        }
+        self.count_pending(self.pending_bytes());
+        Ok(())
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.list.iter().map(|track| track.follower.pending_bytes()).sum()
+    }
+
+    fn count_pending(&mut self, bytes: usize) {
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.counted_bytes, bytes));
+        self.workshop.pending_bytes.fetch_add(change, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Tracks {
+    fn drop(&mut self) {
+        self.count_pending(0);
+    }
+}
+
+impl Track {
+    fn behind(&self, lead: &Cover) -> Ranges {
+        let ranges = self.reached.iter().zip(lead.values());
+        let ranges = ranges.map(|((partition, own), lead)| (partition, own.end..lead.end));
+        ranges.filter(|(_, range)| !range.is_empty()).collect()
+    }
+}

@@ -1,0 +1,297 @@
+//! Turns events into Arrow columns. Members that are not wanted are never copied.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, BooleanBuilder, Float64Builder, Int64Array, Int64Builder, ListArray,
+    NullBufferBuilder, RecordBatch, RecordBatchOptions, StringBuilder, StructArray,
+    TimestampMillisecondArray,
+};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::datatypes::{Field, Fields, SchemaRef};
+use datafusion::arrow::error::ArrowError;
+
+use super::table::{Column, Origin, arrow_fields, arrow_schema};
+use crate::event::schema::Type;
+use crate::event::{Event, Number, walk};
+use crate::log::{Partition, Record};
+
+/// An array of empty objects takes far more room as columns than as JSON.
+const MAX_WEIGHT: usize = 256 << 20;
+const CELL_BYTES: usize = 8;
+
+pub struct Decoder {
+    origins: Vec<Origin>,
+    schema: SchemaRef,
+    members: Members,
+    /// With the names of the members that have columns.
+    others: Option<(StringBuilder, foldhash::HashSet<Vec<u8>>)>,
+    keys: Option<StringBuilder>,
+    pub partitions: Vec<Partition>,
+    offsets: Vec<i64>,
+    timestamps: Vec<i64>,
+    /// About the bytes that the rows so far take.
+    pub weight: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Misfit {
+    #[error("\"{0}\" has a value that its column's type cannot hold; run the query again")]
+    Type(String),
+    #[error("the event takes over {} MiB as columns; select fewer", MAX_WEIGHT >> 20)]
+    Size,
+}
+
+struct Members {
+    names: Vec<String>,
+    /// Empty where there are few.
+    by_name: foldhash::HashMap<Vec<u8>, usize>,
+    builders: Vec<Builder>,
+}
+
+enum Builder {
+    Text(StringBuilder),
+    BigInt(Int64Builder),
+    Double(Float64Builder),
+    Boolean(BooleanBuilder),
+    Struct(Members, Fields, NullBufferBuilder),
+    Array(Box<Builder>, Vec<usize>, NullBufferBuilder),
+}
+
+impl Decoder {
+    pub fn new(wanted: &[Column], all: &[Column]) -> Self {
+        fn members(columns: &[Column]) -> impl Iterator<Item = (&String, &Type)> {
+            columns.iter().filter_map(|column| match &column.origin {
+                Origin::Member(name, kind) => Some((name, kind)),
+                _ => None,
+            })
+        }
+        let origins: Vec<_> = wanted.iter().map(|column| column.origin.clone()).collect();
+        let builder_for =
+            |origin| origins.contains(&origin).then(|| StringBuilder::with_capacity(0, 0));
+        Self {
+            schema: arrow_schema(wanted),
+            members: Members::new(members(wanted)),
+            others: builder_for(Origin::Others).map(|builder| {
+                (builder, members(all).map(|(name, _)| name.clone().into()).collect())
+            }),
+            keys: builder_for(Origin::Key),
+            origins,
+            partitions: Vec::new(),
+            offsets: Vec::new(),
+            timestamps: Vec::new(),
+            weight: 0,
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        partition: Partition,
+        record: &Record,
+        event: &Event,
+    ) -> Result<(), Misfit> {
+        self.partitions.push(partition);
+        self.offsets.push(record.offset.0 as i64);
+        self.timestamps.push(record.timestamp_ms);
+        self.weight += 3 * CELL_BYTES;
+        if let Some(keys) = &mut self.keys {
+            self.weight += record.key.map_or(0, <[u8]>::len);
+            keys.append_option(record.key.map(key_text));
+        }
+        if let Some((others, known)) = &mut self.others {
+            let unknown = event
+                .stored_members()
+                .filter(|(name, _)| !known.contains(text_of(name).as_bytes()));
+            let pairs: Vec<_> = unknown.map(|(name, value)| [name, b":", value].concat()).collect();
+            let object = format!("{{{}}}", String::from_utf8_lossy(&pairs.join(&b',')));
+            self.weight += object.len();
+            others.append_option((!pairs.is_empty()).then_some(object));
+        }
+        self.members.add(event.stored_members(), &mut self.weight)
+    }
+
+    /// Takes the rows so far.
+    pub fn finish(&mut self) -> Result<RecordBatch, ArrowError> {
+        let options = RecordBatchOptions::new().with_row_count(Some(self.partitions.len()));
+        let (mut builders, mut arrays) = (self.members.builders.iter_mut(), Vec::<ArrayRef>::new());
+        for origin in &self.origins {
+            let text = |builder: &mut StringBuilder| Arc::new(builder.finish()) as ArrayRef;
+            arrays.extend(match origin {
+                Origin::Member(..) => builders.next().map(Builder::finish).transpose()?,
+                Origin::Others => self.others.as_mut().map(|(others, _)| text(others)),
+                Origin::Key => self.keys.as_mut().map(text),
+                Origin::Partition => Some(Arc::new(Int64Array::from_iter_values(
+                    self.partitions.iter().map(|partition| partition.0.into()),
+                )) as _),
+                Origin::Offset => Some(Arc::new(Int64Array::from(self.offsets.clone())) as _),
+                Origin::Timestamp => {
+                    Some(Arc::new(TimestampMillisecondArray::from(self.timestamps.clone())) as _)
+                }
+            });
+        }
+        self.partitions.clear();
+        self.offsets.clear();
+        self.timestamps.clear();
+        self.weight = 0;
+        RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)
+    }
+}
+
+impl Members {
+    const FEW: usize = 8;
+
+    fn new<'a>(members: impl Iterator<Item = (&'a String, &'a Type)>) -> Self {
+        let (names, builders): (Vec<_>, _) =
+            members.map(|(name, kind)| (name.clone(), Builder::new(kind))).unzip();
+        let by_name = names
+            .iter()
+            .map(|name| name.clone().into())
+            .zip(0..)
+            .filter(|_| names.len() > Self::FEW);
+        Self { by_name: by_name.collect(), names, builders }
+    }
+
+    fn add<'a>(
+        &mut self,
+        members: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+        weight: &mut usize,
+    ) -> Result<(), Misfit> {
+        let (mut few, mut many) = ([&b"null"[..]; Self::FEW], Vec::new());
+        let values = few.get_mut(..self.names.len()).unwrap_or_else(|| {
+            many.resize(self.names.len(), &b"null"[..]);
+            &mut many
+        });
+        // Of members with one name the last counts.
+        for (quoted, value) in members.take(if values.is_empty() { 0 } else { usize::MAX }) {
+            let found = match walk::unquote(quoted) {
+                Cow::Borrowed(name) => self.position(name),
+                Cow::Owned(name) => self.position(String::from_utf8_lossy(&name).as_bytes()),
+            };
+            found.into_iter().for_each(|index| values[index] = value);
+        }
+        for ((builder, value), name) in self.builders.iter_mut().zip(values).zip(&self.names) {
+            builder.add(value, weight).map_err(|misfit| match misfit {
+                Misfit::Type(inner) if inner.is_empty() => Misfit::Type(name.clone()),
+                Misfit::Type(inner) => Misfit::Type(format!("{name}.{inner}")),
+                Misfit::Size => Misfit::Size,
+            })?;
+        }
+        Ok(())
+    }
+
+    fn position(&self, name: &[u8]) -> Option<usize> {
+        if self.by_name.is_empty() {
+            self.names.iter().position(|known| known.as_bytes() == name)
+        } else {
+            self.by_name.get(name).copied()
+        }
+    }
+}
+
+impl Builder {
+    fn new(kind: &Type) -> Self {
+        match kind {
+            Type::Text | Type::Time | Type::Mixed => Self::Text(StringBuilder::with_capacity(0, 0)),
+            Type::BigInt => Self::BigInt(Int64Builder::with_capacity(0)),
+            Type::Double => Self::Double(Float64Builder::with_capacity(0)),
+            Type::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
+            Type::Struct(members) => {
+                let builders = Members::new(members.iter().map(|(name, kind)| (name, kind)));
+                Self::Struct(builders, arrow_fields(members), NullBufferBuilder::new(0))
+            }
+            Type::Array(element) => {
+                Self::Array(Box::new(Self::new(element)), Vec::new(), NullBufferBuilder::new(0))
+            }
+        }
+    }
+
+    fn add(&mut self, json: &[u8], weight: &mut usize) -> Result<(), Misfit> {
+        *weight += CELL_BYTES;
+        if *weight > MAX_WEIGHT {
+            return Err(Misfit::Size);
+        }
+        let misfit = || Misfit::Type(String::new());
+        match (self, json.first().copied().unwrap_or(b'n')) {
+            (Self::Text(builder), b'n') => builder.append_null(),
+            (Self::Text(builder), first) => {
+                *weight += json.len();
+                builder.append_value(if first == b'"' {
+                    text_of(json)
+                } else {
+                    String::from_utf8_lossy(json)
+                });
+            }
+            (Self::BigInt(builder), b'n') => builder.append_null(),
+            (Self::BigInt(builder), b'-' | b'0'..=b'9') => {
+                builder.append_value(Number::read(json).to_i64().ok_or_else(misfit)?)
+            }
+            (Self::Double(builder), b'n') => builder.append_null(),
+            (Self::Double(builder), b'-' | b'0'..=b'9') => match Number::read(json) {
+                Number::Integer(integer) if integer.unsigned_abs() > 1 << 53 => {
+                    return Err(misfit());
+                }
+                number => builder.append_value(number.to_f64()),
+            },
+            (Self::Boolean(builder), b'n') => builder.append_null(),
+            (Self::Boolean(builder), first @ (b't' | b'f')) => builder.append_value(first == b't'),
+            // DataFusion reads a member without looking at its parent, so it must be null too.
+            (Self::Struct(members, _, nulls), first @ (b'{' | b'n')) => {
+                nulls.append(first == b'{');
+                members.add(walk::members(if first == b'{' { json } else { b"{}" }), weight)?;
+            }
+            (Self::Array(element, lengths, nulls), first @ (b'[' | b'n')) => {
+                nulls.append(first == b'[');
+                let mut items = walk::elements(if first == b'[' { json } else { b"[]" });
+                lengths
+                    .push(items.try_fold(0, |count, item| {
+                        element.add(item, weight).map(|()| count + 1)
+                    })?);
+            }
+            _ => return Err(misfit()),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
+        Ok(match self {
+            Self::Text(builder) => Arc::new(builder.finish()),
+            Self::BigInt(builder) => Arc::new(builder.finish()),
+            Self::Double(builder) => Arc::new(builder.finish()),
+            Self::Boolean(builder) => Arc::new(builder.finish()),
+            Self::Struct(members, fields, nulls) => {
+                let arrays =
+                    members.builders.iter_mut().map(Self::finish).collect::<Result<_, _>>()?;
+                Arc::new(StructArray::try_new(fields.clone(), arrays, nulls.finish())?)
+            }
+            Self::Array(element, lengths, nulls) => {
+                let (values, offsets) =
+                    (element.finish()?, OffsetBuffer::from_lengths(lengths.drain(..)));
+                let field = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+                Arc::new(ListArray::try_new(field, offsets, values, nulls.finish())?)
+            }
+        })
+    }
+}
+
+/// A lone surrogate becomes U+FFFD.
+fn text_of(quoted: &[u8]) -> Cow<'_, str> {
+    match walk::unquote(quoted) {
+        Cow::Borrowed(text) => simdutf8::basic::from_utf8(text)
+            .map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed),
+        Cow::Owned(text) => String::from_utf8(text)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into())
+            .into(),
+    }
+}
+
+/// A key that is not UTF-8 is written in hex.
+fn key_text(key: &[u8]) -> Cow<'_, str> {
+    let hex = |_| {
+        let mut text = "0x".to_owned();
+        key.iter().for_each(|byte| write!(text, "{byte:02x}").unwrap_or_default());
+        text.into()
+    };
+    std::str::from_utf8(key).map_or_else(hex, Cow::Borrowed)
+}

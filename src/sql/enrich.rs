@@ -1,0 +1,95 @@
+//! Writes what the indexes know into the SQL, for engines that have only partitions and offsets.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::SqlError;
+use super::protocol::Site;
+use super::scan::OpenTable;
+use crate::log::{Offset, Partition, Spans};
+use crate::sidecar::index::Candidates;
+
+const BUCKET: u64 = 1000;
+/// Beyond this many ranges for a table, the closest are joined.
+const MAX_RANGES: usize = 1000;
+/// Parsers recurse on a chain of `OR`s, so a longer one is put into groups.
+const MAX_CHAIN: usize = 128;
+
+pub async fn rewrite(
+    mut sql: String,
+    mut sites: Vec<Site>,
+    tables: &[Arc<OpenTable>],
+) -> Result<String, SqlError> {
+    sites.sort_by_key(|site| std::cmp::Reverse(site.bytes.start));
+    for Site { table, bytes, alias, narrowing } in sites {
+        // Also what the log no longer keeps, or does not have yet.
+        let within =
+            tables[table].offsets.keys().map(|partition| (*partition, Offset(0)..Offset::NEVER));
+        let candidates =
+            tables[table].candidates(narrowing.without_tags(), within.collect()).await?;
+        if let (Some(condition), Some(name)) = (condition(&candidates), sql.get(bytes.clone())) {
+            let subquery =
+                format!("(SELECT *  FROM {name} WHERE {condition}) {}", alias.unwrap_or_default());
+            sql.replace_range(bytes, &subquery);
+        }
+    }
+    Ok(sql)
+}
+
+/// `None` if no index had a say. The spaces are Hyperstream's.
+fn condition(candidates: &BTreeMap<Partition, Candidates>) -> Option<String> {
+    candidates.values().find(|found| found.indexed_to.is_some())?;
+    let tails = candidates.iter().map(|(partition, found)| {
+        let last = found.indexed_to.map_or(0, |end| end.0.saturating_sub(1));
+        format!("( kafka_partition = {partition} AND kafka_offset >= {last} )")
+    });
+    let ranges = buckets(candidates).into_iter().map(|(partition, Range { start, end })| {
+        format!(
+            "( kafka_partition = {partition} AND kafka_offset >= {start} AND kafka_offset < {end})"
+        )
+    });
+    let groups =
+        [ranges.collect::<Vec<_>>(), tails.collect()].into_iter().filter(|terms| !terms.is_empty());
+    Some(groups.map(any_of).collect::<Vec<_>>().join(" OR  "))
+}
+
+fn buckets(candidates: &BTreeMap<Partition, Candidates>) -> Vec<(Partition, Range<Offset>)> {
+    let mut ranges = Vec::new();
+    for (&partition, found) in candidates {
+        let indexed =
+            found.spans.intersect(&(Offset(0)..found.indexed_to.unwrap_or_default()).into());
+        let rounded = indexed.ranges().iter().map(|range| {
+            Offset(range.start.0 / BUCKET * BUCKET)..Offset(range.end.0.next_multiple_of(BUCKET))
+        });
+        ranges.extend(
+            rounded.collect::<Spans>().ranges().iter().map(|range| (partition, range.clone())),
+        );
+    }
+    let gap = |(left, before): &(Partition, Range<Offset>),
+               (right, after): &(Partition, Range<Offset>)| {
+        (left == right).then(|| before.end.distance_to(after.start))
+    };
+    let mut gaps: Vec<u64> = ranges.windows(2).filter_map(|pair| gap(&pair[0], &pair[1])).collect();
+    gaps.sort_unstable();
+    let mut excess = ranges.len().saturating_sub(MAX_RANGES).min(gaps.len());
+    let widest = gaps[..excess].last().copied().unwrap_or(0);
+    excess -= gaps.partition_point(|gap| *gap < widest).min(excess);
+    ranges.dedup_by(|next, last| {
+        let joins =
+            gap(last, next).is_some_and(|gap| gap < widest || (gap == widest && excess > 0));
+        if joins {
+            excess -= usize::from(gap(last, next) == Some(widest));
+            last.1.end = next.1.end;
+        }
+        joins
+    });
+    ranges
+}
+
+fn any_of(terms: Vec<String>) -> String {
+    if terms.len() <= MAX_CHAIN {
+        return format!("({})", terms.join(" OR "));
+    }
+    any_of(terms.chunks(MAX_CHAIN / 4).map(|chunk| any_of(chunk.to_vec())).collect())
+}

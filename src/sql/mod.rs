@@ -1,0 +1,141 @@
+//! SQL over streams.
+//!
+//! DataFusion runs in worker processes, because neither its planner nor its functions can be
+//! stopped or bounded from inside: a query that hangs or exhausts memory or stack takes only its
+//! worker with it. The server finds and reads the records, and hands over the wanted columns.
+
+mod decode;
+mod enrich;
+mod protocol;
+mod query;
+mod scan;
+mod table;
+pub mod worker;
+mod workers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::protocol::{Mistake, RowFormat};
+use self::query::Query;
+pub use self::table::Column;
+pub use self::workers::Workers;
+use crate::config::{Config, Span};
+use crate::log::LogError;
+use crate::sidecar::Job;
+use crate::streams::{Stream, Streams};
+
+/// How long a listing of the tables waits for field discovery.
+const SCHEMA_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Engine {
+    config: Arc<Config>,
+    streams: Arc<Streams>,
+    workers: Arc<Workers>,
+    /// For queries that run or wait.
+    admitted: Semaphore,
+    running: Semaphore,
+    following: Semaphore,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Set {
+    #[default]
+    Hot,
+    /// Empty, since there is no archive.
+    Cold,
+}
+
+pub struct Request {
+    pub sql: String,
+    pub set: Set,
+    pub uses_indexes: bool,
+    pub format: RowFormat,
+}
+
+/// A query that has its first row, or is open for changes. Dropping it stops the query.
+pub struct Answer {
+    pub head: Head,
+    /// `None` marks a good end.
+    chunks: mpsc::Receiver<Option<Bytes>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub struct Head {
+    pub records_planned: u64,
+    pub format: RowFormat,
+    pub is_following: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SqlError {
+    #[error("{0}")]
+    Mistake(Mistake),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("the query did not finish within {0} (sql.timeout)")]
+    Deadline(Span),
+    #[error("{0}")]
+    Busy(String),
+    #[error("the SQL engine failed: {0}")]
+    Engine(String),
+}
+
+impl Engine {
+    pub fn new(config: Arc<Config>, streams: Arc<Streams>, workers: Arc<Workers>) -> Arc<Self> {
+        let sql = &config.sql;
+        let [admitted, running, following] =
+            [sql.running + sql.queued, sql.running, sql.following].map(Semaphore::new);
+        Arc::new(Self { config, streams, workers, admitted, running, following })
+    }
+
+    /// Each stream's columns, as far as they are known.
+    pub async fn tables(&self) -> Vec<(String, Vec<Column>)> {
+        let columns = async |stream: Arc<Stream>| {
+            let progress = match stream.feed.describe().await {
+                Ok(topic) => stream.feed.sidecar.reach(&Job::Schema, &topic, SCHEMA_PATIENCE).await,
+                Err(_) => None,
+            };
+            let schema = progress.map(|progress| progress.schema().clone()).unwrap_or_default();
+            (stream.feed.stream.clone(), table::columns(&schema))
+        };
+        join_all(self.streams.all().into_iter().map(columns)).await
+    }
+
+    pub async fn query(self: &Arc<Self>, request: Request) -> Result<Answer, SqlError> {
+        let ((start, started), (sender, chunks)) = (oneshot::channel(), mpsc::channel(1));
+        let engine = self.clone();
+        let task = self
+            .workers
+            .runtime
+            .spawn(async move { Query::answer(&engine, request, start, sender).await });
+        let task = AbortOnDropHandle::new(task);
+        let head =
+            started.await.map_err(|_| SqlError::Engine("the query was lost".to_owned()))??;
+        Ok(Answer { head, chunks, _task: task })
+    }
+
+    pub async fn enrich(self: &Arc<Self>, sql: String) -> Result<String, SqlError> {
+        let engine = self.clone();
+        let task = self.workers.runtime.spawn(async move { Query::enrich(&engine, sql).await });
+        AbortOnDropHandle::new(task).await.map_err(|error| SqlError::Engine(error.to_string()))?
+    }
+}
+
+impl Answer {
+    /// The next bytes of the body, `None` at its end, or an error if it must be aborted.
+    pub async fn next(&mut self) -> std::io::Result<Option<Bytes>> {
+        self.chunks.recv().await.ok_or_else(|| std::io::Error::other("the query failed"))
+    }
+}
+
+impl From<Mistake> for SqlError {
+    fn from(mistake: Mistake) -> Self {
+        Self::Mistake(mistake)
+    }
+}

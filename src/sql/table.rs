@@ -1,0 +1,110 @@
+//! A stream as a table.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{
+    DataType, Field, Fields, Schema as ArrowSchema, SchemaRef, TimeUnit,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::event::schema::{Schema, Type};
+use crate::sidecar::index::Definition;
+
+pub const PARTITION: &str = "kafka_partition";
+pub const OFFSET: &str = "kafka_offset";
+pub const TIMESTAMP: &str = "kafka_timestamp";
+const KEY: &str = "kafka_key";
+const OTHERS: &str = "weir_others";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    pub indexes: Vec<Definition>,
+    pub records: u64,
+    pub mean_record_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    Member(String, Type),
+    /// The top-level members that found no room as columns, as a JSON object.
+    Others,
+    Partition,
+    Offset,
+    Timestamp,
+    Key,
+}
+
+pub fn columns(schema: &Schema) -> Vec<Column> {
+    let own = [
+        (PARTITION, Origin::Partition),
+        (OFFSET, Origin::Offset),
+        (TIMESTAMP, Origin::Timestamp),
+        (KEY, Origin::Key),
+    ];
+    let own = schema.is_open().then_some((OTHERS, Origin::Others)).into_iter().chain(own);
+    let own: Vec<_> = own.map(|(name, origin)| Column { name: name.to_owned(), origin }).collect();
+    let members = schema.columns();
+    let columns = members.iter().map(|(member, kind)| {
+        let mut name = member.clone();
+        // A member must not hide one of weir's columns, nor be hidden by it.
+        let is_taken =
+            |name: &String| name != member && members.iter().any(|(other, _)| other == name);
+        while is_taken(&name) || own.iter().any(|column| column.name == name) {
+            name.push('_');
+        }
+        Column { name, origin: Origin::Member(member.clone(), kind.clone()) }
+    });
+    columns.chain(own.iter().cloned()).collect()
+}
+
+impl Column {
+    /// As Spark names types.
+    pub fn type_name(&self) -> String {
+        match &self.origin {
+            Origin::Member(_, kind) => kind.to_string(),
+            Origin::Others | Origin::Key => "string".to_owned(),
+            Origin::Partition | Origin::Offset => "bigint".to_owned(),
+            Origin::Timestamp => "timestamp".to_owned(),
+        }
+    }
+
+    pub fn member_type(&self) -> Option<&Type> {
+        if let Origin::Member(_, kind) = &self.origin { Some(kind) } else { None }
+    }
+
+    fn field(&self) -> Field {
+        let (kind, is_nullable) = match &self.origin {
+            Origin::Member(_, kind) => (arrow_type(kind), true),
+            Origin::Others | Origin::Key => (DataType::Utf8, true),
+            Origin::Partition | Origin::Offset => (DataType::Int64, false),
+            Origin::Timestamp => (DataType::Timestamp(TimeUnit::Millisecond, None), false),
+        };
+        Field::new(&self.name, kind, is_nullable)
+    }
+}
+
+pub fn arrow_schema(columns: &[Column]) -> SchemaRef {
+    Arc::new(ArrowSchema::new(columns.iter().map(Column::field).collect::<Fields>()))
+}
+
+pub fn arrow_type(kind: &Type) -> DataType {
+    match kind {
+        Type::Text | Type::Time | Type::Mixed => DataType::Utf8,
+        Type::BigInt => DataType::Int64,
+        Type::Double => DataType::Float64,
+        Type::Boolean => DataType::Boolean,
+        Type::Struct(members) => DataType::Struct(arrow_fields(members)),
+        Type::Array(element) => DataType::new_list(arrow_type(element), true),
+    }
+}
+
+pub fn arrow_fields(members: &[(String, Type)]) -> Fields {
+    members.iter().map(|(name, kind)| Field::new(name, arrow_type(kind), true)).collect()
+}

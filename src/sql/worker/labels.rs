@@ -1,0 +1,108 @@
+//! Names the result's columns as the query wrote them, and never two alike.
+
+use datafusion::common::DFSchema;
+use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, Ident, Query, SelectItem, SetExpr};
+
+use super::scope::PSEUDO_COLUMNS;
+
+/// What the select list says about each item: a short name and a full one. `None` is a wildcard.
+#[derive(Default)]
+pub struct Labels(Vec<Option<(String, String)>>);
+
+/// The last name of a column or of a path into one.
+pub fn bare_name(expr: &Expr) -> Option<&Ident> {
+    match expr {
+        Expr::Identifier(name) => Some(name),
+        Expr::CompoundIdentifier(names) => names.last(),
+        Expr::CompoundFieldAccess { access_chain, .. } => match access_chain.last()? {
+            AccessExpr::Dot(name) => bare_name(name),
+            AccessExpr::Subscript(_) => None,
+        },
+        _ => None,
+    }
+}
+
+/// Lets an outer query say `identifier` for `version.identifier`, and `ROWTIME` for `ROWTIME`.
+pub fn name_inner_columns(items: &mut [SelectItem]) {
+    let names: Vec<_> = items.iter().map(|item| label(item).map(|(short, _)| short)).collect();
+    let has_wildcard = names.contains(&None);
+    for (item, own) in items.iter_mut().zip(&names) {
+        let SelectItem::UnnamedExpr(expr) = item else { continue };
+        let Some(name) = bare_name(expr) else { continue };
+        let is_pseudo =
+            PSEUDO_COLUMNS.iter().any(|(pseudo, _)| pseudo.eq_ignore_ascii_case(&name.value));
+        let is_path = !matches!(expr, Expr::Identifier(_)) && !has_wildcard;
+        let is_alike = |other: &&Option<String>| {
+            other
+                .as_ref()
+                .zip(own.as_ref())
+                .is_some_and(|(other, own)| other.eq_ignore_ascii_case(own))
+        };
+        if (is_pseudo || is_path) && names.iter().filter(is_alike).count() == 1 {
+            *item = SelectItem::ExprWithAlias {
+                alias: Ident::with_quote('"', &name.value),
+                expr: expr.clone(),
+            };
+        }
+    }
+}
+
+fn label(item: &SelectItem) -> Option<(String, String)> {
+    match item {
+        SelectItem::ExprWithAlias { alias, .. } => Some((alias.value.clone(), alias.value.clone())),
+        SelectItem::UnnamedExpr(expr) => Some((
+            bare_name(expr).map_or_else(|| expr.to_string(), |name| name.value.clone()),
+            expr.to_string(),
+        )),
+        _ => None,
+    }
+}
+
+impl Labels {
+    pub fn of(query: &Query) -> Self {
+        let mut body = &*query.body;
+        loop {
+            body = match body {
+                SetExpr::Select(select) => {
+                    return Self(select.projection.iter().map(label).collect());
+                }
+                SetExpr::SetOperation { left, .. } => left,
+                SetExpr::Query(inner) => &inner.body,
+                _ => return Self::default(),
+            };
+        }
+    }
+
+    pub fn apply(&self, schema: &DFSchema) -> Vec<String> {
+        let mut names: Vec<_> = schema
+            .columns()
+            .into_iter()
+            .map(|column| (column.name.clone(), column.flat_name()))
+            .collect();
+        // An unnested struct spreads over several columns, as a wildcard does.
+        if self.0.contains(&None) || self.0.len() == names.len() {
+            names
+                .iter_mut()
+                .zip(self.0.iter().map_while(Clone::clone))
+                .for_each(|(name, label)| *name = label);
+            names
+                .iter_mut()
+                .rev()
+                .zip(self.0.iter().rev().map_while(Clone::clone))
+                .for_each(|(name, label)| *name = label);
+        }
+        let mut unique: Vec<String> = Vec::new();
+        for (short, full) in &names {
+            let base = if names.iter().filter(|(other, _)| other == short).count() > 1 {
+                full
+            } else {
+                short
+            };
+            let numbered = (2..).map(|number| format!("{base}_{number}"));
+            unique.extend(
+                std::iter::once(base.clone()).chain(numbered).find(|name| !unique.contains(name)),
+            );
+        }
+        unique
+    }
+}

@@ -1,0 +1,77 @@
+//! Words DataFusion's errors for the person who wrote the query, and finds where they point.
+
+use datafusion::common::SchemaError;
+use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+
+use super::out_of_memory;
+use super::statement::MAX_NESTING;
+use crate::config::Size;
+use crate::sql::Mistake;
+use crate::streams::nearest;
+
+impl Mistake {
+    pub(super) fn at(span: Span, message: impl ToString) -> Self {
+        let place = Some((span.start.line, span.start.column)).filter(|(line, _)| *line > 0);
+        Self { message: message.to_string(), place }
+    }
+
+    pub(super) fn explain(error: &DataFusionError, tokens: &[TokenWithSpan], memory: Size) -> Self {
+        let first = error.iter().next().unwrap_or(error);
+        let place_of = |name: &str| {
+            let token = tokens
+                .iter()
+                .find(|token| matches!(&token.token, Token::Word(word) if word.value == name));
+            token.map(|token| (token.span.start.line, token.span.start.column))
+        };
+        let (message, place) = match first.find_root() {
+            DataFusionError::ResourcesExhausted(_) => (out_of_memory(memory), None),
+            DataFusionError::SchemaError(error, _) => match &**error {
+                SchemaError::FieldNotFound { field, valid_fields } => {
+                    let is_quoted = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.value == field.name && word.quote_style == Some('"'));
+                    let hint =
+                        match nearest(&field.name, valid_fields.iter().map(|field| &*field.name)) {
+                            "" => String::new(),
+                            name if name == field.name => {
+                                "; is the name before the dot right?".to_owned()
+                            }
+                            name => format!("; did you mean \"{name}\"?"),
+                        };
+                    let quoting = if tokens.iter().any(is_quoted) {
+                        " Text goes in single quotes."
+                    } else {
+                        ""
+                    };
+                    (
+                        format!("there is no column \"{}\"{hint}{quoting}", field.flat_name()),
+                        place_of(&field.name),
+                    )
+                }
+                other => (other.to_string(), None),
+            },
+            DataFusionError::SQL(error, _) => return (**error).clone().into(),
+            other => (other.message().trim().to_owned(), None),
+        };
+        let pointed = first.diagnostic().and_then(|diagnostic| diagnostic.span);
+        Self { message, place: pointed.map(|span| (span.start.line, span.start.column)).or(place) }
+    }
+}
+
+impl From<ParserError> for Mistake {
+    fn from(error: ParserError) -> Self {
+        let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
+            return Self::new(format!(
+                "the query is nested deeper than the limit of {MAX_NESTING}"
+            ));
+        };
+        let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
+            let (line, column) = place.split_once(", Column: ")?;
+            Some(Self {
+                message: message.to_owned(),
+                place: Some((line.parse().ok()?, column.parse().ok()?)),
+            })
+        });
+        located.unwrap_or_else(|| Self::new(text))
+    }
+}

@@ -1,0 +1,133 @@
+//! A worker process: DataFusion, with nothing but a socket to the server.
+
+mod labels;
+mod link;
+mod mistake;
+mod names;
+mod output;
+mod plan;
+mod provider;
+mod prune;
+mod pushdown;
+mod scope;
+mod statement;
+mod transform;
+
+use std::io;
+use std::sync::Arc;
+
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
+use rlimit::Resource;
+
+use self::link::Link;
+use self::transform::Transformers;
+use super::protocol::{Order, Report};
+use crate::config::Size;
+
+/// The hidden subcommand that makes weir a worker.
+pub const COMMAND: &str = "sql-worker";
+const MAX_THREADS: usize = 4;
+const STACK_BYTES: usize = 32 << 20;
+/// What glibc reserves for each thread, and room for batches that DataFusion does not count.
+const SLACK_PER_THREAD: usize = 128 << 20;
+
+struct Session {
+    /// Its clock is not set, so that enrich leaves `now()` open.
+    state: SessionState,
+    link: Arc<Link>,
+    transformers: Arc<Transformers>,
+    threads: usize,
+    memory: Size,
+}
+
+pub fn out_of_memory(limit: Size) -> String {
+    format!("the query needs more memory than the limit of {limit} (sql.memory)")
+}
+
+/// Serves orders until the server closes the socket.
+pub fn run(memory: Size) -> anyhow::Result<()> {
+    // Otherwise the rest of a query could wait for ever on the part that panicked.
+    std::panic::set_hook(Box::new(|panic| {
+        let _ = io::Write::write_all(&mut io::stderr(), panic.to_string().as_bytes());
+        std::process::exit(101);
+    }));
+    let threads =
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_stack_size(STACK_BYTES)
+        .enable_time()
+        .build()?;
+    let (link, mut orders) = Link::open()?;
+    let state = new_state(memory)?;
+    let session = Session {
+        transformers: Arc::new(Transformers::new(state.clone())),
+        state,
+        link,
+        threads,
+        memory,
+    };
+    confine(2 * memory.0 + (threads + 1) * SLACK_PER_THREAD);
+
+    let serve = async move {
+        while let Some(order) = orders.recv().await {
+            let outcome = match order {
+                Order::Query { sql, format, streams } => {
+                    session.query(&sql, format, &streams, &mut orders).await
+                }
+                Order::Transform { expression, inputs } => {
+                    session.transformers.keys(&expression, &inputs).map(Report::Keys)
+                }
+                _ => continue,
+            };
+            session.link.send(&outcome.unwrap_or_else(Report::Failed), &[]);
+        }
+    };
+    Ok(runtime.block_on(runtime.spawn(serve))?)
+}
+
+fn new_state(memory: Size) -> datafusion::error::Result<SessionState> {
+    let mut config =
+        SessionConfig::new().with_target_partitions(1).with_round_robin_repartition(false);
+    let options = config.options_mut();
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.collect_spans = true;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    // It has open faults with structs.
+    options.optimizer.enable_leaf_expression_pushdown = false;
+    // Room for spilling, which is off.
+    options.execution.sort_spill_reservation_bytes = 0;
+    let environment = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(GreedyMemoryPool::new(memory.0)))
+        .with_disk_manager_builder(
+            DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
+        )
+        .build_arc()?;
+    Ok(SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(environment)
+        .with_default_features()
+        .build())
+}
+
+/// From here on the process can grow by this much, and can neither open a file nor write one.
+/// Systems that lack one of these limits go without it.
+fn confine(growth: usize) {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let size = status.lines().find_map(|line| {
+        line.strip_prefix("VmSize:")?.split_whitespace().next()?.parse::<u64>().ok()
+    });
+    // If the machine runs short, the kernel should pick this process, not the server.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    let address_space = size.map(|kib| (Resource::AS, kib * 1024 + growth as u64));
+    for (resource, limit) in [(Resource::CORE, 0), (Resource::FSIZE, 0), (Resource::NOFILE, 0)]
+        .into_iter()
+        .chain(address_space)
+    {
+        let _ = resource.set(limit, limit);
+    }
+}

@@ -1,0 +1,190 @@
+//! Takes a query from its text to its rows, or to the places that enrich can narrow.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+use datafusion::execution::context::SQLOptions;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::sql::parser::Statement as AnyStatement;
+use datafusion::sql::sqlparser::ast::{Statement, VisitMut, visit_relations};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::Session;
+use super::labels::Labels;
+use super::names::{Resolver, stream_named};
+use super::output::Output;
+use super::provider::Provider;
+use super::statement::{self, Parsed, READ_ONLY, byte_range, query_of};
+use super::{prune, pushdown};
+use crate::sidecar::index::Narrowing;
+use crate::sql::Mistake;
+use crate::sql::protocol::{Order, Report, RowFormat, Site, StreamName};
+use crate::sql::table::Table;
+
+/// Smaller tables are read in one lane, which is as quick and gives rows in a fixed order.
+const PARALLEL_FROM_RECORDS: u64 = 20_000;
+const PARALLEL_FROM_BYTES: u64 = 64 << 20;
+/// DataFusion fills its batches by rows, and 8,192 articles are gigabytes.
+const BATCH_BYTES: u64 = 4 << 20;
+
+impl Session {
+    /// `format` is `None` to enrich the query.
+    pub(super) async fn query(
+        &self,
+        sql: &str,
+        format: Option<RowFormat>,
+        streams: &[StreamName],
+        orders: &mut UnboundedReceiver<Order>,
+    ) -> Result<Report, Mistake> {
+        let Parsed { mut statement, tokens, emits_changes } = statement::parse(sql)?;
+        let explain = |error: DataFusionError| Mistake::explain(&error, &tokens, self.memory);
+        let is_explain = matches!(statement, Statement::Explain { .. });
+        let labels = query_of(&mut statement)
+            .filter(|_| !is_explain)
+            .map(|query| Labels::of(query))
+            .unwrap_or_default();
+        let tables = self.fetch_tables(&statement, streams, orders).await?;
+        let mut resolver = Resolver::new(streams, &tables);
+        if let ControlFlow::Break(mistake) = statement.visit(&mut resolver) {
+            return Err(mistake);
+        }
+
+        let mut state = self.state.clone();
+        let registry = state.schema_for_ref("any").map_err(explain)?;
+        registry
+            .table_names()
+            .iter()
+            .try_for_each(|name| registry.deregister_table(name).map(drop))
+            .map_err(explain)?;
+        let mut providers = Vec::new();
+        for mention in &resolver.mentions {
+            let mut table = tables[mention.table].1.clone();
+            if !resolver.hides_columns {
+                prune::prune(&mut table, &tokens);
+            }
+            let provider = Arc::new(Provider::new(self, mention.table, table, emits_changes));
+            registry
+                .register_table(mention.registered_as.clone(), provider.clone())
+                .map_err(explain)?;
+            providers.push(provider);
+        }
+        if format.is_some() {
+            state.mark_start_execution();
+        }
+        let plan = state
+            .statement_to_plan(AnyStatement::Statement(Box::new(statement)))
+            .await
+            .map_err(explain)?;
+        let read_only = SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false);
+        read_only.verify_plan(&plan).map_err(|_| Mistake::new(READ_ONLY))?;
+        if emits_changes && (providers.len() != 1 || any_node(&plan, |node| !passes_rows_on(node)))
+        {
+            return Err(Mistake::new(
+                "EMIT CHANGES takes one stream, with WHERE and LIMIT; it cannot join, group or sort",
+            ));
+        }
+
+        let Some(format) = format else {
+            let plan = state.optimize(&plan).map_err(explain)?;
+            let sites = resolver.mentions.iter().zip(&providers).map(|(mention, provider)| Site {
+                table: mention.table,
+                bytes: byte_range(sql, mention.span),
+                alias: mention.unaliased_name.clone().filter(|_| resolver.needs_aliases),
+                narrowing: narrowing_of(&plan, &mention.registered_as, provider),
+            });
+            return Ok(Report::Sites(sites.collect()));
+        };
+        self.tune(&mut state, &plan, tables.iter().map(|(_, table)| table), emits_changes);
+        let physical = state.create_physical_plan(&plan).await.map_err(explain)?;
+        let format =
+            if emits_changes && format == RowFormat::Json { RowFormat::Ndjson } else { format };
+        self.link.send(&Report::Planned { format, is_following: emits_changes }, &[]);
+        let rows = execute_stream(physical, state.task_ctx()).map_err(explain)?;
+        Output::new(&self.link, format, labels.apply(plan.schema()))
+            .write_all(rows)
+            .await
+            .map_err(explain)?;
+        Ok(Report::Done)
+    }
+
+    /// The tables that the query may mean, each with its index among the streams.
+    async fn fetch_tables(
+        &self,
+        statement: &Statement,
+        streams: &[StreamName],
+        orders: &mut UnboundedReceiver<Order>,
+    ) -> Result<Vec<(usize, Table)>, Mistake> {
+        let mut wanted = std::collections::BTreeSet::new();
+        let _ = visit_relations(statement, |name| {
+            wanted.extend(stream_named(name, streams).ok().flatten());
+            ControlFlow::<()>::Continue(())
+        });
+        self.link.send(&Report::NeedsTables(wanted.iter().copied().collect()), &[]);
+        match orders.recv().await {
+            Some(Order::Tables(tables)) => Ok(wanted.into_iter().zip(tables).collect()),
+            _ => Err(Mistake::new("the server sent no tables")),
+        }
+    }
+
+    fn tune<'a>(
+        &self,
+        state: &mut SessionState,
+        plan: &LogicalPlan,
+        tables: impl Iterator<Item = &'a Table> + Clone,
+        emits_changes: bool,
+    ) {
+        let is_large = |table: &Table| {
+            table.records > PARALLEL_FROM_RECORDS
+                || table.records.saturating_mul(table.mean_record_bytes) > PARALLEL_FROM_BYTES
+        };
+        let ignores_order = any_node(plan, |node| {
+            matches!(
+                node,
+                LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Distinct(_)
+            )
+        });
+        let widest = tables.clone().map(|table| table.mean_record_bytes).max().unwrap_or(0);
+        let execution = &mut state.config_mut().options_mut().execution;
+        execution.target_partitions =
+            if ignores_order && { tables }.any(is_large) { self.threads } else { 1 };
+        // No row may wait for others to fill its batch.
+        execution.batch_size =
+            if emits_changes { 1 } else { (BATCH_BYTES / widest.max(1)).clamp(32, 8192) as usize };
+    }
+}
+
+fn passes_rows_on(node: &LogicalPlan) -> bool {
+    use LogicalPlan::{Filter, Limit, Projection, SubqueryAlias, TableScan, Unnest};
+    matches!(
+        node,
+        Projection(_) | Filter(_) | Limit(_) | SubqueryAlias(_) | TableScan(_) | Unnest(_)
+    )
+}
+
+fn any_node(plan: &LogicalPlan, mut holds: impl FnMut(&LogicalPlan) -> bool) -> bool {
+    let visit = |node: &LogicalPlan| {
+        Ok(if holds(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    plan.apply_with_subqueries(visit).is_ok_and(|outcome| outcome == TreeNodeRecursion::Stop)
+}
+
+/// A common table expression may scan one mention several times.
+fn narrowing_of(plan: &LogicalPlan, name: &str, provider: &Provider) -> Narrowing {
+    let mut scans = Vec::new();
+    any_node(plan, |node| {
+        if let LogicalPlan::TableScan(scan) = node
+            && scan.table_name.table() == name
+        {
+            scans.push(pushdown::narrow(&provider.table, &provider.transformers, &scan.filters));
+        }
+        false
+    });
+    if scans.is_empty() { Narrowing::All } else { Narrowing::or(scans) }
+}

@@ -1,0 +1,149 @@
+//! A stream as DataFusion sees it. The server does the reading.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::catalog::{Session as PlanningSession, TableProvider};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+
+use super::link::Link;
+use super::transform::Transformers;
+use super::{Session, pushdown};
+use crate::sql::protocol::{Manner, Report, ScanPlan};
+use crate::sql::table::{Table, arrow_schema};
+
+pub struct Provider {
+    pub table: Table,
+    pub transformers: Arc<Transformers>,
+    index: usize,
+    schema: SchemaRef,
+    link: Arc<Link>,
+    emits_changes: bool,
+}
+
+struct Lane {
+    link: Arc<Link>,
+    schema: SchemaRef,
+    scan: u64,
+    number: u64,
+}
+
+impl Provider {
+    pub(super) fn new(session: &Session, index: usize, table: Table, emits_changes: bool) -> Self {
+        let (link, transformers) = (session.link.clone(), session.transformers.clone());
+        Self {
+            schema: arrow_schema(&table.columns),
+            table,
+            transformers,
+            index,
+            link,
+            emits_changes,
+        }
+    }
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// Every filter is checked again, so neither an index nor its lag can change a result.
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn PlanningSession,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let all = &self.table.columns;
+        let columns = projection.map_or_else(
+            || all.clone(),
+            |wanted| wanted.iter().map(|index| all[*index].clone()).collect(),
+        );
+        let (id, schema, lanes) = (
+            self.link.new_id(),
+            arrow_schema(&columns),
+            session.config().target_partitions() as u64,
+        );
+        let manner = match lanes {
+            _ if self.emits_changes => Manner::Following,
+            1 => Manner::Ordered,
+            _ => Manner::Parallel(lanes),
+        };
+        let narrowing = pushdown::narrow(&self.table, &self.transformers, filters);
+        self.link.send(
+            &Report::Scan(ScanPlan { id, table: self.index, columns, narrowing, limit, manner }),
+            &[],
+        );
+        let lane = |number| {
+            Arc::new(Lane { link: self.link.clone(), schema: schema.clone(), scan: id, number })
+                as _
+        };
+        Ok(Arc::new(StreamingTableExec::try_new(
+            schema.clone(),
+            (0..lanes).map(lane).collect(),
+            None,
+            [],
+            false,
+            limit,
+        )?))
+    }
+}
+
+impl PartitionStream for Lane {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let start = (self.link.pull(self.scan, self.number), self.schema.clone());
+        let batches = futures_util::stream::unfold(start, async |(mut pulling, schema)| {
+            let (rows, bytes) = pulling.next().await?;
+            Some((decode(&schema, rows, &bytes), (pulling, schema)))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
+    }
+}
+
+fn decode(schema: &SchemaRef, rows: usize, bytes: &[u8]) -> Result<RecordBatch> {
+    let batch = StreamReader::try_new(bytes, None)?.next().transpose()?;
+    let columns = batch.map(|batch| batch.columns().to_vec()).unwrap_or_default();
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "table {}", self.index)
+    }
+}
+
+impl fmt::Debug for Lane {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "lane {} of scan {}", self.number, self.scan)
+    }
+}

@@ -1,0 +1,302 @@
+//! Reads from a scan's filters where its rows can be. Whatever is in doubt is [`Narrowing::All`].
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::expr::{InList, ScalarFunction};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, Operator};
+
+use super::transform::{self, Transformers, key_of, nanos_of};
+use crate::event::Op;
+use crate::event::schema::Type;
+use crate::sidecar::index::{Definition, Key, Narrowing, Tag};
+use crate::sql::table::{Origin, Table};
+
+const MAX_DEPTH: usize = 48;
+
+struct Narrower<'a> {
+    table: &'a Table,
+    transformers: &'a Transformers,
+}
+
+/// The members that lead to a value, and the value's type.
+type Field<'a> = (Vec<&'a str>, &'a Type);
+
+pub fn narrow(table: &Table, transformers: &Transformers, filters: &[Expr]) -> Narrowing {
+    Narrowing::and(
+        filters.iter().map(|filter| Narrower { table, transformers }.rows(filter, true, 0)),
+    )
+}
+
+impl<'a> Narrower<'a> {
+    /// The rows for which the condition is true, or else those for which it is false or null.
+    fn rows(&self, condition: &Expr, is_true: bool, depth: usize) -> Narrowing {
+        let inner = |condition: &Expr, is_true| self.rows(condition, is_true, depth + 1);
+        let join = |is_and: bool, terms: Vec<_>| {
+            if is_and == is_true { Narrowing::and(terms) } else { Narrowing::or(terms) }
+        };
+        let compare = |subject: &Expr, op, value: &ScalarValue| {
+            self.comparison(subject, op, value, is_true).unwrap_or(Narrowing::All)
+        };
+        match condition {
+            _ if depth > MAX_DEPTH => Narrowing::All,
+            Expr::Literal(value, _) if (*value == true.into()) != is_true => Narrowing::or([]),
+            Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => {
+                let terms = datafusion::logical_expr::utils::split_binary(condition, *op);
+                join(
+                    *op == Operator::And,
+                    terms.into_iter().map(|term| inner(term, is_true)).collect(),
+                )
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (&**left, op, &**right) {
+                (
+                    term,
+                    Operator::IsNotDistinctFrom | Operator::IsDistinctFrom,
+                    Expr::Literal(ScalarValue::Boolean(Some(true)), _),
+                ) => inner(term, is_true == (*op == Operator::IsNotDistinctFrom)),
+                (subject, op, Expr::Literal(value, _)) => {
+                    relation(*op).map_or(Narrowing::All, |op| compare(subject, op, value))
+                }
+                (Expr::Literal(value, _), op, subject) => op
+                    .swap()
+                    .and_then(relation)
+                    .map_or(Narrowing::All, |op| compare(subject, op, value)),
+                _ => Narrowing::All,
+            },
+            Expr::InList(InList { expr, list, negated }) => {
+                let op = if *negated { Op::Ne } else { Op::Eq };
+                join(
+                    *negated,
+                    list.iter()
+                        .map(|item| {
+                            item.as_literal()
+                                .map_or(Narrowing::All, |value| compare(expr, op, value))
+                        })
+                        .collect(),
+                )
+            }
+            Expr::IsTrue(term) => inner(term, is_true),
+            Expr::IsNotTrue(term) => inner(term, !is_true),
+            _ if !is_true => Narrowing::All,
+            Expr::Not(term) | Expr::IsFalse(term) => {
+                Narrowing::and([inner(term, false), compare(term, Op::Eq, &false.into())])
+            }
+            Expr::Case(Case { expr: base, when_then_expr, else_expr }) => {
+                let test = |when: &Expr| {
+                    base.as_ref()
+                        .map_or_else(|| when.clone(), |base| (**base).clone().eq(when.clone()))
+                };
+                let branches = when_then_expr.iter().map(|(when, then)| {
+                    Narrowing::and([inner(&test(when), true), inner(then, true)])
+                });
+                let otherwise = else_expr.iter().map(|otherwise| {
+                    Narrowing::and(
+                        when_then_expr
+                            .iter()
+                            .map(|(when, _)| inner(&test(when), false))
+                            .chain([inner(otherwise, true)]),
+                    )
+                });
+                Narrowing::or(branches.chain(otherwise))
+            }
+            Expr::Like(Like {
+                negated: false,
+                case_insensitive: false,
+                expr,
+                pattern,
+                escape_char,
+            }) => {
+                let pattern = pattern
+                    .as_literal()
+                    .and_then(|pattern| pattern.try_as_str()?)
+                    .unwrap_or_default();
+                match pattern.split(['%', '_', '\\', escape_char.unwrap_or('%')]).next() {
+                    None | Some("") => Narrowing::All,
+                    Some(prefix) => compare(expr, Op::Prefix, &prefix.into()),
+                }
+            }
+            Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "array_has" => {
+                self.element(args).unwrap_or(Narrowing::All)
+            }
+            flag => compare(flag, Op::Eq, &true.into()),
+        }
+    }
+
+    fn comparison(
+        &self,
+        subject: &Expr,
+        op: Op,
+        value: &ScalarValue,
+        is_true: bool,
+    ) -> Option<Narrowing> {
+        if let Some((tag, unit, value)) = self.tag(subject, value) {
+            return Some(tag_range(tag, if is_true { op } else { opposite(op)? }, value, unit));
+        }
+        if !is_true || op == Op::Ne {
+            return None;
+        }
+        let (inner, cast) = match subject {
+            Expr::Cast(cast) => (&*cast.expr, Some(cast.field.data_type())),
+            _ => (subject, None),
+        };
+        match (self.field(inner), cast) {
+            (Some(field), None) => self.keys(field, op, value),
+            (Some((path, Type::Time)), Some(DataType::Timestamp(TimeUnit::Nanosecond, _))) => {
+                self.plain(&path, op, &Key::instant(nanos_of(value)?))
+            }
+            (Some((path, Type::BigInt)), Some(DataType::Float64)) => {
+                self.plain(&path, op, &key_of(value)?)
+            }
+            (Some(field @ (_, Type::Text | Type::Time)), Some(kind)) if kind.is_string() => {
+                self.keys(field, op, value)
+            }
+            _ => None,
+        }
+        .or_else(|| self.transformed(subject, op, value))
+    }
+
+    /// The tag that the subject is, how many of the value's units make one of its own, and the value.
+    fn tag(&self, subject: &Expr, value: &ScalarValue) -> Option<(Tag, i128, i128)> {
+        use TimeUnit::{Microsecond, Millisecond, Nanosecond};
+        let (column, cast) = match subject {
+            Expr::Cast(cast) => (cast.expr.try_as_col()?, Some(cast.field.data_type())),
+            _ => (subject.try_as_col()?, None),
+        };
+        match (self.origin(&column.name)?, cast, value) {
+            (Origin::Partition, None, ScalarValue::Int64(Some(value))) => {
+                Some((Tag::Partition, 1, (*value).into()))
+            }
+            (Origin::Offset, None, ScalarValue::Int64(Some(value))) => {
+                Some((Tag::Offset, 1, (*value).into()))
+            }
+            (Origin::Timestamp, Some(DataType::Int64), ScalarValue::Int64(Some(value))) => {
+                Some((Tag::Timestamp, 1, (*value).into()))
+            }
+            (
+                Origin::Timestamp,
+                None | Some(DataType::Timestamp(Millisecond | Microsecond | Nanosecond, None)),
+                _,
+            ) => Some((Tag::Timestamp, 1_000_000, nanos_of(value)?)),
+            _ => None,
+        }
+    }
+
+    fn element(&self, args: &[Expr]) -> Option<Narrowing> {
+        let [array, Expr::Literal(value, _)] = args else { return None };
+        let (path, Type::Array(element)) = self.field(array)? else { return None };
+        self.keys((path, element), Op::Eq, value)
+    }
+
+    fn keys(&self, (path, kind): Field, op: Op, value: &ScalarValue) -> Option<Narrowing> {
+        let input = transform::input(kind, value)?;
+        self.plain(&path, op, &key_of(value)?).or_else(|| {
+            self.indexes(&path).filter(|_| op == Op::Eq).find_map(|index| {
+                let key =
+                    self.transformers.key_for_equality(index.transformer.as_ref()?, &input)?;
+                Some(look_up(index, op, &key))
+            })
+        })
+    }
+
+    fn plain(&self, path: &[&str], op: Op, key: &Key) -> Option<Narrowing> {
+        self.indexes(path)
+            .find(|index| index.transformer.is_none())
+            .map(|index| look_up(index, op, key))
+    }
+
+    /// Finds an index whose transformer is the subject.
+    fn transformed(&self, subject: &Expr, op: Op, value: &ScalarValue) -> Option<Narrowing> {
+        self.table.indexes.iter().find(|index| index.transformer.is_some())?;
+        let mut fields = Vec::new();
+        let abstracted = subject.clone().transform_down(|expr| {
+            Ok(match self.field(&expr) {
+                Some(field) => {
+                    fields.push(field);
+                    Transformed::new(transform::field(), true, TreeNodeRecursion::Jump)
+                }
+                None => Transformed::no(expr),
+            })
+        });
+        fields.dedup();
+        let ([(path, kind)], abstracted) = (&*fields, abstracted.ok()?.data) else { return None };
+        self.indexes(path).find_map(|index| {
+            let mark =
+                self.transformers.mark_if_same(index.transformer.as_ref()?, kind, &abstracted)?;
+            Some(look_up(index, op, &key_of(value)?.marked(mark)))
+        })
+    }
+
+    fn indexes(&self, path: &[&str]) -> impl Iterator<Item = &'a Definition> {
+        self.table.indexes.iter().filter(move |index| index.field.segments() == path)
+    }
+
+    fn origin(&self, column: &str) -> Option<&'a Origin> {
+        self.table.columns.iter().find(|own| own.name == column).map(|column| &column.origin)
+    }
+
+    fn field(&self, expr: &Expr) -> Option<Field<'a>> {
+        match expr {
+            Expr::Column(column) => match self.origin(&column.name)? {
+                Origin::Member(name, kind) => Some((vec![name], kind)),
+                _ => None,
+            },
+            Expr::ScalarFunction(ScalarFunction { func, args })
+                if matches!(func.name(), "get_field" | "array_element") =>
+            {
+                let (base, steps) = args.split_first()?;
+                steps.iter().try_fold(self.field(base)?, |(mut path, kind), step| {
+                    match (kind, step.as_literal()?.try_as_str()) {
+                        (Type::Array(element), None) => Some((path, &**element)),
+                        (Type::Struct(members), Some(Some(name))) => {
+                            let (name, kind) = members.iter().find(|(member, _)| member == name)?;
+                            path.push(name);
+                            Some((path, kind))
+                        }
+                        _ => None,
+                    }
+                })
+            }
+            _ => None,
+        }
+    }
+}
+
+fn look_up(index: &Definition, op: Op, key: &Key) -> Narrowing {
+    Narrowing::Keys { index: index.id(), ranges: vec![key.range(op)] }
+}
+
+fn relation(operator: Operator) -> Option<Op> {
+    Some(match operator {
+        Operator::Eq | Operator::IsNotDistinctFrom => Op::Eq,
+        Operator::NotEq => Op::Ne,
+        Operator::Lt => Op::Lt,
+        Operator::LtEq => Op::Lte,
+        Operator::Gt => Op::Gt,
+        Operator::GtEq => Op::Gte,
+        _ => return None,
+    })
+}
+
+fn opposite(op: Op) -> Option<Op> {
+    let pairs = [(Op::Eq, Op::Ne), (Op::Lt, Op::Gte), (Op::Gt, Op::Lte)];
+    pairs
+        .into_iter()
+        .flat_map(|(one, other)| [(one, other), (other, one)])
+        .find(|(one, _)| *one == op)
+        .map(|(_, other)| other)
+}
+
+fn tag_range(tag: Tag, op: Op, value: i128, unit: i128) -> Narrowing {
+    // The least tag that is not below the value, and the least that is above it.
+    let (reaching, above) = ((value + unit - 1).div_euclid(unit), value.div_euclid(unit) + 1);
+    let range = |range| Narrowing::Tag(tag, range);
+    match op {
+        Op::Eq => range(reaching..above),
+        Op::Lt => range(i128::MIN..reaching),
+        Op::Lte => range(i128::MIN..above),
+        Op::Gt => range(above..i128::MAX),
+        Op::Gte => range(reaching..i128::MAX),
+        Op::Ne => Narrowing::or([range(i128::MIN..reaching), range(above..i128::MAX)]),
+        _ => Narrowing::All,
+    }
+}

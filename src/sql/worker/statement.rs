@@ -1,0 +1,140 @@
+//! Parses the text, and refuses all that is not one query.
+
+use std::ops::Range;
+
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Query, Statement};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
+
+use crate::sql::Mistake;
+
+pub const MAX_NESTING: usize = 100;
+pub const READ_ONLY: &str = "SQL is read-only here; use SELECT, WITH, VALUES or EXPLAIN";
+
+pub struct Parsed {
+    pub statement: Statement,
+    /// Without white space and comments.
+    pub tokens: Vec<TokenWithSpan>,
+    pub emits_changes: bool,
+}
+
+pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, Mistake> {
+    // Text that was pasted from a document may bring invisible marks.
+    let is_blank = |token: &Token| {
+        matches!(token, Token::Whitespace(_) | Token::Char('\u{feff}' | '\u{200b}'))
+    };
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
+    let mut tokens = tokens
+        .map_err(|error| Mistake::at(Span::new(error.location, error.location), error.message))?;
+    tokens.retain(|token| !is_blank(&token.token));
+    Ok(tokens)
+}
+
+pub fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(&GenericDialect)
+        .with_recursion_limit(MAX_NESTING)
+        .with_tokens_with_locations(tokens)
+}
+
+pub fn is_word(token: &TokenWithSpan, word: &str) -> bool {
+    matches!(&token.token, Token::Word(own) if own.quote_style.is_none() && own.value.eq_ignore_ascii_case(word))
+}
+
+pub fn parse(sql: &str) -> Result<Parsed, Mistake> {
+    let mut tokens = tokenize(sql)?;
+    let emit = (0..tokens.len()).rfind(|&at| match &tokens[at..] {
+        [first, second, rest @ ..] if is_word(first, "emit") && is_word(second, "changes") => {
+            rest.first().is_none_or(|next| next.token == Token::SemiColon || is_word(next, "limit"))
+        }
+        _ => false,
+    });
+    emit.into_iter().for_each(|at| drop(tokens.drain(at..at + 2)));
+
+    let start = tokens.first().map_or(Span::empty(), |token| token.span);
+    let end = tokens.last().map(|token| (token.span.end.line, token.span.end.column));
+    let mut statements = parser(tokens.clone()).parse_statements().map_err(|error| {
+        let mistake = Mistake::from(error);
+        Mistake {
+            place: mistake.place.or(end.filter(|_| mistake.message.contains("EOF"))),
+            ..mistake
+        }
+    })?;
+    let mut statement = match (statements.pop(), statements.len()) {
+        (None, _) => return Err(Mistake::new("sql: it is empty; give a SELECT")),
+        (Some(statement), 0) => statement,
+        (_, more) => {
+            return Err(Mistake::new(format!(
+                "sql: it has {} statements; send one at a time",
+                more + 1
+            )));
+        }
+    };
+    if query_of(&mut statement).is_none() {
+        return Err(Mistake::at(start, READ_ONLY));
+    }
+    Ok(Parsed { statement, tokens, emits_changes: emit.is_some() })
+}
+
+pub fn query_of(statement: &mut Statement) -> Option<&mut Query> {
+    match statement {
+        Statement::Query(query) => Some(query),
+        Statement::Explain { statement, .. } => query_of(statement),
+        _ => None,
+    }
+}
+
+/// Turns a long chain of `AND`s or of `OR`s, which the parser leans to the left, into a tree.
+pub fn balance(expr: &mut Expr) {
+    const LONG: usize = 32;
+    let Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr else {
+        return;
+    };
+    let op = op.clone();
+    let links = std::iter::successors(Some(&*expr), |link| match link {
+        Expr::BinaryOp { left, op: own, .. } if *own == op => Some(left),
+        _ => None,
+    });
+    if links.take(LONG).count() < LONG {
+        return;
+    }
+    let (mut rest, mut terms) = (take(expr), Vec::new());
+    loop {
+        match rest {
+            Expr::BinaryOp { left, op: own, right } if own == op => {
+                terms.push(*right);
+                rest = *left;
+            }
+            first => break terms.push(first),
+        }
+    }
+    terms.reverse();
+    while terms.len() > 1 {
+        let mut pairs = std::mem::take(&mut terms).into_iter();
+        while let Some(left) = pairs.next() {
+            terms.push(match pairs.next() {
+                Some(right) => {
+                    Expr::BinaryOp { left: left.into(), op: op.clone(), right: right.into() }
+                }
+                None => left,
+            });
+        }
+    }
+    terms.into_iter().for_each(|tree| *expr = tree);
+}
+
+pub fn take(expr: &mut Expr) -> Expr {
+    std::mem::replace(expr, Expr::Tuple(Vec::new()))
+}
+
+pub fn byte_range(sql: &str, span: Span) -> Range<usize> {
+    let byte = |Location { line, column }| {
+        let start: usize =
+            sql.split_inclusive('\n').take((line as usize).saturating_sub(1)).map(str::len).sum();
+        sql[start..]
+            .char_indices()
+            .nth((column as usize).saturating_sub(1))
+            .map_or(sql.len(), |(at, _)| start + at)
+    };
+    byte(span.start)..byte(span.end)
+}

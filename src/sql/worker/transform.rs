@@ -1,0 +1,247 @@
+//! Compiles transformer functions, and turns their results into keys.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Column, DFSchema, ScalarValue};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, Volatility};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::sql::sqlparser::ast::ExprWithAlias;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use parking_lot::Mutex;
+
+use super::statement;
+use crate::config::Size;
+use crate::event::schema::Type;
+use crate::sidecar::index::{Input, Key, UNKNOWN};
+use crate::sql::Mistake;
+
+const FIELD: &str = "$field";
+const MAX_CACHED: usize = 1024;
+const BATCH_ROWS: usize = 1024;
+
+pub struct Transformers {
+    state: SessionState,
+    compiled: Mutex<HashMap<(String, u8), Arc<Compiled>>>,
+}
+
+/// An expression for one type of input.
+struct Compiled {
+    /// As the optimiser leaves it, and so as it is found in a query's filters.
+    logical: Expr,
+    physical: Arc<dyn PhysicalExpr>,
+    schema: Arc<Schema>,
+}
+
+pub fn field() -> Expr {
+    Expr::Column(Column::new_unqualified(FIELD))
+}
+
+/// The value as a column of this type would hold it. `None` where types are mixed or differ.
+pub fn input(kind: &Type, value: &ScalarValue) -> Option<Input> {
+    match (kind, value) {
+        (Type::Text | Type::Time, _) => Some(Input::Text(value.try_as_str()??.to_owned())),
+        (Type::BigInt, ScalarValue::Int64(integer)) => integer.map(Input::BigInt),
+        (Type::Double, ScalarValue::Float64(float)) => float.map(Input::Double),
+        (Type::Boolean, ScalarValue::Boolean(flag)) => flag.map(Input::Boolean),
+        _ => None,
+    }
+}
+
+/// `None` for null, and for types that have no keys.
+pub fn key_of(value: &ScalarValue) -> Option<Key> {
+    match value {
+        ScalarValue::Boolean(flag) => flag.map(Key::boolean),
+        ScalarValue::Date32(days) => days.map(|days| Key::number(days.into())),
+        _ if value.data_type().is_string() => Some(Key::text(value.try_as_str()??.as_bytes())),
+        _ if value.data_type().is_integer() || value.data_type().is_floating() => {
+            let ScalarValue::Float64(Some(number)) = value.cast_to(&DataType::Float64).ok()? else {
+                return None;
+            };
+            // Arrow puts -0.0 below 0.0, and the two share a key.
+            let is_float_zero = number == 0.0 && value.data_type().is_floating();
+            (!number.is_nan()).then(|| {
+                if is_float_zero { Key::number(number).inexact() } else { Key::number(number) }
+            })
+        }
+        _ => nanos_of(value).map(Key::instant),
+    }
+}
+
+pub fn nanos_of(value: &ScalarValue) -> Option<i128> {
+    let (count, unit) = match value {
+        ScalarValue::TimestampSecond(count, _) => (count, 1_000_000_000),
+        ScalarValue::TimestampMillisecond(count, _) => (count, 1_000_000),
+        ScalarValue::TimestampMicrosecond(count, _) => (count, 1000),
+        ScalarValue::TimestampNanosecond(count, _) => (count, 1),
+        _ => return None,
+    };
+    count.map(|count| i128::from(count) * unit)
+}
+
+fn scalar(input: &Input) -> ScalarValue {
+    match input {
+        Input::Text(text) => text.as_str().into(),
+        Input::BigInt(integer) => (*integer).into(),
+        Input::Double(float) => (*float).into(),
+        Input::Boolean(flag) => (*flag).into(),
+    }
+}
+
+fn samples() -> [Input; 4] {
+    [Input::Text(String::new()), Input::BigInt(0), Input::Double(0.0), Input::Boolean(false)]
+}
+
+impl Transformers {
+    pub fn new(state: SessionState) -> Self {
+        Self { state, compiled: Mutex::default() }
+    }
+
+    /// Fails if the expression suits no type of input.
+    pub fn keys(
+        &self,
+        expression: &str,
+        inputs: &[Input],
+    ) -> Result<Vec<Option<Vec<u8>>>, Mistake> {
+        let (mut keys, mut mistakes) = (vec![None; inputs.len()], Vec::new());
+        for sample in samples() {
+            let Ok(compiled) =
+                self.compile(expression, &sample).map_err(|mistake| mistakes.push(mistake))
+            else {
+                continue;
+            };
+            let places: Vec<usize> =
+                (0..inputs.len()).filter(|at| inputs[*at].mark() == sample.mark()).collect();
+            for places in places.chunks(BATCH_ROWS) {
+                let evaluate = |places: &[usize]| {
+                    compiled.evaluate(places.iter().map(|at| scalar(&inputs[*at])))
+                };
+                let together = evaluate(places).ok();
+                for (row, &at) in places.iter().enumerate() {
+                    // One value that fails must not cost the others their keys.
+                    let result = match &together {
+                        Some(results) => ScalarValue::try_from_array(results, row),
+                        None => evaluate(&[at])
+                            .and_then(|results| ScalarValue::try_from_array(&results, 0)),
+                    };
+                    keys[at] = match result {
+                        Ok(value) if value.is_null() => None,
+                        result => Some(result.ok().as_ref().and_then(key_of).map_or_else(
+                            || UNKNOWN.to_vec(),
+                            |key| key.marked(sample.mark()).into_bytes(),
+                        )),
+                    };
+                }
+            }
+        }
+        if mistakes.len() == samples().len() { Err(mistakes.swap_remove(0)) } else { Ok(keys) }
+    }
+
+    /// The key of every event whose field equals the input.
+    pub fn key_for_equality(&self, expression: &str, input: &Input) -> Option<Key> {
+        // -0.0 may be equal to it, and give another result.
+        (*input != Input::Double(0.0)).then_some(())?;
+        let result = self.compile(expression, input).ok()?.result(scalar(input))?;
+        Some(key_of(&result)?.marked(input.mark()))
+    }
+
+    /// The mark of the keys to look up, if `subject` is this expression on a field of this type.
+    pub fn mark_if_same(&self, expression: &str, kind: &Type, subject: &Expr) -> Option<u8> {
+        let sample = samples().into_iter().find(|sample| input(kind, &scalar(sample)).is_some())?;
+        let compiled = self
+            .compile(expression, &sample)
+            .ok()
+            .filter(|compiled| compiled.logical == *subject)?;
+        // Events that lack the field have no key, so they must not be able to match.
+        let of_null = compiled.result(ScalarValue::try_from(scalar(&sample).data_type()).ok()?)?;
+        of_null.is_null().then(|| sample.mark())
+    }
+
+    fn compile(&self, expression: &str, sample: &Input) -> Result<Arc<Compiled>, Mistake> {
+        let name = (expression.to_owned(), sample.mark());
+        if let Some(compiled) = self.compiled.lock().get(&name) {
+            return Ok(compiled.clone());
+        }
+        let compiled =
+            Arc::new(Compiled::new(&self.state, expression, scalar(sample).data_type())?);
+        let mut cache = self.compiled.lock();
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
+        }
+        cache.insert(name, compiled.clone());
+        Ok(compiled)
+    }
+}
+
+impl Compiled {
+    fn new(state: &SessionState, expression: &str, input: DataType) -> Result<Self, Mistake> {
+        let mut tokens = statement::tokenize(expression)?;
+        let is_field = |token: &Token| matches!(token, Token::Placeholder(name) if name.eq_ignore_ascii_case(FIELD));
+        let uses = tokens
+            .iter_mut()
+            .filter(|token| is_field(&token.token))
+            .map(|token| token.token = Token::make_word(FIELD, Some('"')));
+        if uses.count() == 0 {
+            return Err(Mistake::new(format!("it must use {FIELD}, as in UPPER({FIELD})")));
+        }
+        let mut parser = statement::parser(tokens.clone());
+        let expr = parser.parse_expr()?;
+        parser.expect_token(&Token::EOF)?;
+
+        let explain = |error| Mistake::explain(&error, &tokens, Size(0));
+        let schema = Arc::new(Schema::new(vec![Field::new(FIELD, input, true)]));
+        let columns = Arc::new(DFSchema::try_from(schema.clone()).map_err(explain)?);
+        let logical = state
+            .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &columns)
+            .map_err(explain)?;
+        if logical.exists(|part| Ok(!is_deterministic_scalar(part))).map_err(explain)? {
+            return Err(Mistake::new(
+                "it must be deterministic and scalar: no now(), random(), aggregate or subquery",
+            ));
+        }
+        let context = SimplifyContext::builder()
+            .with_schema(columns.clone())
+            .with_config_options(state.config_options().clone());
+        let simplifier = ExprSimplifier::new(context.build());
+        let logical = simplifier
+            .coerce(logical, &columns)
+            .and_then(|expr| simplifier.simplify(expr))
+            .map_err(explain)?;
+        Ok(Self {
+            physical: state.create_physical_expr(logical.clone(), &columns).map_err(explain)?,
+            logical,
+            schema,
+        })
+    }
+
+    fn evaluate(&self, inputs: impl Iterator<Item = ScalarValue>) -> Result<ArrayRef> {
+        let batch =
+            RecordBatch::try_new(self.schema.clone(), vec![ScalarValue::iter_to_array(inputs)?])?;
+        self.physical.evaluate(&batch)?.into_array(batch.num_rows())
+    }
+
+    fn result(&self, input: ScalarValue) -> Option<ScalarValue> {
+        ScalarValue::try_from_array(&self.evaluate([input].into_iter()).ok()?, 0).ok()
+    }
+}
+
+fn is_deterministic_scalar(part: &Expr) -> bool {
+    match part {
+        Expr::ScalarFunction(function) => {
+            function.func.signature().volatility == Volatility::Immutable
+        }
+        Expr::AggregateFunction(_)
+        | Expr::WindowFunction(_)
+        | Expr::Unnest(_)
+        | Expr::Placeholder(_) => false,
+        Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) => false,
+        _ => true,
+    }
+}
