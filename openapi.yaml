@@ -2,7 +2,7 @@ openapi: 3.1.0
 info:
   title: weir
   version: 0.1.0
-  summary: Kafka topics over HTTP, as Server-Sent Events or NDJSON.
+  summary: Kafka topics over HTTP, as live streams, as SQL tables and as summaries.
   description: |
     The pages under `docs/` in weir's repository give the rules in full.
 
@@ -134,7 +134,7 @@ paths:
       - $ref: "#/components/parameters/Stream"
     put:
       operationId: putStream
-      summary: Create a stream, grow it, or set its retention
+      summary: Create a stream, grow it, or set its retention or source field
       description: Embedded log only. What is left out stays as it is. The body beats the query string.
       parameters:
         - name: partitions
@@ -143,6 +143,9 @@ paths:
         - name: retention
           in: query
           schema: { $ref: "#/components/schemas/StreamSettings/properties/retention" }
+        - name: source_field
+          in: query
+          schema: { $ref: "#/components/schemas/StreamSettings/properties/source_field" }
       requestBody:
         content:
           application/json:
@@ -182,6 +185,41 @@ paths:
   /api/streams/{stream}/events:
     parameters:
       - $ref: "#/components/parameters/Stream"
+    get:
+      operationId: pageEvents
+      summary: A page of events
+      parameters:
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - name: order
+          in: query
+          description: By partition and offset, or with partitions merged by their running greatest timestamp.
+          schema: { type: string, enum: [offset, time], default: offset }
+        - name: step
+          in: query
+          description: A number of offsets, or a duration, to skip ahead after each event.
+          schema: { type: string, default: "1", examples: ["1000", 15m] }
+        - name: limit
+          in: query
+          description: The most events. A page also ends at 16 MiB of records.
+          schema: { type: integer, minimum: 1, maximum: 10000, default: 100 }
+        - name: page
+          in: query
+          description: The last answer's `next`. It holds the range, `order` and `step`, but not `limit` or `fields`.
+          schema: { type: string }
+        - $ref: "#/components/parameters/Fields"
+      responses:
+        "200":
+          description: The page.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Page" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
     post:
       operationId: publish
       summary: Append events
@@ -259,6 +297,388 @@ paths:
         "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
+  /api/streams/{stream}/events/{partition}/{offset}:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+      - $ref: "#/components/parameters/Partition"
+      - $ref: "#/components/parameters/Offset"
+    get:
+      operationId: getEvent
+      summary: One event
+      parameters:
+        - $ref: "#/components/parameters/Fields"
+      responses:
+        "200":
+          description: The event, and the cuts just before and after it in its partition.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [event, head, tail, record_lag]
+                properties:
+                  event: { $ref: "#/components/schemas/Event" }
+                  head: { $ref: "#/components/schemas/Cut" }
+                  tail: { $ref: "#/components/schemas/Cut" }
+                  record_lag: { $ref: "#/components/schemas/RecordLag" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NoEvent" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}/events/{partition}/{offset}/similar:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+      - $ref: "#/components/parameters/Partition"
+      - $ref: "#/components/parameters/Offset"
+    get:
+      operationId: similarEvents
+      summary: The events that share most of one's values
+      parameters:
+        - name: limit
+          in: query
+          description: The most events.
+          schema: { type: integer, minimum: 1, maximum: 1000, default: 10 }
+        - name: window
+          in: query
+          description: How many of the latest offsets to search. The default and the maximum are `sidecar.similar_window`.
+          schema: { type: integer, minimum: 1 }
+      responses:
+        "200":
+          description: The best first.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Similar" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NoEvent" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}/stats:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+    get:
+      operationId: stats
+      summary: Exact totals of a range
+      parameters:
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - $ref: "#/components/parameters/Interval"
+      responses:
+        "200":
+          description: The totals.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Stats" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: statsOfRanges
+      summary: Exact totals of one range or several
+      parameters:
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - $ref: "#/components/parameters/Interval"
+      requestBody: { $ref: "#/components/requestBodies/Stats" }
+      responses:
+        "200":
+          description: The totals.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Stats" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}/fields:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+    get:
+      operationId: fields
+      summary: The distribution of each field's values over a range
+      parameters:
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - name: top
+          in: query
+          description: How many frequent values to list for each field.
+          schema: { type: integer, minimum: 0, maximum: 256, default: 20 }
+      responses:
+        "200":
+          description: One entry for each leaf path.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Fields" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}/sources:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+    get:
+      operationId: sources
+      summary: What each source contributed to a range
+      description: A stream without a `source_field` is 422.
+      parameters:
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+      responses:
+        "200":
+          description: The largest first.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Sources" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}/cut:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+    get:
+      operationId: cut
+      summary: The offsets at a time
+      parameters:
+        - name: time
+          in: query
+          required: true
+          description: The time.
+          schema: { $ref: "#/components/schemas/Time" }
+      responses:
+        "200":
+          description: Each partition's first record stamped at or after the time, or else its end.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [cut, record_lag]
+                properties:
+                  cut: { $ref: "#/components/schemas/Cut" }
+                  record_lag: { $ref: "#/components/schemas/RecordLag" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}/metadata/{key}:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+      - $ref: "#/components/parameters/Key"
+    get:
+      operationId: getMetadata
+      summary: Read an application's value
+      responses:
+        "200":
+          description: The JSON, byte for byte as it was put.
+          content:
+            application/json:
+              schema: {}
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NoKey" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    put:
+      operationId: putMetadata
+      summary: Store an application's value
+      requestBody: { $ref: "#/components/requestBodies/Metadata" }
+      responses:
+        "200":
+          description: The value is durable.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [stored]
+                properties:
+                  stored: { type: string }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    delete:
+      operationId: deleteMetadata
+      summary: Remove an application's value
+      responses:
+        "200":
+          description: The value is gone.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [deleted]
+                properties:
+                  deleted: { type: string }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NoKey" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/schema:
+    post:
+      operationId: schema
+      summary: Each table's columns
+      requestBody: { $ref: "#/components/requestBodies/Schema" }
+      responses:
+        "200":
+          description: The columns, by stream.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Tables" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "501": { $ref: "#/components/responses/NoSql" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/query:
+    post:
+      operationId: query
+      summary: Run a SQL query
+      requestBody: { $ref: "#/components/requestBodies/Query" }
+      responses:
+        "200": { $ref: "#/components/responses/Rows" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "429": { $ref: "#/components/responses/QueriesBusy" }
+        "500": { $ref: "#/components/responses/EngineFailed" }
+        "501": { $ref: "#/components/responses/NoSql" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+        "504": { $ref: "#/components/responses/Deadline" }
+
+  /api/enrich:
+    post:
+      operationId: enrich
+      summary: Rewrite a query to read only the offsets that may match
+      requestBody: { $ref: "#/components/requestBodies/Enrich" }
+      responses:
+        "200":
+          description: The two texts, which are the same if no index is of use.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [originalSql, enrichedSql]
+                properties:
+                  originalSql: { type: string }
+                  enrichedSql: { type: string }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "429": { $ref: "#/components/responses/QueriesBusy" }
+        "500": { $ref: "#/components/responses/EngineFailed" }
+        "501": { $ref: "#/components/responses/NoSql" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+        "504": { $ref: "#/components/responses/Deadline" }
+
+  /api/index:
+    get:
+      operationId: listIndexes
+      summary: List the indexes
+      responses:
+        "200":
+          description: The indexes, by topic.
+          content:
+            application/json:
+              schema:
+                type: array
+                items: { $ref: "#/components/schemas/Index" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    put:
+      operationId: putIndex
+      summary: Create an index, and wait for it
+      description: Idempotent.
+      requestBody: { $ref: "#/components/requestBodies/Index" }
+      responses:
+        "200":
+          description: The index exists. It has reached the log's end as of the call, or `wait` is over and it builds on.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [record_lag]
+                properties:
+                  record_lag: { $ref: "#/components/schemas/RecordLag" }
+                  warning: { type: string, description: No event has the field so far. }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "501": { $ref: "#/components/responses/NoSql" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: indexLag
+      summary: How far an index is behind
+      requestBody: { $ref: "#/components/requestBodies/Index" }
+      responses:
+        "200":
+          description: The lag.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [record_lag]
+                properties:
+                  record_lag: { $ref: "#/components/schemas/RecordLag" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NoIndex" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    delete:
+      operationId: deleteIndex
+      summary: Drop an index
+      description: One that is declared in config is 422.
+      requestBody: { $ref: "#/components/requestBodies/Index" }
+      responses:
+        "200":
+          description: The index is gone.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [deleted]
+                properties:
+                  deleted: { $ref: "#/components/schemas/IndexName" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NoIndex" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
   /healthz:
     get:
       operationId: alive
@@ -317,6 +737,56 @@ components:
       in: path
       required: true
       schema: { $ref: "#/components/schemas/Name" }
+    Partition:
+      name: partition
+      in: path
+      required: true
+      schema: { type: integer, minimum: 0 }
+    Offset:
+      name: offset
+      in: path
+      required: true
+      schema: { type: integer, format: int64, minimum: 0 }
+    Key:
+      name: key
+      in: path
+      required: true
+      description: At most 256 bytes.
+      schema: { type: string }
+    Since:
+      name: since
+      in: query
+      description: Starts the range at this time's cut.
+      schema: { $ref: "#/components/schemas/Time" }
+    Until:
+      name: until
+      in: query
+      description: Ends the range at this time's cut. `now` is the log's end.
+      schema: { $ref: "#/components/schemas/Time" }
+    From:
+      name: from
+      in: query
+      description: Starts the range at this cut. A partition that it omits runs from its start.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Cut" }
+    To:
+      name: to
+      in: query
+      description: Ends the range at this cut. A partition that it omits runs to its end, or is left out if `from` is given and omits it too.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Cut" }
+    Interval:
+      name: interval
+      in: query
+      description: A duration. It adds a `timeline`.
+      schema: { type: string, examples: [1h] }
+    Fields:
+      name: fields
+      in: query
+      description: Repeats, or takes commas.
+      schema: { $ref: "#/components/schemas/Options/properties/fields" }
 
   requestBodies:
     Options:
@@ -328,6 +798,97 @@ components:
             since: "-15m"
             fields: [name, version.editor.name]
             filters: [{ field: in_language.identifier, value: en }]
+    Stats:
+      description: Beats the query string. `ranges` excludes `since`, `until`, `from` and `to`.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              since: { $ref: "#/components/schemas/Time" }
+              until: { $ref: "#/components/schemas/Time" }
+              from: { $ref: "#/components/schemas/Cut" }
+              to: { $ref: "#/components/schemas/Cut" }
+              interval: { type: string }
+              ranges:
+                description: A record counts once for each range that holds it.
+                type: array
+                maxItems: 1000
+                items:
+                  type: object
+                  additionalProperties: false
+                  properties:
+                    since: { $ref: "#/components/schemas/Time" }
+                    until: { $ref: "#/components/schemas/Time" }
+                    from: { $ref: "#/components/schemas/Cut" }
+                    to: { $ref: "#/components/schemas/Cut" }
+    Metadata:
+      description: Any JSON value, up to `limits.request`.
+      required: true
+      content:
+        application/json:
+          schema: {}
+    Schema:
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              set: { $ref: "#/components/schemas/Set" }
+    Query:
+      description: The members may stand in the query string instead.
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [sql]
+            properties:
+              sql: { type: string, examples: [SELECT name FROM articles LIMIT 10] }
+              set: { $ref: "#/components/schemas/Set" }
+              index:
+                description: Whether indexes may be used. It never changes the rows.
+                type: boolean
+                default: true
+    Enrich:
+      description: The members may stand in the query string instead. `set` has no effect.
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [sql]
+            properties:
+              sql: { type: string }
+              set: { $ref: "#/components/schemas/Set" }
+    Index:
+      description: The members may stand in the query string instead.
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [topic, field]
+            properties:
+              topic:
+                description: A stream's name, or its topic's.
+                type: string
+              field: { $ref: "#/components/schemas/Path" }
+              transformerFunction:
+                description: A deterministic scalar SQL expression over `$field`.
+                type: [string, "null"]
+                examples: [UPPER(TRIM($field))]
+              wait:
+                description: The most seconds that `PUT` waits for the index.
+                type: number
+                minimum: 0
+                maximum: 3600
+                default: 30
 
   headers:
     RetryAfter:
@@ -384,6 +945,29 @@ components:
               One of these a line. The heartbeat is a space. Over HTTP/1.1 the body ends cleanly
               only at `until` or `limit`, and is otherwise aborted.
             $ref: "#/components/schemas/Event"
+    Rows:
+      description: |
+        The rows, as `Accept` asks, and by default as a JSON array. A failure after the first row
+        aborts the body. With `EMIT CHANGES` the response stays open, and NDJSON takes the array's place.
+      headers:
+        Weir-Records-Planned:
+          description: How many offsets the query's scans set out to read.
+          required: true
+          schema: { type: integer, format: int64, minimum: 0 }
+        Weir-Emit-Changes:
+          description: Only with `EMIT CHANGES`.
+          schema: { type: string, const: "true" }
+      content:
+        application/json:
+          schema:
+            type: array
+            items: { type: object }
+        application/x-ndjson:
+          schema:
+            description: One of these a line. With `EMIT CHANGES`, the heartbeat is a space.
+            type: object
+        text/csv:
+          schema: { type: string }
     Ended:
       description: "`Last-Event-ID` is the id of an `end` event. This stops a browser from reconnecting."
     Stream:
@@ -423,6 +1007,21 @@ components:
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
+    NoEvent:
+      description: There is no such stream or partition, or no event at that offset.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    NoKey:
+      description: There is no such stream or key.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    NoIndex:
+      description: There is no such stream or index.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
     BodyTimeout:
       description: The body did not arrive within `timeouts.body`.
       content:
@@ -434,7 +1033,7 @@ components:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
     TooLarge:
-      description: The body, an event in it, or the number of events is over a limit.
+      description: The body, an event in it, the number of events, or the stream's metadata is over a limit.
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
@@ -452,6 +1051,28 @@ components:
       description: Other publish requests have filled their share of the memory budget.
       headers:
         Retry-After: { $ref: "#/components/headers/RetryAfter" }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    QueriesBusy:
+      description: "`sql.queued` or `sql.following` is reached, or the query's turn did not come within `sql.timeout`."
+      headers:
+        Retry-After: { $ref: "#/components/headers/RetryAfter" }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    EngineFailed:
+      description: The SQL worker could not be started, or failed.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    NoSql:
+      description: weir was built without the `sql` feature, which queries and transformers need.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Deadline:
+      description: The query had no row within `sql.timeout`.
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
@@ -633,6 +1254,222 @@ components:
           description: A duration, or `none`, which a new stream has.
           type: string
           examples: [48h, none]
+        source_field:
+          description: The path by which `sources` groups events. It must not contradict config.
+          $ref: "#/components/schemas/Path"
+
+    Set:
+      description: In any letter case. weir has no archive, so `COLD` is empty, and the others are what the log keeps.
+      type: string
+      default: HOT
+      examples: [HOT, COLD, MERGED, UNIFIED]
+
+    Tables:
+      type: object
+      additionalProperties:
+        type: array
+        items:
+          type: object
+          required: [col_name, data_type, comment]
+          properties:
+            col_name: { type: string }
+            data_type: { type: string, examples: [bigint, "array<struct<name:string>>"] }
+            comment: { type: string, const: "" }
+
+    IndexName:
+      type: object
+      required: [topic, field, transformerFunction]
+      properties:
+        topic: { $ref: "#/components/schemas/Name" }
+        field: { $ref: "#/components/schemas/Path" }
+        transformerFunction: { type: [string, "null"] }
+
+    Index:
+      $ref: "#/components/schemas/IndexName"
+      required: [record_lag, bytes]
+      properties:
+        record_lag:
+          description: Null while the topic is away.
+          type: [integer, "null"]
+        bytes:
+          description: The size before compression.
+          type: integer
+
+    RecordLag:
+      description: How many offsets the answer, or the index, does not reflect yet.
+      type: integer
+      format: int64
+      minimum: 0
+
+    Totals:
+      type: object
+      required: [records, bytes, opaque, first_time, last_time]
+      properties:
+        records: { type: integer, format: int64, minimum: 0 }
+        bytes:
+          description: The size of the records' values.
+          type: integer
+        opaque:
+          description: The records that are no events.
+          type: integer
+        first_time: { type: [string, "null"], format: date-time }
+        last_time: { type: [string, "null"], format: date-time }
+
+    Stats:
+      description: "`from` and `to` are present if one range was asked for."
+      $ref: "#/components/schemas/Totals"
+      required: [partitions, record_lag]
+      properties:
+        partitions:
+          type: object
+          additionalProperties: { $ref: "#/components/schemas/Totals" }
+        timeline:
+          description: With `interval`, the intervals that hold a record.
+          type: array
+          maxItems: 10000
+          items:
+            type: object
+            required: [time, records, bytes, opaque]
+            properties:
+              time: { type: string, format: date-time }
+              records: { type: integer, format: int64, minimum: 0 }
+              bytes: { type: integer, format: int64, minimum: 0 }
+              opaque: { type: integer, format: int64, minimum: 0 }
+        from: { $ref: "#/components/schemas/Cut" }
+        to: { $ref: "#/components/schemas/Cut" }
+        record_lag: { $ref: "#/components/schemas/RecordLag" }
+
+    Fields:
+      description: "`from` and `to` are the range covered, which may be rounded out to whole blocks."
+      type: object
+      required: [fields, events, truncated, from, to, record_lag]
+      properties:
+        fields:
+          type: array
+          items: { $ref: "#/components/schemas/Field" }
+        events: { type: integer, format: int64, minimum: 0 }
+        truncated:
+          description: Whether paths were left out, for being too many.
+          type: boolean
+        from: { $ref: "#/components/schemas/Cut" }
+        to: { $ref: "#/components/schemas/Cut" }
+        record_lag: { $ref: "#/components/schemas/RecordLag" }
+
+    Field:
+      description: Of long text, only `count` and `length` are known.
+      type: object
+      required: [path, type, count, distinct, min, max, top, quantiles]
+      properties:
+        path: { $ref: "#/components/schemas/Path" }
+        type: { type: string, enum: [string, bigint, double, boolean] }
+        count:
+          description: The events that have the field.
+          type: integer
+        distinct: { type: [integer, "null"] }
+        min: { type: [string, number, boolean, "null"] }
+        max: { type: [string, number, boolean, "null"] }
+        top:
+          type: array
+          items:
+            type: object
+            required: [value, count]
+            properties:
+              value: { type: [string, number, boolean] }
+              count: { type: integer, format: int64, minimum: 0 }
+        quantiles:
+          description: Of the field's numbers.
+          type: [object, "null"]
+          properties:
+            p50: { type: number }
+            p90: { type: number }
+            p99: { type: number }
+        length:
+          description: Of the field's strings, in bytes.
+          type: object
+          properties:
+            min: { type: integer, format: int64, minimum: 0 }
+            max: { type: integer, format: int64, minimum: 0 }
+            mean: { type: number }
+        error:
+          description: Each is 0 where the figure is exact.
+          type: object
+          properties:
+            distinct: { type: number, description: Relative. }
+            top: { type: integer, description: The most by which a count is too low. }
+            quantiles: { type: number, description: "Of the rank, as a share of the values." }
+
+    Sources:
+      type: object
+      required: [field, sources, unattributed, record_lag]
+      properties:
+        field: { $ref: "#/components/schemas/Path" }
+        sources:
+          type: array
+          maxItems: 10000
+          items:
+            type: object
+            required: [source, records, bytes, share, last_time]
+            properties:
+              source: { type: [string, number, boolean] }
+              records: { type: integer, format: int64, minimum: 0 }
+              bytes: { type: integer, format: int64, minimum: 0 }
+              share: { type: number, description: Of all records in the range. }
+              last_time: { type: string, format: date-time }
+        unattributed:
+          description: What no listed source accounts for.
+          type: object
+          properties:
+            records: { type: integer, format: int64, minimum: 0 }
+            bytes: { type: integer, format: int64, minimum: 0 }
+        record_lag: { $ref: "#/components/schemas/RecordLag" }
+
+    Page:
+      type: object
+      required: [events, next, record_lag]
+      properties:
+        events:
+          type: array
+          items: { $ref: "#/components/schemas/Event" }
+        next:
+          description: To be sent as `page`. Null after the last page.
+          type: [string, "null"]
+        gaps:
+          description: What expired since the last page. Absent if nothing did.
+          type: array
+          items: { $ref: "#/components/schemas/Gap" }
+        record_lag: { $ref: "#/components/schemas/RecordLag" }
+
+    Similar:
+      type: object
+      required: [similar, window, record_lag]
+      properties:
+        similar:
+          type: array
+          items:
+            type: object
+            required: [partition, offset, score, shared]
+            properties:
+              partition: { type: integer, minimum: 0 }
+              offset: { type: integer, format: int64, minimum: 0 }
+              score: { type: number, minimum: 0, maximum: 1 }
+              shared:
+                description: The rarest first.
+                type: array
+                items:
+                  type: object
+                  required: [field, value]
+                  properties:
+                    field: { $ref: "#/components/schemas/Path" }
+                    value: { type: [string, number, boolean] }
+                    truncated: { type: boolean, description: Present if the value was cut at 256 bytes. }
+        window:
+          description: The offsets that were searched.
+          type: object
+          properties:
+            from: { $ref: "#/components/schemas/Cut" }
+            to: { $ref: "#/components/schemas/Cut" }
+            records: { type: integer, format: int64, minimum: 0 }
+        record_lag: { $ref: "#/components/schemas/RecordLag" }
 
     Health:
       type: object
@@ -654,7 +1491,11 @@ components:
           type: integer
         message: { type: string }
         line:
-          description: The line of a publish body that is at fault.
+          description: The line of a publish body, or of a query, that is at fault.
+          type: integer
+          minimum: 1
+        column:
+          description: The column in that line of a query.
           type: integer
           minimum: 1
         gaps:
