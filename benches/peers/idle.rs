@@ -18,7 +18,11 @@ pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
     for contestant in Contestant::all(args) {
         let ((server, _inlet), target) = (contestant.start(args, true)?, contestant.target());
         let mut connections = vec![Connection::open(&server.address, &target, SSE).await?];
-        let before = server.process().resident_bytes()?;
+        // By then the sidecar has made the clients that it needs.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        // Each librdkafka client has one such thread.
+        let clients = || server.process().threads_named("rdk:main");
+        let (before, clients_before) = (server.process().resident_bytes()?, clients()?);
         for _ in 0..CONNECTIONS / AT_ONCE {
             connections.extend(
                 try_join_all((0..AT_ONCE).map(|_| Connection::open(&server.address, &target, SSE)))
@@ -29,11 +33,10 @@ pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
         let kilobytes = (server.process().resident_bytes()? - before) / 1000.0 / CONNECTIONS as f64;
         if contestant == Contestant::Weir {
             report.verdict("resident memory a connection, KB", Goal::AtMost(24.0), kilobytes);
-            // Each librdkafka client has one such thread, and one client does the look-ups.
             report.verdict(
-                "Kafka consumers",
-                Goal::AtMost(1.0),
-                server.process().threads_named("rdk:main")? as f64 - 1.0,
+                "Kafka clients that the connections added",
+                Goal::AtMost(0.0),
+                clients()? as f64 - clients_before as f64,
             );
         } else {
             report.figure(contestant.name(), "resident memory a connection, KB", kilobytes);

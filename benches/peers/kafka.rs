@@ -70,6 +70,11 @@ impl Topic {
         Ok(())
     }
 
+    pub fn delete_companion(&self) {
+        let name = format!("_weir.meta.{}", self.name);
+        let _ = pollster::block_on(self.admin.delete_topics(&[&name], &AdminOptions::new()));
+    }
+
     pub fn flush(&self) -> Result<()> {
         Ok(self.producer.flush(TIMEOUT)?)
     }
@@ -77,6 +82,7 @@ impl Topic {
 
 impl Drop for Topic {
     fn drop(&mut self) {
+        self.delete_companion();
         let _ = pollster::block_on(self.admin.delete_topics(&[&self.name], &AdminOptions::new()));
     }
 }

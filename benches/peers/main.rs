@@ -1,9 +1,11 @@
 //! weir beside its peers. `scripts/bench` sets everything up; `docs/performance.md` has the method.
 
+mod api;
 mod audience;
 mod client;
 mod events;
 mod fan_out;
+mod hyperstream;
 mod idle;
 mod kafka;
 mod process;
@@ -12,6 +14,7 @@ mod report;
 mod resume;
 mod scan;
 mod servers;
+mod sidecar;
 
 use std::path::PathBuf;
 
@@ -31,6 +34,9 @@ pub struct Args {
     nchan: PathBuf,
     #[arg(long)]
     centrifugo: Option<PathBuf>,
+    /// A Python that has DuckDB
+    #[arg(long)]
+    python: PathBuf,
     /// NDJSON to use in place of generated articles
     #[arg(long)]
     articles: Option<PathBuf>,
@@ -57,6 +63,9 @@ enum Workload {
     Idle,
     Resume,
     Crowd,
+    Sidecar,
+    Sql,
+    Metadata,
 }
 
 fn main() -> Result<()> {
@@ -64,33 +73,50 @@ fn main() -> Result<()> {
     rlimit::increase_nofile_limit(u64::MAX)?;
     let articles = events::articles(args.articles.as_deref())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (mut report, mut history) = (Report::default(), None);
+    let (mut report, mut history, mut customers) = (Report::default(), None, None);
 
     for &workload in Workload::value_variants()
         .iter()
         .filter(|workload| args.only.is_empty() || args.only.contains(workload))
     {
-        if matches!(workload, Workload::Replay | Workload::Resume | Workload::Crowd)
-            && history.is_none()
+        if matches!(
+            workload,
+            Workload::Replay | Workload::Resume | Workload::Crowd | Workload::Sidecar
+        ) && history.is_none()
         {
             history = Some(replay::History::load(&args, &articles)?);
+        }
+        if matches!(workload, Workload::Sql | Workload::Metadata) && customers.is_none() {
+            history = None;
+            customers = Some(hyperstream::Customers::load(&args)?);
         }
         for _ in 0..args.rounds {
             let report = &mut report;
             tokio::task::LocalSet::new().block_on(&runtime, async {
-                match (workload, &history) {
-                    (Workload::Flood, _) => fan_out::flood(&args, report).await,
-                    (Workload::Paced, _) => fan_out::paced(&args, report).await,
-                    (Workload::Articles, _) => fan_out::articles(&args, &articles, report).await,
-                    (Workload::Filters, _) => fan_out::filters(&args, report).await,
-                    (Workload::Scan, _) => scan::run(&articles, report),
-                    (Workload::Idle, _) => idle::run(&args, report).await,
-                    (Workload::Replay, Some(history)) => {
+                match (workload, &history, &customers) {
+                    (Workload::Flood, ..) => fan_out::flood(&args, report).await,
+                    (Workload::Paced, ..) => fan_out::paced(&args, report).await,
+                    (Workload::Articles, ..) => fan_out::articles(&args, &articles, report).await,
+                    (Workload::Filters, ..) => fan_out::filters(&args, report).await,
+                    (Workload::Scan, ..) => scan::run(&articles, report),
+                    (Workload::Idle, ..) => idle::run(&args, report).await,
+                    (Workload::Replay, Some(history), _) => {
                         replay::throughput(&args, history, report).await
                     }
-                    (Workload::Resume, Some(history)) => resume::run(&args, history, report).await,
-                    (Workload::Crowd, Some(history)) => replay::crowd(&args, history, report).await,
-                    (_, None) => anyhow::bail!("the history is not loaded"),
+                    (Workload::Resume, Some(history), _) => {
+                        resume::run(&args, history, report).await
+                    }
+                    (Workload::Crowd, Some(history), _) => {
+                        replay::crowd(&args, history, report).await
+                    }
+                    (Workload::Sidecar, Some(history), _) => sidecar::run(&args, history, report),
+                    (Workload::Sql, _, Some(customers)) => {
+                        hyperstream::sql(&args, customers, report)
+                    }
+                    (Workload::Metadata, _, Some(customers)) => {
+                        hyperstream::metadata(customers, report)
+                    }
+                    _ => anyhow::bail!("the workload's topics are not loaded"),
                 }
             })?;
         }

@@ -30,7 +30,7 @@ pub struct History {
 pub struct Backlog {
     pub topic: Topic,
     pub records: u32,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 impl History {
@@ -43,9 +43,13 @@ impl History {
                 if backlog.bytes >= wanted_bytes {
                     break;
                 }
+                // For a filter that matches one in a thousand, in any partition.
+                let batch =
+                    format!(",\"batch\":{}}}", (backlog.records + backlog.records / 1000) % 1000);
+                let article = [&article[..article.len() - 1], batch.as_bytes()].concat();
                 backlog.topic.send(
                     backlog.records,
-                    article,
+                    &article,
                     Some(FIRST_STAMP_MS + 1000 * i64::from(backlog.records)),
                 )?;
                 (backlog.records, backlog.bytes) =
@@ -57,7 +61,7 @@ impl History {
         let history = Self { full: load(HISTORY_BYTES)?, tenth: load(HISTORY_BYTES / 10)? };
         // Neither writing back nor the broker's first reading should fall to a contestant.
         Command::new("sync").status()?;
-        kcat(args, &history.full, &[])?;
+        kcat(args, &history.full.topic, history.full.records, &[])?;
         Ok(history)
     }
 }
@@ -82,7 +86,7 @@ pub async fn throughput(args: &Args, history: &History, report: &mut Report) -> 
     ] {
         let (cpu, broker_cpu, began) =
             (this.reaped_cpu_seconds()?, broker.cpu_seconds()?, Instant::now());
-        kcat(args, backlog, settings)?;
+        kcat(args, &backlog.topic, backlog.records, settings)?;
         floor = floor.max(note(
             name,
             began.elapsed(),
@@ -126,7 +130,7 @@ pub async fn throughput(args: &Args, history: &History, report: &mut Report) -> 
 }
 
 /// It stops at a count and has a large queue, so that it never waits for an end or backs off.
-fn kcat(args: &Args, backlog: &Backlog, settings: &[&str]) -> Result<()> {
+pub fn kcat(args: &Args, topic: &Topic, records: u32, settings: &[&str]) -> Result<()> {
     let mut command = Command::new("kcat");
     command.args([
         "-C",
@@ -136,9 +140,9 @@ fn kcat(args: &Args, backlog: &Backlog, settings: &[&str]) -> Result<()> {
         "-b",
         &args.brokers,
         "-t",
-        &backlog.topic.name,
+        &topic.name,
         "-c",
-        &backlog.records.to_string(),
+        &records.to_string(),
     ]);
     command
         .args(["-X", "queued.max.messages.kbytes=1048576", "-X", "fetch.wait.max.ms=5"])

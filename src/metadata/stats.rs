@@ -15,7 +15,7 @@ use crate::sidecar::summary::{Share, Sources, Totals};
 const MAX_INTERVALS: usize = 10_000;
 const MAX_LISTED_SOURCES: usize = 10_000;
 
-/// Ranges that overlap count their common records once each.
+/// A record counts once for each range that it is in.
 pub async fn stats(
     feed: &Arc<Feed>,
     wanted: &[Wanted],

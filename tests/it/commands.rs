@@ -167,6 +167,10 @@ async fn the_demos_commands_work_when_pasted() {
         "\"editor\"",
         "\"offset\":10",
         "{\"accepted\":1}",
+        "\"language\":\"en\"",
+        "\"Age\":42",
+        "kafka_offset >= 3000 AND kafka_offset < 4000",
+        "\"source\":\"enwiki\"",
         "\"partitions\":50",
     ]) {
         assert!(output.contains(expected), "{output} lacks {expected}");

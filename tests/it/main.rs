@@ -6,18 +6,25 @@
 mod support;
 
 mod commands;
+mod companion;
 mod durability;
 mod event_oracle;
 mod exactly_once;
 mod faults;
 mod gaps;
+mod index_oracle;
+mod indexes;
 mod kafka;
 mod logs;
+mod metadata;
+mod metadata_oracle;
 mod openapi;
 mod own_cluster;
 mod publishing;
 mod requests;
 mod selecting;
 mod settings;
+mod sql;
+mod sql_limits;
 mod starting;
 mod wire;

@@ -28,7 +28,17 @@ async fn the_served_spec_and_the_routes_agree() {
             world.weir.call("PUT", "/api/streams/probe").open().await;
             let status = world
                 .weir
-                .call(&method.to_uppercase(), &path.replace("{stream}", "probe"))
+                .call(
+                    &method.to_uppercase(),
+                    &[
+                        ("{stream}", "probe"),
+                        ("{partition}", "0"),
+                        ("{offset}", "0"),
+                        ("{key}", "k"),
+                    ]
+                    .iter()
+                    .fold(path.clone(), |path, (name, value)| path.replace(name, value)),
+                )
                 .send()
                 .await
                 .status;

@@ -1,4 +1,4 @@
-//! Faults that need brokers to be stopped, on a three-node cluster of this test's own.
+//! What needs a cluster of the test's own: brokers that stop, and access control.
 
 use std::process::Command;
 use std::time::Duration;
@@ -11,13 +11,15 @@ use tempfile::TempDir;
 use crate::support::world::serve;
 use crate::support::*;
 
-struct Cluster(TempDir);
+/// With further lines for its nodes' configuration.
+struct Cluster(TempDir, &'static str);
 
 impl Cluster {
     fn run(&self, arguments: &[&str]) -> String {
         let output = Command::new("scripts/kafka")
             .args(arguments)
             .env("KAFKA_STATE_DIR", self.0.path())
+            .env("KAFKA_PROPERTIES", self.1)
             .output()
             .unwrap();
         assert!(
@@ -44,7 +46,7 @@ fn signal(weir: &Weir, name: &str) {
 #[tokio::test]
 #[ignore = "needs Java and Maven: run scripts/test"]
 async fn a_lost_leader_and_an_unclean_election_lose_nothing_that_the_log_keeps() {
-    let (cluster, dir) = (Cluster(TempDir::new().unwrap()), TempDir::new().unwrap());
+    let (cluster, dir) = (Cluster(TempDir::new().unwrap(), ""), TempDir::new().unwrap());
     let brokers = cluster.run(&["up", "--nodes", "3"]);
     let config = ClientConfig::new().set("bootstrap.servers", &brokers).set("acks", "1").clone();
     let admin: AdminClient<_> = config.create().unwrap();
@@ -113,4 +115,48 @@ async fn a_lost_leader_and_an_unclean_election_lose_nothing_that_the_log_keeps()
     let events = mirrored.events(2).await;
     assert_eq!([&events[0]["name"], &events[1]["name"]], ["in its place", "after it"]);
     assert_eq!(split.events(1).await[0]["name"], "joins later");
+}
+
+#[tokio::test]
+#[ignore = "needs Java and Maven: run scripts/test"]
+async fn with_read_only_credentials_metadata_is_kept_locally() {
+    let authorizer = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\nallow.everyone.if.no.acl.found=true";
+    let (cluster, dir) = (Cluster(TempDir::new().unwrap(), authorizer), TempDir::new().unwrap());
+    let brokers = cluster.run(&["up"]);
+    let admin: AdminClient<_> =
+        ClientConfig::new().set("bootstrap.servers", &brokers).create().unwrap();
+    let streams = ["hidden", "uncreatable", "unwritable"];
+    let topics = [&streams[..], &["_weir.meta.unwritable"]].concat();
+    let topics: Vec<_> =
+        topics.iter().map(|name| NewTopic::new(name, 2, TopicReplication::Fixed(1))).collect();
+    admin.create_topics(&topics, &AdminOptions::new()).await.unwrap();
+    for rule in [
+        "--allow-principal User:* --operation Read --topic _weir.meta.uncreatable --topic _weir.meta.unwritable",
+        "--allow-principal User:other --operation All --topic _weir.meta.hidden",
+        "--allow-principal User:* --operation ClusterAction --operation Alter --cluster",
+    ] {
+        cluster.run(&["acls", "--add"].into_iter().chain(rule.split(' ')).collect::<Vec<_>>());
+    }
+
+    let note = |stream| format!("/api/streams/{stream}/metadata/note");
+    for is_restart in [false, true] {
+        let weir = Weir::spawn(serve(dir.path(), None).args([
+            "--brokers",
+            &brokers,
+            "--stream",
+            &streams.join(","),
+        ]));
+        weir.until_ready().await;
+        for stream in streams {
+            if !is_restart {
+                weir.call("PUT", &note(stream)).body("1").open().await;
+            }
+            assert_eq!(weir.get(&note(stream)).await, 1);
+        }
+        eventually("weir has said so", async || weir.log().matches("kept locally").count() >= 3)
+            .await;
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        assert_eq!(weir.get("/api/streams/hidden/stats").await["records"], 0);
+        assert_eq!(weir.log().matches("WARN").count(), 3);
+    }
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -73,6 +75,22 @@ impl Topic {
         producer.send(record, PATIENCE).await.unwrap();
     }
 
+    /// `None` if there is no companion.
+    pub async fn companion_setting(&self, key: &str) -> Option<String> {
+        let name = self.companion();
+        let config = self
+            .admin
+            .describe_configs([&ResourceSpecifier::Topic(&name)], &options())
+            .await
+            .unwrap()
+            .remove(0);
+        config.ok()?.get(key)?.value.clone()
+    }
+
+    fn companion(&self) -> String {
+        format!("_weir.meta.{}", self.name)
+    }
+
     async fn until_led(&self, partitions: u32) {
         let answers = |partition| {
             self.admin
@@ -91,7 +109,9 @@ impl Topic {
 
 impl Drop for Topic {
     fn drop(&mut self) {
-        let _ = pollster::block_on(self.admin.delete_topics(&[&self.name], &options()));
+        let _ = pollster::block_on(
+            self.admin.delete_topics(&[&self.name, &self.companion()], &options()),
+        );
     }
 }
 

@@ -2,12 +2,14 @@
 
 pub mod client;
 pub mod cluster;
+mod hyperstream;
 pub mod process;
 pub mod world;
 
 use std::time::{Duration, Instant};
 
 pub use client::Call;
+pub use hyperstream::{column, lines};
 pub use process::Weir;
 pub use serde_json::{Value, json};
 pub use world::{Backend, World};
@@ -32,6 +34,11 @@ macro_rules! on_both_logs {
             })+
         }
     };
+}
+
+/// `WEIR_TEST_SEED` makes the seeded tests try other data.
+pub fn seed() -> u64 {
+    std::env::var("WEIR_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {

@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::process::Command;
 
+use rdkafka::producer::{FutureProducer, Producer};
 use tempfile::TempDir;
 use weir::log::embedded::EmbeddedLog;
 use weir::log::{Log, NewRecord, Partition};
 
 use super::cluster::{self, Topic};
 use super::process::weir_command;
-use super::{Call, Value, Weir, eventually, json};
+use super::{Call, PATIENCE, Value, Weir, eventually, json};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Backend {
@@ -45,6 +46,16 @@ impl World {
             world.put(partitions).await;
         }
         world.weir.until_ready().await;
+        world
+    }
+
+    /// With these lines of config for the stream.
+    pub async fn configured(backend: Backend, partitions: u32, lines: &str) -> Self {
+        let mut world = Self::new(backend, partitions).await;
+        let file = world.dir.path().join("weir.toml");
+        std::fs::write(&file, format!("[streams.events]\n{lines}")).unwrap();
+        world.variables.push(("WEIR_CONFIG", file.display().to_string().leak()));
+        world.restart().await;
         world
     }
 
@@ -118,6 +129,38 @@ impl World {
         eventually("the log is closed", async || lock.try_lock().is_ok()).await;
         drop(lock);
         self.restart().await;
+    }
+
+    /// Leaves offsets that hold no event: on Kafka an aborted transaction, else a broken record.
+    pub async fn make_holes(&mut self, partition: u32) {
+        let Some(topic) = &self.topic else { return self.append_raw(partition, &[b"{"]).await };
+        let producer: FutureProducer =
+            cluster::client_config().set("transactional.id", &topic.name).create().unwrap();
+        producer.init_transactions(PATIENCE).unwrap();
+        producer.begin_transaction().unwrap();
+        topic.produce(&producer, partition, Some(br#"{"aborted": true}"#)).await;
+        producer.abort_transaction(PATIENCE).unwrap();
+        let end = || {
+            producer.client().fetch_watermarks(&topic.name, partition as i32, PATIENCE).unwrap().1
+        };
+        let mut last = -1;
+        // The marker is written after the call returns.
+        eventually("the transaction has ended", async || {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            std::mem::replace(&mut last, end()) == last
+        })
+        .await;
+    }
+
+    pub async fn grow_and_wait(&self, partitions: u32) {
+        self.grow(partitions).await;
+        let is_seen = async || {
+            let streams = self.weir.get("/api/streams").await;
+            let is_grown =
+                |stream: &Value| stream["end"].as_object().unwrap().len() == partitions as usize;
+            streams.as_array().unwrap().iter().any(is_grown)
+        };
+        eventually("weir sees the new partitions", is_seen).await;
     }
 
     pub async fn expire(&self, partition: u32, before: u64) {
