@@ -19,6 +19,9 @@ pub struct Tags {
 pub(super) const EVENT: &str = "event";
 pub(super) const TAG_NAMES: [&str; 3] = ["partition", "offset", "date_published"];
 
+/// Room for the three tags.
+const TAGS_BYTES: usize = 96;
+
 #[derive(Debug)]
 enum Text<'a> {
     Record(Cow<'a, [u8]>),
@@ -34,7 +37,7 @@ pub struct Event<'a> {
     /// How many of them come before `event`.
     event_index: usize,
     /// The value of `event`, tags included.
-    event: Vec<u8>,
+    event: Cow<'static, [u8]>,
 }
 
 impl<'a> Event<'a> {
@@ -46,7 +49,11 @@ impl<'a> Event<'a> {
         let event_index = members.iter().position(is_event).unwrap_or(members.len());
         let stored = members[event_index..].iter().rfind(|member| is_event(member));
         let stored = stored.map_or(&b"null"[..], |member| member.value(&json));
-        let event = tags.map_or_else(|| stored.to_vec(), |tags| tag(stored, tags));
+        let event = match tags {
+            Some(tags) => tag(stored, tags).into(),
+            None if stored == b"null" => Cow::Borrowed(&b"null"[..]),
+            None => stored.to_vec().into(),
+        };
         members.retain(|member| !is_event(member));
         Ok(Self { text: Text::Record(json), members, event_index, event })
     }
@@ -79,7 +86,7 @@ impl<'a> Event<'a> {
     /// The bytes that the event holds on the heap.
     pub fn weight(&self) -> usize {
         self.json().len()
-            + 2 * self.event.capacity()
+            + 2 * self.event.len().max(TAGS_BYTES)
             + self.members.capacity() * size_of::<Member>()
     }
 
@@ -168,7 +175,7 @@ pub(super) fn is_changed_by_tagging(path: &Path) -> bool {
 }
 
 fn tag(stored: &[u8], tags: Tags) -> Vec<u8> {
-    let mut out = Vec::with_capacity(stored.len() + 96);
+    let mut out = Vec::with_capacity(stored.len() + TAGS_BYTES);
     let mut keep = |name: &[u8], value: &[u8]| {
         out.push(if out.is_empty() { b'{' } else { b',' });
         out.extend_from_slice(name);

@@ -62,7 +62,7 @@ pub fn is_named(quoted: &[u8], name: &str) -> bool {
     // An escape is longer than what it stands for, and starts with a backslash.
     let first = quoted.get(1).copied();
     quoted.len() >= name.len() + 2
-        && (first == name.bytes().next() || first == Some(b'\\'))
+        && (first == name.bytes().next().or(Some(b'"')) || first == Some(b'\\'))
         && *unquote(quoted) == *name.as_bytes()
 }
 

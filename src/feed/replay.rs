@@ -147,13 +147,14 @@ impl Replay {
             (feed.shared.clone(), feed.meters.clone(), ring.source.clone());
         let (wanted_weight, skipping) = (self.window.min(MAX_SLICE), self.skipping.clone());
         self.fetches.spawn(async move {
-            let mut moves = Vec::new();
+            let (mut moves, mut pool) = (Vec::new(), shared.pool.clone());
             if let Some(skipping) = skipping {
                 ranges = skipping.narrow(ranges).await;
                 moves.extend(
                     ranges.iter().map(|(partition, range)| (*partition, range.start, None)),
                 );
                 ranges.retain(|_, range| !range.is_empty());
+                pool = skipping.probe_pool(&ranges).unwrap_or(pool);
             }
             let (charge, max_depth) =
                 (shared.budget.reserve(wanted_weight).await, shared.config.limits.nesting);
@@ -170,7 +171,7 @@ impl Replay {
                 charge,
             };
             if !ranges.is_empty() {
-                slice = shared.pool.clone().read(source, ranges, slice).await?;
+                slice = pool.read(source, ranges, slice).await?;
             }
             slice.meters.replayed_records.increment(slice.records);
             slice.charge.resize(slice.weight);

@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 use super::Feed;
 use super::framer::Framer;
 use crate::event::Filter;
-use crate::history::Ranges;
+use crate::history::{Pool, Ranges};
 use crate::log::{Offset, Partition, TopicId};
 use crate::sidecar::index::Candidates;
 use crate::sidecar::{Progress, Sidecar};
@@ -22,6 +22,7 @@ pub struct Skipping {
     progress: Arc<Progress>,
     filter: Arc<Filter>,
     within: Ranges,
+    stride: u64,
     /// Looked up once. What the index has not covered by then is read.
     candidates: OnceCell<BTreeMap<Partition, Candidates>>,
 }
@@ -38,12 +39,19 @@ impl Skipping {
             .map(|partition| (partition, framer.position[partition]..Offset::NEVER))
             .collect();
         Some(Arc::new(Self {
+            stride: progress.stride(&*feed.shared.log),
             sidecar: feed.sidecar.clone(),
             progress,
             filter,
             within,
             candidates: OnceCell::new(),
         }))
+    }
+
+    /// The pool for ranges so short that one fetch brings each.
+    pub fn probe_pool(&self, ranges: &Ranges) -> Option<Arc<Pool>> {
+        let is_short = |range: &Range<Offset>| range.start.distance_to(range.end) <= self.stride;
+        ranges.values().all(is_short).then(|| self.sidecar.workshop.probe_pool.clone())
     }
 
     /// For each range, the first stretch that must be read. An empty one lies at the range's end.
@@ -56,15 +64,12 @@ impl Skipping {
             };
             tokio::task::spawn_blocking(select).await.unwrap_or_default()
         };
-        let (candidates, stride) = (
-            self.candidates.get_or_init(look_up).await,
-            self.progress.stride(&*self.sidecar.workshop.log),
-        );
+        let candidates = self.candidates.get_or_init(look_up).await;
         let narrow =
             |(partition, range): (Partition, Range<Offset>)| match candidates.get(&partition) {
                 Some(found) if self.within[&partition].start <= range.start => (
                     partition,
-                    found.spans.next_stretch(&range, stride).unwrap_or(range.end..range.end),
+                    found.spans.next_stretch(&range, self.stride).unwrap_or(range.end..range.end),
                 ),
                 _ => (partition, range),
             };

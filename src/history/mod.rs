@@ -26,6 +26,20 @@ const FIRST_WAIT: Duration = Duration::from_secs(5);
 
 pub type Ranges = BTreeMap<Partition, Range<Offset>>;
 
+/// How many offsets the ranges have.
+pub fn count(ranges: &Ranges) -> u64 {
+    ranges.values().map(|range| range.start.distance_to(range.end)).sum()
+}
+
+/// What the topic keeps, as far as that is known.
+pub fn kept(topic: &TopicState) -> Ranges {
+    topic
+        .partitions
+        .iter()
+        .filter_map(|(partition, state)| Some((partition, state.last_known()?.clone())))
+        .collect()
+}
+
 /// A topic as it is for a while. A reader made before it changed may not notice for minutes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
@@ -53,6 +67,7 @@ impl<F: FnMut(Step) -> ControlFlow<()> + Send + 'static> Sink for F {
 
 pub struct Pool {
     log: Arc<dyn Log>,
+    purpose: Purpose,
     /// Served in order of arrival.
     turns: Arc<Semaphore>,
     shelf: Shelf,
@@ -63,16 +78,16 @@ impl Pool {
     /// The pool that serves clients' backlogs, and shows in the metrics.
     pub fn for_replay(log: Arc<dyn Log>, readers: usize) -> Arc<Self> {
         metrics::gauge!("weir_replay_readers_limit").set(readers as f64);
-        Self::with(log, readers, Shelf::metered(readers))
+        Self::with(log, Purpose::Replay, readers, Shelf::metered(readers))
     }
 
-    pub fn new(log: Arc<dyn Log>, readers: usize) -> Arc<Self> {
-        Self::with(log, readers, Shelf::new(readers))
+    pub fn new(log: Arc<dyn Log>, purpose: Purpose, readers: usize) -> Arc<Self> {
+        Self::with(log, purpose, readers, Shelf::new(readers))
     }
 
-    fn with(log: Arc<dyn Log>, readers: usize, shelf: Shelf) -> Arc<Self> {
+    fn with(log: Arc<dyn Log>, purpose: Purpose, readers: usize, shelf: Shelf) -> Arc<Self> {
         let turns = Arc::new(Semaphore::new(readers));
-        Arc::new(Self { log, turns, shelf, last_read: Mutex::default() })
+        Arc::new(Self { log, purpose, turns, shelf, last_read: Mutex::default() })
     }
 
     pub fn was_used_within(&self, span: Duration) -> bool {
@@ -98,9 +113,8 @@ impl Pool {
             let _turn = turn;
             let from: Cut =
                 ranges.iter().map(|(partition, range)| (*partition, range.start)).collect();
-            let mut loan = self
-                .shelf
-                .lend(&source, &from, || self.log.reader(&source.topic, Purpose::Replay))?;
+            let mut loan =
+                self.shelf.lend(&source, &from, || self.log.reader(&source.topic, self.purpose))?;
             read_slice(loan.reader(), &from, &ranges, &mut sink)?;
             loan.give_back();
             Ok(sink)

@@ -63,6 +63,9 @@ pub trait Admin: Send + Sync {
 pub trait Companions: Send + Sync {
     fn create(&self, name: &str, partitions: u32) -> Result<(), LogError>;
 
+    /// Denies a topic that is known to drop entries by their age.
+    fn check(&self, name: &str) -> Result<(), LogError>;
+
     /// Returns once every entry is durable.
     fn write(&self, name: &str, entries: &[Entry]) -> Result<(), LogError>;
 
@@ -97,6 +100,8 @@ pub enum Purpose {
     Live,
     /// Is moved about often.
     Replay,
+    /// Takes a record or two from each place, so that reading ahead would be wasted.
+    Probe,
 }
 
 /// A reader's move to `next`: over a record, or over offsets that hold none.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{MetadataError, Survey, Wanted, cuts, record_lag, records};
-use crate::event::schema::Occurrence;
 use crate::event::{Event, Leaves, Number, walk};
 use crate::feed::Feed;
 use crate::history::{Ranges, Selection};
@@ -46,13 +45,11 @@ pub async fn fields(feed: &Arc<Feed>, wanted: &Wanted, top: usize) -> Result<Val
         }
         edges => edges?,
     };
-    let describe = survey.work(move |survey, _| {
+    let describe = survey.work(move |_, _| {
         let Merged { mut profile, covered, lag, .. } = merged;
         edges.into_values().for_each(|gathered| profile.extend(gathered));
-        let schema = survey.progress.schema();
-        let listed = profile.fields.iter().filter(|(path, _)| schema.find(path) != Occurrence::Unlisted);
-        let listed: Vec<_> = listed.map(|(path, field)| describe(path, field, top)).collect();
-        let (is_truncated, (from, to)) = (profile.is_truncated || listed.len() < profile.fields.len(), cuts(&covered));
+        let listed: Vec<_> = profile.fields.iter().map(|(path, field)| describe(path, field, top)).collect();
+        let (is_truncated, (from, to)) = (profile.is_truncated, cuts(&covered));
         Ok(json!({"fields": listed, "events": profile.events, "truncated": is_truncated, "from": from, "to": to, "record_lag": lag}))
     });
     Ok(describe.await?)
@@ -64,7 +61,7 @@ fn merge_blocks(
     ranges: &Ranges,
     mut edge_bytes: u64,
 ) -> Result<Merged, Damage> {
-    let tree = Tree::open(&Job::Profile, Profile::BITS, &survey.stored)?;
+    let tree = Tree::open::<Profile>(&Job::Profile, &survey.stored)?;
     let mut merged = Merged { lag: record_lag(ranges, &tree.cover), ..Merged::default() };
     for (&partition, range) in ranges {
         let range = tree.clamp(partition, range);
@@ -149,10 +146,15 @@ fn describe(path: &str, field: &Field, top: usize) -> Value {
         }
     };
     let sorted = field.quantiles.sorted();
-    if field.numbers.is_some() {
-        let at = |share| {
-            sorted.quantile(share).map(|value| Value::from(Number::Float(value).canonical()))
+    if let Some((min, max)) = field.numbers {
+        // Quantiles are kept as doubles, which may round a large integer out of the range.
+        let exact = |value| {
+            [min, max]
+                .into_iter()
+                .find(|bound| bound.to_f64() == value)
+                .unwrap_or(Number::Float(value))
         };
+        let at = |share| sorted.quantile(share).map(|value| Value::from(exact(value).canonical()));
         answer["quantiles"] = json!({"p50": at(0.5), "p90": at(0.9), "p99": at(0.99)});
     }
     answer["error"] = json!({

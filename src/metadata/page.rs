@@ -64,9 +64,9 @@ impl Page {
         let lanes = ranges.into_iter().map(|(partition, unread)| Lane {
             partition,
             unread,
-            greatest_ms: i64::MIN,
+            greatest_ms: 0,
         });
-        Self { topic, order, step, lanes: lanes.collect(), not_before_ms: i64::MIN }
+        Self { topic, order, step, lanes: lanes.collect(), not_before_ms: 0 }
     }
 
     pub fn parse(token: &str) -> Option<Self> {
@@ -102,7 +102,7 @@ impl Page {
                 Head::End => {
                     lane.unread.start = lane.unread.end;
                     if self.order == Order::Offset {
-                        self.not_before_ms = i64::MIN;
+                        self.not_before_ms = 0;
                     }
                     continue;
                 }

@@ -9,10 +9,10 @@ use super::fields::value_of;
 use super::{MetadataError, Survey, cuts, record_lag, records};
 use crate::event::{Event, Leaf, Leaves};
 use crate::feed::Feed;
-use crate::history::Ranges;
+use crate::history::{self, Ranges};
 use crate::log::{Offset, Partition};
 use crate::sidecar::index::{Index, KeyRange, Postings};
-use crate::sidecar::summary::{features, window};
+use crate::sidecar::summary::features;
 use crate::sidecar::{Damage, Job};
 
 /// A longer shared value is shown up to here.
@@ -34,16 +34,18 @@ pub async fn similar(
 ) -> Result<Value, MetadataError> {
     let survey = Survey::begin(feed, Some(Job::Similar)).await?;
     let copied = records::read_one(feed, &survey.topic, partition, offset).await?;
-    let rank = survey.work(move |survey, _| {
-        let (index, wanted) =
-            (Index::open(&Job::Similar, &survey.stored)?, window(&survey.topic, size));
+    let rank = survey.work(move |survey, tallies| {
+        let (index, kept) =
+            (Index::open(&Job::Similar, &survey.stored)?, history::kept(&survey.topic));
+        let mut wanted = tallies.latest(&kept, size)?;
+        wanted.values_mut().zip(kept.values()).for_each(|(range, kept)| range.end = kept.end);
         let covered = wanted.iter().filter_map(|(&partition, range)| {
             let covered = index.cover.get(partition)?;
             let start = range.start.max(covered.start);
             Some((partition, start..range.end.min(covered.end).max(start)))
         });
         let covered: Ranges = covered.collect();
-        let count: u64 = covered.values().map(|range| range.start.distance_to(range.end)).sum();
+        let count = history::count(&covered);
 
         let event = Event::scan(&copied.value, None, usize::MAX).ok();
         let leaves = event.as_ref().map(Leaves::of);

@@ -91,7 +91,7 @@ pub async fn sources(feed: &Arc<Feed>, wanted: &Wanted) -> Result<Value, Metadat
     let Job::Tally(Some(field)) = survey.progress.tally_job() else {
         let name = &feed.stream;
         return Err(MetadataError::Invalid(format!(
-            "\"{name}\" has no source_field; set streams.{name}.source_field in config, or send it with PUT /api/streams/{name}"
+            "\"{name}\" has no source_field; set streams.{name}.source_field in config or, on the embedded log, send it with PUT /api/streams/{name}"
         )));
     };
     let ranges = survey.resolve(wanted).await?;

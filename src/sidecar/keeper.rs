@@ -28,7 +28,7 @@ pub async fn run(sidecar: Arc<Sidecar>) {
                 tokio::time::sleep(TICK / 10).await;
                 continue;
             }
-            Presence::MissingSince(_) => Ok(()),
+            Presence::MissingSince(_) => sidecar.catalog.follow_erasure().await,
         };
         failures = if outcome.is_ok() { 0 } else { failures + 1 };
         // A companion that was just made has no leader for a moment.

@@ -34,10 +34,11 @@ use self::store::Store;
 pub use self::store::{Damage, Reading};
 use crate::config::Config;
 use crate::history::Pool;
-use crate::log::{Log, LogError, TopicState};
+use crate::log::{Log, LogError, Purpose, TopicState};
 
 const PASS_READERS: usize = 2;
 const QUERY_READERS: usize = 4;
+const PROBE_READERS: usize = 4;
 
 /// What all sidecars share.
 pub struct Workshop {
@@ -47,6 +48,8 @@ pub struct Workshop {
     pub runtime: Handle,
     /// For SQL, look-ups and catalogs.
     pub query_pool: Arc<Pool>,
+    /// For replays that an index sends to single records.
+    pub probe_pool: Arc<Pool>,
     pub transformer: Option<Arc<dyn Transformer>>,
     pass_pool: Arc<Pool>,
     /// Sidecars hold back while clients use it.
@@ -89,8 +92,9 @@ impl Workshop {
         transformer: Option<Arc<dyn Transformer>>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            query_pool: Pool::new(log.clone(), QUERY_READERS),
-            pass_pool: Pool::new(log.clone(), PASS_READERS),
+            query_pool: Pool::new(log.clone(), Purpose::Replay, QUERY_READERS),
+            pass_pool: Pool::new(log.clone(), Purpose::Replay, PASS_READERS),
+            probe_pool: Pool::new(log.clone(), Purpose::Probe, PROBE_READERS),
             store: Store::new(&config.data_dir),
             pending_bytes: AtomicUsize::new(0),
             config,
@@ -101,8 +105,8 @@ impl Workshop {
         })
     }
 
-    pub fn pools(&self) -> [&Arc<Pool>; 3] {
-        [&self.replay_pool, &self.query_pool, &self.pass_pool]
+    pub fn pools(&self) -> [&Arc<Pool>; 4] {
+        [&self.replay_pool, &self.probe_pool, &self.query_pool, &self.pass_pool]
     }
 
     /// Removes all that is stored about a topic that has no sidecar. Blocks.

@@ -45,6 +45,8 @@ enum End {
 
 pub async fn run(sidecar: Arc<Sidecar>) {
     let (mut meters, mut pause) = (Meters::new(&sidecar.stream), Duration::from_millis(100));
+    // After a truncation, the companion has summaries of records that are gone.
+    let mut may_import = true;
     loop {
         let Some(topic) = sidecar.sighting() else {
             sidecar.wake.notified().await;
@@ -52,15 +54,18 @@ pub async fn run(sidecar: Arc<Sidecar>) {
         };
         let began = Instant::now();
         let outcome = match Pass::open(&sidecar, &topic).await {
-            Ok(mut pass) => pass.follow(topic, &mut meters).await.inspect_err(|damage| {
-                sidecar.workshop.store.discard(&pass.tracks.lock().space, damage);
-            }),
+            Ok(mut pass) => {
+                pass.follow(topic, may_import, &mut meters).await.inspect_err(|damage| {
+                    sidecar.workshop.store.discard(&pass.tracks.lock().space, damage);
+                })
+            }
             Err(damage) => {
                 tracing::warn!(stream = sidecar.stream, %damage, "cannot open indexes and summaries; they are built anew");
                 Err(damage)
             }
         };
         sidecar.progress.send_replace(None);
+        may_import = !matches!(outcome, Ok(End::Truncated));
         match outcome {
             Ok(End::Superseded) => {}
             Ok(End::Truncated) => {
@@ -93,7 +98,7 @@ impl Pass {
         let (owner, id) = (sidecar.clone(), topic.id);
         let tracks = tokio::task::spawn_blocking(move || {
             let workshop = &owner.workshop;
-            let space = workshop.store.space(&owner.topic, exchange::identity(workshop, id))?;
+            let space = workshop.store.space(&owner.topic, &exchange::identity(workshop, id))?;
             Tracks::open(workshop.clone(), space.clone(), id)
                 .inspect_err(|damage| workshop.store.discard(&space, damage))
         });
@@ -109,11 +114,12 @@ impl Pass {
     async fn follow(
         &mut self,
         mut topic: Arc<TopicState>,
+        may_import: bool,
         meters: &mut Meters,
     ) -> Result<End, Damage> {
         let is_fresh = self.tracks.lock().is_fresh();
         self.prepare(&topic).await?;
-        if is_fresh || lag(self.tracks.lock().lead(), &topic) > FAR_BEHIND {
+        if may_import && (is_fresh || lag(self.tracks.lock().lead(), &topic) > FAR_BEHIND) {
             exchange::import(&self.sidecar, &self.tracks, &topic).await?;
         }
         loop {
@@ -170,7 +176,7 @@ impl Pass {
         with_tracks(&self.tracks, move |tracks| {
             tracks.employ(&jobs, is_all)?;
             tracks.skip_expired(&topic);
-            Ok(())
+            tracks.move_window(&topic)
         })
         .await
     }
@@ -217,10 +223,6 @@ impl Pass {
     /// Returns whether there is more to read.
     async fn commit(&mut self, topic: &TopicState, meters: &mut Meters) -> Result<bool, Damage> {
         let has_ended_round = self.rest_of_round(topic).is_empty();
-        let (has_backlog, is_behind) = {
-            let tracks = self.tracks.lock();
-            (!tracks.backlog().is_empty(), lag(tracks.lead(), topic) > 0)
-        };
         let wanted = &self.sidecar.is_profile_wanted;
         let is_profile_due =
             self.last_read.elapsed() > QUIET || (has_ended_round && wanted.load(Ordering::Relaxed));
@@ -234,7 +236,8 @@ impl Pass {
         .await?;
         meters.update(&progress, topic, records);
         self.sidecar.progress.send_replace(Some(Arc::new(progress)));
-        Ok(has_backlog || is_behind)
+        let tracks = self.tracks.lock();
+        Ok(tracks.has_paused() || !tracks.backlog().is_empty() || lag(tracks.lead(), topic) > 0)
     }
 }
 

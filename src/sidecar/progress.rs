@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::discovery::Discovered;
 use super::index::Definition;
@@ -14,6 +15,8 @@ pub struct Progress {
     pub topic: TopicId,
     /// The indexes that are being kept up, each with its size in bytes.
     pub indexes: Vec<(Definition, u64)>,
+    /// Tells this run of the pass from earlier ones.
+    pub(super) opened: Instant,
     pub(super) jobs: Vec<Job>,
     pub(super) covers: HashMap<u64, Cover>,
     pub(super) discovered: Arc<Discovered>,

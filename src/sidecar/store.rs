@@ -72,7 +72,7 @@ impl Store {
     }
 
     /// Also drops what belongs to the topic under any other identity. Blocks.
-    pub fn space(&self, topic: &str, identity: u64) -> Result<Space, Damage> {
+    pub fn space(&self, topic: &str, identity: &str) -> Result<Space, Damage> {
         let mut state = self.state.lock();
         let (database, is_discarded) = match state.open.clone() {
             Some(open) => open,
@@ -81,7 +81,7 @@ impl Store {
                 state.open.insert((database, Arc::default())).clone()
             }
         };
-        let name = format!("{}{identity:016x}", prefix_of(topic));
+        let name = format!("{}{identity}", prefix_of(topic));
         let options = || KeyspaceCreateOptions::default().max_memtable_size(8 << 20);
         let keyspace = drop_keyspaces(&database, topic, &name)
             .and_then(|()| database.keyspace(&name, options))

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use super::exchange::Parcel;
 use super::job::{Follower, Item};
 use super::store::{Damage, Space, key};
-use super::{Cover, Job, Progress, Workshop, summary};
+use super::summary::Tallies;
+use super::{Cover, Job, Progress, Workshop, lag};
 use crate::event::Event;
-use crate::history::Ranges;
-use crate::log::{Cut, Step, TopicId, TopicState};
+use crate::history::{self, Ranges};
+use crate::log::{Cut, Offset, Partition, Step, TopicId, TopicState};
 
 /// What all sidecars together may gather before they commit.
 const MAX_PENDING_BYTES: usize = 24 << 20;
@@ -34,6 +35,9 @@ pub struct Tracks {
     pub records_read: u64,
     /// This sidecar's part of the workshop's count.
     counted_bytes: usize,
+    /// The sum of the tallied offsets when the window of similar events last moved.
+    window_moved_at: u64,
+    opened: Instant,
 }
 
 struct Track {
@@ -43,6 +47,7 @@ struct Track {
     committed: Cover,
     reached: Cover,
     last_commit: Instant,
+    is_paused: bool,
 }
 
 /// Reasons to commit before it is time.
@@ -65,6 +70,8 @@ impl Tracks {
             position,
             records_read: 0,
             counted_bytes: 0,
+            window_moved_at: 0,
+            opened: Instant::now(),
         })
     }
 
@@ -87,6 +94,7 @@ impl Tracks {
                     reached: committed.clone(),
                     committed,
                     last_commit: Instant::now(),
+                    is_paused: false,
                 }));
             }
         }
@@ -104,20 +112,41 @@ impl Tracks {
         Ok(())
     }
 
-    /// Moves each follower past what the log no longer keeps, or what its job does not need.
+    /// Moves each follower past what the log no longer keeps.
     pub fn skip_expired(&mut self, topic: &TopicState) {
-        let window = summary::window(topic, self.workshop.config.sidecar.similar_window);
         for track in &mut self.list {
             for (partition, state) in topic.partitions.iter() {
                 track.committed.entry(partition);
-                let reached = track.reached.entry(partition);
-                let needed =
-                    if track.job == Job::Similar { window.get(&partition) } else { state.kept() };
-                if let Some(needed) = needed {
-                    *reached = reached.start.max(needed.start)..reached.end.max(needed.start);
-                }
+                track.skip_to(partition, state.kept().map_or(Offset(0), |kept| kept.start));
             }
         }
+    }
+
+    /// Keeps the index of similar events to the latest ones. Which those are is known only when
+    /// the tallies have nearly caught up, so it waits for them.
+    pub fn move_window(&mut self, topic: &TopicState) -> Result<(), Damage> {
+        let size = self.workshop.config.sidecar.similar_window;
+        let tally = self.list.iter().find(|track| matches!(track.job, Job::Tally(_)));
+        let Some((job, cover)) = tally.map(|track| (track.job.clone(), track.committed.clone()))
+        else {
+            return Ok(());
+        };
+        let Some(track) = self.list.iter_mut().find(|track| track.job == Job::Similar) else {
+            return Ok(());
+        };
+        track.is_paused = lag(&cover, topic) > size;
+        let tallied: u64 = cover.values().iter().map(|covered| covered.end.0).sum();
+        if !track.is_paused && tallied.abs_diff(self.window_moved_at) > size / 10 {
+            let window =
+                Tallies::open(&job, &self.space.read())?.latest(&history::kept(topic), size)?;
+            window.into_iter().for_each(|(partition, range)| track.skip_to(partition, range.start));
+            self.window_moved_at = tallied;
+        }
+        Ok(())
+    }
+
+    pub fn has_paused(&self) -> bool {
+        self.list.iter().any(|track| track.is_paused)
     }
 
     /// How far the leading follower has read.
@@ -128,11 +157,12 @@ impl Tracks {
     /// What lies between the lead and the follower that is least behind it, so that a new index
     /// holds up none that is nearly done.
     pub fn backlog(&self) -> Ranges {
-        let backlogs = self.list.iter().map(|track| track.behind(self.lead()));
-        let size = |ranges: &Ranges| -> u64 {
-            ranges.values().map(|range| range.start.distance_to(range.end)).sum()
-        };
-        backlogs.filter(|ranges| !ranges.is_empty()).min_by_key(size).unwrap_or_default()
+        let backlogs = self
+            .list
+            .iter()
+            .filter(|track| !track.is_paused)
+            .map(|track| track.behind(self.lead()));
+        backlogs.filter(|ranges| !ranges.is_empty()).min_by_key(history::count).unwrap_or_default()
     }
 
     /// Shows a step to every follower whose next it is.
@@ -144,7 +174,7 @@ impl Tracks {
         let event = step.record.and_then(|record| Event::scan(record.value?, None, max_depth).ok());
         let item = step.record.map(|record| Item::new(step.partition, record, event.as_ref()));
         self.records_read += u64::from(item.is_some());
-        for track in &mut self.list {
+        for track in self.list.iter_mut().filter(|track| !track.is_paused) {
             let reached = track.reached.entry(step.partition);
             if (before..step.next).contains(&reached.end) {
                 reached.end = step.next;
@@ -190,6 +220,7 @@ impl Tracks {
     pub fn progress(&self) -> Progress {
         let mut progress = Progress {
             topic: self.topic,
+            opened: self.opened,
             indexes: Vec::new(),
             jobs: self.list.iter().map(|track| track.job.clone()).collect(),
             covers: self.list.iter().map(|track| (track.id, track.committed.clone())).collect(),
@@ -233,6 +264,11 @@ impl Drop for Tracks {
 }
 
 impl Track {
+    fn skip_to(&mut self, partition: Partition, start: Offset) {
+        let reached = self.reached.entry(partition);
+        *reached = reached.start.max(start)..reached.end.max(start);
+    }
+
     fn behind(&self, lead: &Cover) -> Ranges {
         let ranges = self.reached.iter().zip(lead.values());
         let ranges = ranges.map(|((partition, own), lead)| (partition, own.end..lead.end));

@@ -46,7 +46,7 @@ pub enum Misfit {
 
 struct Members {
     names: Vec<String>,
-    /// Empty where there are few.
+    /// Empty where there are few, and none stands for a lone surrogate.
     by_name: foldhash::HashMap<Vec<u8>, usize>,
     builders: Vec<Builder>,
 }
@@ -165,11 +165,7 @@ impl Members {
         });
         // Of members with one name the last counts.
         for (quoted, value) in members.take(if values.is_empty() { 0 } else { usize::MAX }) {
-            let found = match walk::unquote(quoted) {
-                Cow::Borrowed(name) => self.position(name),
-                Cow::Owned(name) => self.position(String::from_utf8_lossy(&name).as_bytes()),
-            };
-            found.into_iter().for_each(|index| values[index] = value);
+            self.position(quoted).into_iter().for_each(|index| values[index] = value);
         }
         for ((builder, value), name) in self.builders.iter_mut().zip(values).zip(&self.names) {
             builder.add(value, weight).map_err(|misfit| match misfit {
@@ -181,11 +177,11 @@ impl Members {
         Ok(())
     }
 
-    fn position(&self, name: &[u8]) -> Option<usize> {
+    fn position(&self, quoted: &[u8]) -> Option<usize> {
         if self.by_name.is_empty() {
-            self.names.iter().position(|known| known.as_bytes() == name)
+            self.names.iter().position(|name| walk::is_named(quoted, name))
         } else {
-            self.by_name.get(name).copied()
+            self.by_name.get(text_of(quoted).as_bytes()).copied()
         }
     }
 }

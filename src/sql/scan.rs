@@ -13,7 +13,7 @@ use super::table::{self, Table};
 use super::{Mistake, Set, SqlError};
 use crate::event::Event;
 use crate::feed::Feed;
-use crate::history::{Ranges, Selection, Sink, Source};
+use crate::history::{self, Ranges, Selection, Sink, Source};
 use crate::log::{self, LogError, Offset, Partition, PerPartition, Step, TopicState};
 use crate::sidecar::index::{Candidates, Narrowing};
 use crate::sidecar::{Cover, Job, Progress, lag};
@@ -70,8 +70,8 @@ impl OpenTable {
         patience: Duration,
     ) -> Result<Self, SqlError> {
         let (feed, topic) = (stream.feed.clone(), stream.feed.describe().await?);
-        let offsets =
-            topic.all_kept()?.iter().map(|(partition, kept)| (partition, kept.clone())).collect();
+        topic.all_kept()?;
+        let offsets = history::kept(&topic);
         let progress = feed.sidecar.reach(&Job::Schema, &topic, patience).await;
         let behind = progress.as_ref().map_or_else(
             || lag(&Cover::default(), &topic),
@@ -92,7 +92,7 @@ impl OpenTable {
                 .filter(|_| uses_indexes)
                 .map(|(index, _)| index.clone())
                 .collect(),
-            records: lag(&Cover::default(), &topic),
+            records: history::count(&offsets),
             mean_record_bytes: progress.mean_record_bytes(),
         };
         Ok(Self {

@@ -136,3 +136,40 @@ async fn local_metadata_makes_no_topic_and_moves_into_one_later() {
     eventually("the value has moved", async || second.call("GET", NOTE).send().await.status == 200)
         .await;
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka: run scripts/test"]
+async fn a_deleted_companion_is_filled_again_without_undoing_later_changes() {
+    let world = World::new(Backend::Kafka, 1).await;
+    let (topic, gone) = (world.topic.as_ref().unwrap(), "/api/streams/events/metadata/gone");
+    for path in [NOTE, gone] {
+        world.weir.call("PUT", path).body("1").open().await;
+    }
+    let (stalled, _dir) = replica(topic, &[]).await;
+    assert_eq!(stalled.get(gone).await, 1);
+    stalled.signal("-STOP");
+    drop(topic.companion());
+    eventually("the companion is back", async || {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        topic.companion_setting("cleanup.policy").await.is_some()
+            && world.weir.call("DELETE", gone).send().await.status == 200
+    })
+    .await;
+    stalled.signal("-CONT");
+    stalled.call("PUT", "/api/streams/events/metadata/other").body("2").open().await;
+    let (fresh, _dir) = replica(topic, &[]).await;
+    assert_eq!(fresh.get(NOTE).await, 1);
+    fresh.call("GET", gone).expect_error(404, &["gone"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka: run scripts/test"]
+async fn a_companion_that_would_expire_metadata_is_not_written() {
+    let topic = Topic::named();
+    let companion = topic.companion();
+    topic.create(1).await;
+    companion.create(2).await;
+    let (weir, _dir) = replica(&topic, &[]).await;
+    weir.call("PUT", NOTE).body("1").open().await;
+    eventually("weir has said so", async || weir.log().contains("cleanup.policy")).await;
+}

@@ -140,3 +140,33 @@ async fn local_metadata_of_format_1_opens() {
         world.weir.log().contains("is ignored") && std::fs::read_dir(&folder).unwrap().count() == 4
     );
 }
+
+#[tokio::test]
+async fn the_window_of_similar_events_holds_the_latest_whatever_their_partition() {
+    let world = World::with(Backend::Embedded, 3, &[("WEIR_SIDECAR_SIMILAR_WINDOW", "100")]).await;
+    world
+        .publish("partition=0&time_field=at", lines((0..900).map(|n| json!({"at": 1000 + n}))))
+        .await;
+    world.publish("partition=1", lines((0..60).map(|n| json!({"n": n % 59})))).await;
+    let answer = world.weir.about("events/1/59/similar").await;
+    assert_eq!(answer["window"]["from"], json!({"0": 860, "1": 0, "2": 0}));
+    assert_eq!([&answer["similar"][0]["partition"], &answer["similar"][0]["offset"]], [1, 0]);
+}
+
+#[tokio::test]
+async fn unbounded_keys_crowd_out_no_other_field_and_go_with_their_records() {
+    let world = World::new(Backend::Embedded, 1).await;
+    world.publish("", lines((0..1500).map(|n| json!({"by": {format!("k{n}"): {"x": 1}}})))).await;
+    world.publish("", r#"{"by": {"real": 1}, "late": 9007199254740993}"#).await;
+    let fields = world.weir.about("fields").await["fields"].take();
+    assert_eq!(
+        (fields.as_array().unwrap().len(), &fields[200]["quantiles"]["p50"]),
+        (201, &json!(9007199254740993u64))
+    );
+    world.expire(0, 1500).await;
+    let answer = world.weir.about("fields").await;
+    assert_eq!(
+        (&answer["fields"][0]["path"], &answer["truncated"]),
+        (&json!("by.real"), &json!(false))
+    );
+}

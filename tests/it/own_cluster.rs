@@ -37,12 +37,6 @@ impl Drop for Cluster {
     }
 }
 
-fn signal(weir: &Weir, name: &str) {
-    assert!(
-        Command::new("kill").args([name, &weir.child.id().to_string()]).status().unwrap().success()
-    );
-}
-
 #[tokio::test]
 #[ignore = "needs Java and Maven: run scripts/test"]
 async fn a_lost_leader_and_an_unclean_election_lose_nothing_that_the_log_keeps() {
@@ -98,7 +92,7 @@ async fn a_lost_leader_and_an_unclean_election_lose_nothing_that_the_log_keeps()
     assert_eq!(mirrored.events(1).await[0]["name"], "taken back");
 
     // While weir cannot look, the log loses offset 1 and grows past it again.
-    signal(&weir, "-STOP");
+    weir.signal("-STOP");
     cluster.run(&["stop-node", "3"]);
     cluster.run(&["start-node", "2"]);
     let is_elected = async || {
@@ -110,7 +104,7 @@ async fn a_lost_leader_and_an_unclean_election_lose_nothing_that_the_log_keeps()
     eventually("node 2 leads", is_elected).await;
     assert_eq!(produce("mirrored", 0, "in its place").await, 1);
     produce("mirrored", 0, "after it").await;
-    signal(&weir, "-CONT");
+    weir.signal("-CONT");
 
     let events = mirrored.events(2).await;
     assert_eq!([&events[0]["name"], &events[1]["name"]], ["in its place", "after it"]);

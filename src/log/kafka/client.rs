@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::admin::AdminClient;
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
@@ -67,6 +67,16 @@ impl Settings {
         self.create(&[], Context::default())
     }
 
+    /// `None` if it cannot be read, which needs a right of its own.
+    pub fn topic_setting(&self, topic: &str, key: &str, timeout: Duration) -> Option<String> {
+        let (admin, options) =
+            (self.admin().ok()?, AdminOptions::new().request_timeout(Some(timeout)));
+        let configs = pollster::block_on(
+            admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options),
+        );
+        configs.ok()?.pop()?.ok()?.get(key)?.value.clone()
+    }
+
     pub fn compresses(&self) -> bool {
         ["compression.type", "compression.codec"]
             .iter()
@@ -83,6 +93,10 @@ impl Settings {
             ("fetch.wait.max.ms", wait_ms.to_string()),
             ("fetch.max.bytes", fetch_bytes.to_string()),
             ("queued.max.messages.kbytes", (fetch_bytes >> 10).to_string()),
+            (
+                "queued.min.messages",
+                if purpose == Purpose::Probe { 1 } else { 100_000 }.to_string(),
+            ),
             ("fetch.queue.backoff.ms", "2".to_owned()),
             ("fetch.error.backoff.ms", "100".to_owned()),
             // For this long a frozen broker holds up partitions that have new leaders already.

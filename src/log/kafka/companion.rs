@@ -20,6 +20,15 @@ impl Companions for KafkaLog {
         self.judge(name, pollster::block_on(admin.create_topics([&topic], &self.admin_options())))
     }
 
+    fn check(&self, name: &str) -> Result<(), LogError> {
+        match self.settings.topic_setting(name, "cleanup.policy", self.lookup_timeout) {
+            Some(policy) if policy.contains("delete") => Err(LogError::Denied(format!(
+                "its cleanup.policy is \"{policy}\", under which metadata would expire; set it to \"compact\""
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     fn write(&self, name: &str, entries: &[Entry]) -> Result<(), LogError> {
         let messages = entries.iter().map(|entry| Message {
             partition: entry.partition,

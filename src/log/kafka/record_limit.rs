@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::admin::{AdminOptions, ResourceSpecifier};
 
 use super::client::Settings;
 
@@ -47,12 +46,9 @@ impl RecordLimits {
 }
 
 fn look_up(settings: &Settings, topic: &str, timeout: Duration) -> Option<usize> {
-    let (admin, options) =
-        (settings.admin().ok()?, AdminOptions::new().request_timeout(Some(timeout)));
-    let config =
-        pollster::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options))
-            .ok()?
-            .pop()?
-            .ok()?;
-    config.get("max.message.bytes")?.value.as_ref()?.parse::<usize>().ok()?.checked_sub(OVERHEAD)
+    settings
+        .topic_setting(topic, "max.message.bytes", timeout)?
+        .parse::<usize>()
+        .ok()?
+        .checked_sub(OVERHEAD)
 }

@@ -51,6 +51,8 @@ struct State {
     /// `None` until the files have been read.
     local: Option<Entries>,
     shared: Entries,
+    /// What a deleted companion held, and the next one has not had a word on.
+    orphans: Entries,
     /// The companion as last seen, and how far it has been read.
     companion: Option<(TopicId, Offset)>,
     is_writable: bool,
@@ -133,6 +135,14 @@ impl Catalog {
         companions.map_or(Ok(()), |log| log.write(&self.link.name, entries))
     }
 
+    /// For while the topic is gone: if the companion goes too, another replica has erased it.
+    pub async fn follow_erasure(&self) -> Result<(), LogError> {
+        let mut turn = self.refresh().await?;
+        turn.state.orphans.clear();
+        turn.show();
+        Ok(())
+    }
+
     /// Forgets every entry and deletes the companion. Returns whether there was anything.
     pub async fn erase(&self) -> Result<bool, LogError> {
         let mut turn = self.refresh().await?;
@@ -157,7 +167,7 @@ impl Catalog {
             tracing::warn!(
                 topic = &*self.link.name,
                 cause,
-                "weir may not write the metadata topic, so metadata is kept locally, for this replica alone"
+                "weir cannot write to the metadata topic, so metadata is kept locally, for this replica alone"
             );
         }
     }
@@ -181,6 +191,7 @@ impl Turn<'_> {
     async fn set_local(&mut self, key: &str, value: Option<Bytes>) -> Result<(), LogError> {
         let (folder, name, stored) = (self.catalog.folder.clone(), key.to_owned(), value.clone());
         log::blocking(move || folder.set(&name, stored.as_deref())).await?;
+        self.state.orphans.remove(key);
         apply(self.state.local.get_or_insert_default(), key.to_owned(), value);
         self.show();
         Ok(())
@@ -218,7 +229,7 @@ impl Turn<'_> {
         let (state, seen) = (&mut *self.state, reader.as_ref().map(|reader| reader.companion));
         if state.companion.map(|(id, _)| id) != seen {
             // Someone has deleted the companion. What it held goes into the next one.
-            state.local.get_or_insert_default().append(&mut state.shared);
+            state.orphans.append(&mut state.shared);
             (state.companion, state.is_writable) = (seen.map(|id| (id, Offset(0))), false);
         }
         let (Some(mut reader), Some((id, position))) = (reader, state.companion) else {
@@ -230,6 +241,7 @@ impl Turn<'_> {
             for Entry { key, value, .. } in entries {
                 // A value in a later format is not this weir's to read.
                 let value = value.filter(|value| value.starts_with(FORMAT));
+                state.orphans.remove(&key);
                 apply(&mut state.shared, key, value.map(|value| value.slice(FORMAT.len()..)));
                 has_changed = true;
             }
@@ -265,9 +277,16 @@ impl Turn<'_> {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             self.read_companion().await?;
+        } else {
+            link.call(|log, name| log.check(name)).await?;
         }
         let local = self.state.local.clone().unwrap_or_default();
-        let absent = local.iter().filter(|(key, _)| !self.state.shared.contains_key(*key));
+        let absent = self
+            .state
+            .orphans
+            .iter()
+            .chain(&local)
+            .filter(|(key, _)| !self.state.shared.contains_key(*key));
         let mut changes: Vec<_> =
             absent.map(|(key, value)| (key.clone(), Some(value.clone()))).collect();
         changes.push((
@@ -294,7 +313,12 @@ impl Turn<'_> {
     }
 
     fn show(&self) {
-        let all = self.state.shared.iter().chain(self.state.local.iter().flatten());
+        let all = self
+            .state
+            .orphans
+            .iter()
+            .chain(&self.state.shared)
+            .chain(self.state.local.iter().flatten());
         *self.catalog.view.lock() =
             Arc::new(all.map(|(key, value)| (key.clone(), value.clone())).collect());
     }

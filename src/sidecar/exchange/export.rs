@@ -19,8 +19,8 @@ const WHEN_BUSY: Duration = Duration::from_secs(900);
 
 #[derive(Default)]
 pub struct Exporter {
-    /// The topic and the companion that the rest is about.
-    pair: Option<(TopicId, TopicId)>,
+    /// The run of the pass and the companion that the rest is about.
+    pair: Option<(Instant, TopicId)>,
     /// The offset before which each job's closed blocks have been sent.
     sent: HashMap<(u64, Partition), Offset>,
     last_seen: Option<Cover>,
@@ -36,8 +36,8 @@ impl Exporter {
         companion: TopicId,
     ) -> Result<(), LogError> {
         let Some(progress) = sidecar.progress(topic) else { return Ok(()) };
-        if self.pair != Some((topic.id, companion)) {
-            *self = Self { pair: Some((topic.id, companion)), ..Self::default() };
+        if self.pair != Some((progress.opened, companion)) {
+            *self = Self { pair: Some((progress.opened, companion)), ..Self::default() };
         }
         let cover = progress.covers.get(&Job::Schema.id()).cloned().unwrap_or_default();
         let is_settled = [progress.tally_job(), Job::Profile]
@@ -71,7 +71,7 @@ impl Exporter {
 
 struct Shipment {
     sidecar: Arc<Sidecar>,
-    identity: u64,
+    identity: String,
     companion: TopicId,
     entries: Vec<Entry>,
     bytes: usize,
@@ -97,8 +97,7 @@ impl Shipment {
                     let Parcel::Block { to, .. } = parcel else { continue };
                     let name =
                         number.map_or_else(|| "open".to_owned(), |number| number.to_string());
-                    let name =
-                        format!("{:016x}/{:016x}/{partition}/{name}", self.identity, job.id());
+                    let name = format!("{}/{:016x}/{partition}/{name}", self.identity, job.id());
                     let note = note_key(self.companion, name.as_bytes());
                     if noted_end(&stored, &note)? < to {
                         self.writes.save(note, &(partition, to))?;
@@ -111,7 +110,7 @@ impl Shipment {
         if let (true, Some(cover)) = (is_full, progress.covers.get(&Job::Schema.id())) {
             let (ends, discovered) =
                 (cover.map(|_, covered| covered.end), (*progress.discovered).clone());
-            let name = format!("{:016x}/{:016x}/schema", self.identity, Job::Schema.id());
+            let name = format!("{}/{:016x}/schema", self.identity, Job::Schema.id());
             self.add(name, Some(&Parcel::Schema { ends, discovered }), progress)?;
             self.retract_expired(cover, progress)?;
         }

@@ -21,14 +21,17 @@ pub async fn import(
 ) -> Result<(), Damage> {
     let Ok(Some(mut reader)) = sidecar.catalog.reader(SUMMARIES).await else { return Ok(()) };
     let (own, companion) =
-        (format!("{:016x}/", identity(&sidecar.workshop, topic.id)), reader.companion);
-    let mut foreign = BTreeSet::new();
+        (format!("{}/", identity(&sidecar.workshop, topic.id)), reader.companion);
+    // What an earlier topic of this name has left is removed.
+    let (this_topic, mut foreign) = (format!("{:016x}-", topic.id.0), BTreeSet::new());
     // Compaction reorders blocks, so they are sorted in the store first. After a failure, the
     // pass reads the records instead.
     while let Ok(Some(entries)) = reader.next().await {
         let (entries, others): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|entry| entry.key.starts_with(&own));
-        for Entry { key, value, .. } in others {
+        for Entry { key, value, .. } in
+            others.into_iter().filter(|entry| !entry.key.starts_with(&this_topic))
+        {
             if value.is_some() {
                 foreign.insert(key)
             } else {

@@ -9,7 +9,6 @@ mod export;
 mod import;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::export::Exporter;
 pub use self::import::import;
@@ -28,8 +27,8 @@ pub enum Parcel {
 }
 
 /// Summaries are good for one topic, read with one idea of what an event is.
-pub fn identity(workshop: &Workshop, topic: TopicId) -> u64 {
-    xxh3_64(format!("{} {}", topic.0, workshop.config.limits.nesting).as_bytes())
+pub fn identity(workshop: &Workshop, topic: TopicId) -> String {
+    format!("{:016x}-{}", topic.0, workshop.config.limits.nesting)
 }
 
 /// Where the store notes the partition and the end of the block that the companion has under a key.

@@ -3,8 +3,6 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::event::{Leaf, Leaves, Number, walk};
-use crate::history::Ranges;
-use crate::log::{Offset, TopicState};
 
 const MAX_FEATURES: usize = 128;
 /// Undoing the escapes of longer strings would cost more than it finds.
@@ -34,21 +32,4 @@ pub fn features<'a>(leaves: &'a Leaves) -> Vec<(u64, Leaf<'a>)> {
     features.dedup_by_key(|(hash, _)| *hash);
     features.truncate(MAX_FEATURES);
     features
-}
-
-/// About the latest `size` offsets: each partition's last, in proportion to what it keeps.
-pub fn window(topic: &TopicState, size: u64) -> Ranges {
-    let kept = || {
-        topic
-            .partitions
-            .iter()
-            .filter_map(|(partition, state)| Some((partition, state.last_known()?)))
-    };
-    let total: u128 = kept().map(|(_, kept)| u128::from(kept.start.distance_to(kept.end))).sum();
-    let latest = kept().map(|(partition, kept)| {
-        let count = kept.start.distance_to(kept.end);
-        let share = (u128::from(count) * u128::from(size)).div_ceil(total.max(1)).min(count.into());
-        (partition, Offset(kept.end.0 - share as u64)..kept.end)
-    });
-    latest.collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::tree::{LEVEL_BITS, children, node_key, open_node, seal_node, span};
+use super::tree::{HEADINGS, LEVEL_BITS, children, node_key, open_node, seal_node, span};
 use crate::log::{Offset, Partition};
 use crate::sidecar::exchange::Parcel;
 use crate::sidecar::job::{Follower, Item};
@@ -15,6 +15,8 @@ use crate::sidecar::{Cover, Damage};
 pub trait Block: Default {
     /// A lowest block spans two to this power of offsets.
     const BITS: u32;
+    /// Whether a lowest block holds more than merging it keeps.
+    const HAS_DETAILS: bool = false;
     type Setting: Send;
     /// Records on their way into a block.
     type Gathered: Default + Send;
@@ -75,9 +77,27 @@ impl<B: Block> Levels<B> {
             if to == span.end {
                 block.close();
             }
-            writes.put(key, &seal_node(from..to, &block.encode()?));
+            self.put_lowest(partition, from..to, &block.encode()?, block, writes)?;
             self.rise(partition, position..to, writes)?;
             position = to;
+        }
+        Ok(())
+    }
+
+    fn put_lowest(
+        &self,
+        partition: Partition,
+        offsets: Range<Offset>,
+        body: &[u8],
+        block: B,
+        writes: &mut Writes,
+    ) -> Result<(), Damage> {
+        let key = |row| node_key(self.id, partition, row, (offsets.end.0 - 1) >> B::BITS);
+        writes.put(key(0), &seal_node(offsets.clone(), body));
+        if B::HAS_DETAILS {
+            let mut heading = B::default();
+            heading.merge(block);
+            writes.put(key(HEADINGS), &seal_node(offsets.clone(), &heading.encode()?));
         }
         Ok(())
     }
@@ -118,7 +138,9 @@ impl<B: Block> Levels<B> {
         expired: Range<Offset>,
         writes: &mut Writes,
     ) -> Result<(), Damage> {
-        for (level, bits) in Self::levels(expired.end) {
+        for (level, bits) in
+            Self::levels(expired.end).chain(B::HAS_DETAILS.then_some((HEADINGS, B::BITS)))
+        {
             let [first, end] = [expired.start, expired.end]
                 .map(|offset| node_key(self.id, partition, level, offset.0 >> bits));
             if first < end {
@@ -160,11 +182,8 @@ impl<B: Block> Follower for Levels<B> {
         let &Parcel::Block { partition, from, to, ref body } = parcel else { return Ok(()) };
         let Some(end) = cover.get(partition).map(|covered| covered.end) else { return Ok(()) };
         // It must continue what is here, and what came from outside must not count as damage later.
-        if (from..to).contains(&end) && B::decode(body).is_ok() {
-            writes.put(
-                node_key(self.id, partition, 0, (to.0 - 1) >> B::BITS),
-                &seal_node(from..to, body),
-            );
+        if let Some(Ok(block)) = (from..to).contains(&end).then(|| B::decode(body)) {
+            self.put_lowest(partition, from..to, body, block, writes)?;
             self.rise(partition, end..to, writes)?;
             cover[partition].end = to;
         }

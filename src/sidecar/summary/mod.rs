@@ -9,10 +9,11 @@ mod quantiles;
 mod tallies;
 mod tally;
 mod tree;
+mod window;
 
 use std::ops::Range;
 
-pub use self::features::{features, identity, window};
+pub use self::features::{features, identity};
 pub use self::field::Field;
 pub use self::levels::{Block, Levels};
 pub use self::profile::{Gathered, Profile};

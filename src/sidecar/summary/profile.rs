@@ -22,7 +22,7 @@ pub struct Profile {
     pub fields: BTreeMap<String, Field>,
     /// Whether some paths found no room.
     pub is_truncated: bool,
-    /// How many fields each object has, so that one with unbounded keys crowds out no other.
+    /// How many members each object has, so that one with unbounded keys crowds out no other.
     members: BTreeMap<String, usize>,
 }
 
@@ -81,15 +81,16 @@ impl Profile {
     /// `None` if the path is new and there is no room for it.
     fn field(&mut self, path: String) -> Option<&mut Field> {
         if !self.fields.contains_key(&path) {
-            let parent = path.rsplit_once('.').map(|(parent, _)| parent);
-            let members = parent.and_then(|parent| self.members.get(parent));
+            let objects = || path.rmatch_indices('.').map(|(dot, _)| &path[..dot]);
+            let known = objects().position(|object| self.members.contains_key(object));
+            let members = objects().find_map(|object| self.members.get(object));
             if self.fields.len() >= MAX_PATHS || members.is_some_and(|count| *count >= MAX_MEMBERS)
             {
                 self.is_truncated = true;
                 return None;
             }
-            if let Some(parent) = parent {
-                *self.members.entry(parent.to_owned()).or_default() += 1;
+            for object in objects().take(known.map_or(usize::MAX, |new| new + 1)) {
+                *self.members.entry(object.to_owned()).or_default() += 1;
             }
         }
         Some(self.fields.entry(path).or_default())

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::tally::Stored;
-use super::{Block, Entry, Next, Share, Sources, Tally, Totals, Tree};
+use super::tree::open_node;
+use super::{Entry, Next, Share, Sources, Tally, Totals, Tree};
 use crate::log::{Offset, Partition};
 use crate::sidecar::{Cover, Damage, Job, Reading};
 
@@ -19,7 +20,7 @@ enum Seen<'a> {
 
 impl Tallies {
     pub fn open(job: &Job, stored: &Reading) -> Result<Self, Damage> {
-        Tree::open(job, Tally::BITS, stored).map(Self)
+        Tree::open::<Tally>(job, stored).map(Self)
     }
 
     pub fn cover(&self) -> &Cover {
@@ -191,8 +192,12 @@ impl Tallies {
         let range = self.clamp(partition, range);
         self.0.visit(partition, &range, &mut |node| {
             let block: Stored = postcard::from_bytes(node.body)?;
-            let next = visit(Seen::Block(&block, node.is_whole.then_some(node.offsets)))?;
-            for entry in block.entries().take_while(|_| next == Next::Descend) {
+            let next = visit(Seen::Block(&block, node.is_whole.then(|| node.offsets.clone())))?;
+            if next != Next::Descend || !node.is_lowest {
+                return Ok(next);
+            }
+            let whole = self.0.whole_block(partition, &node)?;
+            for entry in postcard::from_bytes::<Stored>(open_node(&whole)?.1)?.entries() {
                 match entry? {
                     entry if entry.offset < range.start => {}
                     entry if entry.offset >= range.end => break,

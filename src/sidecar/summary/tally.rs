@@ -117,6 +117,7 @@ impl<'a> Stored<'a> {
 
 impl Block for Tally {
     const BITS: u32 = 10;
+    const HAS_DETAILS: bool = true;
     /// The source field.
     type Setting = Option<Path>;
     type Gathered = Vec<(Entry, Option<String>)>;

@@ -6,11 +6,16 @@
 
 use std::ops::Range;
 
+use fjall::Slice;
+
+use super::Block;
 use crate::log::{Offset, Partition};
 use crate::sidecar::store::key;
 use crate::sidecar::{Cover, Damage, Job, Reading};
 
 pub const LEVEL_BITS: u32 = 3;
+/// In place of a level: a lowest block without its details, which is much quicker to pass over.
+pub const HEADINGS: u32 = 255;
 
 pub fn node_key(id: u64, partition: Partition, level: u32, number: u64) -> Vec<u8> {
     key(id, b'n', &[&partition.0.to_be_bytes(), &[level as u8], &number.to_be_bytes()])
@@ -41,6 +46,7 @@ pub struct Tree {
     pub cover: Cover,
     id: u64,
     bits: u32,
+    has_headings: bool,
     stored: Reading,
 }
 
@@ -62,13 +68,16 @@ pub enum Next {
 type Visit<'a> = &'a mut dyn FnMut(Node) -> Result<Next, Damage>;
 
 impl Tree {
-    pub fn open(job: &Job, bits: u32, stored: &Reading) -> Result<Self, Damage> {
-        Ok(Self {
-            cover: stored.load(&job.cover_key())?,
-            id: job.id(),
-            bits,
-            stored: stored.clone(),
-        })
+    pub fn open<B: Block>(job: &Job, stored: &Reading) -> Result<Self, Damage> {
+        let (cover, has_headings) = (stored.load(&job.cover_key())?, B::HAS_DETAILS);
+        Ok(Self { cover, id: job.id(), bits: B::BITS, has_headings, stored: stored.clone() })
+    }
+
+    /// A lowest block with its details.
+    pub fn whole_block(&self, partition: Partition, node: &Node) -> Result<Slice, Damage> {
+        let block =
+            self.stored.get(&node_key(self.id, partition, 0, node.offsets.start.0 >> self.bits))?;
+        block.ok_or_else(|| Damage("a block is missing".to_owned()))
     }
 
     /// The part of the range that is covered.
@@ -109,8 +118,8 @@ impl Tree {
             return Ok(Next::Skip);
         }
         if level == 0 || (range.start <= span.start && span.end <= range.end) {
-            let Some(stored) = self.stored.get(&node_key(self.id, partition, level, number))?
-            else {
+            let row = if level == 0 && self.has_headings { HEADINGS } else { level };
+            let Some(stored) = self.stored.get(&node_key(self.id, partition, row, number))? else {
                 return Ok(Next::Skip);
             };
             let (accounted, body) = open_node(&stored)?;

@@ -77,7 +77,7 @@ impl Topic {
 
     /// `None` if there is no companion.
     pub async fn companion_setting(&self, key: &str) -> Option<String> {
-        let name = self.companion();
+        let name = self.companion_name();
         let config = self
             .admin
             .describe_configs([&ResourceSpecifier::Topic(&name)], &options())
@@ -87,7 +87,12 @@ impl Topic {
         config.ok()?.get(key)?.value.clone()
     }
 
-    fn companion(&self) -> String {
+    /// Like any topic, it is deleted when this is dropped.
+    pub fn companion(&self) -> Self {
+        Self { name: self.companion_name(), admin: client_config().create().unwrap() }
+    }
+
+    fn companion_name(&self) -> String {
         format!("_weir.meta.{}", self.name)
     }
 
@@ -110,7 +115,7 @@ impl Topic {
 impl Drop for Topic {
     fn drop(&mut self) {
         let _ = pollster::block_on(
-            self.admin.delete_topics(&[&self.name, &self.companion()], &options()),
+            self.admin.delete_topics(&[&self.name, &self.companion_name()], &options()),
         );
     }
 }

@@ -75,8 +75,18 @@ impl Weir {
         String::from_utf8(output.stdout).unwrap().trim().parse::<u64>().unwrap() / 1024
     }
 
+    pub fn signal(&self, name: &str) {
+        assert!(
+            Command::new("kill")
+                .args([name, &self.child.id().to_string()])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
     pub async fn terminate(&mut self) -> ExitStatus {
-        assert!(Command::new("kill").arg(self.child.id().to_string()).status().unwrap().success());
+        self.signal("-TERM");
         eventually("weir has exited", async || self.child.try_wait().unwrap().is_some()).await;
         self.child.wait().unwrap()
     }
