@@ -20,13 +20,11 @@ use tokio::time::timeout;
 
 use super::App;
 use super::compress::Compressor;
-use super::socket::{linger, until_closed};
+use super::socket::{linger, reset, until_closed};
 use crate::feed::{Chunk, Ending, Output, Subscription};
 
 /// A client that takes no byte for this long has stalled.
 const STALL_AFTER: Duration = Duration::from_secs(1);
-/// A reset wipes what the client has not read yet.
-const DRAIN_BEFORE_RESET: Duration = Duration::from_millis(200);
 /// The most pieces that one system call takes.
 const MAX_PIECES: usize = 1024;
 
@@ -110,9 +108,7 @@ impl Handover {
         meters.ended(reason);
         drop((seat, sender));
         if must_reset {
-            // Without chunks a plain close would pass for the end, also to clients behind a proxy.
-            let _ = socket.set_zero_linger();
-            tokio::time::sleep(DRAIN_BEFORE_RESET).await;
+            reset(socket).await;
         } else {
             let _ = socket.shutdown().await;
             linger(socket, app).await;

@@ -66,7 +66,7 @@ pub async fn list(State(app): State<Arc<App>>) -> Json {
     streams.sort_by_key(|stream| stream.feed.topic.clone());
     streams.dedup_by_key(|stream| stream.feed.topic.clone());
     // A topic that is away must not hide the others' indexes, so it shows what was last known.
-    let listings = streams.iter().map(async |stream| {
+    let listings = streams.iter().map(|stream| async move {
         let (sidecar, topic) = (&stream.feed.sidecar, stream.feed.describe().await.ok());
         if topic.is_some() {
             let _ = sidecar.refresh().await;

@@ -4,10 +4,11 @@ use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{HeaderValue, Method, Request, header};
+use axum::http::{HeaderValue, Method, Request, Version, header};
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -25,6 +26,13 @@ use super::{App, routes};
 /// Sockets beyond `limits.connections`, so that health checks and refusals still get through.
 const SPARE_SOCKETS: usize = 1024;
 const BACKLOG: u32 = 4096;
+
+/// What a connection has left to do once hyper is done with it.
+enum Sequel {
+    Subscription(Box<Handover>),
+    /// A body without chunks has failed.
+    Reset,
+}
 
 pub async fn bind(address: &str) -> io::Result<TcpListener> {
     let address =
@@ -77,17 +85,14 @@ async fn connection(mut socket: TcpStream, router: Router, app: Arc<App>) {
     }
     // Boxed, so that a long response does not keep hyper's state in its task.
     match Box::pin(answer_requests(&mut socket, router, &app)).await {
-        Some(handover) => handover.deliver(&mut socket, &app).await,
+        Some(Sequel::Subscription(handover)) => handover.deliver(&mut socket, &app).await,
+        Some(Sequel::Reset) => socket::reset(&socket).await,
         None => socket::linger(&mut socket, &app).await,
     }
 }
 
 /// Runs until the connection is done, or one of its requests turns into a subscription.
-async fn answer_requests(
-    socket: &mut TcpStream,
-    router: Router,
-    app: &App,
-) -> Option<Box<Handover>> {
+async fn answer_requests(socket: &mut TcpStream, router: Router, app: &App) -> Option<Sequel> {
     let (mut reader, writer) = socket.split();
     let first_bytes =
         tokio::time::timeout(app.config.timeouts.header.0, socket::read_request_line(&mut reader));
@@ -95,7 +100,9 @@ async fn answer_requests(
     let io = tokio::io::join(io::Cursor::new(first_bytes).chain(reader), writer);
 
     let (hand_over, mut handed_over) = mpsc::channel(1);
+    let is_chunked = &AtomicBool::new(true);
     let service = service_fn(move |request: Request<Incoming>| {
+        is_chunked.store(request.version() != Version::HTTP_10, Ordering::Relaxed);
         let (router, hand_over) = (router.clone(), hand_over.clone());
         async move {
             let (version, wants_body) = (request.version(), request.method() != Method::HEAD);
@@ -125,8 +132,11 @@ async fn answer_requests(
     let mut is_draining = false;
     loop {
         tokio::select! {
-            _ = &mut connection => break None,
-            handover = handed_over.recv() => break handover,
+            outcome = &mut connection => {
+                let has_failed = outcome.is_err_and(|error| error.is_user());
+                break (has_failed && !is_chunked.load(Ordering::Relaxed)).then_some(Sequel::Reset);
+            }
+            handover = handed_over.recv() => break handover.map(Sequel::Subscription),
             () = app.shutdown.cancelled(), if !is_draining => {
                 is_draining = true;
                 std::pin::Pin::new(&mut connection).graceful_shutdown();

@@ -13,6 +13,8 @@ use super::App;
 /// The most that a request's line and headers may take.
 pub const MAX_HEAD_BYTES: usize = 128 << 10;
 const LINGER: Duration = Duration::from_secs(2);
+/// A reset wipes what the client has not read yet.
+const DRAIN_BEFORE_RESET: Duration = Duration::from_millis(200);
 
 pub fn tune(socket: &TcpStream, write_timeout: Duration) -> io::Result<()> {
     let socket = SockRef::from(socket);
@@ -70,4 +72,10 @@ pub async fn until_closed(reader: ReadHalf<'_>) {
 pub async fn linger(socket: &mut TcpStream, app: &App) {
     let closed = tokio::time::timeout(LINGER, until_closed(socket.split().0));
     app.shutdown.run_until_cancelled(closed).await;
+}
+
+/// Without chunks a plain close would pass for the end, also to clients behind a proxy.
+pub async fn reset(socket: &TcpStream) {
+    let _ = socket.set_zero_linger();
+    tokio::time::sleep(DRAIN_BEFORE_RESET).await;
 }

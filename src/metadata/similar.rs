@@ -36,7 +36,7 @@ pub async fn similar(
     let copied = records::read_one(feed, &survey.topic, partition, offset).await?;
     let rank = survey.work(move |survey, tallies| {
         let (index, kept) =
-            (Index::open(&Job::Similar, &survey.stored)?, history::kept(&survey.topic));
+            (Index::open(Job::Similar.id(), &survey.stored)?, history::kept(&survey.topic));
         let mut wanted = tallies.latest(&kept, size)?;
         wanted.values_mut().zip(kept.values()).for_each(|(range, kept)| range.end = kept.end);
         let covered = wanted.iter().filter_map(|(&partition, range)| {

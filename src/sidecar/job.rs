@@ -81,7 +81,7 @@ impl Job {
     }
 
     pub(super) fn cover_key(&self) -> Vec<u8> {
-        key(self.id(), b'c', &[])
+        cover_key(self.id())
     }
 
     /// `None` for a job that this build cannot run.
@@ -101,4 +101,8 @@ impl Job {
             },
         }))
     }
+}
+
+pub fn cover_key(job: u64) -> Vec<u8> {
+    key(job, b'c', &[])
 }

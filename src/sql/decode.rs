@@ -13,7 +13,7 @@ use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{Field, Fields, SchemaRef};
 use datafusion::arrow::error::ArrowError;
 
-use super::table::{Column, Origin, arrow_fields, arrow_schema};
+use super::table::{Column, Origin, UTC, arrow_fields, arrow_schema};
 use crate::event::schema::Type;
 use crate::event::{Event, Number, walk};
 use crate::log::{Partition, Record};
@@ -126,9 +126,9 @@ impl Decoder {
                     self.partitions.iter().map(|partition| partition.0.into()),
                 )) as _),
                 Origin::Offset => Some(Arc::new(Int64Array::from(self.offsets.clone())) as _),
-                Origin::Timestamp => {
-                    Some(Arc::new(TimestampMillisecondArray::from(self.timestamps.clone())) as _)
-                }
+                Origin::Timestamp => Some(Arc::new(
+                    TimestampMillisecondArray::from(self.timestamps.clone()).with_timezone(UTC),
+                ) as _),
             });
         }
         self.partitions.clear();

@@ -96,7 +96,7 @@ impl Engine {
 
     /// Each stream's columns, as far as they are known.
     pub async fn tables(&self) -> Vec<(String, Vec<Column>)> {
-        let columns = async |stream: Arc<Stream>| {
+        let columns = |stream: Arc<Stream>| async move {
             let progress = match stream.feed.describe().await {
                 Ok(topic) => stream.feed.sidecar.reach(&Job::Schema, &topic, SCHEMA_PATIENCE).await,
                 Err(_) => None,

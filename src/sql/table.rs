@@ -13,6 +13,7 @@ use crate::sidecar::index::Definition;
 pub const PARTITION: &str = "kafka_partition";
 pub const OFFSET: &str = "kafka_offset";
 pub const TIMESTAMP: &str = "kafka_timestamp";
+pub const UTC: &str = "+00:00";
 const KEY: &str = "kafka_key";
 const OTHERS: &str = "weir_others";
 
@@ -84,7 +85,9 @@ impl Column {
             Origin::Member(_, kind) => (arrow_type(kind), true),
             Origin::Others | Origin::Key => (DataType::Utf8, true),
             Origin::Partition | Origin::Offset => (DataType::Int64, false),
-            Origin::Timestamp => (DataType::Timestamp(TimeUnit::Millisecond, None), false),
+            Origin::Timestamp => {
+                (DataType::Timestamp(TimeUnit::Millisecond, Some(UTC.into())), false)
+            }
         };
         Field::new(&self.name, kind, is_nullable)
     }

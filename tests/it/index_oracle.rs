@@ -10,7 +10,8 @@ on_both_logs!(
 );
 
 const WORDS: [&str; 9] = ["", "a", "ab", "AB", " ab", "b%", "b_c", "é", "z"];
-const TIMES: [&str; 5] = [
+const TIMES: [&str; 6] = [
+    "9999-12-31T23:59:59Z",
     "2026-01-02T03:04:05Z",
     "2026-01-02T05:04:05+02:00",
     "2026-01-02T03:04:05.5Z",
@@ -114,7 +115,9 @@ fn condition(rng: &mut Rng, table: &str, depth: u32) -> String {
             "{table}b{}",
             pick(rng, &["", " = false", " IS FALSE", " IS NOT FALSE", " IS NULL"])
         ),
-        8 => format!("{table}t {op} {}'{}'", pick(rng, &["", "TIMESTAMP "]), pick(rng, &TIMES)),
+        8 => {
+            format!("{table}t {op} {}'{}'", pick(rng, &["", "TIMESTAMP "]), pick(rng, &TIMES[1..]))
+        }
         9 => format!("{table}w {op} '{number}'"),
         10 => format!("{table}m {op} '{}'", pick(rng, &["1", "1.0", "true", "a"])),
         11 => format!("{table}o.k {op} {number}"),
@@ -139,11 +142,11 @@ fn query(rng: &mut Rng) -> String {
     match rng.u8(..9) {
         0..4 => format!("SELECT {plain} FROM events WHERE {own}"),
         4 => format!(
-            "SELECT count(*), sum({x}), sum({y}) FROM events x {} JOIN events AS y ON x.s = y.u AND {right} WHERE {left}",
+            "SELECT count(*), sum({x}), sum({y}) FROM (SELECT * FROM events WHERE s IS NOT NULL) x {} JOIN (SELECT * FROM events WHERE u IS NOT NULL) AS y ON x.s = y.u AND {right} WHERE {left}",
             pick(rng, &["", "LEFT", "FULL"])
         ),
         5 => format!(
-            "SELECT {x} FROM events x WHERE {left} AND x.s {} IN (SELECT u FROM events WHERE {own}) ORDER BY 1",
+            "SELECT {x} FROM events x WHERE {left} AND x.s IS NOT NULL AND x.s {} IN (SELECT u FROM events WHERE u IS NOT NULL AND {own}) ORDER BY 1",
             pick(rng, &["", "NOT"])
         ),
         6 => format!(

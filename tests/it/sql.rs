@@ -153,7 +153,7 @@ async fn bounds_on_the_tags_narrow_the_scan(backend: Backend) {
 #[tokio::test]
 async fn names_match_in_any_case_and_results_keep_them_as_typed() {
     let world = World::new(Backend::Embedded, 1).await;
-    let event = |n: i32| json!({"Name": format!("n{n}"), "id": n, "ID": -n, "size": {"Value": n, "Links": [{"To": "x"}]}, "at": "2026-01-02T05:00:00+02:00"});
+    let event = |n: i32| json!({"Name": format!("n{n}"), "id": n, "ID": -n, "size": {"Value": n, "Links": [{"To": "x"}]}, "at": "2026-01-02T05:00:00+02:00", "never": "9999-12-31T23:59:59Z", "odds": {"true": 0.5}});
     world.publish("", lines((1..=2).map(event))).await;
     for (sql, first) in [
         (
@@ -203,6 +203,21 @@ async fn names_match_in_any_case_and_results_keep_them_as_typed() {
             "WITH RECURSIVE r(n) AS (SELECT 1 AS n UNION ALL SELECT N + 1 FROM r, events WHERE n = id) SELECT max(n) AS n FROM r",
             json!({"n": 3}),
         ),
+        (
+            "SELECT * EXCEPT (SIZE) REPLACE ('?' AS NAME) FROM (SELECT name, size FROM events)",
+            json!({"Name": "?"}),
+        ),
+        ("SELECT l.TO FROM (SELECT unnest(size.links) AS l FROM events)", json!({"TO": "x"})),
+        ("SELECT DISTINCT size.value FROM events ORDER BY SIZE.VALUE DESC", json!({"value": 2})),
+        ("SELECT odds.true FROM events", json!({"true": 0.5})),
+        (
+            "SELECT never > now() AS a, never BETWEEN kafka_timestamp AND now() AS b FROM events",
+            json!({"a": true, "b": false}),
+        ),
+        (
+            "SELECT (kafka_timestamp AT TIME ZONE 'Asia/Tokyo') = kafka_timestamp AS same FROM events",
+            json!({"same": true}),
+        ),
         ("SELECT 0.0 / 0 AS nan", json!({"nan": "NaN"})),
     ] {
         assert_eq!(world.weir.rows(sql).await[0], first, "{sql}");
@@ -214,6 +229,10 @@ async fn names_match_in_any_case_and_results_keep_them_as_typed() {
         ("SELECT 1 FROM events WHERE name = \"n1\"", &["single quotes"]),
         ("SELECT * FROM evnts", &["no table \"evnts\"", "\"events\""]),
         ("SELECT * FROM events WHERE", &["column 27", "EOF"]),
+        ("SELECT * REPLACE (0 AS nme) FROM events", &["no column \"nme\""]),
+        ("SELECT * FROM events TABLESAMPLE (10 PERCENT)", &["TABLESAMPLE"]),
+        ("SELECT l FROM events e CROSS JOIN UNNEST(e.size.links) AS t(l)", &["select list"]),
+        ("SELECT 1 FROM events WHERE name = 1", &["TRY_CAST"]),
         ("SELECT 1; SELECT 2", &["one at a time"]),
         (" ", &["empty"]),
         ("SELECT count(*) FROM events EMIT CHANGES", &["EMIT CHANGES"]),

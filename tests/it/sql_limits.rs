@@ -1,5 +1,8 @@
 //! No SQL can hurt the server.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use crate::support::*;
 
 const ENDLESS: &str = "SELECT max(a.value + b.value) FROM range(1000) a, range(1000000000000) b";
@@ -116,5 +119,23 @@ async fn a_deadline_or_a_late_failure_never_passes_for_the_end() {
     ] {
         let mut reply = world.weir.query(sql).header("accept", "text/csv").open().await;
         assert!(!reply.rest().await.is_empty() && reply.was_aborted, "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn without_chunks_a_failed_query_resets_the_connection() {
+    let world = World::new(Backend::Embedded, 1).await;
+    for (divisor, is_complete) in [("value - 100000", false), ("value + 1", true)] {
+        let body = json!({"sql": format!("SELECT 1 / ({divisor}) FROM range(200000)")}).to_string();
+        let mut socket = TcpStream::connect(&world.weir.address).unwrap();
+        write!(
+            socket,
+            "POST /api/query HTTP/1.0\r\nAccept: text/csv\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
+        .unwrap();
+        let mut received = Vec::new();
+        assert_eq!(socket.read_to_end(&mut received).is_ok(), is_complete);
+        assert!(received.starts_with(b"HTTP/1.0 200"));
     }
 }

@@ -6,6 +6,7 @@ mod builder;
 mod definition;
 mod filters;
 mod key;
+mod lookup;
 mod narrowing;
 mod runs;
 mod select;
@@ -15,8 +16,8 @@ use serde::{Deserialize, Serialize};
 pub use self::builder::Builder;
 pub use self::definition::Definition;
 pub use self::key::{Key, KeyRange, UNKNOWN};
+pub use self::lookup::{Index, Postings};
 pub use self::narrowing::{Narrowing, Tag};
-pub use self::runs::{Index, Postings};
 pub use self::select::Candidates;
 use crate::log::LogError;
 

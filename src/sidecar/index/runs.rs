@@ -3,56 +3,49 @@
 //! A run is a row of pages, each stored under its last key. So a field with a new value in every
 //! event costs the store one write for hundreds of events, and an expired stretch goes as a whole.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::{KeyRange, UNKNOWN};
+use super::UNKNOWN;
 use crate::history::Ranges;
 use crate::log::{Offset, Partition};
+use crate::sidecar::Cover;
 use crate::sidecar::store::{Damage, Reading, Writes, key};
-use crate::sidecar::{Cover, Job};
 
 const PAGE_BYTES: usize = 4096;
 /// Runs are merged in memory, up to this size.
 const MAX_RUN_ENTRIES: u64 = 1 << 19;
 /// Fewer offsets take less room one by one than as a bitmap.
 const BITMAP_FROM: usize = 8;
-/// What reading a page counts as, against a look-up's budget of offsets.
-const PAGE_COST: u64 = 16;
-
-pub type Postings = BTreeMap<Partition, RoaringTreemap>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Runs {
     /// Oldest first.
-    runs: Vec<Run>,
+    pub runs: Vec<Run>,
     next_number: u64,
     /// Whether any event has had several values.
     pub is_multi_valued: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Run {
-    number: u64,
+pub struct Run {
+    pub number: u64,
     entries: u64,
     bytes: u64,
-    has_unknown: bool,
-    offsets: Ranges,
+    pub has_unknown: bool,
+    pub offsets: Ranges,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Posting<'a> {
+pub struct Posting<'a> {
     /// Empty where it is that of the posting before.
-    key: &'a [u8],
-    partition: Partition,
-    offsets: Offsets<'a>,
+    pub key: &'a [u8],
+    pub partition: Partition,
+    pub offsets: Offsets<'a>,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Offsets<'a> {
+pub enum Offsets<'a> {
     One(u64),
     Bitmap(&'a [u8]),
 }
@@ -110,7 +103,7 @@ fn state_key(id: u64) -> Vec<u8> {
     key(id, b's', &[])
 }
 
-fn page_key(id: u64, run: u64, last: &[u8]) -> Vec<u8> {
+pub fn page_key(id: u64, run: u64, last: &[u8]) -> Vec<u8> {
     key(id, b'p', &[&run.to_be_bytes(), last])
 }
 
@@ -281,7 +274,7 @@ fn start_of(cover: &Cover, partition: Partition) -> Offset {
 }
 
 /// A page's postings, each with its key.
-fn postings(mut page: &[u8]) -> impl Iterator<Item = Result<Posting<'_>, Damage>> {
+pub fn postings(mut page: &[u8]) -> impl Iterator<Item = Result<Posting<'_>, Damage>> {
     let mut key: &[u8] = &[];
     std::iter::from_fn(move || {
         let bytes = Some(std::mem::take(&mut page)).filter(|bytes| !bytes.is_empty())?;
@@ -294,98 +287,5 @@ fn postings(mut page: &[u8]) -> impl Iterator<Item = Result<Posting<'_>, Damage>
                 Posting { key, ..posting }
             },
         ))
-    })
-}
-
-/// An index as it was at one moment.
-pub struct Index {
-    pub cover: Cover,
-    id: u64,
-    runs: Runs,
-    stored: Reading,
-}
-
-impl Index {
-    pub fn open(job: &Job, stored: &Reading) -> Result<Self, Damage> {
-        Self::by_id(job.id(), stored)
-    }
-
-    pub(super) fn by_id(id: u64, stored: &Reading) -> Result<Self, Damage> {
-        let cover = stored.load(&key(id, b'c', &[]))?;
-        Ok(Self { cover, id, runs: Runs::load(id, stored)?, stored: stored.clone() })
-    }
-
-    pub(super) fn is_multi_valued(&self) -> bool {
-        self.runs.is_multi_valued
-    }
-
-    /// The offsets with a key in these ranges: all that lie `within`, and perhaps others.
-    /// `None` if they are more than the budget has left.
-    pub fn find(
-        &self,
-        keys: &[KeyRange],
-        within: &Ranges,
-        budget: &mut u64,
-    ) -> Result<Option<Postings>, Damage> {
-        let unknown = KeyRange::of(UNKNOWN);
-        let mut found = Postings::new();
-        for run in self.runs.runs.iter().filter(|run| overlaps(&run.offsets, within)) {
-            for KeyRange(keys) in keys
-                .iter()
-                .chain(run.has_unknown.then_some(&unknown))
-                .filter(|keys| !keys.0.is_empty())
-            {
-                if !self.find_in(run, keys, within, &mut found, budget)? {
-                    return Ok(None);
-                }
-            }
-        }
-        Ok(Some(found))
-    }
-
-    fn find_in(
-        &self,
-        run: &Run,
-        keys: &Range<Vec<u8>>,
-        within: &Ranges,
-        found: &mut Postings,
-        budget: &mut u64,
-    ) -> Result<bool, Damage> {
-        let mut spend = |cost: u64| budget.checked_sub(cost).map(|left| *budget = left).is_some();
-        let pages =
-            page_key(self.id, run.number, &keys.start)..page_key(self.id, run.number + 1, b"");
-        for pair in self.stored.range(pages) {
-            let (_, page) = pair?;
-            if !spend(PAGE_COST) {
-                return Ok(false);
-            }
-            for posting in postings(&page) {
-                let Posting { key, partition, offsets } = posting?;
-                if *key >= *keys.end {
-                    return Ok(true);
-                } else if *key < *keys.start || !within.contains_key(&partition) {
-                    continue;
-                }
-                let found = found.entry(partition).or_default();
-                let count = match offsets {
-                    Offsets::One(offset) => found.insert(offset).into(),
-                    Offsets::Bitmap(bytes) => {
-                        let bitmap = RoaringTreemap::deserialize_from(bytes)?;
-                        *found |= &bitmap;
-                        bitmap.len()
-                    }
-                };
-                if !spend(count) {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    }
-}
-
-fn overlaps(left: &Ranges, right: &Ranges) -> bool {
-    left.iter().any(|(partition, left)| {
-        right.get(partition).is_some_and(|right| left.start < right.end && right.start < left.end)
     })
 }

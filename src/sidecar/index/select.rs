@@ -120,7 +120,7 @@ impl Resolver<'_> {
         ranges: &mut Vec<KeyRange>,
         others: &[KeyRange],
     ) -> Result<bool, Damage> {
-        if ranges.len() != others.len() || Index::by_id(index, &self.stored)?.is_multi_valued() {
+        if ranges.len() != others.len() || Index::open(index, &self.stored)?.is_multi_valued() {
             return Ok(false);
         }
         let both: Option<Vec<_>> =
@@ -129,7 +129,7 @@ impl Resolver<'_> {
     }
 
     fn look_up(&mut self, index: u64, keys: &[KeyRange]) -> Result<Resolved, Damage> {
-        let index = Index::by_id(index, &self.stored)?;
+        let index = Index::open(index, &self.stored)?;
         let allowed = self.max_offsets.min(self.budget);
         let mut left = allowed;
         let found = index.find(keys, self.within, &mut left)?;

@@ -1,9 +1,11 @@
 //! Names the result's columns as the query wrote them, and never two alike.
 
 use datafusion::common::DFSchema;
-use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, Ident, Query, SelectItem, SetExpr};
+use datafusion::sql::sqlparser::ast::{
+    AccessExpr, Distinct, Expr, Ident, OrderBy, OrderByKind, Query, SelectItem, SetExpr,
+};
 
-use super::scope::PSEUDO_COLUMNS;
+use super::names::PSEUDO_COLUMNS;
 
 /// What the select list says about each item: a short name and a full one. `None` is a wildcard.
 #[derive(Default)]
@@ -43,6 +45,24 @@ pub fn name_inner_columns(items: &mut [SelectItem]) {
                 alias: Ident::with_quote('"', &name.value),
                 expr: expr.clone(),
             };
+        }
+    }
+}
+
+/// After `DISTINCT`, DataFusion sorts by a path only under its alias.
+pub fn order_by_aliases(order_by: &mut OrderBy, body: &SetExpr) {
+    let (OrderByKind::Expressions(terms), SetExpr::Select(select)) = (&mut order_by.kind, body)
+    else {
+        return;
+    };
+    for term in terms.iter_mut().filter(|_| select.distinct == Some(Distinct::Distinct)) {
+        for item in &select.projection {
+            if let SelectItem::ExprWithAlias { expr, alias } = item
+                && *expr == term.expr
+            {
+                term.expr = Expr::Identifier(alias.clone());
+                break;
+            }
         }
     }
 }

@@ -51,7 +51,20 @@ impl Mistake {
                 other => (other.to_string(), None),
             },
             DataFusionError::SQL(error, _) => return (**error).clone().into(),
-            other => (other.message().trim().to_owned(), None),
+            DataFusionError::NotImplemented(what) => (unsupported(what), None),
+            other => match other.message().trim() {
+                cast if cast.contains("Cannot cast string")
+                    || cast.contains("Error parsing timestamp") =>
+                {
+                    (
+                        format!(
+                            "{cast}; compare a string column with a quoted value, or use TRY_CAST"
+                        ),
+                        None,
+                    )
+                }
+                message => (message.to_owned(), None),
+            },
         };
         let pointed = first.diagnostic().and_then(|diagnostic| diagnostic.span);
         Self { message, place: pointed.map(|span| (span.start.line, span.start.column)).or(place) }
@@ -74,4 +87,12 @@ impl From<ParserError> for Mistake {
         });
         located.unwrap_or_else(|| Self::new(text))
     }
+}
+
+/// DataFusion often dumps its syntax tree here.
+fn unsupported(what: &str) -> String {
+    if ["OuterReferenceColumn", "LATERAL"].iter().any(|sign| what.contains(sign)) {
+        return "lateral references are not supported; for an array's elements, put unnest(array) into the select list of a subquery".to_owned();
+    }
+    format!("this SQL is not supported: {}", what.split(" {").next().unwrap_or(what).trim())
 }

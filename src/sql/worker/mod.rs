@@ -1,5 +1,6 @@
 //! A worker process: DataFusion, with nothing but a socket to the server.
 
+mod instants;
 mod labels;
 mod link;
 mod mistake;
@@ -9,7 +10,6 @@ mod plan;
 mod provider;
 mod prune;
 mod pushdown;
-mod scope;
 mod statement;
 mod transform;
 
@@ -99,6 +99,7 @@ fn new_state(memory: Size) -> datafusion::error::Result<SessionState> {
     options.sql_parser.map_string_types_to_utf8view = false;
     // It has open faults with structs.
     options.optimizer.enable_leaf_expression_pushdown = false;
+    options.execution.time_zone = Some(super::table::UTC.to_owned());
     // Room for spilling, which is off.
     options.execution.sort_spill_reservation_bytes = 0;
     let environment = RuntimeEnvBuilder::new()
@@ -111,6 +112,7 @@ fn new_state(memory: Size) -> datafusion::error::Result<SessionState> {
         .with_config(config)
         .with_runtime_env(environment)
         .with_default_features()
+        .with_analyzer_rule(Arc::new(instants::ClampInstants))
         .build())
 }
 

@@ -6,6 +6,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::{InList, ScalarFunction};
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, Operator};
 
+use super::instants::{is_within_bounds, unclamped};
 use super::transform::{self, Transformers, key_of, nanos_of};
 use crate::event::Op;
 use crate::event::schema::Type;
@@ -136,14 +137,17 @@ impl<'a> Narrower<'a> {
             return None;
         }
         let (inner, cast) = match subject {
-            Expr::Cast(cast) => (&*cast.expr, Some(cast.field.data_type())),
+            Expr::Cast(cast) => (unclamped(&cast.expr), Some(cast.field.data_type())),
             _ => (subject, None),
         };
         match (self.field(inner), cast) {
             (Some(field), None) => self.keys(field, op, value),
-            (Some((path, Type::Time)), Some(DataType::Timestamp(TimeUnit::Nanosecond, _))) => {
-                self.plain(&path, op, &Key::instant(nanos_of(value)?))
-            }
+            (Some((path, Type::Time)), Some(DataType::Timestamp(TimeUnit::Nanosecond, _))) => self
+                .plain(
+                    &path,
+                    op,
+                    &Key::instant(nanos_of(value).filter(|nanos| is_within_bounds(*nanos))?),
+                ),
             (Some((path, Type::BigInt)), Some(DataType::Float64)) => {
                 self.plain(&path, op, &key_of(value)?)
             }
@@ -174,7 +178,7 @@ impl<'a> Narrower<'a> {
             }
             (
                 Origin::Timestamp,
-                None | Some(DataType::Timestamp(Millisecond | Microsecond | Nanosecond, None)),
+                None | Some(DataType::Timestamp(Millisecond | Microsecond | Nanosecond, _)),
                 _,
             ) => Some((Tag::Timestamp, 1_000_000, nanos_of(value)?)),
             _ => None,

@@ -10,7 +10,8 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan
 use crate::sql::Mistake;
 
 pub const MAX_NESTING: usize = 100;
-pub const READ_ONLY: &str = "SQL is read-only here; use SELECT, WITH, VALUES or EXPLAIN";
+pub const READ_ONLY: &str =
+    "SQL is read-only here; use SELECT, WITH, VALUES or EXPLAIN. POST /api/schema lists the tables";
 
 pub struct Parsed {
     pub statement: Statement,
@@ -28,6 +29,15 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, Mistake> {
     let mut tokens = tokens
         .map_err(|error| Mistake::at(Span::new(error.location, error.location), error.message))?;
     tokens.retain(|token| !is_blank(&token.token));
+    // After a dot, `true` is a member's name.
+    for at in 1..tokens.len() {
+        let is_literal = ["true", "false", "null"].iter().any(|word| is_word(&tokens[at], word));
+        if let (true, Token::Word(word)) =
+            (is_literal && tokens[at - 1].token == Token::Period, &tokens[at].token)
+        {
+            tokens[at].token = Token::make_word(&word.value, Some('"'));
+        }
+    }
     Ok(tokens)
 }
 

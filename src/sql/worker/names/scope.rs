@@ -89,7 +89,7 @@ pub fn member<'t>(kind: Option<&'t Type>, typed: &mut Ident) -> Result<Option<&'
             format!("there is no member \"{}\"; did you mean \"{nearest}\"?", typed.value),
         ));
     };
-    typed.value.clone_from(name);
+    (typed.value, typed.quote_style) = (name.clone(), Some('"'));
     Ok(Some(kind))
 }
 

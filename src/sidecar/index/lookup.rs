@@ -1,0 +1,107 @@
+//! Finds keys in an index's runs.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use roaring::RoaringTreemap;
+
+use super::runs::{Offsets, Posting, Run, Runs, page_key, postings};
+use super::{KeyRange, UNKNOWN};
+use crate::history::Ranges;
+use crate::log::Partition;
+use crate::sidecar::job::cover_key;
+use crate::sidecar::{Cover, Damage, Reading};
+
+/// What reading a page counts as, against a look-up's budget of offsets.
+const PAGE_COST: u64 = 16;
+
+pub type Postings = BTreeMap<Partition, RoaringTreemap>;
+
+/// An index as it was at one moment.
+pub struct Index {
+    pub cover: Cover,
+    id: u64,
+    runs: Runs,
+    stored: Reading,
+}
+
+impl Index {
+    pub fn open(id: u64, stored: &Reading) -> Result<Self, Damage> {
+        let cover = stored.load(&cover_key(id))?;
+        Ok(Self { cover, id, runs: Runs::load(id, stored)?, stored: stored.clone() })
+    }
+
+    pub(super) fn is_multi_valued(&self) -> bool {
+        self.runs.is_multi_valued
+    }
+
+    /// The offsets with a key in these ranges: all that lie `within`, and perhaps others.
+    /// `None` if they are more than the budget has left.
+    pub fn find(
+        &self,
+        keys: &[KeyRange],
+        within: &Ranges,
+        budget: &mut u64,
+    ) -> Result<Option<Postings>, Damage> {
+        let unknown = KeyRange::of(UNKNOWN);
+        let mut found = Postings::new();
+        for run in self.runs.runs.iter().filter(|run| overlaps(&run.offsets, within)) {
+            for KeyRange(keys) in keys
+                .iter()
+                .chain(run.has_unknown.then_some(&unknown))
+                .filter(|keys| !keys.0.is_empty())
+            {
+                if !self.find_in(run, keys, within, &mut found, budget)? {
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some(found))
+    }
+
+    fn find_in(
+        &self,
+        run: &Run,
+        keys: &Range<Vec<u8>>,
+        within: &Ranges,
+        found: &mut Postings,
+        budget: &mut u64,
+    ) -> Result<bool, Damage> {
+        let mut spend = |cost: u64| budget.checked_sub(cost).map(|left| *budget = left).is_some();
+        let pages =
+            page_key(self.id, run.number, &keys.start)..page_key(self.id, run.number + 1, b"");
+        for pair in self.stored.range(pages) {
+            let (_, page) = pair?;
+            if !spend(PAGE_COST) {
+                return Ok(false);
+            }
+            for posting in postings(&page) {
+                let Posting { key, partition, offsets } = posting?;
+                if *key >= *keys.end {
+                    return Ok(true);
+                } else if *key < *keys.start || !within.contains_key(&partition) {
+                    continue;
+                }
+                let found = found.entry(partition).or_default();
+                let count = match offsets {
+                    Offsets::One(offset) => found.insert(offset).into(),
+                    Offsets::Bitmap(bytes) => {
+                        let bitmap = RoaringTreemap::deserialize_from(bytes)?;
+                        *found |= &bitmap;
+                        bitmap.len()
+                    }
+                };
+                if !spend(count) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn overlaps(left: &Ranges, right: &Ranges) -> bool {
+    left.iter().any(|(partition, left)| {
+        right.get(partition).is_some_and(|right| left.start < right.end && right.start < left.end)
+    })
+}

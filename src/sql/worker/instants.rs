@@ -1,0 +1,118 @@
+//! Lets an RFC 3339 string of any year be compared with a timestamp.
+//!
+//! DataFusion casts it to nanoseconds, which end in 2262, so one "9999-12-31" that stands for
+//! "never" would fail every such query.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{Array, AsArray, StringArray};
+use datafusion::arrow::datatypes::DataType::{self, Timestamp, Utf8};
+use datafusion::arrow::datatypes::TimeUnit::Nanosecond;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarUDF, Volatility, create_udf,
+};
+use datafusion::optimizer::AnalyzerRule;
+
+use crate::event::time::instant_in;
+
+const NAME: &str = "within_nanoseconds";
+const EARLIEST: &str = "1677-09-22T00:00:00Z";
+const LATEST: &str = "2262-04-11T00:00:00Z";
+
+static CLAMP: LazyLock<ScalarUDF> =
+    LazyLock::new(|| create_udf(NAME, vec![Utf8], Utf8, Volatility::Immutable, Arc::new(clamp)));
+
+#[derive(Debug)]
+pub struct ClampInstants;
+
+/// What the rule was applied to, if it was.
+pub fn unclamped(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::ScalarFunction(call) if call.name() == NAME => call.args.first().unwrap_or(expr),
+        _ => expr,
+    }
+}
+
+/// Whether a clamped string compares with this instant as the string itself would.
+pub fn is_within_bounds(nanos: i128) -> bool {
+    let [earliest, latest] = [EARLIEST, LATEST].map(|bound| instant_in(bound.as_bytes()));
+    earliest < Some(nanos) && Some(nanos) < latest
+}
+
+impl AnalyzerRule for ClampInstants {
+    fn name(&self) -> &str {
+        "clamp_instants"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewritten = plan.transform_up_with_subqueries(|node| {
+            let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+            node.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(expr
+                    .transform_up(|part| Ok(clamp_operands(part, &schema)))?
+                    .update_data(|expr| name.restore(expr)))
+            })
+        });
+        Ok(rewritten?.data)
+    }
+}
+
+/// Only in comparisons, where the clamped value itself is never seen.
+fn clamp_operands(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let operands = match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.swap().is_some() => {
+            vec![left, right]
+        }
+        Expr::Between(between) => vec![&mut between.expr],
+        Expr::InList(list) => vec![&mut list.expr],
+        _ => Vec::new(),
+    };
+    let mut has_changed = false;
+    for operand in operands {
+        if let Expr::Cast(cast) = &mut **operand
+            && matches!(cast.field.data_type(), Timestamp(Nanosecond, _))
+            && cast.expr.get_type(schema).is_ok_and(|kind: DataType| kind == Utf8)
+        {
+            *cast.expr = CLAMP.call(vec![std::mem::take(&mut *cast.expr)]);
+            has_changed = true;
+        }
+    }
+    Transformed::new_transformed(expr, has_changed)
+}
+
+fn clamp(arguments: &[ColumnarValue]) -> Result<ColumnarValue> {
+    let texts = ColumnarValue::values_to_arrays(arguments)?.remove(0);
+    let clamped = texts.as_string::<i32>().iter().map(|text| {
+        let is_far = |text: &str| {
+            text.len() >= 10
+                && !("1678".."2262").contains(&text)
+                && text.starts_with(|first: char| first.is_ascii_digit())
+        };
+        let is_beyond =
+            |text: &str| instant_in(text.as_bytes()).is_none_or(|nanos| !is_within_bounds(nanos));
+        text.map(|text| match text.as_bytes().get(4) {
+            Some(b'-') if is_far(text) && is_beyond(text) => {
+                if text < "2" {
+                    EARLIEST
+                } else {
+                    LATEST
+                }
+            }
+            _ => text,
+        })
+    });
+    let clamped: StringArray = clamped.collect();
+    Ok(match arguments {
+        [ColumnarValue::Scalar(_)] => {
+            ScalarValue::try_from_array(&clamped as &dyn Array, 0)?.into()
+        }
+        _ => ColumnarValue::Array(Arc::new(clamped)),
+    })
+}

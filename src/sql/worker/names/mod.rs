@@ -1,0 +1,166 @@
+//! Respells the names in a query as the tables spell them, since DataFusion matches either
+//! exactly or in lower case. What it cannot match is left for DataFusion to report.
+
+mod paths;
+mod scope;
+mod sources;
+mod wildcard;
+
+use std::collections::HashMap;
+use std::mem::{replace, take};
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, GroupByExpr, OrderBy, Query, Select, TableWithJoins, VisitMut, VisitorMut, With,
+};
+use datafusion::sql::sqlparser::tokenizer::Span;
+
+pub use self::scope::PSEUDO_COLUMNS;
+use self::scope::{Named, Scope, Source};
+pub use self::sources::stream_named;
+use super::labels::{name_inner_columns, order_by_aliases};
+use super::statement::{self, READ_ONLY};
+use crate::event::schema::Type;
+use crate::sql::Mistake;
+use crate::sql::protocol::StreamName;
+use crate::sql::table::Table;
+
+type Flow = ControlFlow<Mistake>;
+
+#[derive(Default)]
+pub struct Resolver<'t> {
+    streams: &'t [StreamName],
+    /// Each with its index among the streams.
+    tables: &'t [(usize, Table)],
+    pub mentions: Vec<Mention>,
+    /// Whether a subquery in a table's place would need the table's name.
+    pub needs_aliases: bool,
+    /// Whether columns are passed on by their position, without being named.
+    pub hides_columns: bool,
+    sources_seen: usize,
+    ctes: Vec<Source<'t>>,
+    scopes: Vec<Scope<'t>>,
+    queries: Vec<OpenQuery<'t>>,
+    selects: Vec<LaterClauses>,
+    /// The columns of the query that ended last.
+    outputs: Vec<Named<'t>>,
+    /// The names that are dealt with, and the type that each leads to.
+    resolved: HashMap<Span, Option<&'t Type>>,
+}
+
+/// A place that names a stream. Each gets a table of its own, and so filters of its own.
+pub struct Mention {
+    pub table: usize,
+    pub registered_as: String,
+    pub span: Span,
+    /// As typed, unless the query gives it an alias.
+    pub unaliased_name: Option<String>,
+}
+
+/// Clauses are taken out while the visitor passes, so that they can be visited in their turn.
+struct OpenQuery<'t> {
+    with: Option<With>,
+    order_by: Option<OrderBy>,
+    cte_count: usize,
+    depth: usize,
+    first: Option<Scope<'t>>,
+}
+
+type LaterClauses = (Vec<TableWithJoins>, GroupByExpr, Option<Expr>, Option<Expr>);
+
+fn attempt<T>(outcome: Result<T, Mistake>) -> ControlFlow<Mistake, T> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+impl<'t> Resolver<'t> {
+    pub fn new(streams: &'t [StreamName], tables: &'t [(usize, Table)]) -> Self {
+        Self { streams, tables, ..Self::default() }
+    }
+
+    /// A query's columns and its `ORDER BY` go by its first `SELECT`.
+    fn offer(&mut self, scope: Scope<'t>) {
+        if let Some(query) =
+            self.queries.last_mut().filter(|query| query.depth == self.scopes.len())
+        {
+            query.first.get_or_insert(scope);
+        }
+    }
+}
+
+impl VisitorMut for Resolver<'_> {
+    type Break = Mistake;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
+        let (mut with, cte_count) = (query.with.take(), self.ctes.len());
+        let is_recursive = with.as_ref().is_some_and(|with| with.recursive);
+        let opened = OpenQuery {
+            with: None,
+            order_by: query.order_by.take(),
+            cte_count,
+            depth: usize::MAX,
+            first: None,
+        };
+        self.queries.push(opened);
+        for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            let (place, unread) = (self.ctes.len(), self.aliased(Some(&cte.alias), Vec::new()));
+            self.ctes.extend(is_recursive.then_some(unread));
+            cte.query.visit(self)?;
+            self.ctes.truncate(place);
+            let columns = take(&mut self.outputs);
+            let source = self.aliased(Some(&cte.alias), columns);
+            self.ctes.push(source);
+        }
+        if let Some(opened) = self.queries.last_mut() {
+            (opened.with, opened.depth) = (with, self.scopes.len());
+        }
+        Flow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> Flow {
+        let Some(OpenQuery { with, mut order_by, cte_count, first, .. }) = self.queries.pop()
+        else {
+            return Flow::Continue(());
+        };
+        self.scopes.push(first.unwrap_or_default());
+        order_by.visit(self)?;
+        order_by.iter_mut().for_each(|order_by| order_by_aliases(order_by, &query.body));
+        self.outputs = self.scopes.pop().unwrap_or_default().outputs;
+        self.offer(Scope { sources: Vec::new(), outputs: self.outputs.clone() });
+        self.ctes.truncate(cte_count);
+        (query.with, query.order_by) = (with, order_by);
+        Flow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
+        if select.into.is_some() {
+            return Flow::Break(Mistake::at(select.select_token.0.span, READ_ONLY));
+        }
+        self.hides_columns |= select.projection.is_empty();
+        name_inner_columns(&mut select.projection);
+        self.scopes.push(Scope::default());
+        let mut from = take(&mut select.from);
+        from.iter_mut().try_for_each(|from| self.add_sources(from))?;
+        let group_by = replace(&mut select.group_by, GroupByExpr::All(Vec::new()));
+        self.selects.push((from, group_by, select.having.take(), select.qualify.take()));
+        Flow::Continue(())
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> Flow {
+        let Some((clauses, mut scope)) = self.selects.pop().zip(self.scopes.pop()) else {
+            return Flow::Continue(());
+        };
+        (select.from, select.group_by, select.having, select.qualify) = clauses;
+        scope.outputs = attempt(self.outputs_of(&mut select.projection, &scope))?;
+        self.scopes.push(scope);
+        select.group_by.visit(self)?;
+        select.having.visit(self)?;
+        select.qualify.visit(self)?;
+        self.scopes.pop().into_iter().for_each(|scope| self.offer(scope));
+        Flow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        statement::balance(expr);
+        attempt(self.resolve_expr(expr))
+    }
+}

@@ -1,0 +1,152 @@
+//! Resolves what follows `FROM`: streams, common table expressions and subqueries.
+
+use std::mem::take;
+
+use datafusion::sql::sqlparser::ast::{
+    Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, TableAlias, TableFactor,
+    TableWithJoins, VisitMut,
+};
+use datafusion::sql::sqlparser::tokenizer::Span;
+
+use super::scope::{Named, Source, pick};
+use super::{Flow, Mention, Resolver, attempt};
+use crate::sql::Mistake;
+use crate::sql::protocol::StreamName;
+use crate::sql::table::Table;
+use crate::streams::nearest;
+
+/// The index of the stream that a table's name means.
+pub fn stream_named(name: &ObjectName, streams: &[StreamName]) -> Result<Option<usize>, Mistake> {
+    let typed = whole_name(name);
+    let found = match pick(&typed, streams.iter(), |name| Some(&name.stream))? {
+        None => pick(&typed, streams.iter(), |name| Some(&name.topic))?,
+        found => found,
+    };
+    Ok(found.and_then(|found| streams.iter().position(|name| name.stream == found.stream)))
+}
+
+/// Topics have dots in their names.
+pub fn whole_name(name: &ObjectName) -> Ident {
+    let parts: Vec<_> = name.0.iter().filter_map(ObjectNamePart::as_ident).collect();
+    let text = parts.iter().map(|part| &*part.value).collect::<Vec<_>>().join(".");
+    Ident::with_span(Span::union_iter(parts.iter().map(|part| part.span)), text)
+}
+
+impl<'t> Resolver<'t> {
+    pub(super) fn add_sources(&mut self, from: &mut TableWithJoins) -> Flow {
+        self.add_source(&mut from.relation)?;
+        for join in &mut from.joins {
+            use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
+            self.add_source(&mut join.relation)?;
+            join.join_operator.visit(self)?;
+            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
+            | FullOuter(on) = &mut join.join_operator
+                && let JoinConstraint::Using(names) = on
+            {
+                for part in names.iter_mut().flat_map(|name| &mut name.0) {
+                    if let ObjectNamePart::Identifier(name) = part {
+                        attempt(self.resolve(&mut [name]))?;
+                    }
+                }
+            }
+        }
+        Flow::Continue(())
+    }
+
+    fn add_source(&mut self, factor: &mut TableFactor) -> Flow {
+        let source = match factor {
+            // DataFusion would ignore it.
+            TableFactor::Table { sample: Some(_), .. }
+            | TableFactor::Derived { sample: Some(_), .. } => {
+                return Flow::Break(Mistake::new(
+                    "TABLESAMPLE is not supported; use WHERE random() < 0.1",
+                ));
+            }
+            TableFactor::NestedJoin { table_with_joins, .. } => {
+                return self.add_sources(table_with_joins);
+            }
+            TableFactor::Table { name, alias, args: None, .. } => {
+                let columns = attempt(self.table(name, alias))?;
+                self.aliased(alias.as_ref(), columns)
+            }
+            TableFactor::Derived { subquery, alias, .. } => {
+                subquery.visit(self)?;
+                let columns = take(&mut self.outputs);
+                self.aliased(alias.as_ref(), columns)
+            }
+            other => {
+                other.visit(self)?;
+                match other {
+                    TableFactor::Table { alias, .. } | TableFactor::UNNEST { alias, .. } => {
+                        self.aliased(alias.as_ref(), Vec::new())
+                    }
+                    _ => Source::default(),
+                }
+            }
+        };
+        self.sources_seen += 1;
+        self.needs_aliases |= self.sources_seen > 1;
+        self.scopes.last_mut().into_iter().for_each(|scope| scope.sources.push(source.clone()));
+        Flow::Continue(())
+    }
+
+    fn table(
+        &mut self,
+        name: &mut ObjectName,
+        alias: &mut Option<TableAlias>,
+    ) -> Result<Vec<Named<'t>>, Mistake> {
+        let (typed, last) =
+            (whole_name(name), name.0.last().and_then(ObjectNamePart::as_ident).cloned());
+        let unaliased_name = last.as_ref().filter(|_| alias.is_none()).map(Ident::to_string);
+        if alias.is_none() {
+            *alias =
+                last.map(|name| TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+        }
+        let (known_as, columns) = if let Some(cte) =
+            pick(&typed, self.ctes.iter().rev(), |cte| cte.name.as_deref())?
+        {
+            (cte.name.clone().unwrap_or_default(), cte.columns.clone())
+        } else {
+            let stream = stream_named(name, self.streams)?;
+            let Some(table) = self.tables.iter().position(|(index, _)| Some(*index) == stream)
+            else {
+                let nearest = nearest(&typed.value, self.streams.iter().map(|name| &*name.stream));
+                return Err(Mistake::at(
+                    typed.span,
+                    format!(
+                        "there is no table \"{}\"; the nearest stream is \"{nearest}\"",
+                        typed.value
+                    ),
+                ));
+            };
+            let (stream, Table { columns, .. }) = &self.tables[table];
+            let registered_as =
+                format!("{} #{}", self.streams[*stream].stream, self.mentions.len() + 1);
+            self.mentions.push(Mention {
+                table,
+                registered_as: registered_as.clone(),
+                span: typed.span,
+                unaliased_name,
+            });
+            (
+                registered_as,
+                columns.iter().map(|column| (column.name.clone(), column.member_type())).collect(),
+            )
+        };
+        *name = vec![Ident::with_quote_and_span('"', typed.span, known_as)].into();
+        Ok(columns)
+    }
+
+    pub(super) fn aliased(
+        &mut self,
+        alias: Option<&TableAlias>,
+        mut columns: Vec<Named<'t>>,
+    ) -> Source<'t> {
+        if let Some(names) = alias.map(|alias| &alias.columns).filter(|names| !names.is_empty()) {
+            self.hides_columns = true;
+            let kinds = columns.iter().map(|(_, kind)| *kind).chain(std::iter::repeat(None));
+            columns = names.iter().map(|column| column.name.value.clone()).zip(kinds).collect();
+        }
+        Source { name: alias.map(|alias| alias.name.value.clone()), columns }
+    }
+}
