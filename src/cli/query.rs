@@ -113,7 +113,8 @@ fn read_input() -> io::Result<String> {
         .strip_bom(true)
         .build(io::stdin())
         .read_to_string(&mut sql)?;
-    Ok(sql)
+    // With carriage returns alone, a comment would swallow the rest of the query.
+    Ok(if sql.contains('\n') { sql } else { sql.replace('\r', "\n") })
 }
 
 fn point_into(sql: &str, refusal: &Refusal) -> String {
