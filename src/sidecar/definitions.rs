@@ -60,9 +60,9 @@ impl Declared {
 }
 
 impl Sidecar {
-    /// Learns what other replicas have stored until now.
+    /// Learns what other replicas have stored until now, and has the pass act on it.
     pub async fn refresh(&self) -> Result<(), LogError> {
-        self.catalog.refresh().await.map(drop)
+        self.catalog.refresh().await.map(|_| self.wake.notify_one())
     }
 
     pub fn indexes(&self) -> Vec<Definition> {
@@ -128,7 +128,7 @@ impl Sidecar {
     }
 
     pub async fn application_value(&self, key: &str) -> Result<Option<Bytes>, LogError> {
-        self.refresh().await?;
+        drop(self.catalog.refresh().await?);
         Ok(self.catalog.entries().get(&format!("{APPLICATION}{key}")).cloned())
     }
 

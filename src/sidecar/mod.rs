@@ -12,6 +12,7 @@ mod keeper;
 mod meters;
 mod pass;
 mod progress;
+mod settled;
 mod store;
 pub mod summary;
 mod tracks;

@@ -15,17 +15,19 @@ use super::{Damage, Sidecar, exchange, lag};
 use crate::history::{Ranges, Source};
 use crate::log::{Cut, LogError, Step, TopicState};
 
-const TICK: Duration = Duration::from_millis(500);
+/// Between rounds that no request waits for. Each costs the broker a fetch, beside delivery's.
+const TICK: Duration = Duration::from_secs(2);
 /// A slice takes on partitions until they have this many offsets to read. Few at a time means
 /// few open blocks to rewrite at each commit.
 const SLICE_OFFSETS: u64 = 2048;
-const QUIET: Duration = Duration::from_secs(2);
+const QUIET: Duration = Duration::from_millis(1500);
 /// A new leader may report an earlier end for a moment.
 const TRUNCATION_DOUBT: Duration = Duration::from_secs(10);
 /// A backlog from which other replicas' summaries are worth fetching.
 const FAR_BEHIND: u64 = 65_536;
 /// While clients replay, the pass rests this many times as long as it works.
 const DEFERENCE: u32 = 19;
+const MAX_REST: Duration = Duration::from_secs(1);
 
 struct Pass {
     sidecar: Arc<Sidecar>,
@@ -163,9 +165,9 @@ impl Pass {
             if !has_moved || !has_more {
                 let _ = tokio::time::timeout(TICK, self.sidecar.wake.notified()).await;
             } else if self.sidecar.waiters.load(Ordering::Relaxed) == 0
-                && self.sidecar.workshop.replay_pool.was_used_within(TICK / 2)
+                && self.sidecar.workshop.replay_pool.was_used_within(MAX_REST / 4)
             {
-                tokio::time::sleep((began.elapsed() * DEFERENCE).min(2 * TICK)).await;
+                tokio::time::sleep((began.elapsed() * DEFERENCE).min(MAX_REST)).await;
             }
         }
     }

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::settled::Settled;
 use crate::log::LogError;
 
 /// Raise it with any change to what a job stores, or to how it reads events.
@@ -44,6 +45,7 @@ impl From<Damage> for LogError {
 pub struct Store {
     folder: PathBuf,
     state: Mutex<State>,
+    settled: Arc<Settled>,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ struct State {
     home: Option<Home>,
     open: Option<(Database, Arc<AtomicBool>)>,
     generation: u64,
+    spaces_opened: u64,
 }
 
 enum Home {
@@ -64,11 +67,13 @@ pub struct Space {
     database: Database,
     keyspace: Keyspace,
     is_discarded: Arc<AtomicBool>,
+    /// With a number that no other space has had.
+    settled: (Arc<Settled>, u64),
 }
 
 impl Store {
     pub fn new(data_dir: &Path) -> Self {
-        Self { folder: data_dir.join("derived"), state: Mutex::default() }
+        Self { folder: data_dir.join("derived"), state: Mutex::default(), settled: Arc::default() }
     }
 
     /// Also drops what belongs to the topic under any other identity. Blocks.
@@ -86,7 +91,13 @@ impl Store {
         let keyspace = drop_keyspaces(&database, topic, &name)
             .and_then(|()| database.keyspace(&name, options))
             .inspect_err(|_| state.discard())?;
-        Ok(Space { database, keyspace, is_discarded })
+        state.spaces_opened += 1;
+        Ok(Space {
+            database,
+            keyspace,
+            is_discarded,
+            settled: (self.settled.clone(), state.spaces_opened),
+        })
     }
 
     /// Blocks.
@@ -186,7 +197,11 @@ impl Space {
     }
 
     pub fn read(&self) -> Reading {
-        Reading { snapshot: self.database.snapshot(), keyspace: self.keyspace.clone() }
+        Reading {
+            snapshot: self.database.snapshot(),
+            keyspace: self.keyspace.clone(),
+            settled: self.settled.clone(),
+        }
     }
 
     pub fn write(&self) -> Writes {
@@ -198,6 +213,7 @@ impl Space {
 #[derive(Clone)]
 pub struct Reading {
     snapshot: Snapshot,
+    settled: (Arc<Settled>, u64),
     keyspace: Keyspace,
 }
 
@@ -206,6 +222,15 @@ type Pair = Result<(Slice, Slice), Damage>;
 impl Reading {
     pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, Damage> {
         Ok(self.snapshot.get(&self.keyspace, key)?)
+    }
+
+    /// Like `get`, for a small value that will never change.
+    pub fn get_settled(&self, key: Vec<u8>) -> Result<Option<Slice>, Damage> {
+        let (settled, place) = (&self.settled.0, (self.settled.1, key));
+        match settled.get(&place) {
+            None => Ok(self.get(&place.1)?.inspect(|value| settled.keep(place, value))),
+            known => Ok(known),
+        }
     }
 
     pub fn load<T: DeserializeOwned + Default>(&self, key: &[u8]) -> Result<T, Damage> {

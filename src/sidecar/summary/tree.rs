@@ -119,9 +119,11 @@ impl Tree {
         }
         if level == 0 || (range.start <= span.start && span.end <= range.end) {
             let row = if level == 0 && self.has_headings { HEADINGS } else { level };
-            let Some(stored) = self.stored.get(&node_key(self.id, partition, row, number))? else {
-                return Ok(Next::Skip);
-            };
+            let key = node_key(self.id, partition, row, number);
+            let is_settled = self.has_headings && span.end <= self.cover[partition].end;
+            let stored =
+                if is_settled { self.stored.get_settled(key) } else { self.stored.get(&key) };
+            let Some(stored) = stored? else { return Ok(Next::Skip) };
             let (accounted, body) = open_node(&stored)?;
             let offsets = span.start..accounted.end;
             let is_whole = range.start <= offsets.start && offsets.end <= range.end;
