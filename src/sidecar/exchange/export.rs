@@ -16,6 +16,8 @@ const BATCH_BYTES: usize = 8 << 20;
 /// Open blocks are sent whole each time, so they go when the stream pauses, and else rarely.
 const WHEN_QUIET: Duration = Duration::from_secs(30);
 const WHEN_BUSY: Duration = Duration::from_secs(900);
+/// Longer than the pass rests between its rounds.
+const PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Exporter {
@@ -23,7 +25,8 @@ pub struct Exporter {
     pair: Option<(Instant, TopicId)>,
     /// The offset before which each job's closed blocks have been sent.
     sent: HashMap<(u64, Partition), Offset>,
-    last_seen: Option<Cover>,
+    /// When the schema's cover last changed, and to what.
+    last_change: Option<(Instant, Cover)>,
     /// When open blocks were last sent, and the schema's cover then.
     last_full: Option<(Instant, Cover)>,
 }
@@ -43,7 +46,9 @@ impl Exporter {
         let is_settled = [progress.tally_job(), Job::Profile]
             .iter()
             .all(|job| progress.covers.get(&job.id()) == Some(&cover));
-        let is_quiet = self.last_seen.replace(cover.clone()).as_ref() == Some(&cover) && is_settled;
+        self.last_change.take_if(|(_, earlier)| *earlier != cover);
+        let (changed, _) = self.last_change.get_or_insert_with(|| (Instant::now(), cover.clone()));
+        let is_quiet = is_settled && changed.elapsed() > PAUSE;
         let is_full = match &self.last_full {
             None => is_settled && cover.values().iter().any(|covered| !covered.is_empty()),
             Some((when, sent)) => {
