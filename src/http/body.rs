@@ -156,8 +156,7 @@ pub async fn read_members(
     config: &Config,
     names: &[&str],
 ) -> Result<Members, ApiError> {
-    let mut given =
-        Members::new(query::parse(request.uri().query().unwrap_or_default())?, names, "option")?;
+    let mut given = query::members(request.uri().query().unwrap_or_default(), names)?;
     given.overlay(Members::new(
         read_object(request, config).await?.unwrap_or_default(),
         names,

@@ -14,7 +14,7 @@ use super::{ApiError, App, body};
 use crate::event::schema::Occurrence;
 use crate::log::{self, TopicState};
 use crate::sidecar::index::Definition;
-use crate::sidecar::{Cover, Job, Progress, Sidecar, lag};
+use crate::sidecar::{Job, Progress, Sidecar};
 use crate::streams::{Stream, nearest};
 
 const NAMES: [&str; 4] = ["topic", "field", "transformerFunction", "wait"];
@@ -167,11 +167,7 @@ async fn as_spelled_in_stream(
 }
 
 fn record_lag(sidecar: &Sidecar, index: &Definition, topic: &TopicState) -> u64 {
-    let progress = sidecar.progress(topic);
-    progress.map_or_else(
-        || lag(&Cover::default(), topic),
-        |progress| progress.lag(&Job::Index(index.clone()), topic),
-    )
+    sidecar.lag(&Job::Index(index.clone()), topic)
 }
 
 fn identify(stream: &Stream, index: &Definition) -> Value {

@@ -191,7 +191,7 @@ pub async fn delete_value(
 }
 
 fn options_of(uri: &Uri, names: &[&str]) -> Result<Members, ApiError> {
-    Members::new(query::parse(uri.query().unwrap_or_default())?, names, "option")
+    query::members(uri.query().unwrap_or_default(), names)
 }
 
 fn range(given: &Members) -> Result<Wanted, ApiError> {

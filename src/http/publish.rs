@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::body::{self, Limit, StreamName};
 use super::error::Json;
 use super::options::query;
-use super::options::value::{self, Members};
+use super::options::value;
 use super::{ApiError, App};
 use crate::event::Path;
 use crate::log::{self, Partition};
@@ -58,8 +58,7 @@ pub async fn publish(
 }
 
 fn routing(query: &str) -> Result<Routing, ApiError> {
-    let given =
-        Members::new(query::parse(query)?, &["partition", "key_field", "time_field"], "option")?;
+    let given = query::members(query, &["partition", "key_field", "time_field"])?;
     let path = |value: &Value| Path::parse(value::text(value)?).map_err(|error| error.to_string());
     let partition = |value: &Value| {
         u32::try_from(value::count(value)?)

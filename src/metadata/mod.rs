@@ -23,7 +23,7 @@ use crate::feed::Feed;
 use crate::history::Ranges;
 use crate::log::{Cut, LogError, TopicState};
 use crate::sidecar::summary::Tallies;
-use crate::sidecar::{Cover, Damage, Job, Progress, Reading};
+use crate::sidecar::{Damage, Job, Progress, Reading, record_lag};
 
 /// How long an answer waits for the sidecar, before it states its lag instead.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -80,17 +80,6 @@ impl Survey {
         });
         Ok(outcome.await.map_err(Damage::from)??)
     }
-}
-
-/// How many of the offsets in the ranges lie beyond the cover.
-fn record_lag(ranges: &Ranges, cover: &Cover) -> u64 {
-    let lags = ranges.iter().map(|(partition, range)| {
-        cover
-            .get(*partition)
-            .map_or(range.start, |covered| covered.end.max(range.start))
-            .distance_to(range.end)
-    });
-    lags.sum()
 }
 
 /// The cuts at which the ranges start and end.

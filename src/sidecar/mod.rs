@@ -30,7 +30,8 @@ use self::catalog::Catalog;
 pub use self::definitions::Declared;
 use self::index::Transformer;
 pub use self::job::{Cover, Job};
-pub use self::progress::{Progress, lag};
+use self::progress::lag;
+pub use self::progress::{Progress, record_lag};
 use self::store::Store;
 pub use self::store::{Damage, Reading};
 use crate::config::Config;
@@ -167,6 +168,12 @@ impl Sidecar {
     /// What is committed for this very topic, if anything is.
     pub fn progress(&self, topic: &TopicState) -> Option<Arc<Progress>> {
         self.progress.borrow().clone().filter(|progress| progress.topic == topic.id)
+    }
+
+    /// How many of the offsets that the topic keeps the job does not reflect yet.
+    pub fn lag(&self, job: &Job, topic: &TopicState) -> u64 {
+        self.progress(topic)
+            .map_or_else(|| lag(&Cover::default(), topic), |progress| progress.lag(job, topic))
     }
 
     /// Waits until the job has reached the topic's end, or else for as long as `patience`.

@@ -9,6 +9,7 @@ use super::index::Definition;
 use super::store::Space;
 use super::{Cover, Job, Reading};
 use crate::event::schema::Schema;
+use crate::history::{self, Ranges};
 use crate::log::{Log, TopicId, TopicState};
 
 pub struct Progress {
@@ -63,11 +64,14 @@ impl Progress {
 
 /// How many of the offsets that the topic keeps lie beyond the cover.
 pub fn lag(cover: &Cover, topic: &TopicState) -> u64 {
-    let lags = topic.partitions.iter().filter_map(|(partition, state)| {
-        let (kept, covered) = (state.last_known()?, cover.get(partition));
-        Some(
-            covered.map_or(kept.start, |covered| covered.end.max(kept.start)).distance_to(kept.end),
-        )
+    record_lag(&history::kept(topic), cover)
+}
+
+/// How many of the offsets in the ranges lie beyond the cover.
+pub fn record_lag(ranges: &Ranges, cover: &Cover) -> u64 {
+    let lags = ranges.iter().map(|(partition, range)| {
+        let covered = cover.get(*partition);
+        covered.map_or(range.start, |covered| covered.end.max(range.start)).distance_to(range.end)
     });
     lags.sum()
 }

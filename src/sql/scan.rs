@@ -16,7 +16,7 @@ use crate::feed::Feed;
 use crate::history::{self, Ranges, Selection, Sink, Source};
 use crate::log::{self, LogError, Offset, Partition, PerPartition, Step, TopicState};
 use crate::sidecar::index::{Candidates, Narrowing};
-use crate::sidecar::{Cover, Job, Progress, lag};
+use crate::sidecar::{Job, Progress};
 use crate::streams::Stream;
 
 const BATCH_BYTES: usize = 2 << 20;
@@ -73,11 +73,9 @@ impl OpenTable {
         topic.all_kept()?;
         let offsets = history::kept(&topic);
         let progress = feed.sidecar.reach(&Job::Schema, &topic, patience).await;
-        let behind = progress.as_ref().map_or_else(
-            || lag(&Cover::default(), &topic),
-            |progress| progress.lag(&Job::Schema, &topic),
-        );
-        let Some(progress) = progress.filter(|_| behind == 0) else {
+        let Some(progress) = progress.filter(|progress| progress.lag(&Job::Schema, &topic) == 0)
+        else {
+            let behind = feed.sidecar.lag(&Job::Schema, &topic);
             let message = format!(
                 "field discovery in \"{}\" is still {behind} records behind; try again later",
                 feed.stream

@@ -45,7 +45,7 @@ pub struct Parsed {
 }
 
 pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result<Parsed, ApiError> {
-    let mut given = Members::new(query::parse(query)?, &NAMES, "option")?;
+    let mut given = query::members(query, &NAMES)?;
     given.overlay(Members::new(body, &NAMES, "option")?);
     let (now_ms, limits) = (now_ms(), setting.limits);
     let time = |value: &Value| value::time(value, now_ms);

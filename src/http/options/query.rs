@@ -3,10 +3,15 @@
 use axum::http::StatusCode;
 use serde_json::{Map, Value};
 
-use super::value;
+use super::value::{self, Members};
 use crate::http::ApiError;
 
-pub fn parse(query: &str) -> Result<Map<String, Value>, ApiError> {
+/// Refuses an option that is not among `names`.
+pub fn members(query: &str, names: &[&str]) -> Result<Members, ApiError> {
+    Members::new(parse(query)?, names, "option")
+}
+
+fn parse(query: &str) -> Result<Map<String, Value>, ApiError> {
     let mut members = Map::new();
     for pair in query.split('&') {
         let Some((name, text)) = form_urlencoded::parse(pair.as_bytes()).next() else { continue };
