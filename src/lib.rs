@@ -1,6 +1,8 @@
 //! weir serves Kafka topics over HTTP. This library exists for the binary, its tests and its
 //! benchmarks, and is no public API. `docs/architecture.md` is the map.
 
+#[cfg(feature = "sql")]
+pub mod archive;
 pub mod cli;
 pub mod config;
 pub mod event;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::gateway::Gateway;
-use crate::config::{ARTICLES, Config, DEFAULT_PARTITIONS, Span, StreamConfig};
+use crate::config::{ARTICLES, Archive, Config, DEFAULT_PARTITIONS, Span, StreamConfig};
 use crate::event::Path;
 use crate::event::time::now_ms;
 use crate::sidecar::index::Definition;
@@ -27,7 +27,8 @@ const SEED: u64 = 1;
 const HISTORY: Duration = Duration::from_hours(3);
 const HISTORY_INTERVAL: Duration = Duration::from_secs(5);
 const LIVE_INTERVAL: Duration = Duration::from_millis(400);
-/// Keeps a demo that is left running under about 2 GB.
+const ARCHIVE_INTERVAL: Duration = Duration::from_secs(30);
+/// Keeps the log of a demo that is left running under about 2 GB.
 const RETENTION: Duration = Duration::from_hours(4);
 
 #[derive(clap::Args)]
@@ -45,7 +46,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let articles = StreamConfig { retention: Some(Span(RETENTION)), ..StreamConfig::default() };
     let customers = StreamConfig { partitions: Some(1), ..StreamConfig::default() };
     let streams = [(ARTICLES.to_owned(), articles), (CUSTOMERS.to_owned(), customers)].into();
+    let location = if cfg!(feature = "sql") {
+        data_dir.path().join("archive").display().to_string()
+    } else {
+        String::new()
+    };
     let gateway = Gateway::open(Config {
+        archive: Archive { location, interval: Span(ARCHIVE_INTERVAL), ..Archive::default() },
         listen: args.listen,
         data_dir: data_dir.path().to_owned(),
         streams,

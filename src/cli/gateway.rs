@@ -112,7 +112,11 @@ fn assemble(
     metrics: PrometheusHandle,
 ) -> Assembled {
     let workers = crate::sql::Workers::new(&config.sql, background.clone());
-    let streams = Streams::open(config.clone(), log, background, Some(workers.clone()))?;
+    let has_archive = !config.archive.location.is_empty();
+    let warehouse = has_archive
+        .then(|| crate::archive::Warehouse::open(config.clone(), log.clone(), background.clone()));
+    let archives = warehouse.transpose()?.map(|warehouse| Box::new(warehouse) as _);
+    let streams = Streams::open(config.clone(), log, background, Some(workers.clone()), archives)?;
     let engine = crate::sql::Engine::new(config.clone(), streams.clone(), workers);
     Ok((streams.clone(), App::new(config, streams, engine, metrics)))
 }
@@ -124,7 +128,11 @@ fn assemble(
     background: Handle,
     metrics: PrometheusHandle,
 ) -> Assembled {
-    let streams = Streams::open(config.clone(), log, background, None)?;
+    anyhow::ensure!(
+        config.archive.location.is_empty(),
+        "archive.location: this weir was built without the feature \"sql\", which the archive needs"
+    );
+    let streams = Streams::open(config.clone(), log, background, None, None)?;
     Ok((streams.clone(), App::new(config, streams, metrics)))
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::gateway::Gateway;
-use crate::config::Config;
+use crate::config::{Config, Span};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -29,6 +29,12 @@ pub struct Args {
     /// A stream to serve, and its topic if that has another name; may be repeated [default: articles]
     #[arg(long, value_name = "NAME[=TOPIC]", env = "WEIR_STREAM", value_delimiter = ',')]
     stream: Vec<String>,
+    /// Copy each stream into an Iceberg table, in a directory or under s3://bucket/prefix
+    #[arg(long, value_name = "DIR|URL", env = "WEIR_ARCHIVE")]
+    archive: Option<String>,
+    /// How often new records go to the archive [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| Span::try_from(text.to_owned()))]
+    archive_interval: Option<Span>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -43,6 +49,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         "--brokers: the list is empty; give host:port"
     );
     config.brokers = args.brokers.unwrap_or(config.brokers);
+    anyhow::ensure!(
+        args.archive.as_ref().is_none_or(|location| !location.trim().is_empty()),
+        "--archive: the location is empty; give a directory or s3://bucket/prefix"
+    );
+    config.archive.location = args.archive.unwrap_or(config.archive.location);
+    config.archive.interval = args.archive_interval.unwrap_or(config.archive.interval);
 
     if !args.stream.is_empty() {
         let configured = std::mem::take(&mut config.streams);

@@ -8,7 +8,8 @@ use super::Config;
 
 const PROPERTY_PREFIX: &str = "WEIR_KAFKA_PROPERTIES_";
 /// Read by the command line, and no key of the file.
-const FLAG_VARIABLES: [&str; 3] = ["WEIR_CONFIG", "WEIR_STREAM", "WEIR_URL"];
+const FLAG_VARIABLES: [&str; 5] =
+    ["WEIR_ARCHIVE", "WEIR_CONFIG", "WEIR_KEY", "WEIR_STREAM", "WEIR_URL"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{name}: {problem}")]

@@ -2,6 +2,7 @@
 
 mod index;
 mod load;
+mod secret;
 mod units;
 mod validate;
 
@@ -12,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 pub use index::IndexConfig;
 pub use load::ConfigError;
+pub use secret::Secret;
 pub use units::{Size, Span};
-pub use validate::check_name;
+pub use validate::{check_name, check_url};
 
 /// The stream that stands in for Wikimedia's.
 pub const ARTICLES: &str = "articles";
@@ -35,6 +37,7 @@ pub struct Config {
     pub sql: Sql,
     pub sidecar: Sidecar,
     pub kafka: Kafka,
+    pub archive: Archive,
     pub streams: BTreeMap<String, StreamConfig>,
 }
 
@@ -122,6 +125,21 @@ pub struct Kafka {
     pub properties: BTreeMap<String, String>,
 }
 
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Archive {
+    /// Empty for no archive.
+    pub location: String,
+    pub interval: Span,
+    /// A database's URL, which may hold its password.
+    pub catalog: Secret,
+    pub namespace: String,
+    pub s3_endpoint: String,
+    pub s3_region: String,
+    pub s3_access_key_id: String,
+    pub s3_secret_access_key: Secret,
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct StreamConfig {
@@ -134,6 +152,8 @@ pub struct StreamConfig {
     #[serde(deserialize_with = "index::list")]
     pub indexes: Vec<IndexConfig>,
     pub source_field: Option<String>,
+    /// `false` leaves the stream out of the archive.
+    pub archive: Option<bool>,
 }
 
 impl Config {
@@ -164,6 +184,7 @@ impl Default for Config {
             sql: Sql::default(),
             sidecar: Sidecar::default(),
             kafka: Kafka::default(),
+            archive: Archive::default(),
             streams: BTreeMap::new(),
         }
     }
@@ -226,5 +247,20 @@ impl Default for Sql {
 impl Default for Sidecar {
     fn default() -> Self {
         Self { similar_window: 100_000, grace: Span::seconds(24 * 3600) }
+    }
+}
+
+impl Default for Archive {
+    fn default() -> Self {
+        Self {
+            location: String::new(),
+            interval: Span::seconds(300),
+            catalog: Secret::default(),
+            namespace: "weir".to_owned(),
+            s3_endpoint: String::new(),
+            s3_region: String::new(),
+            s3_access_key_id: String::new(),
+            s3_secret_access_key: Secret::default(),
+        }
     }
 }

@@ -16,6 +16,13 @@ pub fn check_name(name: &str) -> Result<(), String> {
     }
 }
 
+/// The message leaves the URL out, since it may hold a password.
+pub fn check_url(key: &str, text: &str) -> Result<url::Url, ConfigError> {
+    let url =
+        url::Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| ConfigError::new(key, "use a URL that starts with http:// or https://"))
+}
+
 impl StreamConfig {
     pub fn check_stream_name(name: &str) -> Result<(), String> {
         match name {
@@ -47,6 +54,13 @@ impl Config {
         within("sidecar.similar_window", self.sidecar.similar_window, 0..=10_000_000)?;
         within("memory.budget", memory.budget, Size::mib(16)..=Size::mib(1 << 20))?;
         within("memory.ring", memory.ring, Size(1024)..=Size::mib(1 << 20))?;
+        let namespace = &self.archive.namespace;
+        if check_name(namespace).is_err() || namespace.contains('.') {
+            return Err(ConfigError::new(
+                "archive.namespace",
+                format!("\"{namespace}\" is not valid; use letters, digits, '_' or '-'"),
+            ));
+        }
 
         for (name, stream) in &self.streams {
             let key = |member: &str| format!("streams.{name}{member}");

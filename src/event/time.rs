@@ -6,7 +6,7 @@ use jiff::tz::Offset;
 
 const MAX_AHEAD_MS: i64 = 5 * 60 * 1000;
 /// The last that jiff can hold, late in the year 9999.
-const LAST_MS: i64 = 253_402_207_200_000;
+pub const LAST_MS: i64 = 253_402_207_200_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TimeError {

@@ -50,6 +50,10 @@ impl Gap {
         }
     }
 
+    pub fn contains(&self, other: &Self) -> bool {
+        self.partition == other.partition && self.from <= other.from && other.to <= self.to
+    }
+
     /// As many as a header or a message has room for.
     pub fn first_ten(gaps: &[Self]) -> &[Self] {
         &gaps[..gaps.len().min(10)]

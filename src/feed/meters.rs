@@ -1,5 +1,7 @@
 //! One stream's metrics, looked up once.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
 use super::Gap;
@@ -7,7 +9,8 @@ use crate::labels;
 
 pub struct Meters {
     label: String,
-    pub subscriptions: Gauge,
+    clients: AtomicUsize,
+    subscriptions: Gauge,
     pub events_sent: Counter,
     pub bytes_sent: Counter,
     pub latency: Histogram,
@@ -24,6 +27,7 @@ impl Meters {
         let label = labels::STREAMS.of(stream);
         let stream = [("stream", label.clone())];
         let meters = Self {
+            clients: AtomicUsize::new(0),
             subscriptions: gauge!("weir_subscriptions", &stream),
             events_sent: counter!("weir_events_sent_total", &stream),
             bytes_sent: counter!("weir_bytes_sent_total", &stream),
@@ -46,7 +50,18 @@ impl Meters {
         meters
     }
 
+    pub fn clients(&self) -> usize {
+        self.clients.load(Ordering::Relaxed)
+    }
+
+    pub fn began(&self) {
+        self.clients.fetch_add(1, Ordering::Relaxed);
+        self.subscriptions.increment(1);
+    }
+
     pub fn ended(&self, reason: &'static str) {
+        self.clients.fetch_sub(1, Ordering::Relaxed);
+        self.subscriptions.decrement(1);
         self.by_reason("weir_subscriptions_ended_total", reason).increment(1);
     }
 

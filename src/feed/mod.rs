@@ -10,6 +10,7 @@ mod gap;
 mod matcher;
 mod meters;
 mod parts;
+mod past;
 mod replay;
 mod ring;
 mod skipping;

@@ -146,6 +146,11 @@ impl Replay {
         let (shared, meters, source) =
             (feed.shared.clone(), feed.meters.clone(), ring.source.clone());
         let (wanted_weight, skipping) = (self.window.min(MAX_SLICE), self.skipping.clone());
+        let archived = feed.archived(&ranges);
+        let archive = feed.archive.clone().filter(|_| !archived.is_empty());
+        if archive.is_some() {
+            ranges = archived;
+        }
         self.fetches.spawn(async move {
             let (mut moves, mut pool) = (Vec::new(), shared.pool.clone());
             if let Some(skipping) = skipping {
@@ -171,7 +176,12 @@ impl Replay {
                 charge,
             };
             if !ranges.is_empty() {
-                slice = pool.read(source, ranges, slice).await?;
+                slice = match archive {
+                    Some(archive) => {
+                        pool.read_archive(archive, source.id, ranges, Arc::default(), slice).await?
+                    }
+                    None => pool.read(source, ranges, slice).await?,
+                };
             }
             slice.meters.replayed_records.increment(slice.records);
             slice.charge.resize(slice.weight);

@@ -83,7 +83,12 @@ impl Start {
         options: &Options,
     ) -> Result<Self, LogError> {
         let (mut start, times) = Self::without_times(topic, options)?;
-        start.resolve_times(feed, topic, times, options.now_ms).await?;
+        if start.could_use_an_archive() {
+            feed.holdings(topic).await?.inspect(|holdings| start.reach_back(holdings));
+        }
+        let (cut, gaps) = resolve_times(feed, topic, times, options.now_ms).await?;
+        cut.into_iter().for_each(|(partition, offset)| start.position[partition] = offset);
+        start.gaps.extend(gaps);
         start.gaps.sort_by_key(|gap| gap.partition);
         Ok(start)
     }
@@ -149,37 +154,38 @@ impl Start {
         }
         Ok((start, times))
     }
+}
 
-    async fn resolve_times(
-        &mut self,
-        feed: &Feed,
-        topic: &TopicState,
-        times: Times,
-        now_ms: i64,
-    ) -> Result<(), LogError> {
-        let found = cut_at(feed, topic, times.clone()).await?;
-        found.iter().for_each(|(&partition, &offset)| self.position[partition] = offset);
-        let has_lost_records =
-            |partition| topic.kept(partition).is_ok_and(|kept| kept.start > Offset(0));
-        let doubtful: Times = times
-            .into_iter()
-            .filter(|&(partition, time)| has_lost_records(partition) && time < now_ms)
-            .collect();
-        // After compaction, the oldest record need not be at the log's start.
-        let oldest =
-            cut_at(feed, topic, doubtful.iter().map(|&(partition, _)| (partition, 0)).collect())
-                .await?;
-        let at_oldest =
-            doubtful.into_iter().filter(|(partition, _)| found[partition] <= oldest[partition]);
-        let at_oldest = at_oldest.map(|(partition, time)| (partition, time + 1)).collect();
-        // If a millisecond later gives the same record, the time lies before the oldest one kept.
-        for (partition, to) in cut_at(feed, topic, at_oldest).await? {
-            if to == self.position[partition] {
-                self.gaps.push(Gap { partition, reason: Reason::Expired, from: None, to });
-            }
-        }
-        Ok(())
-    }
+/// Where each time lies, and the gaps of those that lie before records that are gone.
+async fn resolve_times(
+    feed: &Feed,
+    topic: &TopicState,
+    times: Times,
+    now_ms: i64,
+) -> Result<(Cut, Vec<Gap>), LogError> {
+    let mut found = cut_at(feed, topic, times.clone()).await?;
+    let has_lost_records =
+        |partition| topic.kept(partition).is_ok_and(|kept| kept.start > Offset(0));
+    let doubtful: Times = times
+        .into_iter()
+        .filter(|&(partition, time)| has_lost_records(partition) && time < now_ms)
+        .collect();
+    // After compaction, the oldest record need not be at the log's start.
+    let oldest =
+        cut_at(feed, topic, doubtful.iter().map(|&(partition, _)| (partition, 0)).collect())
+            .await?;
+    let at_oldest = doubtful.iter().filter(|(partition, _)| found[partition] <= oldest[partition]);
+    let at_oldest = at_oldest.map(|&(partition, time)| (partition, time + 1)).collect();
+    // If a millisecond later gives the same record, the time lies before the oldest one kept.
+    let too_early = cut_at(feed, topic, at_oldest)
+        .await?
+        .into_iter()
+        .filter(|(partition, to)| *to == found[partition]);
+    let mut gaps = too_early
+        .map(|(partition, to)| Gap { partition, reason: Reason::Expired, from: None, to })
+        .collect();
+    feed.reach_back_in_time(topic, doubtful, &mut found, &mut gaps).await?;
+    Ok((found, gaps))
 }
 
 impl Until {
@@ -188,6 +194,7 @@ impl Until {
         feed: &Feed,
         topic: &TopicState,
         share: Share,
+        now_ms: i64,
     ) -> Result<Positions, LogError> {
         let partitions = share.partitions(topic.partitions.count());
         let cut = match self {
@@ -195,7 +202,14 @@ impl Until {
                 .map(|partition| Ok((partition, topic.kept(partition)?.end)))
                 .collect::<Result<_, LogError>>()?,
             Self::Time(time) => {
-                cut_at(feed, topic, partitions.map(|partition| (partition, time)).collect()).await?
+                resolve_times(
+                    feed,
+                    topic,
+                    partitions.map(|partition| (partition, time)).collect(),
+                    now_ms,
+                )
+                .await?
+                .0
             }
         };
         Ok(topic.partitions.map(|partition, _| cut.get(&partition).copied().unwrap_or_default()))

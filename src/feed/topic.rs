@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::ring::{Closed, Ring};
 use super::{Meters, Positions, Shared, tail};
-use crate::history::{Ranges, Source};
+use crate::history::{Archive, Ranges, Source};
 use crate::log::{self, Cut, LogError, Offset, Partition, PartitionState, TopicId, TopicState};
 use crate::sidecar::Sidecar;
 
@@ -19,6 +19,7 @@ pub struct Feed {
     pub topic: Arc<str>,
     pub meters: Arc<Meters>,
     pub sidecar: Arc<Sidecar>,
+    pub archive: Option<Arc<dyn Archive>>,
     pub(super) shared: Arc<Shared>,
     first_partitions: Option<u32>,
     /// When the last look-up began. Holding this is the right to make the next.
@@ -44,11 +45,17 @@ struct State {
 }
 
 impl Feed {
-    pub fn new(shared: Arc<Shared>, stream: &str, sidecar: Arc<Sidecar>) -> Arc<Self> {
+    pub fn new(
+        shared: Arc<Shared>,
+        stream: &str,
+        sidecar: Arc<Sidecar>,
+        archive: Option<Arc<dyn Archive>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             stream: stream.to_owned(),
             topic: sidecar.topic.clone(),
             sidecar,
+            archive,
             meters: Arc::new(Meters::new(stream)),
             first_partitions: shared
                 .config
@@ -73,6 +80,7 @@ impl Feed {
     pub fn retire(&self) {
         let mut state = self.state.lock();
         state.is_retired = true;
+        self.archive.iter().for_each(|archive| archive.retire());
         if let Some(sighting) = state.sighting.take() {
             sighting.ring.close(Closed::Failed(self.missing()));
         }

@@ -1,5 +1,6 @@
 //! The one way to read ranges of offsets: a bounded pool of readers, lent a slice at a time.
 
+mod archive;
 mod selection;
 mod shelf;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+pub use self::archive::{Archive, Archives, Holdings, Need, Stamp, Wanted};
 pub use self::selection::Selection;
 use self::shelf::Shelf;
 use crate::log::{
@@ -70,6 +72,8 @@ pub struct Pool {
     purpose: Purpose,
     /// Served in order of arrival.
     turns: Arc<Semaphore>,
+    /// Apart from those for the log, so that an archive that hangs holds up nothing else.
+    archive_turns: Arc<Semaphore>,
     shelf: Shelf,
     last_read: Mutex<Option<Instant>>,
 }
@@ -86,8 +90,8 @@ impl Pool {
     }
 
     fn with(log: Arc<dyn Log>, purpose: Purpose, readers: usize, shelf: Shelf) -> Arc<Self> {
-        let turns = Arc::new(Semaphore::new(readers));
-        Arc::new(Self { log, purpose, turns, shelf, last_read: Mutex::default() })
+        let [turns, archive_turns] = [readers; 2].map(Semaphore::new).map(Arc::new);
+        Arc::new(Self { log, purpose, turns, archive_turns, shelf, last_read: Mutex::default() })
     }
 
     pub fn was_used_within(&self, span: Duration) -> bool {
@@ -117,6 +121,33 @@ impl Pool {
                 self.shelf.lend(&source, &from, || self.log.reader(&source.topic, self.purpose))?;
             read_slice(loan.reader(), &from, &ranges, &mut sink)?;
             loan.give_back();
+            Ok(sink)
+        })
+        .await
+    }
+
+    /// Like [`Self::read`], for ranges that the archive holds.
+    pub async fn read_archive<S: Sink>(
+        self: Arc<Self>,
+        archive: Arc<dyn Archive>,
+        topic: TopicId,
+        ranges: Ranges,
+        wanted: Arc<Wanted>,
+        mut sink: S,
+    ) -> Result<S, LogError> {
+        let turn = self.archive_turns.clone().acquire_owned().await;
+        *self.last_read.lock() = Some(Instant::now());
+        log::blocking(move || {
+            let (_turn, mut input_bytes) = (turn, 0);
+            archive.read(topic, ranges, &wanted, &mut |step| {
+                input_bytes += RECORD_OVERHEAD + step.value_bytes();
+                sink.take(step)?;
+                if input_bytes < SLICE_INPUT_BYTES {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            })?;
             Ok(sink)
         })
         .await

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Ranges;
-use crate::log::{Offset, Partition, Spans, Step, TopicState};
+use crate::log::{Offset, Partition, Spans, Step};
 
 /// More partitions in one slice would only wait behind each other.
 const MAX_PARTITIONS: usize = 64;
@@ -75,16 +75,12 @@ impl Selection {
         is_wanted
     }
 
-    /// Gives up what the log no longer keeps. Returns whether there was any.
-    pub fn drop_expired(&mut self, topic: &TopicState) -> bool {
-        let mut has_dropped = false;
+    /// Gives up the offsets that are no longer there.
+    pub fn keep(&mut self, there: impl Fn(Partition) -> Spans) {
         self.parts.retain(|partition, (spans, reached)| {
-            let start = topic.kept(*partition).map_or(*reached, |kept| kept.start);
-            has_dropped |= spans.next_stretch(&(*reached..start), 0).is_some();
-            *reached = start.max(*reached);
+            *spans = Arc::new(spans.intersect(&there(*partition)));
             !is_finished(spans, *reached)
         });
-        has_dropped
     }
 }
 

@@ -87,7 +87,7 @@ impl Handover {
         let (reader, writer) = socket.split();
         let mut sender = Sender { subscription, compressor, writer, head, is_chunked, app };
 
-        meters.subscriptions.increment(1);
+        meters.began();
         let outcome = sender.run(preamble, reader).await;
         let is_aborted =
             outcome.as_ref().is_ok_and(|ending| !sender.subscription.ends_cleanly(ending));
@@ -104,7 +104,6 @@ impl Handover {
             Err(Lost::Stalled) => "stalled",
             Err(Lost::Evicted) => "memory",
         };
-        meters.subscriptions.decrement(1);
         meters.ended(reason);
         drop((seat, sender));
         if must_reset {

@@ -1,5 +1,6 @@
 //! Lists, creates, trims and deletes streams.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -13,6 +14,7 @@ use super::options::value::{self, Members};
 use super::{ApiError, App};
 use crate::config::Span;
 use crate::event::Path;
+use crate::history::{self, Ranges};
 use crate::log::{self, Cut, LogError, Offset, TopicSpec};
 use crate::streams::Stream;
 
@@ -115,18 +117,37 @@ async fn read_members(app: &App, request: Request, names: &[&str]) -> Result<Mem
 
 async fn describe(stream: &Stream) -> Result<Value, LogError> {
     let topic = stream.feed.describe().await?;
-    let cut = |edge: fn(&std::ops::Range<Offset>) -> Offset| -> Cut {
-        topic
-            .partitions
-            .iter()
-            .filter_map(|(partition, state)| Some((partition, edge(state.last_known()?))))
-            .collect()
-    };
-    Ok(json!({
+    let kept = history::kept(&topic);
+    let mut entry = json!({
         "name": stream.feed.stream,
         "topic": &*stream.feed.topic,
         "partitions": topic.partitions.count(),
-        "start": cut(|kept| kept.start),
-        "end": cut(|kept| kept.end),
-    }))
+        "start": cut(&kept, |kept| kept.start),
+        "end": cut(&kept, |kept| kept.end),
+        "clients": stream.feed.meters.clients(),
+    });
+    if let Some(archive) = &stream.feed.archive {
+        entry["archive"] = archive.known(topic.id).map_or_else(
+            || json!({"error": "the archive has not answered yet"}),
+            |holdings| {
+                let extent = holdings.extent();
+                json!({
+                    "table": holdings.table,
+                    "start": cut(&extent, |held| held.start),
+                    "end": cut(&extent, |held| held.end),
+                    "record_lag": holdings.lag(&kept),
+                    "bytes": holdings.bytes,
+                    "files": holdings.files,
+                })
+            },
+        );
+        if let Some(trouble) = archive.trouble() {
+            entry["archive"]["error"] = trouble.into();
+        }
+    }
+    Ok(entry)
+}
+
+fn cut(ranges: &Ranges, edge: fn(&Range<Offset>) -> Offset) -> Cut {
+    ranges.iter().map(|(partition, range)| (*partition, edge(range))).collect()
 }

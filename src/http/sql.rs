@@ -16,8 +16,8 @@ use super::{ApiError, App, body};
 use crate::sql::{self, Answer, RowFormat, Set, SqlError};
 
 pub async fn schema(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
-    body::read_members(request, &app.config, &["set"]).await?.get("set", set)?;
-    let tables = app.engine.tables().await.into_iter().map(|(name, columns)| {
+    let set = body::read_members(request, &app.config, &["set"]).await?.get("set", set)?;
+    let tables = app.engine.tables(set.unwrap_or_default()).await?.into_iter().map(|(name, columns)| {
         let columns = columns.iter().map(|column| json!({"col_name": column.name, "data_type": column.type_name(), "comment": ""}));
         (name, columns.collect::<Value>())
     });
@@ -57,11 +57,11 @@ pub async fn query(State(app): State<Arc<App>>, request: Request) -> Result<Resp
 }
 
 pub async fn enrich(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
-    // The result holds on every set.
     let given = body::read_members(request, &app.config, &["sql", "set"]).await?;
-    given.get("set", set)?;
-    let sql = text(&given)?;
-    Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(sql.clone()).await?})))
+    // The result holds on every set, so by default the columns of all of them are known.
+    let (set, sql) = (given.get("set", set)?, text(&given)?);
+    let set = set.unwrap_or(Set::Merged);
+    Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(sql.clone(), set).await?})))
 }
 
 type Relay = (Answer, Arc<App>);
@@ -89,7 +89,8 @@ fn text(given: &Members) -> Result<String, ApiError> {
 
 fn set(value: &Value) -> Result<Set, String> {
     match &*value::text(value)?.trim().to_ascii_uppercase() {
-        "HOT" | "MERGED" | "UNIFIED" => Ok(Set::Hot),
+        "HOT" => Ok(Set::Hot),
+        "MERGED" | "UNIFIED" => Ok(Set::Merged),
         "COLD" => Ok(Set::Cold),
         _ => Err(format!("{value} is not a set; use HOT, COLD or MERGED")),
     }

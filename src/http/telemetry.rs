@@ -12,7 +12,11 @@ const QUERY_BUCKETS: [f64; 10] = [0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0,
 /// Samples pile up until they are folded into their buckets, whether or not anyone scrapes.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-const COUNTERS: [(&str, &str); 11] = [
+const COUNTERS: &[(&str, &str)] = &[
+    ("weir_archive_records_total", "Records that this replica has committed to the archive."),
+    ("weir_archive_commits_total", "This replica's attempts to add to the archive, by outcome."),
+    ("weir_archive_lost_records_total", "Offsets that expired before they were archived."),
+    ("weir_archive_read_bytes_total", "Bytes read from the archive's data files."),
     ("weir_http_requests_total", "Requests answered, by route and status."),
     ("weir_subscriptions_ended_total", "Streaming responses that have ended, by reason."),
     ("weir_events_sent_total", "Events written to clients."),
@@ -29,7 +33,11 @@ const COUNTERS: [(&str, &str); 11] = [
     ("weir_query_records_planned_total", "Offsets that queries set out to read."),
 ];
 
-const GAUGES: [(&str, &str); 19] = [
+const GAUGES: &[(&str, &str)] = &[
+    ("weir_archive_lag_records", "Offsets in the log that are not archived yet."),
+    ("weir_archive_up", "1 while the stream's table can be loaded and added to."),
+    ("weir_archive_bytes", "The size of the table's data files."),
+    ("weir_archive_files", "The number of the table's data files."),
     ("weir_sidecar_lag_records", "Offsets that a part of the sidecar does not reflect yet."),
     ("weir_index_lag_records", "Offsets that an index does not cover yet."),
     ("weir_index_progress_ratio", "The share of the kept offsets that an index covers."),
@@ -64,8 +72,8 @@ pub fn install() -> Result<PrometheusHandle, BuildError> {
         .set_buckets_for_metric(Matcher::Full(QUERY_DURATION.to_owned()), &QUERY_BUCKETS)?
         .install_recorder()?;
     describe_histogram!(QUERY_DURATION, "From a query's arrival to its end, by outcome.");
-    COUNTERS.into_iter().for_each(|(name, help)| describe_counter!(name, help));
-    GAUGES.into_iter().for_each(|(name, help)| describe_gauge!(name, help));
+    COUNTERS.iter().for_each(|&(name, help)| describe_counter!(name, help));
+    GAUGES.iter().for_each(|&(name, help)| describe_gauge!(name, help));
     describe_histogram!(
         "weir_delivery_latency_seconds",
         "From the live reader to the socket, for each write to a caught-up client."

@@ -25,6 +25,21 @@ impl Spans {
         self.0.iter().map(|range| range.start.distance_to(range.end)).sum()
     }
 
+    /// From the first offset to the last.
+    pub fn extent(&self) -> Option<Range<Offset>> {
+        Some(self.0.first()?.start..self.0.last()?.end)
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        self.0.iter().chain(&other.0).cloned().collect()
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        let starts = [Offset(0)].into_iter().chain(other.0.iter().map(|range| range.end));
+        let ends = other.0.iter().map(|range| range.start).chain([Offset::NEVER]);
+        self.intersect(&starts.zip(ends).map(|(start, end)| start..end).collect())
+    }
+
     pub fn contains(&self, offset: Offset) -> bool {
         self.from(offset).first().is_some_and(|range| range.start <= offset)
     }

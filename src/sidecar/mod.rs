@@ -35,7 +35,7 @@ pub use self::progress::{Progress, record_lag};
 use self::store::Store;
 pub use self::store::{Damage, Reading};
 use crate::config::Config;
-use crate::history::Pool;
+use crate::history::{Archive, Pool};
 use crate::log::{Log, LogError, Purpose, TopicState};
 
 const PASS_READERS: usize = 2;
@@ -67,6 +67,8 @@ pub struct Sidecar {
     /// The name of a stream that serves the topic, for logs and metrics.
     stream: String,
     declared: Declared,
+    /// Indexes reach back into it.
+    archive: Option<Arc<dyn Archive>>,
     catalog: Catalog,
     presence: Mutex<Presence>,
     progress: watch::Sender<Option<Arc<Progress>>>,
@@ -124,6 +126,7 @@ impl Sidecar {
         stream: &str,
         topic: &str,
         declared: Declared,
+        archive: Option<Arc<dyn Archive>>,
     ) -> Arc<Self> {
         let sidecar = Arc::new(Self {
             topic: topic.into(),
@@ -131,6 +134,7 @@ impl Sidecar {
             catalog: Catalog::new(workshop.clone(), topic),
             workshop,
             declared,
+            archive,
             presence: Mutex::new(Presence::Unknown),
             progress: watch::Sender::new(None),
             wake: Notify::new(),

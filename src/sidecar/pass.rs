@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::meters::Meters;
-use super::tracks::{Occasion, Tracks};
+use super::tracks::{Occasion, Past, Tracks};
 use super::{Damage, Sidecar, exchange, lag};
 use crate::history::{Ranges, Source};
 use crate::log::{Cut, LogError, Step, TopicState};
@@ -175,9 +175,14 @@ impl Pass {
     async fn prepare(&self, topic: &Arc<TopicState>) -> Result<(), Damage> {
         let is_all = self.sidecar.catalog.is_loaded();
         let (jobs, topic) = (self.sidecar.jobs(), topic.clone());
+        let past = match &self.sidecar.archive {
+            // Until the archive has answered, an index gives up nothing that it may hold.
+            Some(archive) => archive.known(topic.id).map_or(Past::Unknown, Past::Held),
+            None => Past::Held(Arc::default()),
+        };
         with_tracks(&self.tracks, move |tracks| {
             tracks.employ(&jobs, is_all)?;
-            tracks.skip_expired(&topic);
+            tracks.skip_expired(&topic, &past);
             tracks.move_window(&topic)
         })
         .await
@@ -217,7 +222,16 @@ impl Pass {
         self.tracks.lock().position.clone_from(&from);
         let (tracks, source) = (self.tracks.clone(), Source::new(&self.sidecar.topic, topic));
         let sink = move |step: Step| tracks.lock().take(step);
-        drop(self.sidecar.workshop.pass_pool.clone().read(source, ranges.clone(), sink).await?);
+        let pool = self.sidecar.workshop.pass_pool.clone();
+        let archived = self.sidecar.archive.clone().and_then(|archive| {
+            Some((archive.known(topic.id)?.before_log(ranges, topic), archive))
+        });
+        drop(match archived.filter(|(archived, _)| !archived.is_empty()) {
+            Some((archived, archive)) => {
+                pool.read_archive(archive, topic.id, archived, Arc::default(), sink).await?
+            }
+            None => pool.read(source, ranges.clone(), sink).await?,
+        });
         self.last_read = Instant::now();
         Ok(self.tracks.lock().position != from)
     }

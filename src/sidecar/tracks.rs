@@ -12,7 +12,7 @@ use super::store::{Damage, Space, key};
 use super::summary::Tallies;
 use super::{Cover, Job, Progress, Workshop, lag};
 use crate::event::Event;
-use crate::history::{self, Ranges};
+use crate::history::{self, Holdings, Ranges};
 use crate::log::{Cut, Offset, Partition, Step, TopicId, TopicState};
 
 /// What all sidecars together may gather before they commit.
@@ -48,6 +48,12 @@ struct Track {
     reached: Cover,
     last_commit: Instant,
     is_paused: bool,
+}
+
+/// What there is before the log's start.
+pub enum Past {
+    Unknown,
+    Held(Arc<Holdings>),
 }
 
 /// Reasons to commit before it is time.
@@ -112,12 +118,21 @@ impl Tracks {
         Ok(())
     }
 
-    /// Moves each follower past what the log no longer keeps.
-    pub fn skip_expired(&mut self, topic: &TopicState) {
+    /// Moves each follower past what the log no longer keeps. An index covers the archive too.
+    pub fn skip_expired(&mut self, topic: &TopicState, past: &Past) {
         for track in &mut self.list {
             for (partition, state) in topic.partitions.iter() {
                 track.committed.entry(partition);
-                track.skip_to(partition, state.kept().map_or(Offset(0), |kept| kept.start));
+                let log_start = state.kept().map_or(Offset(0), |kept| kept.start);
+                let reached = track.reached.entry(partition).end;
+                let start = match (&track.job, past) {
+                    (Job::Index(_), Past::Unknown) => Offset(0),
+                    (Job::Index(_), Past::Held(holdings)) => {
+                        index_start(holdings, partition, reached, log_start)
+                    }
+                    _ => log_start,
+                };
+                track.skip_to(partition, start);
             }
         }
     }
@@ -274,4 +289,19 @@ impl Track {
         let ranges = ranges.map(|((partition, own), lead)| (partition, own.end..lead.end));
         ranges.filter(|(_, range)| !range.is_empty()).collect()
     }
+}
+
+/// An index covers offsets without a break, so one that is behind the log can start no earlier
+/// than the archive's last hole.
+fn index_start(
+    holdings: &Holdings,
+    partition: Partition,
+    reached: Offset,
+    log_start: Offset,
+) -> Offset {
+    let mut held = holdings.spans.get(partition).into_iter().flat_map(|spans| spans.ranges());
+    let first = held.clone().next().map_or(log_start, |first| first.start.min(log_start));
+    let adjoining =
+        held.find(|held| held.end >= log_start).map_or(log_start, |held| held.start.min(log_start));
+    if reached >= adjoining { first } else { adjoining }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::SqlError;
+use super::open::OpenTable;
 use super::protocol::Site;
-use super::scan::OpenTable;
 use crate::log::{Offset, Partition, Spans};
 use crate::sidecar::index::Candidates;
 
@@ -24,8 +24,11 @@ pub async fn rewrite(
     sites.sort_by_key(|site| std::cmp::Reverse(site.bytes.start));
     for Site { table, bytes, alias, narrowing } in sites {
         // Also what the log no longer keeps, or does not have yet.
-        let within =
-            tables[table].offsets.keys().map(|partition| (*partition, Offset(0)..Offset::NEVER));
+        let within = tables[table]
+            .topic
+            .partitions
+            .iter()
+            .map(|(partition, _)| (partition, Offset(0)..Offset::NEVER));
         let candidates =
             tables[table].candidates(narrowing.without_tags(), within.collect()).await?;
         if let (Some(condition), Some(name)) = (condition(&candidates), sql.get(bytes.clone())) {

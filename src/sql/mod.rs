@@ -6,6 +6,7 @@
 
 mod decode;
 mod enrich;
+mod open;
 mod protocol;
 mod query;
 mod scan;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -26,6 +27,7 @@ use self::query::Query;
 pub use self::table::Column;
 pub use self::workers::Workers;
 use crate::config::{Config, Span};
+use crate::event::schema::Schema;
 use crate::log::LogError;
 use crate::sidecar::Job;
 use crate::streams::{Stream, Streams};
@@ -47,8 +49,8 @@ pub struct Engine {
 pub enum Set {
     #[default]
     Hot,
-    /// Empty, since there is no archive.
     Cold,
+    Merged,
 }
 
 pub struct Request {
@@ -95,16 +97,19 @@ impl Engine {
     }
 
     /// Each stream's columns, as far as they are known.
-    pub async fn tables(&self) -> Vec<(String, Vec<Column>)> {
+    pub async fn tables(&self, set: Set) -> Result<Vec<(String, Vec<Column>)>, LogError> {
         let columns = |stream: Arc<Stream>| async move {
-            let progress = match stream.feed.describe().await {
-                Ok(topic) => stream.feed.sidecar.reach(&Job::Schema, &topic, SCHEMA_PATIENCE).await,
-                Err(_) => None,
-            };
-            let schema = progress.map(|progress| progress.schema().clone()).unwrap_or_default();
-            (stream.feed.stream.clone(), table::columns(&schema))
+            let (feed, mut schema) = (&stream.feed, Schema::default());
+            if let Ok(topic) = feed.describe().await {
+                let progress = feed.sidecar.reach(&Job::Schema, &topic, SCHEMA_PATIENCE).await;
+                schema = open::schema(
+                    progress.as_deref(),
+                    open::holdings(feed, &topic, set).await?.as_deref(),
+                );
+            }
+            Ok((feed.stream.clone(), table::columns(&schema)))
         };
-        join_all(self.streams.all().into_iter().map(columns)).await
+        try_join_all(self.streams.all().into_iter().map(columns)).await
     }
 
     pub async fn query(self: &Arc<Self>, request: Request) -> Result<Answer, SqlError> {
@@ -120,9 +125,10 @@ impl Engine {
         Ok(Answer { head, chunks, _task: task })
     }
 
-    pub async fn enrich(self: &Arc<Self>, sql: String) -> Result<String, SqlError> {
+    pub async fn enrich(self: &Arc<Self>, sql: String, set: Set) -> Result<String, SqlError> {
         let engine = self.clone();
-        let task = self.workers.runtime.spawn(async move { Query::enrich(&engine, sql).await });
+        let task =
+            self.workers.runtime.spawn(async move { Query::enrich(&engine, sql, set).await });
         AbortOnDropHandle::new(task).await.map_err(|error| SqlError::Engine(error.to_string()))?
     }
 }

@@ -14,8 +14,9 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout_at};
 
+use super::open::OpenTable;
 use super::protocol::{Order, Report, RowFormat, StreamName};
-use super::scan::{OpenTable, Reader, Scan};
+use super::scan::{Reader, Scan};
 use super::workers::{Orders, Worker};
 use super::{Engine, Head, Request, Set, SqlError, enrich};
 use crate::streams::Stream;
@@ -80,8 +81,8 @@ impl<'a> Query<'a> {
         }
     }
 
-    pub async fn enrich(engine: &'a Engine, sql: String) -> Result<String, SqlError> {
-        let mut query = Self::begin(engine, sql.clone(), None, Set::Hot, true).await?;
+    pub async fn enrich(engine: &'a Engine, sql: String, set: Set) -> Result<String, SqlError> {
+        let mut query = Self::begin(engine, sql.clone(), None, set, true).await?;
         match query.next().await? {
             (Report::Sites(sites), _) => {
                 engine.workers.give_back(query.worker);

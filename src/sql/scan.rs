@@ -3,48 +3,33 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 
 use super::decode::Decoder;
+use super::open::{self, OpenTable};
 use super::protocol::{Manner, ScanPlan};
-use super::table::{self, Table};
-use super::{Mistake, Set, SqlError};
+use super::{Mistake, Set, SqlError, table};
 use crate::event::Event;
-use crate::feed::Feed;
-use crate::history::{self, Ranges, Selection, Sink, Source};
-use crate::log::{self, LogError, Offset, Partition, PerPartition, Step, TopicState};
-use crate::sidecar::index::{Candidates, Narrowing};
-use crate::sidecar::{Job, Progress};
-use crate::streams::Stream;
+use crate::history::{self, Holdings, Ranges, Selection, Sink, Source, Wanted};
+use crate::log::{LogError, Offset, Partition, PerPartition, Step, TopicState};
 
 const BATCH_BYTES: usize = 2 << 20;
 /// An ordered scan reads short stretches of later partitions early, until it holds this much.
 const MAX_HELD_BYTES: usize = 8 << 20;
 const SHORT_STRETCH: u64 = 1024;
-/// An index that yields more offsets is passed over.
-const MAX_CANDIDATES: u64 = 2_000_000;
-
-/// A stream as one query sees it.
-pub struct OpenTable {
-    pub table: Table,
-    feed: Arc<Feed>,
-    topic: Arc<TopicState>,
-    progress: Arc<Progress>,
-    /// What the set holds.
-    pub offsets: Ranges,
-}
 
 pub struct Scan {
     table: Arc<OpenTable>,
     plan: ScanPlan,
+    wanted: Arc<Wanted>,
     pub selection: Selection,
 }
 
 pub struct Reader {
     scan: Arc<Scan>,
     source: Source,
+    holdings: Option<Arc<Holdings>>,
     /// `None` while the pool has it, and after a failure.
     slice: Option<Slice>,
     /// Batches that wait for earlier partitions, each with its weight.
@@ -61,86 +46,23 @@ struct Slice {
     failure: Option<Mistake>,
 }
 
-impl OpenTable {
-    /// Fixes the end cut, and waits for field discovery to reach it.
-    pub async fn open(
-        stream: &Stream,
-        set: Set,
-        uses_indexes: bool,
-        patience: Duration,
-    ) -> Result<Self, SqlError> {
-        let (feed, topic) = (stream.feed.clone(), stream.feed.describe().await?);
-        topic.all_kept()?;
-        let offsets = history::kept(&topic);
-        let progress = feed.sidecar.reach(&Job::Schema, &topic, patience).await;
-        let Some(progress) = progress.filter(|progress| progress.lag(&Job::Schema, &topic) == 0)
-        else {
-            let behind = feed.sidecar.lag(&Job::Schema, &topic);
-            let message = format!(
-                "field discovery in \"{}\" is still {behind} records behind; try again later",
-                feed.stream
-            );
-            return Err(LogError::Unavailable(message).into());
-        };
-        let table = Table {
-            columns: table::columns(stream.expected_schema(progress.schema())),
-            indexes: progress
-                .indexes
-                .iter()
-                .filter(|_| uses_indexes)
-                .map(|(index, _)| index.clone())
-                .collect(),
-            records: history::count(&offsets),
-            mean_record_bytes: progress.mean_record_bytes(),
-        };
-        Ok(Self {
-            table,
-            feed,
-            topic,
-            progress,
-            offsets: if set == Set::Cold { Ranges::new() } else { offsets },
-        })
-    }
-
-    pub async fn candidates(
-        self: &Arc<Self>,
-        narrowing: Narrowing,
-        within: Ranges,
-    ) -> Result<BTreeMap<Partition, Candidates>, LogError> {
-        let table = self.clone();
-        log::blocking(move || {
-            Ok(table.feed.sidecar.select(&table.progress, &narrowing, &within, MAX_CANDIDATES))
-        })
-        .await
-    }
-
-    async fn select(
-        self: &Arc<Self>,
-        narrowing: &Narrowing,
-        within: Ranges,
-    ) -> Result<Selection, LogError> {
-        let candidates = self.candidates(narrowing.clone(), within).await?.into_iter();
-        let stride = self.progress.stride(&*self.feed.sidecar.workshop.log);
-        Ok(Selection::new(candidates.map(|(partition, found)| (partition, found.spans)), stride))
-    }
-}
-
 impl Scan {
     pub async fn plan(table: Arc<OpenTable>, plan: ScanPlan) -> Result<Self, SqlError> {
-        let mut within = table.offsets.clone();
+        let mut within = table.offsets_at(&plan.narrowing).await?;
         if plan.manner == Manner::Following {
-            if within.is_empty() {
+            if table.set == Set::Cold {
                 return Err(Mistake::new("EMIT CHANGES needs the set HOT or MERGED").into());
             }
             within.retain(|partition, _| plan.narrowing.has_floor(*partition));
         }
-        Ok(Self { selection: table.select(&plan.narrowing, within).await?, table, plan })
+        let wanted = Arc::new(table::wanted(&plan.columns));
+        Ok(Self { selection: table.select(&plan.narrowing, within).await?, table, plan, wanted })
     }
 }
 
 impl Reader {
     pub fn new(scan: Arc<Scan>, lane: u64) -> Self {
-        let OpenTable { feed, topic, offsets, .. } = &*scan.table;
+        let OpenTable { feed, topic, holdings, .. } = &*scan.table;
         let selection = match scan.plan.manner {
             Manner::Parallel(lanes) => scan.selection.share(lane, lanes),
             Manner::Ordered | Manner::Following => scan.selection.clone(),
@@ -149,7 +71,8 @@ impl Reader {
             source: Source::new(&feed.topic, topic),
             slice: Some(Slice::new(&scan, selection, scan.plan.limit.unwrap_or(usize::MAX))),
             held: BTreeMap::new(),
-            reached: offsets.values().map(|kept| kept.end).collect(),
+            reached: history::kept(topic).values().map(|kept| kept.end).collect(),
+            holdings: holdings.clone(),
             scan,
         }
     }
@@ -187,23 +110,53 @@ impl Reader {
             Manner::Parallel(_) | Manner::Following => u64::MAX,
         };
         let (mut before, rows_left) = (slice.selection.clone(), slice.rows_left);
-        let pool = feed.sidecar.workshop.query_pool.clone();
-        let outcome = pool.read(self.source.clone(), before.ranges(company), slice).await;
-        let has_expired =
-            matches!(outcome, Err(LogError::OutOfRange { .. })) && plan.manner != Manner::Following;
-        let topic = if has_expired { Some(feed.describe().await?) } else { feed.last_seen() };
-        self.check_identity(topic.as_deref())?;
+        let (pool, ranges) = (feed.sidecar.workshop.query_pool.clone(), before.ranges(company));
+        let outcome = match feed.archive.clone().zip(self.archived(&ranges)) {
+            Some((archive, archived)) => {
+                pool.read_archive(
+                    archive,
+                    self.source.id,
+                    archived,
+                    self.scan.wanted.clone(),
+                    slice,
+                )
+                .await
+            }
+            None => pool.read(self.source.clone(), ranges, slice).await,
+        };
         let mut slice = match outcome {
-            // What the log no longer keeps has left the table.
-            Err(_) if has_expired && topic.is_some_and(|topic| before.drop_expired(&topic)) => {
+            Err(error @ LogError::OutOfRange { partition, offset, .. }) => {
+                let (topic, set) = (feed.describe().await?, self.scan.table.set);
+                self.check_identity(Some(&topic))?;
+                // What has left the log since the query began may be in the archive by now.
+                self.holdings = open::holdings(feed, &topic, set).await?;
+                let held = |partition| open::held(self.holdings.as_deref(), partition);
+                let there =
+                    |partition| open::offsets(set, &topic, self.holdings.as_deref(), partition);
+                let is_gone = !there(partition).contains(offset);
+                match plan.manner {
+                    _ if held(partition).contains(offset) => {}
+                    // What nothing keeps any more has left the table.
+                    Manner::Ordered | Manner::Parallel(_) if is_gone => before.keep(there),
+                    _ => return Err(error.into()),
+                }
                 Slice::new(&self.scan, before, rows_left)
             }
-            outcome => outcome?,
+            outcome => {
+                self.check_identity(feed.last_seen().as_deref())?;
+                outcome?
+            }
         };
         slice.failure.take().map_or(Ok(()), Err)?;
         self.hold(&mut slice.decoder)?;
         self.slice = Some(slice);
         Ok(())
+    }
+
+    /// The archive's columns are quicker to read than the log, so it serves what both have.
+    fn archived(&self, ranges: &Ranges) -> Option<Ranges> {
+        let archived = self.holdings.as_ref()?.within(ranges);
+        (archived.keys().next() == ranges.keys().next()).then_some(archived)
     }
 
     fn hold(&mut self, decoder: &mut Decoder) -> Result<(), SqlError> {
@@ -230,6 +183,7 @@ impl Reader {
         self.check_identity(Some(&topic))?;
         self.source = Source::new(&self.source.topic, &topic);
         more.iter().for_each(|(partition, range)| *self.reached.entry(*partition) = range.end);
+        let more = more.into_iter().map(|(partition, range)| (partition, range.into())).collect();
         let selection = self.scan.table.select(&self.scan.plan.narrowing, more).await?;
         self.slice.iter_mut().for_each(|slice| slice.selection = selection.clone());
         Ok(())

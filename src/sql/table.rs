@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::{
 use serde::{Deserialize, Serialize};
 
 use crate::event::schema::{Schema, Type};
+use crate::history::{Need, Wanted};
 use crate::sidecar::index::Definition;
 
 pub const PARTITION: &str = "kafka_partition";
@@ -63,6 +64,27 @@ pub fn columns(schema: &Schema) -> Vec<Column> {
         Column { name, origin: Origin::Member(member.clone(), kind.clone()) }
     });
     columns.chain(own.iter().cloned()).collect()
+}
+
+/// What must be read of each record to fill these columns.
+pub fn wanted(columns: &[Column]) -> Wanted {
+    fn add(path: Vec<String>, kind: &Type, needs: &mut Vec<Need>) {
+        match kind {
+            Type::Struct(members) => members.iter().for_each(|(name, kind)| {
+                add([&*path, std::slice::from_ref(name)].concat(), kind, needs)
+            }),
+            Type::Array(element) => add(path, element, needs),
+            kind => needs.push(Need { path, is_verbatim: *kind == Type::Mixed }),
+        }
+    }
+    let mut needs = Vec::new();
+    for column in columns {
+        if let Origin::Member(name, kind) = &column.origin {
+            add(vec![name.clone()], kind, &mut needs);
+        }
+    }
+    let has = |origin| columns.iter().any(|column| column.origin == origin);
+    Wanted { keys: has(Origin::Key), members: (!has(Origin::Others)).then_some(needs) }
 }
 
 impl Column {

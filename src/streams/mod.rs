@@ -19,7 +19,7 @@ use crate::config::{ARTICLES, Config, DEFAULT_PARTITIONS, StreamConfig};
 use crate::event::Path;
 use crate::event::schema::Schema;
 use crate::feed::{Feed, Shared};
-use crate::history::Pool;
+use crate::history::{Archive, Archives, Pool};
 use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
 use crate::sidecar::index::Transformer;
 use crate::sidecar::{Declared, Sidecar, Workshop};
@@ -29,6 +29,7 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Streams {
     shared: Arc<Shared>,
     workshop: Arc<Workshop>,
+    archives: Option<Box<dyn Archives>>,
     served: RwLock<BTreeMap<String, Arc<Stream>>>,
     /// Held while a stream is created or deleted, so that the log and the registry agree.
     changing: Mutex<()>,
@@ -49,6 +50,7 @@ impl Streams {
         log: Arc<dyn Log>,
         background: Handle,
         transformer: Option<Arc<dyn Transformer>>,
+        archives: Option<Box<dyn Archives>>,
     ) -> Result<Arc<Self>, LogError> {
         let shared = Shared::new(config.clone(), log.clone());
         let streams = Self {
@@ -60,6 +62,7 @@ impl Streams {
                 transformer,
             ),
             shared,
+            archives,
             served: RwLock::default(),
             changing: Mutex::new(()),
         };
@@ -166,7 +169,12 @@ impl Streams {
     }
 
     /// Streams that serve one topic share its sidecar.
-    fn sidecar(&self, name: &str, topic: &str) -> Result<Arc<Sidecar>, LogError> {
+    fn sidecar(
+        &self,
+        name: &str,
+        topic: &str,
+        archive: Option<Arc<dyn Archive>>,
+    ) -> Result<Arc<Sidecar>, LogError> {
         if let Some(other) = self.all().iter().find(|other| *other.feed.topic == *topic) {
             return Ok(other.feed.sidecar.clone());
         }
@@ -181,11 +189,23 @@ impl Streams {
             };
             transformer.check(expression).map_err(wrong)?;
         }
-        Ok(Sidecar::start(self.workshop.clone(), name, topic, declared))
+        Ok(Sidecar::start(self.workshop.clone(), name, topic, declared, archive))
     }
 
     fn serve(&self, name: &str, topic: &str) -> Result<(), LogError> {
-        let feed = Feed::new(self.shared.clone(), name, self.sidecar(name, topic)?);
+        let is_archived =
+            self.shared.config.streams.get(name).and_then(|stream| stream.archive) != Some(false);
+        let archive = self
+            .archives
+            .as_ref()
+            .filter(|_| is_archived)
+            .map(|archives| archives.start(name, topic));
+        let feed = Feed::new(
+            self.shared.clone(),
+            name,
+            self.sidecar(name, topic, archive.clone())?,
+            archive,
+        );
         tokio::spawn(feed.clone().watch());
         let known_paths = (name == ARTICLES).then(|| KnownPaths::new(&self.shared, &feed));
         let stream = Stream {

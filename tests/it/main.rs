@@ -5,6 +5,9 @@
 #[macro_use]
 mod support;
 
+mod archive;
+mod archive_faults;
+mod archive_sql;
 mod commands;
 mod companion;
 mod durability;

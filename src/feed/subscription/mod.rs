@@ -13,7 +13,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, Sleep};
 
 pub use self::open::Opened;
@@ -23,6 +23,7 @@ use super::ring::{Place, Ring};
 use super::topic::Sighting;
 use super::view::View;
 use super::{Chunk, Feed, Gap, Stall};
+use crate::history::Holdings;
 use crate::log::LogError;
 
 /// A socket that takes longer than this over a chunk is slower than the log.
@@ -30,7 +31,8 @@ const SLOW_WRITE: Duration = Duration::from_millis(100);
 /// How often a partition without a leader is tried again.
 const LEADER_RETRY: Duration = Duration::from_millis(500);
 
-type Recheck = Pin<Box<dyn Future<Output = Result<Sighting, LogError>> + Send>>;
+/// The topic as it is now, and its archive if the position lies before the log.
+type Recheck = (Sighting, Option<Arc<Holdings>>);
 
 pub struct Subscription {
     feed: Arc<Feed>,
@@ -42,6 +44,8 @@ pub struct Subscription {
     is_strict: bool,
     /// Whether SSE control events are on.
     has_control: bool,
+    /// Holes in the archive that the client was told of at the start.
+    announced: Vec<Gap>,
     /// The client has been behind, and has not been told since that it has caught up.
     is_catching_up: bool,
     opened: std::time::Instant,
@@ -57,7 +61,7 @@ enum Phase {
     /// Has the ring's own position, so the frames that its view shares suit it, ids and all.
     InStep { seq: u64 },
     /// The topic has changed. Waits to see it again, to compare its position.
-    Rechecking(Recheck),
+    Rechecking(BoxFuture<'static, Result<Recheck, LogError>>),
 }
 
 /// Frames to send, and whether they are the last.
@@ -81,7 +85,7 @@ enum Wake {
     Ring,
     Timer,
     Slice(Result<Slice, LogError>),
-    Sighting(Result<Sighting, LogError>),
+    Sighting(Result<Recheck, LogError>),
 }
 
 impl Subscription {

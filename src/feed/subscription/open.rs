@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Ending, Phase, Subscription};
+use super::{Ending, Phase, Recheck, Subscription};
 use crate::event::Projection;
 use crate::feed::framer::Framer;
 use crate::feed::gap::Reason;
@@ -25,15 +25,27 @@ pub struct Opened {
 impl Subscription {
     pub async fn open(feed: Arc<Feed>, options: Options) -> Result<Opened, StartError> {
         let Sighting { topic, ring } = feed.sight().await?;
-        let Start { share, position, gaps } = Start::resolve(&feed, &topic, &options).await?;
+        let start = Start::resolve(&feed, &topic, &options).await?;
+        let until = match options.until {
+            Some(until) => Some(until.resolve(&feed, &topic, start.share, options.now_ms).await?),
+            None => None,
+        };
+        // A client that cannot be told on the way would be cut off at a hole in the archive, and
+        // come back before it again and again.
+        let has_control = options.control && options.format == Format::Sse;
+        let holdings = feed.archive.as_ref().and_then(|archive| archive.known(topic.id));
+        let holdings = holdings.filter(|_| options.strict || !has_control);
+        let mut announced =
+            holdings.map(|holdings| start.holes_ahead(&topic, &holdings)).unwrap_or_default();
+        announced.retain(|hole| {
+            until.as_ref().is_none_or(|until| hole.from < Some(until[hole.partition]))
+        });
+        let Start { share, position, mut gaps } = start;
+        gaps.extend(announced.iter().cloned());
         feed.meters.gaps(&gaps);
         if options.strict && !gaps.is_empty() {
             return Err(StartError::Gaps(gaps));
         }
-        let until = match options.until {
-            Some(until) => Some(until.resolve(&feed, &topic, share).await?),
-            None => None,
-        };
 
         let projection = Arc::new(Projection::new(&options.fields));
         let view = ring.view(
@@ -54,7 +66,8 @@ impl Subscription {
             phase: Phase::Seeking,
             replay: None,
             is_strict: options.strict,
-            has_control: options.control && options.format == Format::Sse,
+            has_control,
+            announced,
             is_catching_up: false,
             opened: std::time::Instant::now(),
             last_output: Instant::now(),
@@ -106,18 +119,23 @@ impl Subscription {
     /// Carries on in the topic's current ring, as a reconnect with the current cursor would.
     pub(super) fn rejoin(
         &mut self,
-        Sighting { topic, ring }: Sighting,
+        (Sighting { topic, ring }, holdings): Recheck,
         chunk: &mut Chunk,
     ) -> Result<(), Ending> {
         self.phase = Phase::Seeking;
         let cursor =
             Cursor { scope: self.framer.shape.scope, cut: self.framer.cut(), is_end: false };
         let is_recreated = cursor.scope.topic != topic.id;
-        let Start { share, position, mut gaps } =
-            Start::from_cursor(&topic, cursor.scope.share.parts, cursor)
-                .map_err(Ending::Trouble)?;
+        let mut start = Start::from_cursor(&topic, cursor.scope.share.parts, cursor)
+            .map_err(Ending::Trouble)?;
+        holdings.inspect(|holdings| start.reach_back(holdings));
+        let Start { share, position, mut gaps } = start;
+        self.announced.retain(|_| !is_recreated);
         gaps.retain(|gap| match gap.reason {
-            Reason::Expired => gap.from < Some(self.framer.stop(gap.partition)),
+            Reason::Expired => {
+                gap.from < Some(self.framer.stop(gap.partition))
+                    && !self.announced.iter().any(|hole| hole.contains(gap))
+            }
             // News only if this ring had the records, and the log has lost them since.
             Reason::Ahead => self
                 .ring

@@ -8,7 +8,7 @@ use crate::feed::Chunk;
 use crate::feed::framer::comment;
 use crate::feed::replay::{Replay, Slice};
 use crate::feed::ring::{Closed, Stretch};
-use crate::log::{Cut, LogError, Partition};
+use crate::log::{Cut, LogError, Offset, Partition, PartitionState};
 
 /// Keeps a log that contradicts itself from causing a tight loop.
 const PAUSE_BEFORE_RECHECK: Duration = Duration::from_millis(20);
@@ -166,11 +166,23 @@ impl Subscription {
     }
 
     fn recheck(&mut self) {
-        let feed = self.feed.clone();
+        let (feed, id, cut) = (self.feed.clone(), self.ring.source.id, self.framer.cut());
         self.replay = None;
         self.phase = Phase::Rechecking(Box::pin(async move {
             tokio::time::sleep(PAUSE_BEFORE_RECHECK).await;
-            feed.sight_patiently().await
+            let sighting = feed.clone().sight_patiently().await?;
+            let topic = &sighting.topic;
+            let is_behind = |(partition, state): (Partition, &PartitionState)| {
+                let position =
+                    if topic.id == id { cut.get(&partition).copied() } else { Some(Offset(0)) };
+                position.zip(state.kept()).is_some_and(|(position, kept)| position < kept.start)
+            };
+            let holdings = if topic.partitions.iter().any(is_behind) {
+                feed.holdings(topic).await?
+            } else {
+                None
+            };
+            Ok((sighting, holdings))
         }));
     }
 }

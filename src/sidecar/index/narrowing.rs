@@ -65,6 +65,24 @@ impl Narrowing {
         }
     }
 
+    /// The milliseconds outside which nothing matches.
+    pub fn times(&self) -> Range<i128> {
+        let all = i128::MIN..i128::MAX;
+        match self {
+            Self::Tag(Tag::Timestamp, range) => range.clone(),
+            Self::And(terms) => terms
+                .iter()
+                .map(Self::times)
+                .fold(all, |both, own| both.start.max(own.start)..both.end.min(own.end)),
+            Self::Or(terms) => terms
+                .iter()
+                .map(Self::times)
+                .reduce(|any, own| any.start.min(own.start)..any.end.max(own.end))
+                .unwrap_or(all),
+            _ => all,
+        }
+    }
+
     /// Whether all that can match in the partition has a lowest offset or time.
     pub fn has_floor(&self, partition: Partition) -> bool {
         match self {

@@ -1,5 +1,6 @@
 //! What the tests share: weir as a process, a stream on either log, and an HTTP client.
 
+mod archive;
 pub mod client;
 pub mod cluster;
 mod hyperstream;
@@ -8,6 +9,7 @@ pub mod world;
 
 use std::time::{Duration, Instant};
 
+pub use archive::Archived;
 pub use client::Call;
 pub use hyperstream::{column, lines};
 pub use process::Weir;

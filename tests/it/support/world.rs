@@ -52,11 +52,21 @@ impl World {
     /// With these lines of config for the stream.
     pub async fn configured(backend: Backend, partitions: u32, lines: &str) -> Self {
         let mut world = Self::new(backend, partitions).await;
-        let file = world.dir.path().join("weir.toml");
-        std::fs::write(&file, format!("[streams.events]\n{lines}")).unwrap();
-        world.variables.push(("WEIR_CONFIG", file.display().to_string().leak()));
-        world.restart().await;
+        world.configure(&format!("[streams.events]\n{lines}")).await;
         world
+    }
+
+    /// Restarts with this config file.
+    pub async fn configure(&mut self, text: &str) {
+        let file = self.dir.path().join("weir.toml");
+        std::fs::write(&file, text).unwrap();
+        self.set("WEIR_CONFIG", file.display().to_string().leak());
+        self.restart().await;
+    }
+
+    /// Sets a variable for the next start.
+    pub fn set(&mut self, name: &'static str, value: &'static str) {
+        self.variables.push((name, value));
     }
 
     /// `kill -9`, and a new process on the same data.

@@ -1,0 +1,135 @@
+//! Finds and makes each topic's table in Iceberg's SQL catalog.
+//!
+//! The table has the stream's name. When another topic takes the stream's place, the old table is
+//! renamed to `<stream>_<topic id>`, and stays that topic's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use iceberg::table::Table;
+use iceberg::{Catalog as _, CatalogBuilder, ErrorKind, NamespaceIdent, TableIdent};
+use iceberg_catalog_sql::{SqlCatalog, SqlCatalogBuilder};
+use tokio::sync::OnceCell;
+
+use super::storage::Storage;
+use super::{Result, layout, ledger};
+use crate::config::{self, ConfigError, Secret};
+use crate::log::TopicId;
+
+/// Other engines must open the catalog under this name.
+const NAME: &str = "weir";
+const TIMEOUT: Duration = Duration::from_secs(25);
+
+pub struct Catalog {
+    uri: Secret,
+    root: String,
+    namespace: NamespaceIdent,
+    storage: Storage,
+    connection: OnceCell<SqlCatalog>,
+}
+
+impl Catalog {
+    pub fn new(
+        settings: &config::Archive,
+        storage: Storage,
+        root: String,
+    ) -> std::result::Result<Self, ConfigError> {
+        let wrong = |problem| ConfigError::new("archive.catalog", problem);
+        let sqlite = |file: &str| {
+            let url =
+                std::path::absolute(file).ok().and_then(|file| url::Url::from_file_path(file).ok());
+            url.map(|url| format!("sqlite://{}?mode=rwc", url.path()))
+        };
+        let given = settings.catalog.reveal().trim();
+        let uri = match (given.split_once("://"), root.strip_prefix("file://")) {
+            (Some(("postgres" | "postgresql", _)), _) => {
+                url::Url::parse(given).ok().map(String::from)
+            }
+            (Some(("sqlite", file)), _) => sqlite(file),
+            (None, Some(folder)) if given.is_empty() => sqlite(&format!("{folder}/catalog.db")),
+            (None, None) if given.is_empty() => {
+                return Err(wrong(
+                    "an archive in S3 needs one, such as postgres://user:password@host/database",
+                ));
+            }
+            _ => None,
+        };
+        let uri = uri.ok_or_else(|| wrong("use postgres://user:password@host:port/database, with special characters percent-encoded, or sqlite://FILE"))?;
+        let namespace = NamespaceIdent::new(settings.namespace.clone());
+        Ok(Self { uri: uri.into(), root, namespace, storage, connection: OnceCell::new() })
+    }
+
+    pub async fn connection(&self) -> Result<&SqlCatalog> {
+        let connect = || {
+            let builder =
+                SqlCatalogBuilder::default().uri(self.uri.reveal()).warehouse_location(&self.root);
+            let builder = builder.prop("pool.max-connections", "4").prop("pool.idle-timeout", "60");
+            builder.with_storage_factory(Arc::new(self.storage.clone())).load(NAME, HashMap::new())
+        };
+        in_time(self.connection.get_or_try_init(connect)).await.context("cannot open the catalog")
+    }
+
+    pub fn name_of(&self, stream: &str) -> TableIdent {
+        TableIdent::new(self.namespace.clone(), stream.to_owned())
+    }
+
+    pub async fn find(&self, stream: &str, topic: TopicId) -> Result<Option<Table>> {
+        for name in [self.name_of(stream), self.retired_name(stream, topic)] {
+            match self.load(&name).await? {
+                Some(table) if ledger::topic_of(&table)? == topic => return Ok(Some(table)),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// If another replica does the same at once, one of the two fails, and finds the table later.
+    pub async fn find_or_create(&self, stream: &str, topic: TopicId) -> Result<Table> {
+        if let Some(table) = self.find(stream, topic).await? {
+            return Ok(table);
+        }
+        let (catalog, name) = (self.connection().await?, self.name_of(stream));
+        if let Some(table) = self.load(&name).await? {
+            let earlier = ledger::topic_of(&table)?;
+            if earlier == topic {
+                return Ok(table);
+            }
+            let retired = self.retired_name(stream, earlier);
+            in_time(catalog.rename_table(&name, &retired)).await?;
+            tracing::warn!(stream, table = %retired, "the stream has another topic now; the earlier one's table was renamed");
+        }
+        if !in_time(catalog.namespace_exists(&self.namespace)).await? {
+            // Another stream's task may be first. Any other failure shows in the next step.
+            let _ = in_time(catalog.create_namespace(&self.namespace, HashMap::new())).await;
+        }
+        let location = format!("{}/{}/{stream}-{:016x}", self.root, self.namespace, topic.0);
+        let creation = layout::creation(stream, location, ledger::first_properties(topic))?;
+        in_time(catalog.create_table(&self.namespace, creation))
+            .await
+            .with_context(|| format!("cannot create the table {name}"))
+    }
+
+    fn retired_name(&self, stream: &str, topic: TopicId) -> TableIdent {
+        self.name_of(&format!("{stream}_{:016x}", topic.0))
+    }
+
+    async fn load(&self, name: &TableIdent) -> Result<Option<Table>> {
+        let catalog = self.connection().await?;
+        let load = async {
+            match catalog.load_table(name).await {
+                Err(error) if error.kind() == ErrorKind::TableNotFound => Ok(None),
+                outcome => outcome.map(Some),
+            }
+        };
+        in_time(load).await.with_context(|| format!("cannot load the table {name}"))
+    }
+}
+
+pub async fn in_time<T>(call: impl Future<Output = iceberg::Result<T>>) -> Result<T> {
+    let late = |_| {
+        anyhow::anyhow!("the catalog or the storage did not answer within {} s", TIMEOUT.as_secs())
+    };
+    Ok(tokio::time::timeout(TIMEOUT, call).await.map_err(late)??)
+}

@@ -1,0 +1,25 @@
+//! Lets tests stop a commit at each of its steps. Release builds have none of this.
+
+/// `WEIR_TEST_ARCHIVE_FAULT` is `kill:STEP` to end the process after that step, or `fail:STEP` to
+/// report a failure although it worked.
+pub fn after(step: &str) -> std::io::Result<()> {
+    let fault =
+        cfg!(debug_assertions).then(|| std::env::var("WEIR_TEST_ARCHIVE_FAULT").ok()).flatten();
+    match fault.as_ref().and_then(|fault| fault.split_once(':')) {
+        Some(("kill", wanted)) if wanted == step => std::process::abort(),
+        Some(("fail", wanted)) if wanted == step => {
+            Err(std::io::Error::other(format!("a test failed the step \"{step}\"")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The step of a commit that writes this file.
+pub fn step_of(path: &str) -> &'static str {
+    match path.rsplit('/').next().unwrap_or_default() {
+        name if name.ends_with(".parquet") => "data",
+        name if name.starts_with("snap-") => "manifest-list",
+        name if name.ends_with(".avro") => "manifest",
+        _ => "metadata",
+    }
+}

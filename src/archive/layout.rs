@@ -1,0 +1,90 @@
+//! What every table starts with: weir's own columns, its partitioning and its order.
+
+use std::sync::Arc;
+
+use iceberg::TableCreation;
+use iceberg::spec::{
+    NestedField, NullOrder, PrimitiveType, Schema, SortDirection, SortField, SortOrder, Transform,
+    UnboundPartitionSpec,
+};
+
+use super::Result;
+
+pub const PARTITION: &str = "kafka_partition";
+pub const OFFSET: &str = "kafka_offset";
+pub const TIMESTAMP: &str = "kafka_timestamp";
+pub const KEY: &str = "kafka_key";
+pub const VALUE: &str = "kafka_value";
+pub const IS_EVENT: &str = "weir_is_event";
+/// How many offsets just before the row's own hold no record. With it the rows themselves tell an
+/// offset that was always empty from one whose row was deleted.
+pub const SKIPPED: &str = "weir_skipped";
+/// A JSON list of the paths whose values the row's typed columns do not have.
+pub const UNTYPED: &str = "weir_untyped";
+/// In that list, stands for every path.
+pub const ANY_PATH: &str = "*";
+pub const DAY: &str = "kafka_timestamp_day";
+
+pub const PARTITION_ID: i32 = 1;
+pub const OFFSET_ID: i32 = 2;
+pub const TIMESTAMP_ID: i32 = 3;
+
+/// The longest string or array, as JSON, that goes into a typed column.
+pub const SMALL_BYTES: usize = 4096;
+
+const PROPERTIES: [(&str, &str); 5] = [
+    ("write.parquet.compression-codec", "zstd"),
+    // For the engines that compact: weir holds the offsets of a whole row group in memory.
+    ("write.parquet.row-group-size-bytes", "16777216"),
+    ("write.metadata.metrics.column.kafka_value", "none"),
+    ("write.metadata.delete-after-commit.enabled", "true"),
+    ("write.metadata.previous-versions-max", "20"),
+];
+
+/// Whether the name is kept for weir's own columns, now or later.
+pub fn is_reserved(name: &str) -> bool {
+    ["kafka_", "weir_"].iter().any(|prefix| name.to_ascii_lowercase().starts_with(prefix))
+}
+
+pub fn creation(
+    name: &str,
+    location: String,
+    properties: impl IntoIterator<Item = (String, String)>,
+) -> Result<TableCreation> {
+    use PrimitiveType::{Binary, Boolean, Long, Timestamptz};
+    let columns = [
+        (PARTITION, Long, true),
+        (OFFSET, Long, true),
+        (TIMESTAMP, Timestamptz, true),
+        (KEY, Binary, false),
+        (VALUE, Binary, false),
+        (IS_EVENT, Boolean, true),
+        (SKIPPED, Long, true),
+        (UNTYPED, PrimitiveType::String, false),
+    ];
+    let fields = (1..).zip(columns).map(|(id, (name, kind, is_required))| {
+        Arc::new(NestedField::new(id, name, kind.into(), is_required))
+    });
+    let ascending = |source_id| SortField {
+        source_id,
+        transform: Transform::Identity,
+        direction: SortDirection::Ascending,
+        null_order: NullOrder::First,
+    };
+    let fixed = PROPERTIES.map(|(key, value)| (key.to_owned(), value.to_owned()));
+    Ok(TableCreation::builder()
+        .name(name.to_owned())
+        .location(location)
+        .schema(Schema::builder().with_fields(fields).build()?)
+        .partition_spec(
+            UnboundPartitionSpec::builder()
+                .add_partition_field(TIMESTAMP_ID, DAY, Transform::Day)?
+                .build(),
+        )
+        .sort_order(SortOrder {
+            order_id: 1,
+            fields: [PARTITION_ID, OFFSET_ID].map(ascending).into(),
+        })
+        .properties(fixed.into_iter().chain(properties))
+        .build())
+}

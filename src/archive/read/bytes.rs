@@ -1,0 +1,97 @@
+//! Fetches parts of data files for the Parquet reader. Everything here blocks.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use metrics::Counter;
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::version::DataFile;
+use crate::archive::cache::Part;
+use crate::archive::{Result, Shared, causes, storage};
+
+/// A request to S3 takes about as long as the transfer of this much.
+const BLOCK_BYTES: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Fetcher {
+    pub shared: Arc<Shared>,
+    pub read_bytes: Counter,
+}
+
+#[derive(Clone)]
+pub struct FileBytes {
+    pub fetcher: Fetcher,
+    pub file: Arc<DataFile>,
+}
+
+pub struct Cursor(FileBytes, u64);
+
+impl FileBytes {
+    fn get(&self, range: Range<u64>) -> Result<Bytes> {
+        let (Fetcher { shared, read_bytes }, file) = (&self.fetcher, &*self.file);
+        anyhow::ensure!(
+            range.start <= range.end && range.end <= file.bytes,
+            "{} is damaged",
+            file.path
+        );
+        if shared.storage.is_local() {
+            read_bytes.increment(range.end - range.start);
+            return Ok(storage::read_local(&file.path, range)?);
+        }
+        let mut bytes = Vec::with_capacity((range.end - range.start) as usize);
+        for block in range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES) {
+            let whole = block * BLOCK_BYTES..file.bytes.min((block + 1) * BLOCK_BYTES);
+            let fetched = shared.cache.get((file.id, Part::Block(block)), || {
+                let (storage, path, whole) =
+                    (shared.storage.clone(), file.path.clone(), whole.clone());
+                // A task, so that the connection lives on the archive's runtime.
+                let task =
+                    shared.runtime.spawn(async move { storage.get(&path, Some(whole)).await });
+                let fetched = pollster::block_on(task)??;
+                read_bytes.increment(fetched.len() as u64);
+                Ok((fetched, BLOCK_BYTES.min(file.bytes) as usize))
+            })?;
+            let [from, to] = [range.start.max(whole.start), range.end.min(whole.end)]
+                .map(|at| (at - whole.start) as usize);
+            bytes.extend_from_slice(
+                fetched
+                    .get(from..to)
+                    .ok_or_else(|| anyhow::anyhow!("{} is cut short", file.path))?,
+            );
+        }
+        Ok(bytes.into())
+    }
+}
+
+impl Length for FileBytes {
+    fn len(&self) -> u64 {
+        self.file.bytes
+    }
+}
+
+impl ChunkReader for FileBytes {
+    type T = io::BufReader<Cursor>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(io::BufReader::new(Cursor(self.clone(), start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        self.get(start..start.saturating_add(length as u64))
+            .map_err(|error| ParquetError::General(causes(&error)))
+    }
+}
+
+impl Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let end = self.1.saturating_add(buffer.len() as u64).min(self.0.len());
+        let bytes = self.0.get(self.1..end).map_err(io::Error::other)?;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        self.1 = end;
+        Ok(bytes.len())
+    }
+}

@@ -1,0 +1,168 @@
+//! Rebuilds, from typed columns, as much of each event as a query needs.
+//!
+//! The result is JSON again, so that SQL and standing filters treat it as they treat any record.
+
+use std::io::Write;
+use std::ops::Range;
+
+use anyhow::Context;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type};
+
+use super::bytes::Fetcher;
+use super::file::{OpenFile, column};
+use crate::archive::Result;
+use crate::archive::layout::{ANY_PATH, IS_EVENT, UNTYPED, is_reserved};
+use crate::history::Need;
+
+struct Leaf<'a> {
+    path: Vec<&'a str>,
+    kind: &'a DataType,
+    is_in_list: bool,
+}
+
+/// Null for a row that must be read from its original bytes, and empty for one that is no event.
+pub fn rebuild(
+    fetcher: &Fetcher,
+    file: &OpenFile,
+    group: usize,
+    rows: Range<usize>,
+    needs: &[Need],
+) -> Result<BinaryArray> {
+    let Some(mut leaves) = leaves_for(file, needs) else {
+        return Ok(BinaryArray::new_null(rows.len()));
+    };
+    leaves.extend([file.leaf(IS_EVENT)?, file.leaf(UNTYPED)?]);
+    let batch = file.decode(fetcher, group, rows, &leaves)?;
+    let own = column(&batch, IS_EVENT)?
+        .as_boolean_opt()
+        .zip(column(&batch, UNTYPED)?.as_string_opt::<i32>());
+    let (is_event, untyped) =
+        own.with_context(|| format!("{} has columns of the wrong type", file.file.path))?;
+    let members: Vec<_> = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(batch.columns())
+        .filter(|(field, _)| !is_reserved(field.name()))
+        .collect();
+    let paths: Vec<String> = needs.iter().map(|need| need.path.join(".")).collect();
+
+    let (mut rebuilt, mut json, mut verdicts) =
+        (BinaryBuilder::new(), Vec::new(), foldhash::HashMap::default());
+    for (row, untyped) in untyped.iter().enumerate() {
+        let is_lacking = untyped
+            .is_some_and(|list| *verdicts.entry(list).or_insert_with(|| bears_on(list, &paths)));
+        json.clear();
+        if is_event.value(row) && !is_lacking {
+            write_object(members.iter().copied(), row, &mut json)?;
+        }
+        rebuilt.append_option((!is_lacking).then_some(&json));
+    }
+    Ok(rebuilt.finish())
+}
+
+/// `None` if a column has lost a spelling that is needed.
+fn leaves_for(file: &OpenFile, needs: &[Need]) -> Option<Vec<usize>> {
+    let mut all = Vec::new();
+    file.footer
+        .schema()
+        .fields()
+        .iter()
+        .for_each(|field| list(field.data_type(), vec![field.name()], false, &mut all));
+    (all.len() == file.footer.parquet_schema().num_columns()).then_some(())?;
+    let mut chosen = Vec::new();
+    for need in needs {
+        let shared = |leaf: &Leaf| {
+            leaf.path.iter().zip(&need.path).take_while(|(own, wanted)| own == wanted).count()
+        };
+        // Where the member has no column, its nearest relative tells whether its parent is there.
+        let members = all
+            .iter()
+            .enumerate()
+            .filter(|(_, leaf)| shared(leaf) > 0 && !is_reserved(leaf.path[0]));
+        let Some((index, leaf)) = members.max_by_key(|(_, leaf)| shared(leaf)) else { continue };
+        let keeps_spelling = leaf.path.len() == need.path.len()
+            && !leaf.is_in_list
+            && *leaf.kind != DataType::Float64;
+        let is_known = matches!(
+            leaf.kind,
+            DataType::Utf8 | DataType::Int64 | DataType::Float64 | DataType::Boolean
+        );
+        if !is_known || (need.is_verbatim && shared(leaf) == need.path.len() && !keeps_spelling) {
+            return None;
+        }
+        chosen.push(index);
+    }
+    Some(chosen)
+}
+
+fn list<'a>(kind: &'a DataType, path: Vec<&'a str>, is_in_list: bool, leaves: &mut Vec<Leaf<'a>>) {
+    match kind {
+        DataType::Struct(fields) => {
+            for field in fields {
+                list(field.data_type(), [&*path, &[field.name()]].concat(), is_in_list, leaves);
+            }
+        }
+        DataType::List(element) | DataType::Map(element, _) => {
+            list(element.data_type(), path, true, leaves)
+        }
+        kind => leaves.push(Leaf { path, kind, is_in_list }),
+    }
+}
+
+/// Whether a row's list of untyped paths has one at, above or below any of `paths`.
+fn bears_on(list: &str, paths: &[String]) -> bool {
+    let leads_to = |outer: &str, inner: &str| {
+        inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    let bears = |untyped: &String| {
+        untyped == ANY_PATH
+            || paths.iter().any(|path| leads_to(untyped, path) || leads_to(path, untyped))
+    };
+    serde_json::from_str::<Vec<String>>(list).map_or(true, |untyped| untyped.iter().any(bears))
+}
+
+fn write_object<'a>(
+    members: impl Iterator<Item = (&'a FieldRef, &'a ArrayRef)>,
+    row: usize,
+    json: &mut Vec<u8>,
+) -> Result<()> {
+    json.push(b'{');
+    for (index, (field, array)) in members.filter(|(_, array)| array.is_valid(row)).enumerate() {
+        json.extend((index > 0).then_some(b','));
+        serde_json::to_writer(&mut *json, field.name())?;
+        json.push(b':');
+        write_value(array, row, json)?;
+    }
+    json.push(b'}');
+    Ok(())
+}
+
+fn write_value(array: &ArrayRef, row: usize, json: &mut Vec<u8>) -> Result<()> {
+    match array.data_type() {
+        _ if array.is_null(row) => json.extend_from_slice(b"null"),
+        DataType::Utf8 => serde_json::to_writer(json, array.as_string::<i32>().value(row))?,
+        DataType::Int64 => {
+            serde_json::to_writer(json, &array.as_primitive::<Int64Type>().value(row))?
+        }
+        DataType::Float64 => {
+            serde_json::to_writer(json, &array.as_primitive::<Float64Type>().value(row))?
+        }
+        DataType::Boolean => write!(json, "{}", array.as_boolean().value(row))?,
+        DataType::Struct(fields) => {
+            write_object(fields.iter().zip(array.as_struct().columns()), row, json)?
+        }
+        DataType::List(_) => {
+            let elements = array.as_list::<i32>().value(row);
+            json.push(b'[');
+            for index in 0..elements.len() {
+                json.extend((index > 0).then_some(b','));
+                write_value(&elements, index, json)?;
+            }
+            json.push(b']');
+        }
+        other => anyhow::bail!("a column has the type {other}, which weir never writes"),
+    }
+    Ok(())
+}

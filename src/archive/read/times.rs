@@ -1,0 +1,86 @@
+//! Finds records by their times, opening only the files and row groups whose bounds allow them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::bytes::Fetcher;
+use super::file::Row;
+use super::version::{Version, add_span};
+use crate::archive::Result;
+use crate::history::Stamp;
+use crate::log::{Offset, Partition, Spans};
+
+impl Version {
+    pub fn first_at(
+        &self,
+        fetcher: &Fetcher,
+        partition: Partition,
+        time_ms: i64,
+        end: Offset,
+    ) -> Result<Option<Stamp>> {
+        let (times, mut first) = (time_ms..i64::MAX, None::<Row>);
+        let before = |first: Option<Row>| first.map_or(end, |row| row.offset);
+        for (offsets, file) in
+            self.files_from(partition, Offset(0)).filter(|(_, file)| file.meets(&times))
+        {
+            if offsets.start >= before(first) {
+                break;
+            }
+            let file = fetcher.open(file)?;
+            for (group, least) in file.groups_from(partition, Offset(0)) {
+                if least < before(first) && file.groups[group].meets(&times) {
+                    let rows = file.rows(fetcher, group)?;
+                    let rows = rows.within(partition, &(Offset(0)..before(first)));
+                    first = rows.iter().find(|row| row.timestamp_ms >= time_ms).copied().or(first);
+                }
+            }
+        }
+        Ok(first.map(|row| {
+            let earlier = row.covers().start.0.checked_sub(1).map(Offset);
+            let is_held = |offset| {
+                self.holdings.spans.get(partition).is_some_and(|spans| spans.contains(offset))
+            };
+            Stamp {
+                offset: row.offset,
+                timestamp_ms: row.timestamp_ms,
+                follows_a_loss: earlier.is_some_and(|offset| !is_held(offset)),
+            }
+        }))
+    }
+
+    pub fn stamped(
+        &self,
+        fetcher: &Fetcher,
+        times_ms: &Range<i64>,
+    ) -> Result<BTreeMap<Partition, Spans>> {
+        let mut found = BTreeMap::<Partition, Vec<Range<Offset>>>::new();
+        for file in self.files.iter().filter(|file| file.meets(times_ms)) {
+            let is_inside =
+                times_ms.start <= file.times_ms.start && file.times_ms.end <= times_ms.end;
+            // A file that holds all of its commit's rows need not be opened to learn their offsets.
+            if is_inside && file.is_whole_commit {
+                for (partition, _) in self.holdings.spans.iter() {
+                    found.entry(partition).or_default().extend(file.offsets_in(partition));
+                }
+                continue;
+            }
+            let file = fetcher.open(file)?;
+            for (group, _) in
+                file.groups.iter().enumerate().filter(|(_, group)| group.meets(times_ms))
+            {
+                for row in file
+                    .rows(fetcher, group)?
+                    .0
+                    .iter()
+                    .filter(|row| times_ms.contains(&row.timestamp_ms))
+                {
+                    add_span(found.entry(row.partition).or_default(), row.covers());
+                }
+            }
+        }
+        Ok(found
+            .into_iter()
+            .map(|(partition, ranges)| (partition, ranges.into_iter().collect()))
+            .collect())
+    }
+}

@@ -1,0 +1,242 @@
+//! One version of a table: its data files, and the offsets that they account for.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{Deref, Range};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::ensure;
+use futures_util::{StreamExt, TryStreamExt};
+use iceberg::spec::{DataContentType, Datum, ManifestEntry, ManifestFile, PrimitiveLiteral};
+use iceberg::table::Table;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::bytes::Fetcher;
+use super::file::Bounds;
+use crate::archive::Result;
+use crate::archive::layout::{OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
+use crate::archive::ledger::{self, Fields, Ledger};
+use crate::archive::stream::StreamArchive;
+use crate::history::{Holdings, Ranges};
+use crate::log::{Offset, Partition, PerPartition, Spans, TopicId};
+
+const MANIFESTS_AT_ONCE: usize = 16;
+
+type Files = Vec<Arc<DataFile>>;
+type Outline = BTreeMap<Partition, Vec<Range<Offset>>>;
+
+pub struct Version {
+    pub topic: TopicId,
+    pub holdings: Arc<Holdings>,
+    pub committed_ms: i64,
+    /// Whether every column that the table ever had is still there, under its name.
+    pub(super) has_own_columns: bool,
+    pub(super) files: Files,
+    location: Option<String>,
+    /// Manifests never change, so the next version reads only new ones.
+    manifests: HashMap<String, Files>,
+    by_partition: PerPartition<OnceLock<Vec<Listed>>>,
+}
+
+/// A file that may have rows of a partition.
+struct Listed {
+    offsets: Range<Offset>,
+    /// The greatest end among this file and those before it.
+    reach: Offset,
+    file: usize,
+}
+
+pub struct DataFile {
+    pub id: u128,
+    pub path: String,
+    pub bytes: u64,
+    pub is_whole_commit: bool,
+    rows: u64,
+    bounds: Bounds,
+    /// What its commit added, if that was weir's and has not expired.
+    commit: Option<Ranges>,
+    /// The offsets that its rows cover, once an audit has needed them.
+    outline: OnceLock<Outline>,
+}
+
+impl Version {
+    pub async fn load(
+        archive: &StreamArchive,
+        topic: TopicId,
+        earlier: Option<Arc<Self>>,
+    ) -> Result<Arc<Self>> {
+        let catalog = &archive.shared.catalog;
+        let table = catalog.find(&archive.stream, topic).await?;
+        let location = table.as_ref().and_then(Table::metadata_location).map(str::to_owned);
+        if let Some(same) = earlier.as_ref().filter(|earlier| earlier.location == location) {
+            return Ok(same.clone());
+        }
+        let (mut ledger, mut fields, mut manifests) = <(Ledger, Fields, _)>::default();
+        let mut name = catalog.name_of(&archive.stream);
+        if let Some(table) = &table {
+            (ledger, fields) = (
+                ledger::property(table, ledger::OFFSETS)?,
+                ledger::property(table, ledger::FIELDS)?,
+            );
+            manifests = read_manifests(table, earlier.as_deref()).await?;
+            name = table.identifier().clone();
+        }
+        let files: Files = manifests.values().flatten().cloned().collect();
+        let mut spans = ledger.partitions.map(|_, trail| trail.spans());
+        if files.iter().map(|file| file.rows).sum::<u64>() != ledger.rows {
+            let (fetcher, files, ledger) = (archive.fetcher(), files.clone(), ledger.clone());
+            spans = tokio::task::spawn_blocking(move || audit(&fetcher, &files, &ledger)).await??;
+        }
+        let bytes = files.iter().map(|file| file.bytes).sum();
+        Ok(Arc::new(Self {
+            topic,
+            by_partition: spans.map(|_, _| OnceLock::new()),
+            holdings: Arc::new(Holdings {
+                table: name.to_string(),
+                spans,
+                schema: fields.schema,
+                files: files.len(),
+                bytes,
+            }),
+            committed_ms: ledger.committed_ms,
+            has_own_columns: table.as_ref().is_none_or(has_own_columns),
+            files,
+            location,
+            manifests,
+        }))
+    }
+
+    /// The files that may have the partition from an offset on, by the least offset that they may have.
+    pub(super) fn files_from(
+        &self,
+        partition: Partition,
+        start: Offset,
+    ) -> impl Iterator<Item = (&Range<Offset>, &Arc<DataFile>)> {
+        let listed = self
+            .by_partition
+            .get(partition)
+            .map_or(&[][..], |listed| listed.get_or_init(|| self.list(partition)));
+        let listed = listed[listed.partition_point(|listed| listed.reach <= start)..].iter();
+        listed
+            .filter(move |listed| listed.offsets.end > start)
+            .map(|listed| (&listed.offsets, &self.files[listed.file]))
+    }
+
+    fn list(&self, partition: Partition) -> Vec<Listed> {
+        let listed = self.files.iter().enumerate().filter_map(|(file, data)| {
+            Some(Listed { offsets: data.offsets_in(partition)?, reach: Offset(0), file })
+        });
+        let mut listed: Vec<_> = listed.collect();
+        listed.sort_by_key(|listed| listed.offsets.start);
+        let mut reach = Offset(0);
+        for listed in &mut listed {
+            reach = reach.max(listed.offsets.end);
+            listed.reach = reach;
+        }
+        listed
+    }
+}
+
+impl DataFile {
+    fn new(table: &Table, entry: &ManifestEntry) -> Result<Self> {
+        let data = entry.data_file();
+        ensure!(
+            data.content_type() == DataContentType::Data,
+            "the table has delete files, which weir does not apply; rewrite its data files and position deletes"
+        );
+        let number = |bounds: &HashMap<i32, Datum>, id| match bounds.get(&id)?.literal() {
+            PrimitiveLiteral::Long(number) => Some(*number),
+            _ => None,
+        };
+        let extremes = |id| number(data.lower_bounds(), id).zip(number(data.upper_bounds(), id));
+        let snapshot = entry.snapshot_id().and_then(|id| table.metadata().snapshot_by_id(id));
+        let summary = |key: &str| snapshot?.summary().additional_properties.get(key);
+        let commit: Option<Ranges> =
+            summary(ledger::RANGES).and_then(|ranges| serde_json::from_str(ranges).ok());
+        Ok(Self {
+            id: xxh3_128(data.file_path().as_bytes()),
+            path: data.file_path().to_owned(),
+            bytes: data.file_size_in_bytes(),
+            is_whole_commit: commit.is_some()
+                && summary("added-data-files").is_some_and(|count| count == "1"),
+            rows: data.record_count(),
+            bounds: Bounds::new([PARTITION_ID, OFFSET_ID, TIMESTAMP_ID].map(extremes)),
+            commit,
+            outline: OnceLock::new(),
+        })
+    }
+
+    /// A file's own bounds span all its partitions, so its commit's are often much closer.
+    pub fn offsets_in(&self, partition: Partition) -> Option<Range<Offset>> {
+        let own = self.may_have(partition).then_some(&self.offsets)?;
+        let commit = self.commit.as_ref().map_or(Some(own), |commit| commit.get(&partition))?;
+        Some(own.start.max(commit.start)..own.end.min(commit.end)).filter(|range| !range.is_empty())
+    }
+}
+
+impl Deref for DataFile {
+    type Target = Bounds;
+
+    fn deref(&self) -> &Bounds {
+        &self.bounds
+    }
+}
+
+async fn read_manifests(
+    table: &Table,
+    earlier: Option<&Version>,
+) -> Result<HashMap<String, Files>> {
+    let Some(snapshot) = table.metadata().current_snapshot() else { return Ok(HashMap::new()) };
+    let list = table.manifest_list_reader(snapshot).load().await?;
+    let reading: Vec<_> =
+        list.entries().iter().map(|manifest| read_manifest(table, manifest, earlier)).collect();
+    futures_util::stream::iter(reading).buffer_unordered(MANIFESTS_AT_ONCE).try_collect().await
+}
+
+async fn read_manifest(
+    table: &Table,
+    manifest: &ManifestFile,
+    earlier: Option<&Version>,
+) -> Result<(String, Files)> {
+    let path = manifest.manifest_path.clone();
+    if let Some(files) = earlier.and_then(|earlier| earlier.manifests.get(&path)) {
+        return Ok((path, files.clone()));
+    }
+    let manifest = table.manifest_reader().read(manifest).await?;
+    let alive = manifest.entries().iter().filter(|entry| entry.is_alive());
+    Ok((path, alive.map(|entry| DataFile::new(table, entry).map(Arc::new)).collect::<Result<_>>()?))
+}
+
+/// Finds the offsets that are still there after somebody has deleted rows. Blocks.
+fn audit(fetcher: &Fetcher, files: &Files, ledger: &Ledger) -> Result<PerPartition<Spans>> {
+    let mut outlines = Vec::new();
+    for file in files {
+        if file.outline.get().is_none() {
+            let (open, mut outline) = (fetcher.open(file)?, Outline::new());
+            for group in 0..open.groups.len() {
+                for row in &open.rows(fetcher, group)?.0 {
+                    add_span(outline.entry(row.partition).or_default(), row.covers());
+                }
+            }
+            file.outline.get_or_init(|| outline);
+        }
+        outlines.extend(file.outline.get());
+    }
+    Ok(ledger.partitions.map(|partition, trail| {
+        let covered =
+            outlines.iter().filter_map(|outline| outline.get(&partition)).flatten().cloned();
+        covered.chain([trail.empty_end()]).collect::<Spans>().intersect(&trail.spans())
+    }))
+}
+
+pub(super) fn add_span(ranges: &mut Vec<Range<Offset>>, range: Range<Offset>) {
+    match ranges.last_mut() {
+        Some(last) if last.end == range.start => last.end = range.end,
+        _ => ranges.push(range),
+    }
+}
+
+fn has_own_columns(table: &Table) -> bool {
+    let current = table.metadata().current_schema();
+    let mut ever = table.metadata().schemas_iter().flat_map(|schema| schema.field_id_to_name_map());
+    ever.all(|(id, name)| current.name_by_field_id(*id) == Some(name))
+}

@@ -1,0 +1,298 @@
+//! The archive's files, in a directory or an S3 bucket.
+//!
+//! The `iceberg` crate's own local storage neither syncs its files nor leaves the async threads.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use iceberg::io::{
+    FileMetadata, FileRead, FileWrite, InputFile, OutputFile, StorageConfig, StorageFactory,
+};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::path::Path as Key;
+use object_store::{ClientConfigKey, ObjectStoreExt, RetryConfig};
+use serde::{Deserialize, Serialize};
+
+use super::fault;
+use crate::config::{self, ConfigError};
+
+/// A write is a whole data file, and a read a small part of one.
+const WRITE_TIMEOUT: &str = "120s";
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// `iceberg` demands that a storage can be serialised, and never does it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Storage {
+    #[serde(skip)]
+    bucket: Option<Arc<(String, AmazonS3)>>,
+}
+
+enum Place<'a> {
+    Local(PathBuf),
+    Remote(&'a AmazonS3, Key),
+}
+
+/// A file as `iceberg` reads or writes it.
+struct Handle {
+    storage: Storage,
+    path: String,
+    written: Vec<u8>,
+}
+
+impl Storage {
+    /// Also returns the location under which all tables lie.
+    pub fn open(settings: &config::Archive) -> Result<(Self, String), ConfigError> {
+        let location = settings.location.trim();
+        let wrong = |problem: String| {
+            ConfigError::new("archive.location", format!("\"{location}\": {problem}"))
+        };
+        match location.split_once("://") {
+            Some(("s3" | "s3a", rest)) => {
+                let name = rest.split('/').next().filter(|name| !name.is_empty());
+                let name = name.ok_or_else(|| wrong("the bucket is missing".to_owned()))?;
+                let bucket = Some(Arc::new((name.to_owned(), bucket(name, settings)?)));
+                Ok((Self { bucket }, format!("s3://{}", rest.trim_end_matches('/'))))
+            }
+            Some(("file", _)) | None => {
+                let folder = location.strip_prefix("file://").unwrap_or(location);
+                let folder = fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder));
+                let folder = folder.map_err(|error| wrong(error.to_string()))?;
+                Ok((Self { bucket: None }, format!("file://{}", folder.display())))
+            }
+            Some(_) => Err(wrong("use a directory, or s3://bucket/prefix".to_owned())),
+        }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.bucket.is_none()
+    }
+
+    pub async fn get(&self, path: &str, range: Option<Range<u64>>) -> io::Result<Bytes> {
+        let bytes = match (self.place(path)?, range) {
+            (Place::Local(_), Some(range)) => {
+                let path = path.to_owned();
+                return off_thread(move || read_local(&path, range)).await;
+            }
+            (Place::Local(file), None) => off_thread(move || fs::read(file)).await.map(Bytes::from),
+            (Place::Remote(store, key), Some(range)) => in_time(store.get_range(&key, range)).await,
+            (Place::Remote(store, key), None) => {
+                in_time(async { store.get(&key).await?.bytes().await }).await
+            }
+        };
+        bytes.map_err(|error| failed("read", path, &error))
+    }
+
+    /// Returns once the file is durable.
+    pub async fn put(&self, path: &str, bytes: Bytes) -> io::Result<()> {
+        let outcome = match self.place(path)? {
+            Place::Local(file) => off_thread(move || write_local(&file, &bytes)).await,
+            Place::Remote(store, key) => {
+                store.put(&key, bytes.into()).await.map(drop).map_err(Into::into)
+            }
+        };
+        outcome.map_err(|error| failed("write", path, &error))?;
+        fault::after(fault::step_of(path))
+    }
+
+    pub async fn remove(&self, path: &str) -> io::Result<()> {
+        match self.place(path)? {
+            Place::Local(file) => off_thread(move || fs::remove_file(file)).await,
+            Place::Remote(store, key) => in_time(store.delete(&key)).await,
+        }
+    }
+
+    async fn size(&self, path: &str) -> io::Result<u64> {
+        match self.place(path)? {
+            Place::Local(file) => off_thread(move || Ok(fs::metadata(file)?.len())).await,
+            Place::Remote(store, key) => Ok(in_time(store.head(&key)).await?.size),
+        }
+    }
+
+    fn place(&self, path: &str) -> io::Result<Place<'_>> {
+        let Some((name, store)) = self.bucket.as_deref() else {
+            return local_path(path).map(Place::Local);
+        };
+        let key =
+            path.split_once("://").and_then(|(_, rest)| rest.strip_prefix(name)?.strip_prefix('/'));
+        let key =
+            key.ok_or_else(|| io::Error::other(format!("{path} is not in the bucket \"{name}\"")))?;
+        Ok(Place::Remote(store, Key::parse(key).map_err(io::Error::other)?))
+    }
+
+    fn handle(&self, path: &str) -> Box<Handle> {
+        Box::new(Handle { storage: self.clone(), path: path.to_owned(), written: Vec::new() })
+    }
+}
+
+fn bucket(name: &str, settings: &config::Archive) -> Result<AmazonS3, ConfigError> {
+    let given = [
+        (AmazonS3ConfigKey::Endpoint, settings.s3_endpoint.trim_end_matches('/')),
+        (AmazonS3ConfigKey::Region, &settings.s3_region),
+        (AmazonS3ConfigKey::AccessKeyId, &settings.s3_access_key_id),
+        (AmazonS3ConfigKey::SecretAccessKey, settings.s3_secret_access_key.reveal()),
+        (AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), WRITE_TIMEOUT),
+    ];
+    let given = given.into_iter().filter(|(_, value)| !value.is_empty());
+    let builder = given
+        .fold(AmazonS3Builder::from_env(), |builder, (key, value)| builder.with_config(key, value));
+    if let Some(endpoint) = builder.get_config_value(&AmazonS3ConfigKey::Endpoint) {
+        config::check_url("archive.s3_endpoint", &endpoint)?;
+        // Without keys the client asks AWS's metadata service, which means nothing to other storage.
+        if !endpoint.contains(".amazonaws.com")
+            && builder.get_config_value(&AmazonS3ConfigKey::AccessKeyId).is_none()
+        {
+            return Err(ConfigError::new(
+                "archive.s3_access_key_id",
+                "give it and s3_secret_access_key along with s3_endpoint",
+            ));
+        }
+    }
+    let retry =
+        RetryConfig { max_retries: 2, retry_timeout: READ_TIMEOUT / 2, ..Default::default() };
+    let built = builder.with_bucket_name(name).with_allow_http(true).with_retry(retry).build();
+    built.map_err(|error| ConfigError::new("archive", error))
+}
+
+/// Other engines write `file:/a` and `/a` as well.
+fn local_path(path: &str) -> io::Result<PathBuf> {
+    let bare = path.strip_prefix("file:").unwrap_or(path);
+    if bare.starts_with('/') {
+        Ok(bare.into())
+    } else {
+        Err(io::Error::other(format!(
+            "{path} is not a local file, but archive.location is a directory"
+        )))
+    }
+}
+
+/// Blocks.
+pub fn read_local(path: &str, range: Range<u64>) -> io::Result<Bytes> {
+    let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
+    let outcome =
+        File::open(local_path(path)?).and_then(|file| file.read_exact_at(&mut bytes, range.start));
+    outcome.map(|()| bytes.into()).map_err(|error| failed("read", path, &error))
+}
+
+/// Nothing refers to a file before this has returned, so it needs no rename.
+fn write_local(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let new_folders = path.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let written = File::create(path)
+        .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
+    written.inspect_err(|_| drop(fs::remove_file(path)))?;
+    path.ancestors()
+        .skip(1)
+        .take(new_folders + 1)
+        .try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+async fn in_time<T>(call: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
+    Ok(tokio::time::timeout(READ_TIMEOUT, call).await??)
+}
+
+fn failed(verb: &str, path: &str, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {verb} {path}: {error}"))
+}
+
+impl std::fmt::Debug for Storage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("Storage")
+    }
+}
+
+#[typetag::serde(name = "weir")]
+impl StorageFactory for Storage {
+    fn build(&self, _: &StorageConfig) -> iceberg::Result<Arc<dyn iceberg::io::Storage>> {
+        Ok(Arc::new(self.clone()))
+    }
+}
+
+#[async_trait]
+#[typetag::serde(name = "weir")]
+impl iceberg::io::Storage for Storage {
+    async fn exists(&self, path: &str) -> iceberg::Result<bool> {
+        match self.size(path).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            outcome => Ok(outcome.map(|_| true)?),
+        }
+    }
+
+    async fn metadata(&self, path: &str) -> iceberg::Result<FileMetadata> {
+        Ok(FileMetadata { size: self.size(path).await? })
+    }
+
+    async fn read(&self, path: &str) -> iceberg::Result<Bytes> {
+        Ok(self.get(path, None).await?)
+    }
+
+    async fn reader(&self, path: &str) -> iceberg::Result<Box<dyn FileRead>> {
+        Ok(self.handle(path))
+    }
+
+    async fn write(&self, path: &str, bytes: Bytes) -> iceberg::Result<()> {
+        Ok(self.put(path, bytes).await?)
+    }
+
+    async fn writer(&self, path: &str) -> iceberg::Result<Box<dyn FileWrite>> {
+        Ok(self.handle(path))
+    }
+
+    async fn delete(&self, path: &str) -> iceberg::Result<()> {
+        Ok(self.remove(path).await?)
+    }
+
+    async fn delete_prefix(&self, _: &str) -> iceberg::Result<()> {
+        Err(io::Error::other("weir never drops a table").into())
+    }
+
+    async fn delete_stream(&self, mut paths: BoxStream<'static, String>) -> iceberg::Result<()> {
+        while let Some(path) = paths.next().await {
+            self.remove(&path).await?;
+        }
+        Ok(())
+    }
+
+    fn new_input(&self, path: &str) -> iceberg::Result<InputFile> {
+        Ok(InputFile::new(Arc::new(self.clone()), path.to_owned()))
+    }
+
+    fn new_output(&self, path: &str) -> iceberg::Result<OutputFile> {
+        Ok(OutputFile::new(Arc::new(self.clone()), path.to_owned()))
+    }
+}
+
+#[async_trait]
+impl FileRead for Handle {
+    async fn read(&self, range: Range<u64>) -> iceberg::Result<Bytes> {
+        Ok(self.storage.get(&self.path, Some(range)).await?)
+    }
+}
+
+#[async_trait]
+impl FileWrite for Handle {
+    async fn write(&mut self, bytes: Bytes) -> iceberg::Result<()> {
+        self.written.extend_from_slice(&bytes);
+        Ok(())
+    }
+
+    async fn close(&mut self) -> iceberg::Result<FileMetadata> {
+        let size = self.written.len() as u64;
+        self.storage.put(&self.path, std::mem::take(&mut self.written).into()).await?;
+        Ok(FileMetadata { size })
+    }
+}

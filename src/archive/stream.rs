@@ -1,0 +1,197 @@
+//! One stream's archive: the latest version of its table that this replica has seen.
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::meters::Meters;
+use super::read::{Fetcher, Version};
+use super::{Result, Shared, causes};
+use crate::history::{Archive, Holdings, Ranges, Stamp, Wanted};
+use crate::log::{LogError, Offset, Partition, Spans, Step, TopicId};
+
+/// For this long after a failed load, callers get its error and make no attempt of their own.
+const FAILURE_MEMORY: Duration = Duration::from_secs(1);
+
+pub struct StreamArchive {
+    pub shared: Arc<Shared>,
+    pub stream: String,
+    pub topic: Arc<str>,
+    pub meters: Meters,
+    pub stop: CancellationToken,
+    pub trouble: Mutex<Option<String>>,
+    version: Mutex<Option<Arc<Version>>>,
+    /// Holding this is the right to make the next load.
+    last_load: tokio::sync::Mutex<Option<Load>>,
+}
+
+struct Load {
+    topic: TopicId,
+    /// Callers that had arrived by then share the outcome.
+    good_until: Instant,
+    outcome: std::result::Result<Arc<Version>, LogError>,
+}
+
+impl StreamArchive {
+    pub fn new(shared: Arc<Shared>, stream: &str, topic: &str) -> Self {
+        Self {
+            shared,
+            stream: stream.to_owned(),
+            topic: topic.into(),
+            meters: Meters::new(stream),
+            stop: CancellationToken::new(),
+            trouble: Mutex::default(),
+            version: Mutex::default(),
+            last_load: Default::default(),
+        }
+    }
+
+    /// Must run on the archive's runtime.
+    pub async fn load(
+        self: Arc<Self>,
+        topic: TopicId,
+    ) -> std::result::Result<Arc<Version>, LogError> {
+        let arrived = Instant::now();
+        let mut last_load = self.last_load.lock().await;
+        if let Some(last) =
+            last_load.as_ref().filter(|last| last.topic == topic && arrived < last.good_until)
+        {
+            return last.outcome.clone();
+        }
+        let began = Instant::now();
+        let outcome = Version::load(&self, topic, self.version(topic))
+            .await
+            .map_err(|error| self.unavailable(&error));
+        if let Ok(version) = &outcome {
+            *self.version.lock() = Some(version.clone());
+        }
+        let good_until = if outcome.is_ok() { began } else { Instant::now() + FAILURE_MEMORY };
+        last_load.insert(Load { topic, good_until, outcome }).outcome.clone()
+    }
+
+    pub fn fetcher(&self) -> Fetcher {
+        Fetcher { shared: self.shared.clone(), read_bytes: self.meters.read_bytes.clone() }
+    }
+
+    fn version(&self, topic: TopicId) -> Option<Arc<Version>> {
+        self.version.lock().clone().filter(|version| version.topic == topic)
+    }
+
+    /// The load goes on if the caller leaves, since a large table's first takes long.
+    async fn load_in_time(
+        self: Arc<Self>,
+        topic: TopicId,
+    ) -> std::result::Result<Arc<Version>, LogError> {
+        let patience = self.shared.config.timeouts.outage;
+        let load = self.shared.runtime.spawn(self.clone().load(topic));
+        match tokio::time::timeout(patience.0, load).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(error)) => Err(self.unavailable(&error.into())),
+            Err(_) => Err(self.unavailable(&anyhow::anyhow!(
+                "it did not answer within {patience} (timeouts.outage)"
+            ))),
+        }
+    }
+
+    /// Maintenance may have replaced the files of the version that was last seen. Blocks.
+    fn with_version<T>(
+        self: &Arc<Self>,
+        topic: TopicId,
+        mut work: impl FnMut(&Version, &Fetcher) -> Result<T>,
+    ) -> std::result::Result<T, LogError> {
+        let mut version = self.version(topic);
+        let mut failure = None;
+        for _ in 0..3 {
+            match version.as_ref().map(|version| work(version, &self.fetcher())) {
+                Some(Ok(result)) => return Ok(result),
+                Some(Err(error)) => failure = Some(error),
+                None => {}
+            }
+            let fresh = self.shared.runtime.block_on(self.clone().load_in_time(topic))?;
+            if version.replace(fresh.clone()).is_some_and(|tried| Arc::ptr_eq(&tried, &fresh)) {
+                break;
+            }
+        }
+        let failure = failure.unwrap_or_else(|| anyhow::anyhow!("the table keeps changing"));
+        Err(failure.downcast().unwrap_or_else(|error| self.unavailable(&error)))
+    }
+
+    fn unavailable(&self, error: &anyhow::Error) -> LogError {
+        LogError::Unavailable(format!(
+            "the archive of \"{}\" is unavailable: {}",
+            self.stream,
+            causes(error)
+        ))
+    }
+}
+
+impl Archive for StreamArchive {
+    fn known(&self, topic: TopicId) -> Option<Arc<Holdings>> {
+        self.version(topic).map(|version| version.holdings.clone())
+    }
+
+    fn refresh(
+        self: Arc<Self>,
+        topic: TopicId,
+    ) -> BoxFuture<'static, std::result::Result<Arc<Holdings>, LogError>> {
+        Box::pin(async move { Ok(self.load_in_time(topic).await?.holdings.clone()) })
+    }
+
+    fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+
+    fn read(
+        self: Arc<Self>,
+        topic: TopicId,
+        mut ranges: Ranges,
+        wanted: &Wanted,
+        sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
+    ) -> std::result::Result<(), LogError> {
+        self.with_version(topic, |version, fetcher| {
+            let held = version.holdings.within(&ranges);
+            if let Some((&partition, range)) =
+                ranges.iter().find(|(partition, _)| !held.contains_key(partition))
+            {
+                return Err(LogError::OutOfRange {
+                    topic: self.topic.to_string(),
+                    partition,
+                    offset: range.start,
+                }
+                .into());
+            }
+            ranges = held;
+            version.read(fetcher, &mut ranges, wanted, sink)
+        })
+    }
+
+    fn first_at(
+        self: Arc<Self>,
+        topic: TopicId,
+        partition: Partition,
+        time_ms: i64,
+        end: Offset,
+    ) -> std::result::Result<Option<Stamp>, LogError> {
+        self.with_version(topic, |version, fetcher| {
+            version.first_at(fetcher, partition, time_ms, end)
+        })
+    }
+
+    fn stamped(
+        self: Arc<Self>,
+        topic: TopicId,
+        times_ms: Range<i64>,
+    ) -> std::result::Result<BTreeMap<Partition, Spans>, LogError> {
+        self.with_version(topic, |version, fetcher| version.stamped(fetcher, &times_ms))
+    }
+
+    fn retire(&self) {
+        self.stop.cancel();
+        self.meters.lag.set(0);
+    }
+}

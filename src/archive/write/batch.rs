@@ -1,0 +1,279 @@
+//! One commit's worth of records, from the log into files and then into the table.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use iceberg::spec::DataFile;
+use iceberg::table::Table;
+
+use super::commit::{Guard, Overtaken};
+use super::files::{Files, Finished};
+use super::{describe, growth};
+use crate::archive::Result;
+use crate::archive::ledger::{self, Fields, Ledger};
+use crate::archive::stream::StreamArchive;
+use crate::event::Event;
+use crate::event::time::{LAST_MS, now_ms};
+use crate::history::{Pool, Ranges, Sink, Source};
+use crate::log::{LogError, Offset, Partition, Step, TopicState};
+
+const GROUP_BYTES: usize = 32 << 20;
+const GROUP_ROWS: usize = 65_536;
+/// A backlog is committed in pieces of this size, so that a failure costs little.
+const COMMIT_BYTES: usize = 1 << 30;
+const ROW_OVERHEAD: usize = 96;
+
+pub struct Batch {
+    archive: Arc<StreamArchive>,
+    table: Table,
+    topic: TopicState,
+    base: Ledger,
+    fields: Fields,
+    gathered: Gathered,
+    files: Option<Files>,
+    stored: Vec<DataFile>,
+    copied_bytes: usize,
+    lost: u64,
+}
+
+/// The records of the next row group, and the ledger as it will be with them.
+#[derive(Default)]
+struct Gathered {
+    ledger: Ledger,
+    rows: Vec<Row>,
+    bytes: usize,
+}
+
+pub struct Row {
+    pub partition: Partition,
+    pub offset: Offset,
+    pub skipped: u64,
+    pub timestamp_ms: i64,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+}
+
+impl Row {
+    pub fn event(&self, max_depth: usize) -> Option<Event<'_>> {
+        Event::scan(self.value.as_ref()?, None, max_depth).ok()
+    }
+}
+
+impl Batch {
+    pub fn new(archive: Arc<StreamArchive>, table: Table, topic: TopicState) -> Result<Self> {
+        let base: Ledger = ledger::property(&table, ledger::OFFSETS)?;
+        Ok(Self {
+            fields: ledger::property(&table, ledger::FIELDS)?,
+            gathered: Gathered { ledger: base.clone(), ..Gathered::default() },
+            archive,
+            table,
+            topic,
+            base,
+            files: None,
+            stored: Vec::new(),
+            copied_bytes: 0,
+            lost: 0,
+        })
+    }
+
+    /// Copies towards the ends of `ranges`, and returns whether some of that is left.
+    pub async fn copy(mut self, pool: &Arc<Pool>, ranges: &Ranges) -> Result<bool> {
+        let guard = Guard::new(self.archive.shared.clone(), &self.table);
+        let outcome = self.copy_and_commit(pool, ranges, &guard).await;
+        // After an unclear commit the files may be part of the table.
+        if outcome.is_err() && !guard.may_have_appended() {
+            for file in &self.stored {
+                let _ = self.archive.shared.storage.remove(file.file_path()).await;
+            }
+        }
+        outcome
+    }
+
+    async fn copy_and_commit(
+        &mut self,
+        pool: &Arc<Pool>,
+        ranges: &Ranges,
+        guard: &Guard,
+    ) -> Result<bool> {
+        // One partition's trouble must not keep the others from being copied.
+        let mut trouble = None;
+        for (&partition, range) in ranges {
+            while self.copied_bytes < COMMIT_BYTES {
+                match self.gather(pool, partition, range.end).await {
+                    Ok(true) if self.gathered.is_full() => self.write_group(guard).await?,
+                    Ok(true) => {}
+                    outcome => {
+                        trouble = outcome.err().or(trouble);
+                        break;
+                    }
+                }
+            }
+        }
+        let has_more = self.copied_bytes >= COMMIT_BYTES;
+        self.write_group(guard).await?;
+        self.close_files().await?;
+        self.commit(guard).await?;
+        trouble.filter(|_| !has_more).map_or(Ok(has_more), Err)
+    }
+
+    /// Reads one slice. Returns whether there was anything to read.
+    async fn gather(
+        &mut self,
+        pool: &Arc<Pool>,
+        partition: Partition,
+        end: Offset,
+    ) -> Result<bool> {
+        let kept = self.topic.kept(partition)?.clone();
+        let trail = self.gathered.ledger.partitions.entry(partition);
+        self.lost += trail.skip_to(kept.start);
+        let from = trail.end().unwrap_or_default();
+        if from > kept.end {
+            return Err(anyhow!(
+                "partition {partition} ends at {}, but the archive has it up to {from}: the log has lost records, and those that take their offsets are not archived",
+                kept.end
+            ));
+        }
+        if from >= end {
+            return Ok(false);
+        }
+        // The sink is lost with a failed slice, so it starts empty.
+        let slice = Gathered { ledger: self.gathered.ledger.clone(), ..Gathered::default() };
+        match pool
+            .clone()
+            .read(
+                Source::new(&self.archive.topic, &self.topic),
+                [(partition, from..end)].into(),
+                slice,
+            )
+            .await
+        {
+            Ok(slice) if slice.ledger == self.gathered.ledger => {
+                Err(anyhow!("partition {partition} does not answer"))
+            }
+            Ok(slice) => {
+                self.gathered.ledger = slice.ledger;
+                self.gathered.rows.extend(slice.rows);
+                self.gathered.bytes += slice.bytes;
+                Ok(true)
+            }
+            Err(error @ LogError::OutOfRange { .. }) => {
+                self.look_again().await?;
+                if self.topic.kept(partition)?.start > from { Ok(true) } else { Err(error.into()) }
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn write_group(&mut self, guard: &Guard) -> Result<()> {
+        let (rows, max_depth) =
+            (std::mem::take(&mut self.gathered.rows), self.archive.shared.config.limits.nesting);
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.copied_bytes += std::mem::take(&mut self.gathered.bytes);
+        let mut fields = std::mem::take(&mut self.fields);
+        let observe = move || {
+            rows.iter()
+                .filter_map(|row| row.event(max_depth))
+                .for_each(|event| growth::observe(&mut fields, &event));
+            (rows, fields)
+        };
+        let (rows, fields) = tokio::task::spawn_blocking(observe).await?;
+        self.fields = fields;
+
+        let additions = growth::additions(self.table.metadata().current_schema(), &self.fields);
+        if !additions.is_empty() {
+            self.close_files().await?;
+            self.table = guard.add_columns(&self.table, additions).await?;
+        }
+        let mut files = self.files.take().map_or_else(|| Files::new(&self.table), Ok)?;
+        let encode = move || files.add(rows, max_depth).map(|finished| (files, finished));
+        let (files, finished) = tokio::task::spawn_blocking(encode).await??;
+        self.files = Some(files);
+        self.store(finished).await
+    }
+
+    async fn close_files(&mut self) -> Result<()> {
+        let Some(mut files) = self.files.take() else { return Ok(()) };
+        let finished = tokio::task::spawn_blocking(move || files.finish()).await??;
+        self.store(finished).await
+    }
+
+    async fn store(&mut self, finished: Vec<Finished>) -> Result<()> {
+        for Finished { entry, bytes } in finished {
+            let path = entry.file_path().to_owned();
+            // Noted first, since a write that fails may still leave a file.
+            self.stored.push(entry);
+            self.archive.shared.storage.put(&path, bytes).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self, guard: &Guard) -> Result<()> {
+        let mut ledger = std::mem::take(&mut self.gathered.ledger);
+        let added = ledger.partitions.iter().filter_map(|(partition, trail)| {
+            let from =
+                self.base.partitions.get(partition).and_then(|base| base.end()).unwrap_or_default();
+            Some((partition, trail.spans().intersect(&(from..Offset::NEVER).into()).extent()?))
+        });
+        let added: Ranges = added.collect();
+        if added.is_empty() && self.lost == 0 {
+            return Ok(());
+        }
+        // The topic may have been recreated while it was read.
+        self.look_again().await?;
+        ledger.committed_ms = now_ms();
+        guard.append(&self.table, self.stored.clone(), &ledger, &self.fields, &added).await?;
+
+        let meters = &self.archive.meters;
+        meters.committed.increment(1);
+        meters.records.increment(ledger.rows - self.base.rows);
+        meters.lost_records.increment(self.lost);
+        if self.lost > 0 {
+            tracing::warn!(
+                stream = self.archive.stream,
+                offsets = self.lost,
+                "records expired before they were archived; clients are told of the gap"
+            );
+        }
+        Ok(())
+    }
+
+    async fn look_again(&mut self) -> Result<()> {
+        self.topic = Some(describe(&self.archive).await?)
+            .filter(|now| now.id == self.topic.id)
+            .ok_or(Overtaken)?;
+        Ok(())
+    }
+}
+
+impl Gathered {
+    fn is_full(&self) -> bool {
+        self.bytes >= GROUP_BYTES || self.rows.len() >= GROUP_ROWS
+    }
+}
+
+impl Sink for Gathered {
+    fn take(&mut self, step: Step) -> ControlFlow<()> {
+        let skipped = self
+            .ledger
+            .partitions
+            .entry(step.partition)
+            .pass(step.next, step.record.map(|record| record.offset));
+        if let Some(record) = step.record {
+            self.ledger.rows += 1;
+            self.bytes += ROW_OVERHEAD + step.value_bytes() + record.key.map_or(0, <[u8]>::len);
+            self.rows.push(Row {
+                partition: step.partition,
+                offset: record.offset,
+                skipped,
+                // Other engines fail on years beyond 9999, and events show such a stamp clamped too.
+                timestamp_ms: record.timestamp_ms.clamp(-1, LAST_MS),
+                key: record.key.map(<[u8]>::to_vec),
+                value: record.value.map(<[u8]>::to_vec),
+            });
+        }
+        ControlFlow::Continue(())
+    }
+}

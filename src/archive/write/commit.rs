@@ -1,0 +1,217 @@
+//! Commits that hold only if the table's offsets are still those that the batch started from.
+//!
+//! `iceberg` reloads the table before each attempt and appends to whatever it finds, which would
+//! duplicate rows. So it is given a catalog whose load fails once the offsets have moved; the
+//! catalog's own compare-and-swap covers the rest of the way.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use iceberg::spec::DataFile;
+use iceberg::table::Table;
+use iceberg::transaction::{AddColumn, ApplyTransactionAction, Transaction};
+use iceberg::{
+    Catalog, Error, ErrorKind, Namespace, NamespaceIdent, TableCommit, TableCreation, TableIdent,
+};
+
+use crate::archive::catalog::in_time;
+use crate::archive::ledger::{self, Fields, Ledger};
+use crate::archive::{Result, Shared, fault};
+use crate::history::Ranges;
+
+/// Another replica committed first, or the topic is another one now.
+#[derive(Debug, thiserror::Error)]
+#[error("the table or the topic has changed")]
+pub struct Overtaken;
+
+pub struct Guard {
+    shared: Arc<Shared>,
+    base: Table,
+    is_overtaken: AtomicBool,
+    /// The catalog was asked for a change, and has not clearly refused it.
+    may_have_updated: AtomicBool,
+}
+
+impl Guard {
+    pub fn new(shared: Arc<Shared>, base: &Table) -> Self {
+        Self {
+            shared,
+            base: base.clone(),
+            is_overtaken: false.into(),
+            may_have_updated: false.into(),
+        }
+    }
+
+    pub fn may_have_appended(&self) -> bool {
+        self.may_have_updated.load(Ordering::Relaxed)
+    }
+
+    /// Rows say which of their members have no column, so a refusal only costs the columns.
+    pub async fn add_columns(&self, table: &Table, additions: Vec<AddColumn>) -> Result<Table> {
+        let transaction = Transaction::new(table);
+        let update = additions
+            .into_iter()
+            .fold(transaction.update_schema(), |update, addition| update.add_column(addition));
+        let outcome = self.commit(table, update.apply(transaction)?).await;
+        self.may_have_updated.store(false, Ordering::Relaxed);
+        match outcome.as_ref().map_err(|error| error.downcast_ref::<Error>().map(Error::kind)) {
+            Err(Some(ErrorKind::PreconditionFailed | ErrorKind::DataInvalid)) => {
+                self.judge(in_time(self.load_table(table.identifier())).await)
+            }
+            _ => outcome.and_then(|table| Ok(fault::after("columns").map(|()| table)?)),
+        }
+    }
+
+    pub async fn append(
+        &self,
+        table: &Table,
+        files: Vec<DataFile>,
+        ledger: &Ledger,
+        fields: &Fields,
+        added: &Ranges,
+    ) -> Result<()> {
+        let transaction = Transaction::new(table);
+        let summary = [(ledger::RANGES.to_owned(), serde_json::to_string(added)?)];
+        // Always a snapshot, even without files: that is what a rival's commit conflicts with.
+        let append = transaction
+            .fast_append()
+            .with_check_duplicate(false)
+            .set_snapshot_properties(summary.into())
+            .add_data_files(files);
+        let properties = transaction
+            .update_table_properties()
+            .set(ledger::OFFSETS.to_owned(), serde_json::to_string(ledger)?)
+            .set(ledger::FIELDS.to_owned(), serde_json::to_string(fields)?);
+        self.commit(table, properties.apply(append.apply(transaction)?)?).await?;
+        Ok(fault::after("commit")?)
+    }
+
+    async fn commit(&self, before: &Table, transaction: Transaction) -> Result<Table> {
+        let after = self.judge(in_time(transaction.commit(self)).await)?;
+        // Each metadata file lists every snapshot, so keeping them all would grow with the square.
+        let kept: HashSet<_> =
+            after.metadata().metadata_log().iter().map(|entry| &entry.metadata_file).collect();
+        for entry in before
+            .metadata()
+            .metadata_log()
+            .iter()
+            .filter(|entry| !kept.contains(&entry.metadata_file))
+        {
+            let _ = self.shared.storage.remove(&entry.metadata_file).await;
+        }
+        Ok(after)
+    }
+
+    fn judge(&self, outcome: Result<Table>) -> Result<Table> {
+        outcome.map_err(|error| {
+            if self.is_overtaken.load(Ordering::Relaxed) { Overtaken.into() } else { error }
+        })
+    }
+
+    async fn inner(&self) -> iceberg::Result<&dyn Catalog> {
+        match self.shared.catalog.connection().await {
+            Ok(catalog) => Ok(catalog),
+            Err(error) => Err(Error::new(ErrorKind::Unexpected, "no catalog").with_source(error)),
+        }
+    }
+}
+
+impl std::fmt::Debug for Guard {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "a guard of {}", self.base.identifier())
+    }
+}
+
+fn unused<T>() -> iceberg::Result<T> {
+    Err(Error::new(ErrorKind::FeatureUnsupported, "a commit only loads and updates its table"))
+}
+
+#[async_trait]
+impl Catalog for Guard {
+    async fn load_table(&self, name: &TableIdent) -> iceberg::Result<Table> {
+        let table = self.inner().await?.load_table(name).await?;
+        let state = |table: &Table| {
+            (table.metadata().uuid(), table.metadata().properties().get(ledger::OFFSETS).cloned())
+        };
+        if state(&table) != state(&self.base) {
+            self.is_overtaken.store(true, Ordering::Relaxed);
+            return Err(Error::new(ErrorKind::CatalogCommitConflicts, Overtaken.to_string()));
+        }
+        Ok(table)
+    }
+
+    async fn update_table(&self, commit: TableCommit) -> iceberg::Result<Table> {
+        let catalog = self.inner().await?;
+        self.may_have_updated.store(true, Ordering::Relaxed);
+        let outcome = catalog.update_table(commit).await;
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::CatalogCommitConflicts) {
+            self.may_have_updated.store(false, Ordering::Relaxed);
+        }
+        outcome
+    }
+
+    async fn list_namespaces(
+        &self,
+        _: Option<&NamespaceIdent>,
+    ) -> iceberg::Result<Vec<NamespaceIdent>> {
+        unused()
+    }
+
+    async fn create_namespace(
+        &self,
+        _: &NamespaceIdent,
+        _: HashMap<String, String>,
+    ) -> iceberg::Result<Namespace> {
+        unused()
+    }
+
+    async fn get_namespace(&self, _: &NamespaceIdent) -> iceberg::Result<Namespace> {
+        unused()
+    }
+
+    async fn namespace_exists(&self, _: &NamespaceIdent) -> iceberg::Result<bool> {
+        unused()
+    }
+
+    async fn update_namespace(
+        &self,
+        _: &NamespaceIdent,
+        _: HashMap<String, String>,
+    ) -> iceberg::Result<()> {
+        unused()
+    }
+
+    async fn drop_namespace(&self, _: &NamespaceIdent) -> iceberg::Result<()> {
+        unused()
+    }
+
+    async fn list_tables(&self, _: &NamespaceIdent) -> iceberg::Result<Vec<TableIdent>> {
+        unused()
+    }
+
+    async fn create_table(&self, _: &NamespaceIdent, _: TableCreation) -> iceberg::Result<Table> {
+        unused()
+    }
+
+    async fn drop_table(&self, _: &TableIdent) -> iceberg::Result<()> {
+        unused()
+    }
+
+    async fn purge_table(&self, _: &TableIdent) -> iceberg::Result<()> {
+        unused()
+    }
+
+    async fn table_exists(&self, _: &TableIdent) -> iceberg::Result<bool> {
+        unused()
+    }
+
+    async fn rename_table(&self, _: &TableIdent, _: &TableIdent) -> iceberg::Result<()> {
+        unused()
+    }
+
+    async fn register_table(&self, _: &TableIdent, _: String) -> iceberg::Result<Table> {
+        unused()
+    }
+}

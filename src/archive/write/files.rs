@@ -1,0 +1,202 @@
+//! Encodes rows as Parquet, in a file for each day. Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Context;
+use bytes::Bytes;
+use datafusion::arrow::array::{
+    ArrayRef, BooleanArray, Int64Array, LargeBinaryArray, RecordBatch, StringArray,
+};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::SchemaRef;
+use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, Literal};
+use iceberg::table::Table;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use super::batch::Row;
+use super::columns::Object;
+use crate::archive::Result;
+use crate::archive::layout::{self, DAY, OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
+use crate::event::time::format_millis;
+
+const DAY_MS: i64 = 86_400_000;
+/// Open files are held in memory, and all are finished once they have this much together.
+const OPEN_BYTES: usize = 64 << 20;
+const OPEN_FILES: usize = 64;
+/// Finding one record costs the decompression of its page.
+const PAGE_BYTES: usize = 1 << 20;
+/// A page can end only after this many rows.
+const PAGE_STEP_ROWS: usize = 16;
+const ZSTD_LEVEL: i32 = 3;
+
+pub struct Files {
+    location: String,
+    spec: i32,
+    schema: SchemaRef,
+    typed: Object,
+    open: BTreeMap<i64, Open>,
+}
+
+struct Open {
+    writer: ArrowWriter<Vec<u8>>,
+    rows: u64,
+    /// Of the partition, the offset and the time.
+    least: [i64; 3],
+    greatest: [i64; 3],
+}
+
+pub struct Finished {
+    pub entry: DataFile,
+    pub bytes: Bytes,
+}
+
+impl Files {
+    pub fn new(table: &Table) -> Result<Self> {
+        let metadata = table.metadata();
+        let schema = Arc::new(iceberg::arrow::schema_to_arrow_schema(metadata.current_schema())?);
+        let typed =
+            schema.fields().iter().filter(|field| !layout::is_reserved(field.name())).cloned();
+        Ok(Self {
+            location: metadata.location().to_owned(),
+            spec: metadata.default_partition_spec_id(),
+            typed: Object::new(typed.collect()),
+            schema,
+            open: BTreeMap::new(),
+        })
+    }
+
+    /// Adds a row group to the file of each day among the rows.
+    pub fn add(&mut self, mut rows: Vec<Row>, max_depth: usize) -> Result<Vec<Finished>> {
+        let (day, mut finished) = (|row: &Row| row.timestamp_ms.div_euclid(DAY_MS), Vec::new());
+        rows.sort_by_key(day);
+        for rows in rows.chunk_by(|left, right| day(left) == day(right)) {
+            let batch = self.batch(rows, max_depth)?;
+            let mut open =
+                self.open.remove(&day(&rows[0])).map_or_else(|| Open::new(&self.schema), Ok)?;
+            open.add(rows, &batch)?;
+            self.open.insert(day(&rows[0]), open);
+            let bytes: usize = self.open.values().map(|open| open.writer.bytes_written()).sum();
+            if bytes >= OPEN_BYTES || self.open.len() > OPEN_FILES {
+                finished.extend(self.finish()?);
+            }
+        }
+        Ok(finished)
+    }
+
+    pub fn finish(&mut self) -> Result<Vec<Finished>> {
+        std::mem::take(&mut self.open)
+            .into_iter()
+            .map(|(day, open)| self.close(day, open))
+            .collect()
+    }
+
+    fn batch(&mut self, rows: &[Row], max_depth: usize) -> Result<RecordBatch> {
+        let (is_event, untyped): (Vec<_>, Vec<_>) = rows
+            .iter()
+            .map(|row| row.event(max_depth))
+            .map(|event| (event.is_some(), self.typed.add_row(event.as_ref())))
+            .unzip();
+        let numbers = |number: fn(&Row) -> i64| {
+            Arc::new(Int64Array::from_iter_values(rows.iter().map(number))) as ArrayRef
+        };
+        let binary = |bytes: fn(&Row) -> Option<&[u8]>| {
+            Arc::new(LargeBinaryArray::from_opt_vec(rows.iter().map(bytes).collect())) as ArrayRef
+        };
+        let mut typed = self.typed.finish()?.into_iter();
+        let columns = self.schema.fields().iter().map(|field| {
+            let own: ArrayRef = match field.name().as_str() {
+                layout::PARTITION => numbers(|row| row.bounded()[0]),
+                layout::OFFSET => numbers(|row| row.bounded()[1]),
+                layout::TIMESTAMP => numbers(|row| row.bounded()[2]),
+                layout::SKIPPED => numbers(|row| row.skipped as i64),
+                layout::KEY => binary(|row| row.key.as_deref()),
+                layout::VALUE => binary(|row| row.value.as_deref()),
+                layout::IS_EVENT => Arc::new(BooleanArray::from(is_event.clone())),
+                layout::UNTYPED => {
+                    Arc::new(untyped.iter().map(Option::as_deref).collect::<StringArray>())
+                }
+                name => {
+                    return typed
+                        .next()
+                        .filter(|_| !layout::is_reserved(name))
+                        .with_context(|| format!("the column {name} is not weir's; drop it"));
+                }
+            };
+            Ok(cast(&own, field.data_type())?)
+        });
+        Ok(RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_>>()?)?)
+    }
+
+    fn close(&self, day: i64, open: Open) -> Result<Finished> {
+        let bytes = Bytes::from(open.writer.into_inner()?);
+        let date = &format_millis(day * DAY_MS)[..10];
+        let bounds = |[partition, offset, micros]: [i64; 3]| {
+            [
+                (PARTITION_ID, Datum::long(partition)),
+                (OFFSET_ID, Datum::long(offset)),
+                (TIMESTAMP_ID, Datum::timestamptz_micros(micros)),
+            ]
+            .into()
+        };
+        // A time and a random number, since replicas write to the same folder.
+        let name = format!("{}-{:016x}", crate::event::time::now_ms(), fastrand::u64(..));
+        let entry = DataFileBuilder::default()
+            .content(DataContentType::Data)
+            .file_format(DataFileFormat::Parquet)
+            .file_path(format!("{}/data/{DAY}={date}/{name}.parquet", self.location))
+            .file_size_in_bytes(bytes.len() as u64)
+            .partition_spec_id(self.spec)
+            .partition([Some(Literal::date(day as i32))].into_iter().collect())
+            .record_count(open.rows)
+            .lower_bounds(bounds(open.least))
+            .upper_bounds(bounds(open.greatest))
+            .build()?;
+        Ok(Finished { entry, bytes })
+    }
+}
+
+impl Row {
+    /// The partition, the offset and the microsecond, as the table has them.
+    fn bounded(&self) -> [i64; 3] {
+        [self.partition.0.into(), self.offset.0 as i64, self.timestamp_ms * 1000]
+    }
+}
+
+impl Open {
+    fn new(schema: &SchemaRef) -> Result<Self> {
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_data_page_size_limit(PAGE_BYTES)
+            .set_write_batch_size(PAGE_STEP_ROWS);
+        for name in [layout::KEY, layout::VALUE] {
+            properties = properties
+                .set_column_dictionary_enabled(name.into(), false)
+                .set_column_statistics_enabled(name.into(), EnabledStatistics::None);
+        }
+        for name in [layout::OFFSET, layout::TIMESTAMP] {
+            properties = properties
+                .set_column_dictionary_enabled(name.into(), false)
+                .set_column_encoding(name.into(), Encoding::PLAIN);
+        }
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true);
+        let writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?;
+        Ok(Self { writer, rows: 0, least: [i64::MAX; 3], greatest: [i64::MIN; 3] })
+    }
+
+    fn add(&mut self, rows: &[Row], batch: &RecordBatch) -> Result<()> {
+        for (index, value) in rows.iter().flat_map(|row| row.bounded().into_iter().enumerate()) {
+            self.least[index] = self.least[index].min(value);
+            self.greatest[index] = self.greatest[index].max(value);
+        }
+        self.rows += rows.len() as u64;
+        self.writer.write(batch)?;
+        Ok(self.writer.flush()?)
+    }
+}
