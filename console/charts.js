@@ -3,7 +3,7 @@
 import { div, fill, h, span, svg } from "./dom.js";
 import { compact } from "./format.js";
 
-/** @typedef {{at: number, value: number, name: string, tick: string}} Point */
+/** @typedef {{at: number, value: number, name: string, tick?: string}} Point */
 
 const HEIGHT = 100;
 const TICKS = 4;
@@ -108,10 +108,9 @@ export function columnChart({ title, describe, scale = compact, hint = "", slots
     fill(shapes, ...columns);
     fill(axis, ...[ceiling, ceiling / 2, 0].map((value) => span("", scale(value))));
 
-    const stride = Math.ceil(width / TICKS);
+    const stride = points.length <= FEWEST_SLOTS ? 1 : Math.ceil(width / TICKS);
     const labels = points.flatMap(({ tick }, index) => {
-      const slot = Math.floor(indent + index);
-      if (points.length > 1 && slot % stride !== Math.floor(stride / 2)) return [];
+      if (!tick || index % stride !== Math.floor(stride / 2)) return [];
       const label = span("", tick);
       label.style.left = `${((indent + index + 0.5) / width) * 100}%`;
       return label;

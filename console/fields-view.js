@@ -9,6 +9,7 @@ import { adviceOn, empty, failure, loading, messageOf, warning } from "./states.
 import { poll } from "./tasks.js";
 
 const INDEX_REST = 2 * SECOND;
+const LISTED_VALUES = "10";
 const COLUMNS = ["Field", "Type", "Coverage", "Distinct", "Distribution", "Index"];
 /** Lag that a busy stream's index has in passing. */
 const SLIGHT_LAG = 100;
@@ -20,7 +21,7 @@ const SLIGHT_LAG = 100;
  * @param {() => Promise<void>} refresh
  */
 function indexControl({ stream, access, signal }, path, refresh) {
-  const [state, trouble] = [span("badge good"), h("p", { class: "trouble", role: "alert" })];
+  const [state, trouble] = [span("badge good"), div("trouble")];
   const toggle = button({ class: "small", onclick, disabled: !access.scopes.includes("admin") });
   /** @type {Index | undefined} */
   let index;
@@ -39,7 +40,7 @@ function indexControl({ stream, access, signal }, path, refresh) {
       await call("api/index", { ...change, signal });
       await refresh();
     } catch (error) {
-      fill(trouble, `${messageOf(error)} ${adviceOn(error)}`);
+      fill(trouble, h("p", { role: "alert" }, `${messageOf(error)} ${adviceOn(error)}`));
     }
     isBusy = false;
   }
@@ -155,7 +156,7 @@ export function fieldsView(context) {
     try {
       /** @type {[Fields, Index[]]} */
       const [answer, indexes] = await Promise.all([
-        call(streamPath(stream, "fields"), { signal }),
+        call(streamPath(stream, "fields", { top: LISTED_VALUES }), { signal }),
         indexesOf(stream, signal),
       ]);
       if (answer.fields.length > 0) return fill(page, ...tableOf(context, answer, indexes));

@@ -5,7 +5,7 @@ import { button, fill, h, icon, span } from "./dom.js";
 import { fieldsView } from "./fields-view.js";
 import { askForKey } from "./key.js";
 import { overviewView } from "./overview-view.js";
-import { publishExample } from "./snippets.js";
+
 import { sqlView } from "./sql-view.js";
 import { empty, failure, loading } from "./states.js";
 import { streamView } from "./stream-view.js";
@@ -110,9 +110,8 @@ async function load(signal) {
   picker.hidden = byId("views").hidden = true;
   if (mayRead) {
     return empty(
-      "There are no streams yet",
-      "Serve a Kafka topic with --stream, or, on the embedded log, publish a first event:",
-      h("pre", { class: "code" }, publishExample("hello")),
+      "There are no streams to show",
+      access.asks_for_key ? "Use a key that is granted one." : "Start weir with --stream NAME.",
       button({ onclick: show }, "Look again"),
     );
   }

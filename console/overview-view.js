@@ -76,8 +76,7 @@ function gaugePanel(title, describe) {
     fill(rest, details);
     if (value === null) return;
     const at = Date.now();
-    const tick = format.clock(at);
-    samples = [...samples, { at, value, tick, name: `${tick} UTC` }].slice(-MOST_SAMPLES);
+    samples = [...samples, { at, value, name: `${format.clock(at)} UTC` }].slice(-MOST_SAMPLES);
     chart.show(samples);
   }
 
@@ -189,7 +188,8 @@ export function overviewView({ stream, params, remember, signal }) {
     const fullest = Math.max(...partitions.map(({ value }) => value));
     const skew = (fullest * partitions.length) / stats.records;
     balance.chart.show(partitions);
-    fill(balance.note, stats.records > 0 && `the fullest has ${count(skew)}× the mean`);
+    const isComparable = stats.records > 0 && partitions.length > 1;
+    fill(balance.note, isComparable && `the fullest has ${count(skew)}× the mean`);
   }
 
   /**

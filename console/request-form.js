@@ -2,9 +2,10 @@
 
 import { call, streamPath } from "./api.js";
 import { button, div, fill, h, icon, iconButton, span } from "./dom.js";
-import { count, label } from "./format.js";
+import { count, counted, label, MINUTE } from "./format.js";
 import { OPERATORS } from "./request.js";
 import { suggestingInput } from "./suggest.js";
+import { poll } from "./tasks.js";
 import { disclosure } from "./widgets.js";
 
 const SUGGESTED_VALUES = "50";
@@ -134,14 +135,20 @@ export function requestForm({ stream, access, signal }, onChange) {
     fill(filterChips, ...testChips);
     toLive.hidden = !request.since && !request.until;
     const settings = fields.length + filters.length + Number(!toLive.hidden);
-    fill(summary, settings > 0 ? `${settings} set` : "everything");
+    fill(summary, settings > 0 ? counted(settings, "option") : "everything");
+  }
+
+  async function learnFields() {
+    const wasIgnorant = known.length === 0;
+    known = (await call(streamPath(stream, "fields", { top: SUGGESTED_VALUES }), { signal }))
+      .fields;
+    fill(trouble);
+    if (wasIgnorant) for (const box of [field, subject, operand]) box.refresh();
   }
 
   if (access.scopes.includes("query")) {
-    call(streamPath(stream, "fields", { top: SUGGESTED_VALUES }), { signal }).then(
-      (/** @type {Fields} */ answer) => (known = answer.fields),
-      () => fill(trouble, "Suggestions could not be loaded. Type paths, or reload the page."),
-    );
+    const advice = "Suggestions cannot be loaded just now. Type paths, such as user.name.";
+    poll(MINUTE, signal, learnFields, () => known.length === 0 && fill(trouble, advice));
   } else {
     fill(trouble, "Suggestions need the query scope. Type paths, such as user.name.");
   }

@@ -94,5 +94,6 @@ export function suggestingInput({ label, placeholder }, suggestions, onPick) {
   // A click on the list must not blur the input, which would close the list first.
   list.addEventListener("mousedown", (event) => event.preventDefault());
   show([]);
-  return { element: div("suggesting", input, list), input };
+  const refresh = () => document.activeElement === input && open();
+  return { element: div("suggesting", input, list), input, refresh };
 }

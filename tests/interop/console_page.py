@@ -1,0 +1,148 @@
+"""The console in Chromium. A test fails if its page logs an error or calls another origin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from harness import PATIENCE, Weir, eventually, from_debian
+from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, expect, sync_playwright
+
+NO_BACKGROUND_TRAFFIC = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+]
+PETS = [
+    {"at": "2026-01-02T09:10:00Z", "name": "Rex", "kind": "dog", "age": 3, "home": {"town": "Ely"}},
+    {"at": "2026-01-02T09:40:00Z", "name": "Tom", "kind": "cat", "age": 11},
+    {"at": "2026-01-02T10:20:00Z", "name": "Bo", "kind": "dog", "age": 7, "home": {"town": "Ely"}},
+    {"at": "2026-01-02T11:30:00Z", "name": "Kit", "kind": "dog", "age": 1},
+]
+# Chromium logs these for each request that is refused or cut off.
+FAILED_REQUEST = "Failed to load resource"
+
+
+class Console:
+    def __init__(self, page: Page) -> None:
+        self.page = page
+        self.requested: list[str] = []
+        self.errors: list[str] = []
+        self.roots: set[str] = set()
+        self._expected_failures: list[str] = []
+        self.status = page.locator(".status")
+        self.tally = page.locator(".tally")
+        self.titles = page.locator(".event .title")
+        self.inspector = page.get_by_role("complementary", name="Event")
+        page.on("request", lambda request: self.requested.append(request.url))
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("console", self._on_message)
+
+    def _on_message(self, message: ConsoleMessage) -> None:
+        is_expected = message.text.startswith(FAILED_REQUEST) and any(
+            cause in message.text for cause in self._expected_failures
+        )
+        if message.type == "error" and not is_expected:
+            self.errors.append(f"{message.text} ({message.location['url']})")
+
+    def allow_failures(self, *causes: str) -> None:
+        """Lets requests fail for these causes, such as `422` or `net::`."""
+        self._expected_failures += causes
+
+    def open(self, root: str, address: str = "") -> None:
+        self.roots.add(f"{root}/")
+        self.page.goto(f"{root}/#/{address}" if address else f"{root}/")
+
+    def button(self, name: str) -> Locator:
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def field(self, label: str) -> Locator:
+        return self.page.get_by_label(label, exact=True)
+
+    def panel(self, title: str) -> Locator:
+        return self.page.get_by_role("region", name=title, exact=True)
+
+    def go_to(self, view: str) -> None:
+        self.page.get_by_role("navigation").get_by_role("link", name=view).click()
+
+    def choose(self, choice: str) -> None:
+        self.page.get_by_role("radio", name=choice, exact=True).check()
+
+    def add_filter(self, path: str, operator: str, value: str) -> None:
+        self.field("Field to filter on").fill(path)
+        self.field("Operator").select_option(label=operator)
+        self.field("Value").fill(value)
+        self.field("Value").press("Enter")
+
+    def jump(self, since: str, until: str = "") -> None:
+        self.field("From").fill(since)
+        self.field("Until").fill(until)
+        self.field("Until").press("Enter")
+
+    def run_query(self, sql: str) -> None:
+        self.field("Query").fill(sql)
+        self.field("Query").press("Control+Enter")
+
+    def copied_by(self, button: str) -> str:
+        self.page.evaluate("navigator.clipboard.writeText('')")
+        self.button(button).click()
+        read = "navigator.clipboard.readText()"
+        return str(eventually("text is copied", lambda: self.page.evaluate(read)))
+
+    def snippet(self, language: str) -> str:
+        self.button("Code").click()
+        self.choose(language)
+        code = self.copied_by("Copy")
+        self.page.keyboard.press("Escape")
+        return code
+
+
+# Not for the session: while Playwright runs, its thread can start no other event loop.
+@pytest.fixture(scope="module")
+def chromium() -> Iterator[Browser]:
+    expect.set_options(timeout=PATIENCE * 1000)
+    program = from_debian("chromium", "chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=NO_BACKGROUND_TRAFFIC)
+
+
+# It asks for `start_weir` so that the page closes before its servers do.
+@pytest.fixture
+def console(chromium: Browser, start_weir: Any) -> Iterator[Console]:
+    with chromium.new_context(
+        viewport={"width": 1366, "height": 800},
+        permissions=["clipboard-read", "clipboard-write"],
+    ) as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        opened = Console(context.new_page())
+        yield opened
+    assert opened.errors == []
+    roots = tuple(opened.roots)
+    assert [
+        url for url in opened.requested if not url.removeprefix("blob:").startswith(roots)
+    ] == []
+
+
+@pytest.fixture
+def serve_pets(start_weir: Callable[..., Weir], tmp_path: Path) -> Callable[..., Weir]:
+    """Starts weir with this config, and `PETS` in the first partition of the stream `pets`."""
+
+    def serve(config: str = "", key: str = "") -> Weir:
+        file = tmp_path / "weir.toml"
+        file.write_text(f'{config}\n[streams.pets]\npartitions = 2\nsource_field = "kind"\n')
+        weir = start_weir("serve", "--data-dir", tmp_path / "data", "--config", file)
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        weir.call("POST", "/api/streams/pets/events?partition=0&time_field=at", PETS, headers)
+        return weir
+
+    return serve
+
+
+@pytest.fixture
+def pets(serve_pets: Callable[..., Weir]) -> Weir:
+    return serve_pets()
