@@ -1,6 +1,7 @@
 //! weir serves Kafka topics over HTTP. This library exists for the binary, its tests and its
 //! benchmarks, and is no public API. `docs/architecture.md` is the map.
 
+pub mod access;
 #[cfg(feature = "sql")]
 pub mod archive;
 pub mod cli;
@@ -12,6 +13,7 @@ pub mod http;
 pub mod labels;
 pub mod log;
 pub mod metadata;
+pub mod outbound;
 pub mod sidecar;
 #[cfg(feature = "sql")]
 pub mod sql;

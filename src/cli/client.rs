@@ -1,18 +1,29 @@
 //! What the commands that talk to a running weir share.
 
-use std::time::Duration;
+use ureq::typestate::WithBody;
+use ureq::{Agent, RequestBuilder};
 
-use ureq::Agent;
-
-/// `base` may lack its scheme, or end with a slash.
-pub fn url(base: &str, path: &str) -> String {
-    let scheme = if base.contains("://") { "" } else { "http://" };
-    format!("{scheme}{}{path}", base.trim_end_matches('/'))
+#[derive(Clone, clap::Args)]
+pub struct Server {
+    /// Where weir listens
+    #[arg(long, env = "WEIR_URL", default_value = "http://127.0.0.1:8080")]
+    url: String,
+    /// A key's secret, NAME:SECRET or a JWT, if weir asks for one
+    #[arg(long, env = "WEIR_KEY", hide_env_values = true)]
+    key: Option<String>,
 }
 
-pub fn agent(timeout: Option<Duration>) -> Agent {
-    let config = Agent::config_builder()
-        .http_status_as_error(false)
-        .timeout_connect(Some(Duration::from_secs(10)));
-    config.timeout_per_call(timeout).build().into()
+impl Server {
+    /// The base may lack its scheme, or end with a slash.
+    pub fn url(&self, path: &str) -> String {
+        let scheme = if self.url.contains("://") { "" } else { "http://" };
+        format!("{scheme}{}{path}", self.url.trim().trim_end_matches('/'))
+    }
+
+    pub fn post(&self, agent: &Agent, url: &str) -> RequestBuilder<WithBody> {
+        match self.key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
+            Some(key) => agent.post(url).header("authorization", format!("Bearer {key}")),
+            None => agent.post(url),
+        }
+    }
 }

@@ -25,17 +25,24 @@ const INDEXES: [(&str, &str); 4] = [
 ];
 const SEED: u64 = 1;
 const HISTORY: Duration = Duration::from_hours(3);
-const HISTORY_INTERVAL: Duration = Duration::from_secs(5);
-const LIVE_INTERVAL: Duration = Duration::from_millis(400);
+const HISTORY_ARTICLES: u32 = 2160;
+const LIVE_INTERVAL: Duration = Duration::from_millis(800);
 const ARCHIVE_INTERVAL: Duration = Duration::from_secs(30);
-/// Keeps the log of a demo that is left running under about 2 GB.
+/// Keeps the log of a demo that is left running under about 1 GB.
 const RETENTION: Duration = Duration::from_hours(4);
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  weir demo
+  weir demo --listen 0.0.0.0:8080 --allow-anonymous")]
 pub struct Args {
     /// The address to listen on
     #[arg(long, value_name = "ADDR", env = "WEIR_LISTEN", default_value = "127.0.0.1:8080")]
     listen: String,
+    /// Let anybody read without credentials, and nothing more; needed beyond loopback without auth
+    #[arg(long)]
+    allow_anonymous: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -54,6 +61,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let gateway = Gateway::open(Config {
         archive: Archive { location, interval: Span(ARCHIVE_INTERVAL), ..Archive::default() },
         listen: args.listen,
+        allow_anonymous: args.allow_anonymous,
         data_dir: data_dir.path().to_owned(),
         streams,
         ..Config::default()
@@ -79,9 +87,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         },
     };
     let now = now_ms();
-    let history: Vec<i64> = (now - HISTORY.as_millis() as i64..now)
-        .step_by(HISTORY_INTERVAL.as_millis() as usize)
-        .collect();
+    let history = history(now);
     history.chunks(200).try_for_each(|times| editor.edit_at(times))?;
     editor.routing.time_field = None;
 
@@ -91,6 +97,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         std::thread::spawn(move || editor.keep_editing());
     });
     Ok(())
+}
+
+/// Times that come closer together towards now, as the live articles do.
+fn history(now_ms: i64) -> Vec<i64> {
+    let mut random = fastrand::Rng::with_seed(SEED);
+    let ages = (0..HISTORY_ARTICLES).rev().map(|index| (f64::from(index) + random.f64()) / f64::from(HISTORY_ARTICLES));
+    ages.map(|age| now_ms - HISTORY.mul_f64(0.16 * age + 0.84 * age.powi(2)).as_millis() as i64).collect()
 }
 
 struct Editor {
@@ -137,6 +150,8 @@ Find one of the {CUSTOMER_COUNT} made-up "customers" through an index, and see w
         r#"
 The stream "articles" holds {history} articles from the last {hours} hours, and more keep arriving.
 All of them are synthetic: generated, not taken from Wikipedia. Ctrl-C stops the demo and deletes them.
+
+Open the console in a browser: {url}/
 
 Watch the next five edits, as Server-Sent Events:
   curl -N '{url}/v2/articles?fields=name,event.type&limit=5'

@@ -13,9 +13,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use super::{background, say};
+use crate::access::Access;
 use crate::config::{Config, LogFormat, Logging};
 use crate::http::{self, App};
 use crate::log::Log;
+use crate::log::decoding::DecodingLog;
 use crate::log::embedded::EmbeddedLog;
 use crate::log::kafka::KafkaLog;
 use crate::streams::Streams;
@@ -23,11 +25,15 @@ use crate::streams::Streams;
 /// A reachable log answers well within this, so `/readyz` is true from the first request on.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 
+/// At lower levels these are noisy, and the HTTP clients among them log credentials.
+const QUIET_LIBRARIES: &str = "fjall=warn,lsm_tree=warn,sqlx=error,object_store=error,apache_avro=error,ureq=warn,ureq_proto=warn,reqwest=warn,hyper_util=warn,h2=warn,rustls=warn";
+
 pub struct Gateway {
     pub streams: Arc<Streams>,
     pub address: SocketAddr,
     app: Arc<App>,
     listener: TcpListener,
+    metrics_listener: Option<TcpListener>,
     signals: [Signal; 2],
     runtime: Runtime,
     background: Runtime,
@@ -44,9 +50,17 @@ impl Gateway {
         let runtime = Runtime::new()?;
         let _context = runtime.enter();
         let metrics = http::telemetry::install()?;
-        let listener = runtime
-            .block_on(http::bind(&config.listen))
-            .with_context(|| format!("listen: cannot listen on \"{}\"", config.listen))?;
+        let bind = |key, address| {
+            runtime
+                .block_on(http::bind(address))
+                .with_context(|| format!("{key}: cannot listen on \"{address}\""))
+        };
+        let listener = bind("listen", &config.listen)?;
+        let access =
+            Access::new(&config, listener.local_addr()?.ip().to_canonical().is_loopback())?;
+        let metrics_listener = (!config.metrics_listen.is_empty())
+            .then(|| bind("metrics_listen", &config.metrics_listen))
+            .transpose()?;
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
 
         let log: Arc<dyn Log> = if config.uses_kafka() {
@@ -56,13 +70,15 @@ impl Gateway {
                 format!("cannot open the embedded log in {}", config.data_dir.display())
             })?
         };
+        let log = DecodingLog::over(log, &config)?;
         let (config, background) = (Arc::new(config), background::runtime()?);
-        let (streams, app) = assemble(config, log, background.handle().clone(), metrics)?;
+        let (streams, app) = assemble(config, access, log, background.handle().clone(), metrics)?;
         Ok(Self {
             streams,
             address: listener.local_addr()?,
             app,
             listener,
+            metrics_listener,
             signals,
             runtime,
             background,
@@ -76,6 +92,7 @@ impl Gateway {
             address,
             app,
             listener,
+            metrics_listener,
             signals: [mut terminate, mut interrupt],
             runtime,
             background,
@@ -88,12 +105,15 @@ impl Gateway {
             )
             .await;
             say(format_args!("listening on http://{address}"));
+            if let Some(Ok(address)) = metrics_listener.as_ref().map(TcpListener::local_addr) {
+                say(format_args!("metrics on http://{address}/metrics"));
+            }
             when_listening();
             let stop = async move {
                 tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
                 tracing::info!("shutting down");
             };
-            let _ = tokio::spawn(http::serve(listener, app, stop)).await;
+            let _ = tokio::spawn(http::serve(listener, metrics_listener, app, stop)).await;
         });
         // Closing a Kafka client has no deadline, and all that was acknowledged is durable.
         runtime.shutdown_background();
@@ -107,6 +127,7 @@ type Assembled = anyhow::Result<(Arc<Streams>, Arc<App>)>;
 #[cfg(feature = "sql")]
 fn assemble(
     config: Arc<Config>,
+    access: Access,
     log: Arc<dyn Log>,
     background: Handle,
     metrics: PrometheusHandle,
@@ -117,13 +138,14 @@ fn assemble(
         .then(|| crate::archive::Warehouse::open(config.clone(), log.clone(), background.clone()));
     let archives = warehouse.transpose()?.map(|warehouse| Box::new(warehouse) as _);
     let streams = Streams::open(config.clone(), log, background, Some(workers.clone()), archives)?;
-    let engine = crate::sql::Engine::new(config.clone(), streams.clone(), workers);
-    Ok((streams.clone(), App::new(config, streams, engine, metrics)))
+    let engine = crate::sql::Engine::new(config.clone(), workers);
+    Ok((streams.clone(), App::new(config, access, streams, engine, metrics)))
 }
 
 #[cfg(not(feature = "sql"))]
 fn assemble(
     config: Arc<Config>,
+    access: Access,
     log: Arc<dyn Log>,
     background: Handle,
     metrics: PrometheusHandle,
@@ -133,7 +155,7 @@ fn assemble(
         "archive.location: this weir was built without the feature \"sql\", which the archive needs"
     );
     let streams = Streams::open(config.clone(), log, background, None, None)?;
-    Ok((streams.clone(), App::new(config, streams, metrics)))
+    Ok((streams.clone(), App::new(config, access, streams, metrics)))
 }
 
 fn start_logging(logging: &Logging) -> anyhow::Result<()> {
@@ -143,7 +165,7 @@ fn start_logging(logging: &Logging) -> anyhow::Result<()> {
         directive.contains('=')
             || directive.trim().parse::<tracing::level_filters::LevelFilter>().is_ok()
     };
-    let filter = EnvFilter::try_new(format!("fjall=warn,lsm_tree=warn,{level}"))
+    let filter = EnvFilter::try_new(format!("{QUIET_LIBRARIES},{level}"))
         .ok()
         .filter(|_| level.split(',').all(is_sound));
     let filter = filter.with_context(|| format!("log.level: \"{level}\" is not error, warn, info, debug or trace, or a list such as info,librdkafka=debug"))?;

@@ -3,11 +3,13 @@
 mod allocator;
 mod background;
 mod client;
+mod completions;
 mod demo;
 mod gateway;
 mod publish;
 mod query;
 mod serve;
+mod tail;
 
 use std::process::ExitCode;
 
@@ -15,7 +17,16 @@ use clap::{Parser, Subcommand};
 
 /// Serves Kafka topics over HTTP, as Server-Sent Events or NDJSON.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  weir demo
+  weir tail --fields name --limit 5
+  weir serve --brokers kafka:9092 --stream articles=prod.articles.v1
+
+Each command has its own --help."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -29,8 +40,12 @@ enum Command {
     Serve(serve::Args),
     /// Send events from files to a running weir
     Publish(publish::Args),
+    /// Follow a stream as NDJSON, and resume after any interruption
+    Tail(Box<tail::Args>),
     /// Run SQL on a running weir
     Query(query::Args),
+    /// Print completions for a shell
+    Completions(completions::Args),
     #[cfg(feature = "sql")]
     #[command(name = crate::sql::worker::COMMAND, hide = true)]
     SqlWorker { memory: usize },
@@ -42,7 +57,9 @@ pub fn run() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Publish(args) => publish::run(&args),
+        Command::Tail(args) => tail::run(&args),
         Command::Query(args) => query::run(&args),
+        Command::Completions(args) => completions::run(&args),
         #[cfg(feature = "sql")]
         Command::SqlWorker { memory } => crate::sql::worker::run(crate::config::Size(memory)),
     };

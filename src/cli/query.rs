@@ -8,7 +8,9 @@ use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{client, say};
+use super::client::Server;
+use super::say;
+use crate::outbound;
 
 /// A long result is shown as several tables, so that it need not fit in memory.
 const ROWS_A_TABLE: usize = 1000;
@@ -22,9 +24,8 @@ Examples:
   weir query --format csv 'SELECT in_language.identifier, count(*) FROM articles GROUP BY 1'
   weir query 'SELECT name, ROWTIME FROM articles EMIT CHANGES'")]
 pub struct Args {
-    /// Where weir listens
-    #[arg(long, env = "WEIR_URL", default_value = "http://127.0.0.1:8080")]
-    url: String,
+    #[command(flatten)]
+    server: Server,
     /// The records to query: hot, cold or merged
     #[arg(long, default_value = "hot")]
     set: String,
@@ -56,15 +57,16 @@ struct Refusal {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let sql = if args.sql == "-" { read_input()? } else { args.sql.clone() };
-    let (url, began) = (client::url(&args.url, "/api/query"), Instant::now());
+    let (url, began) = (args.server.url("/api/query"), Instant::now());
     let accept = match args.format {
         Format::Json => "application/json",
         Format::Table | Format::Ndjson => "application/x-ndjson",
         Format::Csv => "text/csv",
     };
     let body = json!({"sql": sql, "set": args.set, "index": !args.no_index}).to_string();
-    let response = client::agent(None)
-        .post(&url)
+    let response = args
+        .server
+        .post(&outbound::settings(None).build().into(), &url)
         .header("accept", accept)
         .content_type("application/json")
         .send(body);

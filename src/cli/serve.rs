@@ -12,7 +12,9 @@ limits.record is WEIR_LIMITS_RECORD.
 
 Examples:
   weir serve --data-dir /var/lib/weir
-  weir serve --brokers kafka-1:9092,kafka-2:9092 --stream articles=prod.articles.v1")]
+  weir serve --brokers kafka-1:9092,kafka-2:9092 --stream articles=prod.articles.v1
+  weir serve --archive /var/lib/weir/archive --archive-interval 1m
+  weir serve --listen 0.0.0.0:8080 --config weir.toml")]
 pub struct Args {
     /// The address to listen on [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
@@ -29,6 +31,9 @@ pub struct Args {
     /// A stream to serve, and its topic if that has another name; may be repeated [default: articles]
     #[arg(long, value_name = "NAME[=TOPIC]", env = "WEIR_STREAM", value_delimiter = ',')]
     stream: Vec<String>,
+    /// Let anybody read without credentials, and nothing more; needed beyond loopback without auth
+    #[arg(long)]
+    allow_anonymous: bool,
     /// Copy each stream into an Iceberg table, in a directory or under s3://bucket/prefix
     #[arg(long, value_name = "DIR|URL", env = "WEIR_ARCHIVE")]
     archive: Option<String>,
@@ -42,6 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     let (mut config, ignored) = Config::load(args.config.as_deref(), variables)?;
     config.listen = args.listen.unwrap_or(config.listen);
+    config.allow_anonymous |= args.allow_anonymous;
     config.data_dir = args.data_dir.unwrap_or(config.data_dir);
     // An unset shell variable must not quietly turn Kafka into the embedded log.
     anyhow::ensure!(

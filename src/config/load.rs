@@ -58,7 +58,7 @@ impl Config {
     /// Returns whether the variable is a setting.
     fn set_variable(&mut self, name: &str, text: &str) -> Result<bool, String> {
         let mut table = Table::try_from(&*self).map_err(|error| error.to_string())?;
-        let mut settings = variables_of(&mut table);
+        let mut settings = variables_of("WEIR", &mut table);
         let Some((_, value)) = settings.iter_mut().find(|(known, _)| known == name) else {
             let known = settings.iter().map(|(known, _)| known.as_str()).chain(FLAG_VARIABLES);
             let nearest = known
@@ -67,7 +67,7 @@ impl Config {
             let section = nearest.split_inclusive('_').take(2).collect::<String>();
             let is_slip =
                 strsim::damerau_levenshtein(nearest, name) <= 2 || name.starts_with(&section);
-            return if is_slip {
+            return if is_slip && !names_a_service(name) {
                 Err(format!("no such setting; did you mean {nearest}?"))
             } else {
                 Ok(false)
@@ -101,22 +101,21 @@ fn read_file(path: &Path) -> Result<Config, ConfigError> {
         .map_err(|error| describe(format!("{}: ", error.path()), error.inner()))
 }
 
-/// Each plain key, at the top or in a section, under the name of its variable.
-fn variables_of(table: &mut Table) -> Vec<(String, &mut Value)> {
+/// Each plain key under the name of its variable.
+fn variables_of<'a>(prefix: &str, table: &'a mut Table) -> Vec<(String, &'a mut Value)> {
     let mut found = Vec::new();
     for (key, value) in table.iter_mut() {
-        let name = format!("WEIR_{}", key.to_ascii_uppercase());
+        let name = format!("{prefix}_{}", key.to_ascii_uppercase().replace(['-', '.'], "_"));
         match value {
-            Value::Table(section) => {
-                let plain = section.iter_mut().filter(|(_, value)| !value.is_table());
-                found.extend(
-                    plain.map(|(key, value)| {
-                        (format!("{name}_{}", key.to_ascii_uppercase()), value)
-                    }),
-                );
-            }
+            Value::Table(_) if matches!(&*name, "WEIR_STREAMS" | "WEIR_KAFKA_PROPERTIES") => {}
+            Value::Table(section) => found.extend(variables_of(&name, section)),
             value => found.push((name, value)),
         }
     }
     found
+}
+
+/// Kubernetes sets these for every service, such as one named weir-metrics.
+fn names_a_service(name: &str) -> bool {
+    name.ends_with("_PORT") || name.contains("_PORT_") || name.ends_with("_SERVICE_HOST")
 }

@@ -1,5 +1,8 @@
-//! Settings and their defaults. `docs/configuration.md` explains each.
+//! The settings. `docs/configuration.md` explains each.
 
+pub mod auth;
+mod defaults;
+mod filter;
 mod index;
 mod load;
 mod secret;
@@ -11,6 +14,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use filter::FilterConfig;
 pub use index::IndexConfig;
 pub use load::ConfigError;
 pub use secret::Secret;
@@ -25,6 +29,13 @@ pub const DEFAULT_PARTITIONS: u32 = 50;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub listen: String,
+    /// Empty to serve `/metrics` with everything else.
+    pub metrics_listen: String,
+    pub allow_anonymous: bool,
+    #[serde(deserialize_with = "units::comma_list")]
+    pub cors_origins: String,
+    /// The header in which a proxy gives the client's address.
+    pub client_address_header: String,
     pub data_dir: PathBuf,
     /// Empty for the embedded log.
     #[serde(deserialize_with = "units::comma_list")]
@@ -37,7 +48,9 @@ pub struct Config {
     pub sql: Sql,
     pub sidecar: Sidecar,
     pub kafka: Kafka,
+    pub schema_registry: SchemaRegistry,
     pub archive: Archive,
+    pub auth: auth::Auth,
     pub streams: BTreeMap<String, StreamConfig>,
 }
 
@@ -68,6 +81,8 @@ pub struct Limits {
     pub partitions: u32,
     pub streams: usize,
     pub connections: usize,
+    /// For callers without credentials; 0 for no limit.
+    pub connections_per_address: usize,
     pub compressors: usize,
     pub replay_readers: usize,
     pub indexes: usize,
@@ -125,6 +140,15 @@ pub struct Kafka {
     pub properties: BTreeMap<String, String>,
 }
 
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SchemaRegistry {
+    /// Empty for none.
+    pub url: String,
+    pub username: String,
+    pub password: Secret,
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Archive {
@@ -152,6 +176,8 @@ pub struct StreamConfig {
     #[serde(deserialize_with = "index::list")]
     pub indexes: Vec<IndexConfig>,
     pub source_field: Option<String>,
+    /// The standing filter. `None` for the default, which only `articles` has.
+    pub filters: Option<Vec<FilterConfig>>,
     /// `false` leaves the stream out of the archive.
     pub archive: Option<bool>,
 }
@@ -167,100 +193,5 @@ impl Memory {
     /// way to sockets, and publish bodies.
     pub fn share(&self) -> usize {
         self.budget.0 / 4
-    }
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            listen: "127.0.0.1:8080".to_owned(),
-            data_dir: "weir-data".into(),
-            brokers: String::new(),
-            heartbeat: Span::seconds(15),
-            log: Logging::default(),
-            limits: Limits::default(),
-            memory: Memory::default(),
-            timeouts: Timeouts::default(),
-            sql: Sql::default(),
-            sidecar: Sidecar::default(),
-            kafka: Kafka::default(),
-            archive: Archive::default(),
-            streams: BTreeMap::new(),
-        }
-    }
-}
-
-impl Default for Logging {
-    fn default() -> Self {
-        Self { level: "info".to_owned(), format: LogFormat::Text }
-    }
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            request: Size::mib(1),
-            publish: Size::mib(64),
-            record: Size::mib(20),
-            nesting: 128,
-            fields: 255,
-            filters: 255,
-            filter_values: 10_000,
-            partitions: 1000,
-            streams: 256,
-            connections: 16_384,
-            compressors: 32,
-            replay_readers: 10,
-            indexes: 32,
-            metadata_keys: 1000,
-            metadata: Size::mib(16),
-        }
-    }
-}
-
-impl Default for Memory {
-    fn default() -> Self {
-        Self { budget: Size::mib(512), ring: Size::mib(64) }
-    }
-}
-
-impl Default for Timeouts {
-    fn default() -> Self {
-        Self {
-            header: Span::seconds(30),
-            body: Span::seconds(60),
-            write: Span::seconds(120),
-            lookup: Span::seconds(5),
-            outage: Span::seconds(30),
-            shutdown: Span::seconds(5),
-        }
-    }
-}
-
-impl Default for Sql {
-    fn default() -> Self {
-        let timeout = Span::seconds(60);
-        Self { timeout, memory: Size::mib(512), running: 4, queued: 32, following: 32 }
-    }
-}
-
-impl Default for Sidecar {
-    fn default() -> Self {
-        Self { similar_window: 100_000, grace: Span::seconds(24 * 3600) }
-    }
-}
-
-impl Default for Archive {
-    fn default() -> Self {
-        Self {
-            location: String::new(),
-            interval: Span::seconds(300),
-            catalog: Secret::default(),
-            namespace: "weir".to_owned(),
-            s3_endpoint: String::new(),
-            s3_region: String::new(),
-            s3_access_key_id: String::new(),
-            s3_secret_access_key: Secret::default(),
-        }
     }
 }

@@ -78,9 +78,7 @@ pub fn comma_list<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Erro
         }
         _ => None,
     };
-    list.ok_or_else(|| {
-        D::Error::custom("expected \"host:port,host:port\" or a list of such strings")
-    })
+    list.ok_or_else(|| D::Error::custom("expected a list of strings, or one string with commas"))
 }
 
 /// TOML reads an unquoted `sasl.username` as nested tables; this joins such keys again.

@@ -54,6 +54,29 @@ impl Config {
         within("sidecar.similar_window", self.sidecar.similar_window, 0..=10_000_000)?;
         within("memory.budget", memory.budget, Size::mib(16)..=Size::mib(1 << 20))?;
         within("memory.ring", memory.ring, Size(1024)..=Size::mib(1 << 20))?;
+        for origin in self
+            .cors_origins
+            .split(',')
+            .map(str::trim)
+            .filter(|origin| !matches!(*origin, "" | "*"))
+        {
+            let url = url::Url::parse(origin).ok();
+            if url.is_none_or(|url| {
+                !url.origin()
+                    .ascii_serialization()
+                    .eq_ignore_ascii_case(origin.trim_end_matches('/'))
+                    || origin.contains('*')
+            }) {
+                let problem = format!(
+                    "\"{origin}\" is not an origin as browsers send it, such as https://app.example or http://localhost:3000"
+                );
+                return Err(ConfigError::new("cors_origins", problem));
+            }
+        }
+        if !self.client_address_header.is_empty() {
+            check_name(&self.client_address_header)
+                .map_err(|problem| ConfigError::new("client_address_header", problem))?;
+        }
         let namespace = &self.archive.namespace;
         if check_name(namespace).is_err() || namespace.contains('.') {
             return Err(ConfigError::new(

@@ -1,6 +1,7 @@
 //! Scan, filter, project, tag and infer types: bytes in, bytes out, with no I/O and no JSON tree.
 
 mod filter;
+mod gate;
 mod leaves;
 mod number;
 mod path;
@@ -15,6 +16,7 @@ pub mod time;
 pub mod walk;
 
 pub use filter::{Condition, Filter, FilterError, Op};
+pub use gate::{Gate, Skip};
 pub use leaves::{Leaf, Leaves};
 pub use number::Number;
 pub use path::{Path, PathError};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Meters, Positions};
-use crate::event::{Event, Fault, Tags};
+use crate::event::{Event, Fault, Gate, Skip, Tags};
 use crate::log::{Offset, Partition, Step};
 
 pub struct Batch {
@@ -21,16 +21,17 @@ pub struct Batch {
 }
 
 /// The event in a step. Any other record is counted, and must never end a stream.
-pub fn scan_step<'a>(step: Step<'a>, max_depth: usize, meters: &Meters) -> Option<Event<'a>> {
+pub fn scan_step<'a>(step: Step<'a>, gate: &Gate, meters: &Meters) -> Option<Event<'a>> {
     let record = step.record?;
     let tags = Tags {
         partition: step.partition.0,
         offset: record.offset.0,
         timestamp_ms: record.timestamp_ms,
     };
-    let reason = match record.value.map(|value| Event::scan(value, Some(tags), max_depth)) {
+    let reason = match record.value.map(|value| gate.scan(value, Some(tags))) {
         Some(Ok(event)) => return Some(event),
-        Some(Err(error)) if matches!(error.fault, Fault::TooDeep(_)) => "too_deep",
+        Some(Err(Skip::Hidden)) => "hidden",
+        Some(Err(Skip::Opaque(error))) if matches!(error.fault, Fault::TooDeep(_)) => "too_deep",
         Some(Err(_)) => "malformed",
         None => "tombstone",
     };

@@ -15,13 +15,23 @@ pub struct Framer {
     pub until: Option<Positions>,
     pub limit: u64,
     pub events: u64,
+    /// The count of events at which the chunk that is being made must end.
+    pub pause_at: u64,
     /// Whether the position is past the last `id` sent.
     pub has_moved: bool,
 }
 
 impl Framer {
     pub fn new(shape: Arc<Shape>, position: Positions) -> Self {
-        Self { shape, position, until: None, limit: u64::MAX, events: 0, has_moved: false }
+        Self {
+            shape,
+            position,
+            until: None,
+            limit: u64::MAX,
+            events: 0,
+            pause_at: u64::MAX,
+            has_moved: false,
+        }
     }
 
     pub fn cut(&self) -> Cut {
@@ -47,12 +57,17 @@ impl Framer {
             .filter(|&partition| self.position[partition] < self.stop(partition))
     }
 
+    /// How many more events the chunk may take.
+    pub fn room(&self) -> u64 {
+        self.limit.min(self.pause_at).saturating_sub(self.events)
+    }
+
     pub fn is_full(&self) -> bool {
-        self.events >= self.limit
+        self.room() == 0
     }
 
     pub fn is_finished(&self) -> bool {
-        self.is_full() || (self.until.is_some() && self.unfinished().next().is_none())
+        self.events >= self.limit || (self.until.is_some() && self.unfinished().next().is_none())
     }
 
     /// Moves forward to `next`, but not past the stop. Returns whether the record just before

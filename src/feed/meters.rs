@@ -42,10 +42,10 @@ impl Meters {
         };
         // A series that starts at zero lets `increase()` see the first fault.
         for (name, reasons) in [
-            ("weir_records_skipped_total", ["tombstone", "malformed", "too_deep"]),
-            ("weir_gaps_total", ["expired", "ahead", "recreated"]),
+            ("weir_records_skipped_total", &["tombstone", "malformed", "too_deep", "hidden"][..]),
+            ("weir_gaps_total", &["expired", "ahead", "recreated"]),
         ] {
-            reasons.into_iter().for_each(|reason| meters.by_reason(name, reason).increment(0));
+            reasons.iter().for_each(|reason| meters.by_reason(name, reason).increment(0));
         }
         meters
     }

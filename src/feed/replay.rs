@@ -13,6 +13,7 @@ use super::ring::Ring;
 use super::skipping::Skipping;
 use super::view::Shape;
 use super::{Chunk, Feed, Meters, Parts};
+use crate::event::Gate;
 use crate::history::{Ranges, Sink};
 use crate::log::{LogError, Offset, Partition, Step};
 
@@ -50,7 +51,7 @@ pub struct Slice {
     lane: usize,
     shape: Arc<Shape>,
     meters: Arc<Meters>,
-    max_depth: usize,
+    gate: Arc<Gate>,
     moves: Vec<Move>,
     records: u64,
     read_bytes: usize,
@@ -146,6 +147,7 @@ impl Replay {
         let (shared, meters, source) =
             (feed.shared.clone(), feed.meters.clone(), ring.source.clone());
         let (wanted_weight, skipping) = (self.window.min(MAX_SLICE), self.skipping.clone());
+        let gate = feed.sidecar.gate.clone();
         let archived = feed.archived(&ranges);
         let archive = feed.archive.clone().filter(|_| !archived.is_empty());
         if archive.is_some() {
@@ -161,13 +163,12 @@ impl Replay {
                 ranges.retain(|_, range| !range.is_empty());
                 pool = skipping.probe_pool(&ranges).unwrap_or(pool);
             }
-            let (charge, max_depth) =
-                (shared.budget.reserve(wanted_weight).await, shared.config.limits.nesting);
+            let charge = shared.budget.reserve(wanted_weight).await;
             let mut slice = Slice {
                 lane,
                 shape,
                 meters,
-                max_depth,
+                gate,
                 moves,
                 records: 0,
                 read_bytes: 0,
@@ -214,7 +215,7 @@ impl Replay {
 
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        let event = scan_step(step, self.max_depth, &self.meters)
+        let event = scan_step(step, &self.gate, &self.meters)
             .filter(|event| self.shape.key.filter.matches(event));
         let line = event.map(|event| self.shape.key.projection.line(&event));
         self.weight += size_of::<Move>()

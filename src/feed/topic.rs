@@ -76,10 +76,11 @@ impl Feed {
         }
     }
 
-    /// Ends the live reader and every subscription.
+    /// Ends the live reader, every subscription, the sidecar and the archiver.
     pub fn retire(&self) {
         let mut state = self.state.lock();
         state.is_retired = true;
+        self.sidecar.retire();
         self.archive.iter().for_each(|archive| archive.retire());
         if let Some(sighting) = state.sighting.take() {
             sighting.ring.close(Closed::Failed(self.missing()));
@@ -269,7 +270,7 @@ impl Feed {
                 let head = next_head(same_topic.map(|last| &*last.ring), &topic);
                 let source = Source::new(&self.topic, &topic);
                 let ring = Ring::new(source, head, self.shared.rings.clone(), self.meters.clone());
-                tail::spawn(&self.shared, &ring);
+                tail::spawn(&self.shared, &ring, self.sidecar.gate.clone());
                 ring
             }
         };

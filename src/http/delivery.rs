@@ -16,11 +16,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::App;
 use super::compress::Compressor;
 use super::socket::{linger, reset, until_closed};
+use crate::access::{Pace, Seat};
 use crate::feed::{Chunk, Ending, Output, Subscription};
 
 /// A client that takes no byte for this long has stalled.
@@ -32,7 +33,8 @@ pub struct Delivery {
     pub subscription: Subscription,
     pub preamble: Chunk,
     pub compressor: Option<Box<Compressor>>,
-    pub seat: OwnedSemaphorePermit,
+    /// Among all connections, and among the caller's.
+    pub seats: (OwnedSemaphorePermit, Seat),
 }
 
 /// A delivery as a response extension, which must be `Clone` and `Sync`.
@@ -79,7 +81,7 @@ impl Handover {
 
     pub async fn deliver(self: Box<Self>, socket: &mut TcpStream, app: &App) {
         let Self {
-            delivery: Delivery { subscription, preamble, compressor, seat },
+            delivery: Delivery { subscription, preamble, compressor, seats },
             head,
             is_chunked,
         } = *self;
@@ -88,7 +90,7 @@ impl Handover {
         let mut sender = Sender { subscription, compressor, writer, head, is_chunked, app };
 
         meters.began();
-        let outcome = sender.run(preamble, reader).await;
+        let outcome = sender.run(preamble, reader, seats.1.pace.as_ref()).await;
         let is_aborted =
             outcome.as_ref().is_ok_and(|ending| !sender.subscription.ends_cleanly(ending));
         let must_reset = !is_chunked && (is_aborted || outcome.is_err());
@@ -105,7 +107,7 @@ impl Handover {
             Err(Lost::Evicted) => "memory",
         };
         meters.ended(reason);
-        drop((seat, sender));
+        drop((seats, sender));
         if must_reset {
             reset(socket).await;
         } else {
@@ -126,7 +128,12 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    async fn run(&mut self, preamble: Chunk, reader: ReadHalf<'_>) -> Result<Ending, Lost> {
+    async fn run(
+        &mut self,
+        preamble: Chunk,
+        reader: ReadHalf<'_>,
+        pace: Option<&Pace>,
+    ) -> Result<Ending, Lost> {
         // A token of its own, so that connections do not contend for the shared one's lock.
         let mut shutdown = pin!(self.app.shutdown.child_token().cancelled_owned());
         let mut closed = pin!(until_closed(reader));
@@ -134,6 +141,9 @@ impl Sender<'_> {
         loop {
             let is_last =
                 output.ending.as_ref().is_some_and(|ending| self.subscription.ends_cleanly(ending));
+            if let Some(pace) = pace.filter(|_| output.chunk.events > 0) {
+                Box::pin(self.await_turn(pace, &mut output.chunk, closed.as_mut())).await?;
+            }
             self.send(output.chunk, is_last).await?;
             if let Some(ending) = output.ending {
                 return Ok(ending);
@@ -144,9 +154,29 @@ impl Sender<'_> {
                 biased;
                 () = &mut shutdown => self.subscription.shut_down(),
                 () = &mut closed => return Err(Lost::ClientLeft),
-                output = self.subscription.next() => output,
+                output = self.subscription.next(pace.map_or(u64::MAX, Pace::allowance)) => output,
             };
         }
+    }
+
+    async fn await_turn(
+        &mut self,
+        pace: &Pace,
+        chunk: &mut Chunk,
+        closed: impl Future<Output = ()>,
+    ) -> Result<(), Lost> {
+        let (turn, now) = (pace.book(chunk.events), Instant::now());
+        if turn > now {
+            // The wait is the caller's own, and says nothing about weir's latency.
+            chunk.arrived = None;
+            super::telemetry::throttled(turn - now);
+            tokio::select! {
+                () = tokio::time::sleep_until(turn) => {}
+                () = self.app.shutdown.cancelled() => {}
+                () = closed => return Err(Lost::ClientLeft),
+            }
+        }
+        Ok(())
     }
 
     /// Sends whole frames as one HTTP chunk, since some clients garble a frame that spans two.

@@ -44,6 +44,13 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, message)
     }
 
+    /// Also for a stream that the caller may not use, whose existence is none of their business.
+    pub fn no_stream(name: &str) -> Self {
+        Self::not_found(format!(
+            "there is no stream \"{name}\"; GET /api/streams lists those that there are"
+        ))
+    }
+
     pub fn unavailable(message: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
@@ -69,6 +76,13 @@ impl IntoResponse for ApiError {
         let mut response = (self.status, Json(body)).into_response();
         if is_passing {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
+        }
+        if self.status == StatusCode::UNAUTHORIZED {
+            // Not Basic, which would make browsers ask for a password and send it unbidden later.
+            response.headers_mut().insert(
+                header::WWW_AUTHENTICATE,
+                HeaderValue::from_static("Bearer realm=\"weir\""),
+            );
         }
         response
     }

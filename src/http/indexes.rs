@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use futures_util::future::join_all;
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use super::error::Json;
 use super::options::value::{self, Members};
 use super::{ApiError, App, body};
+use crate::access::Caller;
 use crate::event::schema::Occurrence;
 use crate::log::{self, TopicState};
 use crate::sidecar::index::Definition;
@@ -23,8 +25,12 @@ const MAX_WAIT_SECONDS: f64 = 3600.0;
 /// How long a new index waits for field discovery, to get the case of its field right.
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(2);
 
-pub async fn put(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
-    let (stream, index, given) = read(&app, request).await?;
+pub async fn put(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let (stream, index, given) = read(&app, &caller, request).await?;
     let (wait, sidecar) =
         (given.get("wait", seconds)?.unwrap_or(DEFAULT_WAIT), &stream.feed.sidecar);
     if let Some(expression) = index.transformer.clone() {
@@ -48,21 +54,29 @@ pub async fn put(State(app): State<Arc<App>>, request: Request) -> Result<Json, 
     Ok(Json(answer))
 }
 
-pub async fn lag_of(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
-    let (stream, index) = read_existing(&app, request).await?;
+pub async fn lag_of(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let (stream, index) = read_existing(&app, &caller, request).await?;
     Ok(Json(
         json!({"record_lag": record_lag(&stream.feed.sidecar, &index, &*stream.feed.describe().await?)}),
     ))
 }
 
-pub async fn delete(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
-    let (stream, index) = read_existing(&app, request).await?;
+pub async fn delete(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let (stream, index) = read_existing(&app, &caller, request).await?;
     stream.feed.sidecar.remove_index(&index).await?;
     Ok(Json(json!({"deleted": identify(&stream, &index)})))
 }
 
-pub async fn list(State(app): State<Arc<App>>) -> Json {
-    let mut streams = app.streams.all();
+pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>) -> Json {
+    let mut streams = app.streams_of(&caller);
     streams.sort_by_key(|stream| stream.feed.topic.clone());
     streams.dedup_by_key(|stream| stream.feed.topic.clone());
     // A topic that is away must not hide the others' indexes, so it shows what was last known.
@@ -92,25 +106,33 @@ pub fn no_sql() -> ApiError {
     ApiError::new(StatusCode::NOT_IMPLEMENTED, "this weir was built without the sql feature")
 }
 
-async fn read(app: &App, request: Request) -> Result<(Arc<Stream>, Definition, Members), ApiError> {
+async fn read(
+    app: &App,
+    caller: &Caller,
+    request: Request,
+) -> Result<(Arc<Stream>, Definition, Members), ApiError> {
     let given = body::read_members(request, &app.config, &NAMES).await?;
     let name = given.require("topic", value::text, "a stream's name, or its topic's")?.trim();
     let field =
         given.require("field", value::text, "a dotted path, such as \"version.editor.name\"")?;
     let index = Definition::new(field, given.get("transformerFunction", value::text)?)
         .map_err(ApiError::invalid)?;
-    let stream = app.stream(name).or_else(|unknown| {
-        let all = app.streams.all().into_iter();
-        let by_topic = all.clone().find(|stream| *stream.feed.topic == *name);
-        let alike: Vec<_> =
-            all.filter(|stream| stream.feed.stream.eq_ignore_ascii_case(name)).collect();
-        by_topic.or_else(|| <[_; 1]>::try_from(alike).ok().map(|[stream]| stream)).ok_or(unknown)
-    })?;
+    let all = app.streams_of(caller).into_iter();
+    let by_name = all.clone().find(|stream| stream.feed.stream == name);
+    let by_topic = all.clone().find(|stream| *stream.feed.topic == *name);
+    let alike: Vec<_> =
+        all.filter(|stream| stream.feed.stream.eq_ignore_ascii_case(name)).collect();
+    let only_alike = <[_; 1]>::try_from(alike).ok().map(|[stream]| stream);
+    let stream = by_name.or(by_topic).or(only_alike).ok_or_else(|| ApiError::no_stream(name))?;
     Ok((stream, index, given))
 }
 
-async fn read_existing(app: &App, request: Request) -> Result<(Arc<Stream>, Definition), ApiError> {
-    let (stream, index, _) = read(app, request).await?;
+async fn read_existing(
+    app: &App,
+    caller: &Caller,
+    request: Request,
+) -> Result<(Arc<Stream>, Definition), ApiError> {
+    let (stream, index, _) = read(app, caller, request).await?;
     match existing(&stream.feed.sidecar, &index).await? {
         Some(index) => Ok((stream, index)),
         None => Err(ApiError::not_found(format!(

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use futures_util::future::join_all;
@@ -12,14 +13,18 @@ use super::body::{self, StreamName};
 use super::error::Json;
 use super::options::value::{self, Members};
 use super::{ApiError, App};
+use crate::access::Caller;
 use crate::config::Span;
 use crate::event::Path;
 use crate::history::{self, Ranges};
 use crate::log::{self, Cut, LogError, Offset, TopicSpec};
 use crate::streams::Stream;
 
-pub async fn list(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
-    let streams = app.streams.all();
+pub async fn list(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json, ApiError> {
+    let streams = app.streams_of(&caller);
     let entries = streams.iter().map(|stream| async move {
         match describe(stream).await {
             // One missing topic must not hide the other streams.

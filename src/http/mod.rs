@@ -2,13 +2,16 @@
 
 mod body;
 mod compress;
+mod console;
 mod delivery;
 mod error;
+mod guard;
 mod indexes;
 mod manage;
 mod metadata;
 mod negotiate;
 mod options;
+mod origins;
 mod publish;
 mod realtime;
 mod routes;
@@ -26,15 +29,17 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::error::ApiError;
-pub use self::options::NAMES as OPTION_NAMES;
+pub use self::options::{NAMES as OPTION_NAMES, Setting, parse as parse_options};
 pub use self::routes::operations;
 pub use self::server::{bind, serve};
+use crate::access::{Access, Caller};
 use crate::config::Config;
 use crate::streams::{Stream, Streams};
 
 /// What every handler can reach.
 pub struct App {
     config: Arc<Config>,
+    access: Access,
     streams: Arc<Streams>,
     #[cfg(feature = "sql")]
     engine: Arc<crate::sql::Engine>,
@@ -49,6 +54,7 @@ pub struct App {
 impl App {
     pub fn new(
         config: Arc<Config>,
+        access: Access,
         streams: Arc<Streams>,
         #[cfg(feature = "sql")] engine: Arc<crate::sql::Engine>,
         metrics: PrometheusHandle,
@@ -62,6 +68,7 @@ impl App {
             ),
             shutdown: CancellationToken::new(),
             config,
+            access,
             streams,
             #[cfg(feature = "sql")]
             engine,
@@ -70,10 +77,14 @@ impl App {
     }
 
     fn stream(&self, name: &str) -> Result<Arc<Stream>, ApiError> {
-        self.streams.get(name).ok_or_else(|| {
-            ApiError::not_found(format!(
-                "there is no stream \"{name}\"; GET /api/streams lists those that there are"
-            ))
-        })
+        self.streams.get(name).ok_or_else(|| ApiError::no_stream(name))
+    }
+
+    fn streams_of(&self, caller: &Caller) -> Vec<Arc<Stream>> {
+        self.streams
+            .all()
+            .into_iter()
+            .filter(|stream| caller.may_use(&stream.feed.stream))
+            .collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
@@ -12,11 +13,13 @@ use super::compress::{Compressor, Encoding};
 use super::delivery::Delivery;
 use super::options::{self, Parsed, Setting};
 use super::{ApiError, App, negotiate};
+use crate::access::Caller;
 use crate::feed::{Chunk, Format, Gap, Opened, Options, Subscription};
 use crate::streams::Stream;
 
 pub async fn subscribe(
     State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
     StreamName(name): StreamName,
     request: Request,
 ) -> Result<Response, ApiError> {
@@ -46,21 +49,33 @@ pub async fn subscribe(
     }
 
     let may_be_a_browser = format == Format::Sse && options.control;
-    match open(&app, &stream, options, encoding.filter(|_| compress)).await {
-        // Browsers stop reconnecting on any status but 200.
-        Err(error) if error.is_passing() && may_be_a_browser => {
-            let mut chunk = Chunk::default();
-            chunk.come_back_later(&error.message);
-            let close = [(header::CONNECTION, "close")];
-            Ok((stream_headers(format), close, chunk.pieces().collect::<Vec<_>>().concat())
-                .into_response())
-        }
+    match open(&app, &caller, &stream, options, encoding.filter(|_| compress)).await {
+        Err(error) if error.is_passing() && may_be_a_browser => Ok(come_back_later(&error)),
         outcome => outcome,
     }
 }
 
+/// For trouble that comes before the options are read.
+pub fn is_event_source(headers: &HeaderMap) -> bool {
+    headers.get(header::ACCEPT).is_some_and(|accept| accept == "text/event-stream")
+        && !headers.contains_key(header::CONTENT_LENGTH)
+}
+
+/// Browsers stop reconnecting on any status but 200.
+pub fn come_back_later(error: &ApiError) -> Response {
+    let mut chunk = Chunk::default();
+    chunk.come_back_later(&error.message);
+    (
+        stream_headers(Format::Sse),
+        [(header::CONNECTION, "close")],
+        chunk.pieces().collect::<Vec<_>>().concat(),
+    )
+        .into_response()
+}
+
 async fn open(
     app: &App,
+    caller: &Caller,
     stream: &Stream,
     options: Options,
     encoding: Option<Encoding>,
@@ -68,6 +83,7 @@ async fn open(
     if app.shutdown.is_cancelled() {
         return Err(ApiError::unavailable("weir is shutting down"));
     }
+    let own_seat = app.access.seat(caller)?;
     let seat = app.subscriptions.clone().try_acquire_owned().map_err(|_| {
         ApiError::unavailable(format!(
             "all {} connections are taken (limits.connections)",
@@ -102,7 +118,8 @@ async fn open(
     // A body of unknown length, so that the answer to HEAD claims none.
     let unknown = Body::from_stream(futures_util::stream::empty::<std::io::Result<Vec<u8>>>());
     let mut response = (headers, unknown).into_response();
-    Delivery { subscription, preamble, compressor, seat }.attach_to(&mut response);
+    Delivery { subscription, preamble, compressor, seats: (seat, own_seat) }
+        .attach_to(&mut response);
     Ok(response)
 }
 

@@ -12,13 +12,18 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 
 #[cfg(not(feature = "sql"))]
 use self::{no_sql as enrich, no_sql as query, no_sql as schema};
+use super::guard::{self, Need};
 #[cfg(feature = "sql")]
 use super::sql::{enrich, query, schema};
-use super::{ApiError, App, indexes, manage, metadata, publish, realtime, status};
+use super::{
+    ApiError, App, console, indexes, manage, metadata, origins, publish, realtime, status,
+};
+use crate::access::Scope;
 
 struct Route {
     method: &'static str,
     path: &'static str,
+    need: Need,
     handler: MethodRouter<Arc<App>>,
 }
 
@@ -27,48 +32,62 @@ const POST: (&str, MethodFilter) = ("post", MethodFilter::POST);
 const PUT: (&str, MethodFilter) = ("put", MethodFilter::PUT);
 const DELETE: (&str, MethodFilter) = ("delete", MethodFilter::DELETE);
 
+const STREAM: Need = Need::AnyOf(&[Scope::Stream]);
+const QUERY: Need = Need::AnyOf(&[Scope::Query]);
+const READ: Need = Need::AnyOf(&[Scope::Stream, Scope::Query]);
+const PUBLISH: Need = Need::AnyOf(&[Scope::Publish]);
+const ADMIN: Need = Need::AnyOf(&[Scope::Admin]);
+
 fn table() -> Vec<Route> {
     vec![
-        route(GET, "/v2/{stream}", realtime::subscribe),
-        route(POST, "/v2/{stream}", realtime::subscribe),
-        route(GET, "/v2/status", status::ready),
-        route(GET, "/api/streams", manage::list),
-        route(PUT, "/api/streams/{stream}", manage::put),
-        route(DELETE, "/api/streams/{stream}", manage::delete),
-        route(POST, "/api/streams/{stream}/events", publish::publish),
-        route(DELETE, "/api/streams/{stream}/events", manage::delete_events),
-        route(GET, "/api/streams/{stream}/events", metadata::events),
-        route(GET, "/api/streams/{stream}/events/{partition}/{offset}", metadata::event),
-        route(GET, "/api/streams/{stream}/events/{partition}/{offset}/similar", metadata::similar),
-        route(GET, "/api/streams/{stream}/stats", metadata::stats),
-        route(POST, "/api/streams/{stream}/stats", metadata::stats),
-        route(GET, "/api/streams/{stream}/fields", metadata::fields),
-        route(GET, "/api/streams/{stream}/sources", metadata::sources),
-        route(GET, "/api/streams/{stream}/cut", metadata::cut),
-        route(GET, "/api/streams/{stream}/metadata/{key}", metadata::get_value),
-        route(PUT, "/api/streams/{stream}/metadata/{key}", metadata::put_value),
-        route(DELETE, "/api/streams/{stream}/metadata/{key}", metadata::delete_value),
-        route(POST, "/api/schema", schema),
-        route(POST, "/api/query", query),
-        route(POST, "/api/enrich", enrich),
-        route(GET, "/api/index", indexes::list),
-        route(PUT, "/api/index", indexes::put),
-        route(POST, "/api/index", indexes::lag_of),
-        route(DELETE, "/api/index", indexes::delete),
-        route(GET, "/healthz", status::alive),
-        route(GET, "/readyz", status::ready),
-        route(GET, "/metrics", status::metrics),
-        route(GET, "/openapi.yaml", status::openapi),
-        route(GET, "/", status::home),
+        route(GET, "/v2/{stream}", STREAM, realtime::subscribe),
+        route(POST, "/v2/{stream}", STREAM, realtime::subscribe),
+        route(GET, "/v2/status", Need::Nothing, status::ready),
+        route(GET, "/api/streams", READ, manage::list),
+        route(PUT, "/api/streams/{stream}", ADMIN, manage::put),
+        route(DELETE, "/api/streams/{stream}", ADMIN, manage::delete),
+        route(POST, "/api/streams/{stream}/events", PUBLISH, publish::publish),
+        route(DELETE, "/api/streams/{stream}/events", ADMIN, manage::delete_events),
+        route(GET, "/api/streams/{stream}/events", QUERY, metadata::events),
+        route(GET, "/api/streams/{stream}/events/{partition}/{offset}", QUERY, metadata::event),
+        route(
+            GET,
+            "/api/streams/{stream}/events/{partition}/{offset}/similar",
+            QUERY,
+            metadata::similar,
+        ),
+        route(GET, "/api/streams/{stream}/stats", QUERY, metadata::stats),
+        route(POST, "/api/streams/{stream}/stats", QUERY, metadata::stats),
+        route(GET, "/api/streams/{stream}/fields", QUERY, metadata::fields),
+        route(GET, "/api/streams/{stream}/sources", QUERY, metadata::sources),
+        route(GET, "/api/streams/{stream}/cut", READ, metadata::cut),
+        route(GET, "/api/streams/{stream}/metadata/{key}", QUERY, metadata::get_value),
+        route(PUT, "/api/streams/{stream}/metadata/{key}", PUBLISH, metadata::put_value),
+        route(DELETE, "/api/streams/{stream}/metadata/{key}", PUBLISH, metadata::delete_value),
+        route(POST, "/api/schema", QUERY, schema),
+        route(POST, "/api/query", QUERY, query),
+        route(POST, "/api/enrich", QUERY, enrich),
+        route(GET, "/api/index", QUERY, indexes::list),
+        route(PUT, "/api/index", ADMIN, indexes::put),
+        route(POST, "/api/index", QUERY, indexes::lag_of),
+        route(DELETE, "/api/index", ADMIN, indexes::delete),
+        route(GET, "/api/access", Need::Name, guard::describe),
+        route(GET, "/healthz", Need::Nothing, status::alive),
+        route(GET, "/readyz", Need::Nothing, status::ready),
+        route(GET, "/metrics", QUERY, status::metrics),
+        route(GET, "/openapi.yaml", Need::Nothing, status::openapi),
+        route(GET, "/", Need::Nothing, console::page),
+        route(GET, "/console/{file}", Need::Nothing, console::file),
     ]
 }
 
 fn route<T: 'static>(
     (method, filter): (&'static str, MethodFilter),
     path: &'static str,
+    need: Need,
     handler: impl Handler<T, Arc<App>>,
 ) -> Route {
-    Route { method, path, handler: on(filter, handler) }
+    Route { method, path, need, handler: on(filter, handler) }
 }
 
 /// Each route's method, in lower case, and its path.
@@ -77,13 +96,27 @@ pub fn operations() -> Vec<(&'static str, &'static str)> {
 }
 
 pub fn router(app: Arc<App>) -> Router {
-    let router = table()
+    let routes = table()
         .into_iter()
-        .fold(Router::new(), |router, route| router.route(route.path, route.handler));
+        .filter(|route| route.path != "/metrics" || app.config.metrics_listen.is_empty());
+    let router = routes.fold(Router::new(), |router, route| {
+        let guard = middleware::from_fn_with_state((app.clone(), route.need), guard::admit);
+        router.route(route.path, route.handler.route_layer(guard))
+    });
     router
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
+        .layer(middleware::from_fn_with_state(app.clone(), origins::share))
         .layer(middleware::from_fn(count))
+        .with_state(app)
+}
+
+/// For `metrics_listen`, which asks for no credentials.
+pub fn metrics_router(app: Arc<App>) -> Router {
+    let only_metrics = async || ApiError::not_found("this address serves /metrics only");
+    Router::new()
+        .route("/metrics", on(GET.1, status::render_metrics))
+        .fallback(only_metrics)
         .with_state(app)
 }
 

@@ -20,6 +20,7 @@ use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use super::delivery::Handover;
+use super::guard::{self, Peer};
 use super::socket::{self, MAX_HEAD_BYTES};
 use super::{App, routes};
 
@@ -44,21 +45,49 @@ pub async fn bind(address: &str) -> io::Result<TcpListener> {
 }
 
 /// Serves until `stop` completes, then gives open responses `timeouts.shutdown` to end.
-pub async fn serve(listener: TcpListener, app: Arc<App>, stop: impl Future<Output = ()>) {
-    let (router, connections) = (routes::router(app.clone()), TaskTracker::new());
+pub async fn serve(
+    listener: TcpListener,
+    metrics: Option<TcpListener>,
+    app: Arc<App>,
+    stop: impl Future<Output = ()>,
+) {
+    if let Some(listener) = metrics {
+        let stop = app.shutdown.clone().cancelled_owned();
+        tokio::spawn(accept(listener, routes::metrics_router(app.clone()), app.clone(), stop));
+    }
+    accept(listener, routes::router(app.clone()), app, stop).await;
+}
+
+async fn accept(
+    listener: TcpListener,
+    router: Router,
+    app: Arc<App>,
+    stop: impl Future<Output = ()>,
+) {
+    let connections = TaskTracker::new();
     let sockets = Arc::new(Semaphore::new(app.config.limits.connections + SPARE_SOCKETS));
     let open = metrics::gauge!("weir_connections");
     let mut stop = pin!(stop);
     loop {
         let accept = async { (sockets.clone().acquire_owned().await, listener.accept().await) };
         match tokio::select! { accepted = accept => accepted, () = &mut stop => break } {
-            (permit, Ok((socket, _))) => {
+            (permit, Ok((socket, peer))) => {
+                // Behind a proxy, every socket is from the proxy.
+                let seat = app
+                    .config
+                    .client_address_header
+                    .is_empty()
+                    .then(|| app.access.socket(peer.ip()));
+                if matches!(seat, Some(None)) {
+                    guard::count("connections");
+                    continue;
+                }
                 let (router, app, open) = (router.clone(), app.clone(), open.clone());
                 connections.spawn(async move {
                     open.increment(1);
-                    connection(socket, router, app).await;
+                    connection(socket, Peer(peer.ip()), router, app).await;
                     open.decrement(1);
-                    drop(permit);
+                    drop((permit, seat));
                 });
             }
             (_, Err(error)) => {
@@ -79,12 +108,12 @@ pub async fn serve(listener: TcpListener, app: Arc<App>, stop: impl Future<Outpu
     }
 }
 
-async fn connection(mut socket: TcpStream, router: Router, app: Arc<App>) {
+async fn connection(mut socket: TcpStream, peer: Peer, router: Router, app: Arc<App>) {
     if let Err(error) = socket::tune(&socket, app.config.timeouts.write.0) {
         tracing::debug!(%error, "cannot set socket options");
     }
     // Boxed, so that a long response does not keep hyper's state in its task.
-    match Box::pin(answer_requests(&mut socket, router, &app)).await {
+    match Box::pin(answer_requests(&mut socket, peer, router, &app)).await {
         Some(Sequel::Subscription(handover)) => handover.deliver(&mut socket, &app).await,
         Some(Sequel::Reset) => socket::reset(&socket).await,
         None => socket::linger(&mut socket, &app).await,
@@ -92,7 +121,12 @@ async fn connection(mut socket: TcpStream, router: Router, app: Arc<App>) {
 }
 
 /// Runs until the connection is done, or one of its requests turns into a subscription.
-async fn answer_requests(socket: &mut TcpStream, router: Router, app: &App) -> Option<Sequel> {
+async fn answer_requests(
+    socket: &mut TcpStream,
+    peer: Peer,
+    router: Router,
+    app: &App,
+) -> Option<Sequel> {
     let (mut reader, writer) = socket.split();
     let first_bytes =
         tokio::time::timeout(app.config.timeouts.header.0, socket::read_request_line(&mut reader));
@@ -101,7 +135,8 @@ async fn answer_requests(socket: &mut TcpStream, router: Router, app: &App) -> O
 
     let (hand_over, mut handed_over) = mpsc::channel(1);
     let is_chunked = &AtomicBool::new(true);
-    let service = service_fn(move |request: Request<Incoming>| {
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer);
         is_chunked.store(request.version() != Version::HTTP_10, Ordering::Relaxed);
         let (router, hand_over) = (router.clone(), hand_over.clone());
         async move {

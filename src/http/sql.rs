@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -13,26 +14,37 @@ use super::error::Json;
 use super::negotiate::{NDJSON_TYPES, quality};
 use super::options::value::{self, Members};
 use super::{ApiError, App, body};
+use crate::access::{Caller, Seat};
 use crate::sql::{self, Answer, RowFormat, Set, SqlError};
 
-pub async fn schema(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
+pub async fn schema(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Json, ApiError> {
     let set = body::read_members(request, &app.config, &["set"]).await?.get("set", set)?;
-    let tables = app.engine.tables(set.unwrap_or_default()).await?.into_iter().map(|(name, columns)| {
+    let tables = app.engine.tables(app.streams_of(&caller), set.unwrap_or_default()).await?.into_iter().map(|(name, columns)| {
         let columns = columns.iter().map(|column| json!({"col_name": column.name, "data_type": column.type_name(), "comment": ""}));
         (name, columns.collect::<Value>())
     });
     Ok(Json(tables.collect()))
 }
 
-pub async fn query(State(app): State<Arc<App>>, request: Request) -> Result<Response, ApiError> {
+pub async fn query(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Response, ApiError> {
     let format = format(request.headers());
     let given = body::read_members(request, &app.config, &["set", "sql", "index"]).await?;
     let request = sql::Request {
+        streams: app.streams_of(&caller),
         sql: text(&given)?,
         set: given.get("set", set)?.unwrap_or_default(),
         uses_indexes: given.get("index", value::flag)?.unwrap_or(true),
-        format,
+        format: Some(format),
     };
+    let seat = app.access.seat(&caller)?;
     let answer = app.engine.query(request).await?;
     let mut headers = HeaderMap::new();
     let content_type = match answer.head.format {
@@ -52,21 +64,35 @@ pub async fn query(State(app): State<Arc<App>>, request: Request) -> Result<Resp
             .into_iter()
             .for_each(|(name, value)| drop(headers.insert(name, HeaderValue::from_static(value))));
     }
-    Ok((headers, Body::from_stream(futures_util::stream::try_unfold((answer, app), next_chunk)))
+    Ok((
+        headers,
+        Body::from_stream(futures_util::stream::try_unfold((answer, app, seat), next_chunk)),
+    )
         .into_response())
 }
 
-pub async fn enrich(State(app): State<Arc<App>>, request: Request) -> Result<Json, ApiError> {
+pub async fn enrich(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Json, ApiError> {
     let given = body::read_members(request, &app.config, &["sql", "set"]).await?;
     // The result holds on every set, so by default the columns of all of them are known.
     let (set, sql) = (given.get("set", set)?, text(&given)?);
-    let set = set.unwrap_or(Set::Merged);
-    Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(sql.clone(), set).await?})))
+    let request = sql::Request {
+        streams: app.streams_of(&caller),
+        sql: sql.clone(),
+        set: set.unwrap_or(Set::Merged),
+        uses_indexes: true,
+        format: None,
+    };
+    let _seat = app.access.seat(&caller)?;
+    Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(request).await?})))
 }
 
-type Relay = (Answer, Arc<App>);
+type Relay = (Answer, Arc<App>, Seat);
 
-async fn next_chunk((mut answer, app): Relay) -> std::io::Result<Option<(Bytes, Relay)>> {
+async fn next_chunk((mut answer, app, seat): Relay) -> std::io::Result<Option<(Bytes, Relay)>> {
     let is_following = answer.head.is_following;
     let has_heartbeat = is_following && answer.head.format == RowFormat::Ndjson;
     let chunk = tokio::select! {
@@ -78,7 +104,7 @@ async fn next_chunk((mut answer, app): Relay) -> std::io::Result<Option<(Bytes, 
         // hyper drops what it has not written yet when a body fails, the head included.
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     }
-    Ok(chunk?.map(|chunk| (chunk, (answer, app))))
+    Ok(chunk?.map(|chunk| (chunk, (answer, app, seat))))
 }
 
 fn text(given: &Members) -> Result<String, ApiError> {

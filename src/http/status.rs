@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::header;
-use axum::response::{Html, IntoResponse};
+use axum::response::IntoResponse;
 use serde_json::{Map, Value, json};
 
 use super::error::Json;
 use super::{ApiError, App};
+use crate::access::{Caller, Refusal};
 
 pub async fn alive() -> Json {
     Json(json!({"status": 200, "message": "alive"}))
@@ -32,7 +34,13 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
         )
     };
     let streams: Map<_, _> = health.iter().map(said).collect();
+    // The route asks for no credentials, so with auth on it names neither streams nor brokers.
+    let is_private = app.access.asks_for_credentials();
     match health.first() {
+        Some(_) if is_private && health.iter().all(|(_, health)| health.is_err()) => {
+            Err(ApiError::unavailable("the log does not answer; weir's own log says why"))
+        }
+        _ if is_private => Ok(Json(json!({"status": 200, "message": "ready", "streams": {}}))),
         Some((_, Err(error))) if health.iter().all(|(_, health)| health.is_err()) => {
             Err(ApiError::unavailable(error).with("streams", streams.into()))
         }
@@ -40,14 +48,24 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
     }
 }
 
-pub async fn metrics(State(app): State<Arc<App>>) -> impl IntoResponse {
+/// They name every stream.
+pub async fn metrics(
+    app: State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+) -> Result<impl IntoResponse, ApiError> {
+    if !caller.may_use_all_streams() {
+        return Err(Refusal::Scope(
+            "/metrics needs a key for all streams, or its own address (metrics_listen)".to_owned(),
+        )
+        .into());
+    }
+    Ok(render_metrics(app).await)
+}
+
+pub async fn render_metrics(State(app): State<Arc<App>>) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], app.metrics.render())
 }
 
 pub async fn openapi() -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "application/yaml")], include_str!("../../openapi.yaml"))
-}
-
-pub async fn home() -> impl IntoResponse {
-    ([(header::CONTENT_SECURITY_POLICY, "default-src 'none'")], Html(include_str!("home.html")))
 }

@@ -1,5 +1,6 @@
 //! Installs the Prometheus recorder, and says what each metric means.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use metrics::{describe_counter, describe_gauge, describe_histogram};
@@ -13,6 +14,9 @@ const QUERY_BUCKETS: [f64; 10] = [0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0,
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 const COUNTERS: &[(&str, &str)] = &[
+    ("weir_access_refused_total", "Requests and sockets refused by access control, by reason."),
+    ("weir_throttled_seconds_total", "Time that connections have waited for their event rate."),
+    ("weir_schema_registry_failures_total", "Failed attempts to fetch a schema."),
     ("weir_archive_records_total", "Records that this replica has committed to the archive."),
     ("weir_archive_commits_total", "This replica's attempts to add to the archive, by outcome."),
     ("weir_archive_lost_records_total", "Offsets that expired before they were archived."),
@@ -79,6 +83,10 @@ pub fn install() -> Result<PrometheusHandle, BuildError> {
         "From the live reader to the socket, for each write to a caught-up client."
     );
     metrics::gauge!("weir_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+    for reason in super::guard::REFUSALS {
+        metrics::counter!("weir_access_refused_total", "reason" => reason).increment(0);
+    }
+    throttled(Duration::ZERO);
 
     let upkeep = handle.clone();
     tokio::spawn(async move {
@@ -88,4 +96,12 @@ pub fn install() -> Result<PrometheusHandle, BuildError> {
         }
     });
     Ok(handle)
+}
+
+/// A counter takes whole numbers, so the fractions are kept here.
+pub(super) fn throttled(wait: Duration) {
+    static MICROSECONDS: AtomicU64 = AtomicU64::new(0);
+    let wait = wait.as_micros() as u64;
+    let total = MICROSECONDS.fetch_add(wait, Ordering::Relaxed) + wait;
+    metrics::counter!("weir_throttled_seconds_total").absolute(total / 1_000_000);
 }

@@ -2,6 +2,7 @@
 //!
 //! Every call may block, so network threads make them through [`blocking`].
 
+pub mod decoding;
 pub mod embedded;
 pub mod kafka;
 mod position;

@@ -27,8 +27,14 @@ pub async fn read<T: Send + 'static>(
     topic: &TopicState,
     selection: Selection,
     state: T,
-    take: impl FnMut(&mut T, Partition, Record) + Send + 'static,
+    mut take: impl FnMut(&mut T, Partition, Record) + Send + 'static,
 ) -> Result<T, LogError> {
+    let gate = feed.sidecar.gate.clone();
+    let take = move |state: &mut T, partition: Partition, record: Record<'_>| {
+        if !record.value.is_some_and(|value| gate.hides(value)) {
+            take(state, partition, record);
+        }
+    };
     let mut reading = Reading { selection, has_moved: true, state, take };
     while reading.selection.first_partition().is_some() {
         if !std::mem::take(&mut reading.has_moved) {
@@ -77,7 +83,10 @@ pub async fn read_one(
     };
     let copied = read(feed, topic, selection, None, copy).await?;
     let copied = copied.ok_or_else(|| {
-        missing("it holds a tombstone or a marker, or was compacted away".to_owned())
+        missing(
+            "it holds a tombstone or a marker, was compacted away, or is not part of this stream"
+                .to_owned(),
+        )
     })?;
     match Event::scan(&copied.value, None, feed.sidecar.workshop.config.limits.nesting) {
         Ok(_) => Ok(copied),

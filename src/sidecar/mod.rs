@@ -35,6 +35,7 @@ pub use self::progress::{Progress, record_lag};
 use self::store::Store;
 pub use self::store::{Damage, Reading};
 use crate::config::Config;
+use crate::event::Gate;
 use crate::history::{Archive, Pool};
 use crate::log::{Log, LogError, Purpose, TopicState};
 
@@ -64,12 +65,15 @@ pub struct Workshop {
 pub struct Sidecar {
     pub topic: Arc<str>,
     pub workshop: Arc<Workshop>,
+    pub gate: Arc<Gate>,
+    /// Tells its derived data from that of the topic's other sidecars. Empty for the first.
+    variant: String,
     /// The name of a stream that serves the topic, for logs and metrics.
     stream: String,
     declared: Declared,
     /// Indexes reach back into it.
     archive: Option<Arc<dyn Archive>>,
-    catalog: Catalog,
+    catalog: Arc<Catalog>,
     presence: Mutex<Presence>,
     progress: watch::Sender<Option<Arc<Progress>>>,
     wake: Notify,
@@ -77,6 +81,15 @@ pub struct Sidecar {
     waiters: AtomicUsize,
     is_profile_wanted: AtomicBool,
     stop: CancellationToken,
+}
+
+/// What a sidecar follows.
+pub struct Subject<'a> {
+    pub stream: &'a str,
+    pub topic: &'a str,
+    pub gate: Gate,
+    pub declared: Declared,
+    pub archive: Option<Arc<dyn Archive>>,
 }
 
 #[derive(Clone)]
@@ -121,17 +134,18 @@ impl Workshop {
 }
 
 impl Sidecar {
-    pub fn start(
-        workshop: Arc<Workshop>,
-        stream: &str,
-        topic: &str,
-        declared: Declared,
-        archive: Option<Arc<dyn Archive>>,
-    ) -> Arc<Self> {
+    /// `sibling` follows the same topic behind another gate.
+    pub fn start(workshop: Arc<Workshop>, subject: Subject, sibling: Option<&Self>) -> Arc<Self> {
+        let Subject { stream, topic, gate, declared, archive } = subject;
         let sidecar = Arc::new(Self {
             topic: topic.into(),
+            gate: Arc::new(gate),
+            variant: sibling.map(|_| stream.to_owned()).unwrap_or_default(),
             stream: stream.to_owned(),
-            catalog: Catalog::new(workshop.clone(), topic),
+            catalog: sibling.map_or_else(
+                || Arc::new(Catalog::new(workshop.clone(), topic)),
+                |sibling| sibling.catalog.clone(),
+            ),
             workshop,
             declared,
             archive,

@@ -100,8 +100,12 @@ impl Pass {
         let (owner, id) = (sidecar.clone(), topic.id);
         let tracks = tokio::task::spawn_blocking(move || {
             let workshop = &owner.workshop;
-            let space = workshop.store.space(&owner.topic, &exchange::identity(workshop, id))?;
-            Tracks::open(workshop.clone(), space.clone(), id)
+            let space = workshop.store.space(
+                &owner.topic,
+                &owner.variant,
+                &exchange::identity(&owner, id),
+            )?;
+            Tracks::open(workshop.clone(), owner.gate.clone(), space.clone(), id)
                 .inspect_err(|damage| workshop.store.discard(&space, damage))
         });
         Ok(Self {

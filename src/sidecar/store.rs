@@ -76,8 +76,8 @@ impl Store {
         Self { folder: data_dir.join("derived"), state: Mutex::default(), settled: Arc::default() }
     }
 
-    /// Also drops what belongs to the topic under any other identity. Blocks.
-    pub fn space(&self, topic: &str, identity: &str) -> Result<Space, Damage> {
+    /// Also drops what belongs to the variant under any other identity. Blocks.
+    pub fn space(&self, topic: &str, variant: &str, identity: &str) -> Result<Space, Damage> {
         let mut state = self.state.lock();
         let (database, is_discarded) = match state.open.clone() {
             Some(open) => open,
@@ -86,9 +86,12 @@ impl Store {
                 state.open.insert((database, Arc::default())).clone()
             }
         };
-        let name = format!("{}{identity}", prefix_of(topic));
+        let variant =
+            if variant.is_empty() { String::new() } else { format!("_{}", hex_hash(variant)) };
+        let prefix = format!("{}{variant}-", hex_hash(topic));
+        let name = format!("{prefix}{identity}");
         let options = || KeyspaceCreateOptions::default().max_memtable_size(8 << 20);
-        let keyspace = drop_keyspaces(&database, topic, &name)
+        let keyspace = drop_keyspaces(&database, &prefix, &name)
             .and_then(|()| database.keyspace(&name, options))
             .inspect_err(|_| state.discard())?;
         state.spaces_opened += 1;
@@ -103,7 +106,11 @@ impl Store {
     /// Blocks.
     pub fn forget(&self, topic: &str) {
         let mut state = self.state.lock();
-        if state.open.as_ref().is_some_and(|(open, _)| drop_keyspaces(open, topic, "").is_err()) {
+        if state
+            .open
+            .as_ref()
+            .is_some_and(|(open, _)| drop_keyspaces(open, &hex_hash(topic), "").is_err())
+        {
             state.discard();
         }
     }
@@ -171,13 +178,13 @@ impl State {
     }
 }
 
-fn prefix_of(topic: &str) -> String {
-    format!("{:016x}-", xxh3_64(topic.as_bytes()))
+fn hex_hash(name: &str) -> String {
+    format!("{:016x}", xxh3_64(name.as_bytes()))
 }
 
-fn drop_keyspaces(database: &Database, topic: &str, kept: &str) -> fjall::Result<()> {
-    let (prefix, names) = (prefix_of(topic), database.list_keyspace_names());
-    names.iter().filter(|name| name.starts_with(&prefix) && ***name != *kept).try_for_each(|name| {
+fn drop_keyspaces(database: &Database, prefix: &str, kept: &str) -> fjall::Result<()> {
+    let names = database.list_keyspace_names();
+    names.iter().filter(|name| name.starts_with(prefix) && ***name != *kept).try_for_each(|name| {
         database.delete_keyspace(database.keyspace(name, KeyspaceCreateOptions::default)?)
     })
 }

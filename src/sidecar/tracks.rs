@@ -11,7 +11,7 @@ use super::job::{Follower, Item};
 use super::store::{Damage, Space, key};
 use super::summary::Tallies;
 use super::{Cover, Job, Progress, Workshop, lag};
-use crate::event::Event;
+use crate::event::{Gate, Skip};
 use crate::history::{self, Holdings, Ranges};
 use crate::log::{Cut, Offset, Partition, Step, TopicId, TopicState};
 
@@ -25,6 +25,7 @@ const DIRECTORY: u64 = 0;
 
 pub struct Tracks {
     workshop: Arc<Workshop>,
+    gate: Arc<Gate>,
     pub space: Space,
     pub topic: TopicId,
     /// The first is the schema's, which leads the pass.
@@ -64,11 +65,17 @@ pub struct Occasion {
 }
 
 impl Tracks {
-    pub fn open(workshop: Arc<Workshop>, space: Space, topic: TopicId) -> Result<Self, Damage> {
+    pub fn open(
+        workshop: Arc<Workshop>,
+        gate: Arc<Gate>,
+        space: Space,
+        topic: TopicId,
+    ) -> Result<Self, Damage> {
         let stored_jobs = space.read().load(&key(DIRECTORY, b'j', &[]))?;
         let (list, position) = Default::default();
         Ok(Self {
             workshop,
+            gate,
             space,
             topic,
             list,
@@ -185,9 +192,10 @@ impl Tracks {
         let Some(before) = self.position.insert(step.partition, step.next) else {
             return ControlFlow::Continue(());
         };
-        let max_depth = self.workshop.config.limits.nesting;
-        let event = step.record.and_then(|record| Event::scan(record.value?, None, max_depth).ok());
-        let item = step.record.map(|record| Item::new(step.partition, record, event.as_ref()));
+        let scanned = step.record.and_then(|record| Some(self.gate.scan(record.value?, None)));
+        let record = step.record.filter(|_| !matches!(scanned, Some(Err(Skip::Hidden))));
+        let event = scanned.and_then(Result::ok);
+        let item = record.map(|record| Item::new(step.partition, record, event.as_ref()));
         self.records_read += u64::from(item.is_some());
         for track in self.list.iter_mut().filter(|track| !track.is_paused) {
             let reached = track.reached.entry(step.partition);

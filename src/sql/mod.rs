@@ -30,14 +30,13 @@ use crate::config::{Config, Span};
 use crate::event::schema::Schema;
 use crate::log::LogError;
 use crate::sidecar::Job;
-use crate::streams::{Stream, Streams};
+use crate::streams::Stream;
 
 /// How long a listing of the tables waits for field discovery.
 const SCHEMA_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Engine {
     config: Arc<Config>,
-    streams: Arc<Streams>,
     workers: Arc<Workers>,
     /// For queries that run or wait.
     admitted: Semaphore,
@@ -54,10 +53,13 @@ pub enum Set {
 }
 
 pub struct Request {
+    /// All that the query may name.
+    pub streams: Vec<Arc<Stream>>,
     pub sql: String,
     pub set: Set,
     pub uses_indexes: bool,
-    pub format: RowFormat,
+    /// `None` to enrich it.
+    pub format: Option<RowFormat>,
 }
 
 /// A query that has its first row, or is open for changes. Dropping it stops the query.
@@ -89,15 +91,19 @@ pub enum SqlError {
 }
 
 impl Engine {
-    pub fn new(config: Arc<Config>, streams: Arc<Streams>, workers: Arc<Workers>) -> Arc<Self> {
+    pub fn new(config: Arc<Config>, workers: Arc<Workers>) -> Arc<Self> {
         let sql = &config.sql;
         let [admitted, running, following] =
             [sql.running + sql.queued, sql.running, sql.following].map(Semaphore::new);
-        Arc::new(Self { config, streams, workers, admitted, running, following })
+        Arc::new(Self { config, workers, admitted, running, following })
     }
 
     /// Each stream's columns, as far as they are known.
-    pub async fn tables(&self, set: Set) -> Result<Vec<(String, Vec<Column>)>, LogError> {
+    pub async fn tables(
+        &self,
+        streams: Vec<Arc<Stream>>,
+        set: Set,
+    ) -> Result<Vec<(String, Vec<Column>)>, LogError> {
         let columns = |stream: Arc<Stream>| async move {
             let (feed, mut schema) = (&stream.feed, Schema::default());
             if let Ok(topic) = feed.describe().await {
@@ -109,7 +115,7 @@ impl Engine {
             }
             Ok((feed.stream.clone(), table::columns(&schema)))
         };
-        try_join_all(self.streams.all().into_iter().map(columns)).await
+        try_join_all(streams.into_iter().map(columns)).await
     }
 
     pub async fn query(self: &Arc<Self>, request: Request) -> Result<Answer, SqlError> {
@@ -125,10 +131,9 @@ impl Engine {
         Ok(Answer { head, chunks, _task: task })
     }
 
-    pub async fn enrich(self: &Arc<Self>, sql: String, set: Set) -> Result<String, SqlError> {
+    pub async fn enrich(self: &Arc<Self>, request: Request) -> Result<String, SqlError> {
         let engine = self.clone();
-        let task =
-            self.workers.runtime.spawn(async move { Query::enrich(&engine, sql, set).await });
+        let task = self.workers.runtime.spawn(async move { Query::enrich(&engine, request).await });
         AbortOnDropHandle::new(task).await.map_err(|error| SqlError::Engine(error.to_string()))?
     }
 }

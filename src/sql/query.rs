@@ -15,7 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout_at};
 
 use super::open::OpenTable;
-use super::protocol::{Order, Report, RowFormat, StreamName};
+use super::protocol::{Order, Report, StreamName};
 use super::scan::{Reader, Scan};
 use super::workers::{Orders, Worker};
 use super::{Engine, Head, Request, Set, SqlError, enrich};
@@ -64,11 +64,7 @@ impl<'a> Query<'a> {
     ) {
         let (mut start, mut stopwatch) = (Some(start), Stopwatch::start());
         let run = async {
-            let Request { sql, set, uses_indexes, format } = request;
-            Self::begin(engine, sql, Some(format), set, uses_indexes)
-                .await?
-                .relay(&mut start, &chunks, &mut stopwatch)
-                .await
+            Self::begin(engine, request).await?.relay(&mut start, &chunks, &mut stopwatch).await
         };
         let outcome = run.await;
         stopwatch.stop(outcome.as_ref().err());
@@ -81,8 +77,9 @@ impl<'a> Query<'a> {
         }
     }
 
-    pub async fn enrich(engine: &'a Engine, sql: String, set: Set) -> Result<String, SqlError> {
-        let mut query = Self::begin(engine, sql.clone(), None, set, true).await?;
+    pub async fn enrich(engine: &'a Engine, request: Request) -> Result<String, SqlError> {
+        let sql = request.sql.clone();
+        let mut query = Self::begin(engine, request).await?;
         match query.next().await? {
             (Report::Sites(sites), _) => {
                 engine.workers.give_back(query.worker);
@@ -92,13 +89,8 @@ impl<'a> Query<'a> {
         }
     }
 
-    async fn begin(
-        engine: &'a Engine,
-        sql: String,
-        format: Option<RowFormat>,
-        set: Set,
-        uses_indexes: bool,
-    ) -> Result<Self, SqlError> {
+    async fn begin(engine: &'a Engine, request: Request) -> Result<Self, SqlError> {
+        let Request { streams, sql, set, uses_indexes, format } = request;
         let limits = &engine.config.sql;
         let deadline = Instant::now() + limits.timeout.0;
         let busy = || {
@@ -113,7 +105,7 @@ impl<'a> Query<'a> {
             timeout_at(deadline, engine.running.acquire()).await.ok().and_then(Result::ok);
         let running = Seat::new(running.ok_or_else(busy)?, "weir_queries_running");
 
-        let (worker, streams) = (engine.workers.take()?, engine.streams.all());
+        let worker = engine.workers.take()?;
         let names = streams.iter().map(|stream| StreamName {
             stream: stream.feed.stream.clone(),
             topic: stream.feed.topic.to_string(),

@@ -10,7 +10,7 @@ use super::decode::Decoder;
 use super::open::{self, OpenTable};
 use super::protocol::{Manner, ScanPlan};
 use super::{Mistake, Set, SqlError, table};
-use crate::event::Event;
+use crate::event::Gate;
 use crate::history::{self, Holdings, Ranges, Selection, Sink, Source, Wanted};
 use crate::log::{LogError, Offset, Partition, PerPartition, Step, TopicState};
 
@@ -42,7 +42,7 @@ struct Slice {
     selection: Selection,
     decoder: Decoder,
     rows_left: usize,
-    max_depth: usize,
+    gate: Arc<Gate>,
     failure: Option<Mistake>,
 }
 
@@ -55,7 +55,7 @@ impl Scan {
             }
             within.retain(|partition, _| plan.narrowing.has_floor(*partition));
         }
-        let wanted = Arc::new(table::wanted(&plan.columns));
+        let wanted = Arc::new(table::wanted(&plan.columns, &table.feed.sidecar.gate));
         Ok(Self { selection: table.select(&plan.narrowing, within).await?, table, plan, wanted })
     }
 }
@@ -203,15 +203,15 @@ impl Reader {
 impl Slice {
     fn new(scan: &Scan, selection: Selection, rows_left: usize) -> Self {
         let decoder = Decoder::new(&scan.plan.columns, &scan.table.table.columns);
-        let max_depth = scan.table.feed.sidecar.workshop.config.limits.nesting;
-        Self { selection, decoder, rows_left, max_depth, failure: None }
+        let gate = scan.table.feed.sidecar.gate.clone();
+        Self { selection, decoder, rows_left, gate, failure: None }
     }
 }
 
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
         let record = self.selection.pass(&step).then_some(step.record).flatten();
-        let event = record.and_then(|record| Event::scan(record.value?, None, self.max_depth).ok());
+        let event = record.and_then(|record| self.gate.scan(record.value?, None).ok());
         if let Some((record, event)) = record.zip(event) {
             self.rows_left -= 1;
             if let Err(misfit) = self.decoder.add(step.partition, &record, &event) {

@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::event::Gate;
 use crate::event::schema::{Schema, Type};
 use crate::history::{Need, Wanted};
 use crate::sidecar::index::Definition;
@@ -66,8 +67,8 @@ pub fn columns(schema: &Schema) -> Vec<Column> {
     columns.chain(own.iter().cloned()).collect()
 }
 
-/// What must be read of each record to fill these columns.
-pub fn wanted(columns: &[Column]) -> Wanted {
+/// What must be read of each record to pass the gate and fill these columns.
+pub fn wanted(columns: &[Column], gate: &Gate) -> Wanted {
     fn add(path: Vec<String>, kind: &Type, needs: &mut Vec<Need>) {
         match kind {
             Type::Struct(members) => members.iter().for_each(|(name, kind)| {
@@ -77,7 +78,10 @@ pub fn wanted(columns: &[Column]) -> Wanted {
             kind => needs.push(Need { path, is_verbatim: *kind == Type::Mixed }),
         }
     }
-    let mut needs = Vec::new();
+    let mut needs: Vec<_> = gate
+        .paths()
+        .map(|path| Need { path: path.segments().to_vec(), is_verbatim: false })
+        .collect();
     for column in columns {
         if let Origin::Member(name, kind) = &column.origin {
             add(vec![name.clone()], kind, &mut needs);

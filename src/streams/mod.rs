@@ -3,6 +3,7 @@
 mod article_schema;
 mod known_paths;
 mod publish;
+mod standing;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU32;
@@ -15,14 +16,14 @@ use tokio::runtime::Handle;
 use self::known_paths::KnownPaths;
 pub use self::known_paths::{UnknownPath, nearest};
 pub use self::publish::{EventProblem, PublishError, Routing};
-use crate::config::{ARTICLES, Config, DEFAULT_PARTITIONS, StreamConfig};
+use crate::config::{ARTICLES, Config, ConfigError, DEFAULT_PARTITIONS, StreamConfig};
 use crate::event::Path;
 use crate::event::schema::Schema;
 use crate::feed::{Feed, Shared};
 use crate::history::{Archive, Archives, Pool};
 use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
 use crate::sidecar::index::Transformer;
-use crate::sidecar::{Declared, Sidecar, Workshop};
+use crate::sidecar::{Declared, Sidecar, Subject, Workshop};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -153,7 +154,6 @@ impl Streams {
     pub fn delete(&self, stream: &Stream) -> Result<(), LogError> {
         let _changing = self.changing.lock();
         self.admin()?.delete(&stream.feed.topic)?;
-        stream.feed.sidecar.retire();
         self.served
             .write()
             .extract_if(.., |_, other| other.feed.topic == stream.feed.topic)
@@ -168,18 +168,21 @@ impl Streams {
             .ok_or_else(|| LogError::Refused("weir does not manage Kafka's topics".to_owned()))
     }
 
-    /// Streams that serve one topic share its sidecar.
+    /// Streams that serve one topic with one standing filter share a sidecar.
     fn sidecar(
         &self,
         name: &str,
         topic: &str,
         archive: Option<Arc<dyn Archive>>,
     ) -> Result<Arc<Sidecar>, LogError> {
-        if let Some(other) = self.all().iter().find(|other| *other.feed.topic == *topic) {
-            return Ok(other.feed.sidecar.clone());
+        let refused = |error: ConfigError| LogError::Refused(error.to_string());
+        let gate = standing::gate(&self.shared.config, name).map_err(refused)?;
+        let others = self.all().into_iter().filter(|other| *other.feed.topic == *topic);
+        let others: Vec<_> = others.map(|other| other.feed.sidecar.clone()).collect();
+        if let Some(same) = others.iter().find(|other| *other.gate == gate) {
+            return Ok(same.clone());
         }
-        let declared = Declared::of(&self.shared.config, topic)
-            .map_err(|error| LogError::Refused(error.to_string()))?;
+        let declared = Declared::of(&self.shared.config, topic).map_err(refused)?;
         let expressions = declared.indexes.iter().filter_map(|index| index.transformer.as_ref());
         for (expression, transformer) in expressions
             .filter_map(|expression| Some((expression, self.workshop.transformer.as_ref()?)))
@@ -189,7 +192,8 @@ impl Streams {
             };
             transformer.check(expression).map_err(wrong)?;
         }
-        Ok(Sidecar::start(self.workshop.clone(), name, topic, declared, archive))
+        let subject = Subject { stream: name, topic, gate, declared, archive };
+        Ok(Sidecar::start(self.workshop.clone(), subject, others.first().map(Arc::as_ref)))
     }
 
     fn serve(&self, name: &str, topic: &str) -> Result<(), LogError> {

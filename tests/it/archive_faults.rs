@@ -21,7 +21,7 @@ async fn assert_each_offset_once(world: &Archived, records: u64) {
         catalog.load_table(&TableIdent::from_strs(["weir", "events"]).unwrap()).await.unwrap();
     let tasks: Vec<_> =
         table.scan().build().unwrap().plan_files().await.unwrap().try_collect().await.unwrap();
-    assert_eq!(tasks.iter().map(|task| task.record_count.unwrap()).sum::<u64>(), records);
+    assert_eq!(tasks.iter().map(|task| task.record_count().unwrap()).sum::<u64>(), records);
 
     let sql = "SELECT count(*) AS rows, count(DISTINCT n) AS different FROM events";
     assert_eq!(

@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use self::input::{Found, Receiver};
 use self::upload::Uploader;
+use super::client::Server;
 use super::say;
 use crate::config::ARTICLES;
 use crate::event::Path;
@@ -26,9 +27,8 @@ Examples:
   weir publish --key-field identifier --time-field date_modified enwiki_namespace_0.tar.gz
   tail -f events.log | weir publish --stream events -")]
 pub struct Args {
-    /// Where weir listens
-    #[arg(long, env = "WEIR_URL", default_value = "http://127.0.0.1:8080")]
-    url: String,
+    #[command(flatten)]
+    server: Server,
     /// The stream to append to
     #[arg(long, default_value = ARTICLES)]
     stream: String,
@@ -49,7 +49,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         key_field: args.key_field.clone(),
         time_field: args.time_field.clone(),
     };
-    let mut uploader = Uploader::connect(&args.url, &args.stream, &routing)?;
+    let mut uploader = Uploader::connect(&args.server, &args.stream, &routing)?;
 
     // A pipe can be read only once, so it cannot be checked beforehand.
     let (mut regular, mut total_bytes) = (Vec::new(), 0);

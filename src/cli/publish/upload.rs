@@ -8,8 +8,9 @@ use serde::Deserialize;
 use ureq::Agent;
 
 use super::input::{Found, Receiver};
-use crate::cli::client;
+use crate::cli::client::Server;
 use crate::config::check_name;
+use crate::outbound;
 use crate::streams::Routing;
 
 const BATCH_BYTES: usize = 4 << 20;
@@ -18,6 +19,7 @@ const BATCH_EVENTS: usize = 50_000;
 const BATCH_AGE: Duration = Duration::from_millis(500);
 
 pub struct Uploader {
+    server: Server,
     agent: Agent,
     url: String,
     body: Vec<u8>,
@@ -42,16 +44,17 @@ enum Answer {
 
 impl Uploader {
     /// Sends an empty batch, so that a wrong address or stream shows before any file is read.
-    pub fn connect(base: &str, stream: &str, routing: &Routing) -> anyhow::Result<Self> {
+    pub fn connect(server: &Server, stream: &str, routing: &Routing) -> anyhow::Result<Self> {
         check_name(stream).map_err(|problem| anyhow!("--stream: {problem}"))?;
         let mut query = form_urlencoded::Serializer::new(String::new());
         for (name, path) in [("key_field", &routing.key_field), ("time_field", &routing.time_field)]
         {
             query.extend_pairs(path.as_ref().map(|path| (name, path.to_string())));
         }
-        let url = client::url(base, &format!("/api/streams/{stream}/events?{}", query.finish()));
+        let url = server.url(&format!("/api/streams/{stream}/events?{}", query.finish()));
         let mut uploader = Self {
-            agent: client::agent(Some(Duration::from_secs(300))),
+            server: server.clone(),
+            agent: outbound::settings(Some(Duration::from_secs(300))).build().into(),
             url,
             body: Vec::new(),
             events: Vec::new(),
@@ -105,8 +108,8 @@ impl Uploader {
     fn post(&self, body: &[u8]) -> anyhow::Result<Answer> {
         let url = self.url.trim_end_matches('?');
         let mut response = self
-            .agent
-            .post(url)
+            .server
+            .post(&self.agent, url)
             .content_type("application/x-ndjson")
             .send(body)
             .with_context(|| format!("cannot reach {url}"))?;

@@ -96,8 +96,10 @@ impl Subscription {
         &self.feed
     }
 
-    /// Waits for something to send. Nothing is lost if the future is dropped.
-    pub async fn next(&mut self) -> Output {
+    /// Waits for something to send, with at most this many events. Nothing is lost if the future
+    /// is dropped.
+    pub async fn next(&mut self, max_events: u64) -> Output {
+        self.framer.pause_at = self.framer.events.saturating_add(max_events);
         if let Some(replay) =
             self.replay.as_mut().filter(|_| self.last_output.elapsed() > SLOW_WRITE)
         {

@@ -109,7 +109,7 @@ impl Subscription {
             is_in_step =
                 is_in_step || (behind.is_empty() && framer.can_keep_step_from(&batch.before));
             let events_before = chunk.events;
-            if is_in_step && keeper.is_some() && events < framer.limit - framer.events {
+            if is_in_step && keeper.is_some() && events < framer.room() {
                 chunk.push_shared(slot.shared_frames(&view.shape, ring));
                 chunk.events += events;
                 framer.events += events;

@@ -158,7 +158,8 @@ impl Context {
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        if facility == "FAIL" {
+        // With tracing on, the closing of a failed connection is logged as a failure too.
+        if facility == "FAIL" && !message.contains("_DESTROY") {
             let cause = message.split_once("]: ").map_or(message, |(_thread, cause)| cause);
             // Timings differ on each attempt, and would make every failure look new.
             let cause = cause.split_once(" (after ").map_or(cause, |(cause, _timing)| cause);

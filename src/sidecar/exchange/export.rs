@@ -56,7 +56,7 @@ impl Exporter {
             }
         };
         let mut shipment = Shipment {
-            identity: identity(&sidecar.workshop, topic.id),
+            identity: identity(sidecar, topic.id),
             writes: progress.space.write(),
             sidecar: sidecar.clone(),
             companion,

@@ -20,8 +20,7 @@ pub async fn import(
     topic: &Arc<TopicState>,
 ) -> Result<(), Damage> {
     let Ok(Some(mut reader)) = sidecar.catalog.reader(SUMMARIES).await else { return Ok(()) };
-    let (own, companion) =
-        (format!("{}/", identity(&sidecar.workshop, topic.id)), reader.companion);
+    let (own, companion) = (format!("{}/", identity(sidecar, topic.id)), reader.companion);
     // What an earlier topic of this name has left is removed.
     let (this_topic, mut foreign) = (format!("{:016x}-", topic.id.0), BTreeSet::new());
     // Compaction reorders blocks, so they are sorted in the store first. After a failure, the

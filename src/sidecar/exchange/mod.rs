@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::export::Exporter;
 pub use self::import::import;
-use super::Workshop;
+use super::Sidecar;
 use super::discovery::Discovered;
 use super::store::key;
 use crate::log::{Offset, Partition, PerPartition, TopicId};
@@ -27,8 +27,11 @@ pub enum Parcel {
 }
 
 /// Summaries are good for one topic, read with one idea of what an event is.
-pub fn identity(workshop: &Workshop, topic: TopicId) -> String {
-    format!("{:016x}-{}", topic.0, workshop.config.limits.nesting)
+pub fn identity(sidecar: &Sidecar, topic: TopicId) -> String {
+    let filter = sidecar.gate.fingerprint.map(|hash| format!("-{hash:016x}")).unwrap_or_default();
+    let decoding =
+        if sidecar.workshop.config.schema_registry.url.is_empty() { "" } else { "-decoded" };
+    format!("{:016x}-{}{filter}{decoding}", topic.0, sidecar.gate.max_depth)
 }
 
 /// Where the store notes the partition and the end of the block that the companion has under a key.

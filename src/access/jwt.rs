@@ -1,0 +1,201 @@
+//! Checks JWTs against the keys that their issuer publishes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Grant, Refusal};
+use crate::config::{ConfigError, auth, check_url};
+use crate::outbound;
+
+/// A withdrawn key is trusted for this long at most, unless the issuer cannot be reached.
+const MAX_AGE: Duration = Duration::from_secs(300);
+/// A token with an unknown key causes a fetch, but no more often than this.
+const MIN_AGE: Duration = Duration::from_secs(5);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_JWKS_BYTES: u64 = 1 << 20;
+
+pub struct Tokens {
+    settings: auth::Jwt,
+    source: Arc<Source>,
+}
+
+struct Source {
+    url: String,
+    agent: ureq::Agent,
+    fetched: Mutex<Fetched>,
+    /// Holding this is the right to fetch.
+    fetching: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Clone, Default)]
+struct Fetched {
+    /// Each with its id. They outlast a failed fetch.
+    keys: Arc<Vec<(Option<String>, DecodingKey)>>,
+    when: Option<Instant>,
+    failure: Option<String>,
+}
+
+impl Tokens {
+    pub fn new(settings: &auth::Jwt) -> Result<Self, ConfigError> {
+        let url = check_url("auth.jwt.jwks_url", &settings.jwks_url)?.into();
+        for (key, value) in [("issuer", &settings.issuer), ("audience", &settings.audience)] {
+            if value.trim().is_empty() {
+                return Err(ConfigError::new(
+                    format!("auth.jwt.{key}"),
+                    "it is missing, and tokens meant for others would be accepted",
+                ));
+            }
+        }
+        let agent = outbound::settings(Some(FETCH_TIMEOUT)).build().into();
+        let source =
+            Arc::new(Source { url, agent, fetched: Mutex::default(), fetching: Arc::default() });
+        Ok(Self { settings: settings.clone(), source })
+    }
+
+    /// Returns the token's identity, and what that may do.
+    pub(super) async fn check(&self, token: &str) -> Result<(String, Grant), Refusal> {
+        let header =
+            jsonwebtoken::decode_header(token).map_err(|_| refused("is not a signed JWT"))?;
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[self.settings.issuer.trim()]);
+        validation.set_required_spec_claims(&["exp", "iss"]);
+        (validation.validate_nbf, validation.validate_aud) = (true, false);
+        let mut outcome = Err(refused("is signed with a key that the issuer does not publish"));
+        for key in self.source.keys_for(&header).await? {
+            outcome = outcome.or_else(|_| {
+                jsonwebtoken::decode::<Value>(token, &key, &validation).map_err(|error| match error
+                    .kind()
+                {
+                    ErrorKind::ExpiredSignature => refused("has expired"),
+                    ErrorKind::ImmatureSignature => refused("is not valid yet"),
+                    ErrorKind::InvalidIssuer => refused("is from another issuer"),
+                    ErrorKind::MissingRequiredClaim(claim) => {
+                        refused(&format!("lacks the claim \"{claim}\""))
+                    }
+                    _ => refused("has a wrong signature"),
+                })
+            });
+        }
+        self.identify(&outcome?.claims)
+    }
+
+    fn identify(&self, claims: &Value) -> Result<(String, Grant), Refusal> {
+        let settings = &self.settings;
+        // Cognito's access tokens have no `aud`.
+        let audience = texts(claims.get("aud").unwrap_or(&claims["client_id"]));
+        if !settings.audience.split(',').any(|own| audience.contains(&own.trim())) {
+            return Err(refused("is meant for another audience"));
+        }
+        let name =
+            |given: &str, default: &str| if given.is_empty() { default } else { given }.to_owned();
+        let (identity_claim, groups_claim) =
+            (name(&settings.identity_claim, "sub"), name(&settings.groups_claim, "cognito:groups"));
+        let subject = claims[&identity_claim]
+            .as_str()
+            .ok_or_else(|| refused(&format!("lacks the claim \"{identity_claim}\"")))?;
+        let group =
+            texts(&claims[&groups_claim]).into_iter().find_map(|group| settings.groups.get(group));
+        let grants = group.into_iter().chain(settings.subjects.get(subject));
+        Ok((subject.to_owned(), grants.fold(Grant::default().with(&settings.grant()), Grant::with)))
+    }
+}
+
+impl Source {
+    async fn keys_for(self: &Arc<Self>, header: &Header) -> Result<Vec<DecodingKey>, Refusal> {
+        let fitting = |fetched: &Fetched| {
+            let keys = fetched.keys.iter().filter(|(id, key)| {
+                (header.kid.is_none() || *id == header.kid) && key.family() == header.alg.family()
+            });
+            keys.map(|(_, key)| key.clone()).collect::<Vec<_>>()
+        };
+        let mut fetched = self.fetched.lock().clone();
+        if fitting(&fetched).is_empty() {
+            let _ = self.fetch(self.fetching.clone().lock_owned().await).await;
+            fetched = self.fetched.lock().clone();
+        } else if fetched.is_older_than(if fetched.failure.is_some() { MIN_AGE } else { MAX_AGE }) {
+            // An issuer that has only withdrawn a key is worth the wait; one that is down is not.
+            let fetch = self.fetching.clone().try_lock_owned().ok().map(|right| self.fetch(right));
+            if let Some(fetch) = fetch.filter(|_| fetched.failure.is_none()) {
+                let _ = fetch.await;
+                fetched = self.fetched.lock().clone();
+            }
+        }
+        match (fitting(&fetched), fetched.failure) {
+            (keys, Some(failure)) if keys.is_empty() => Err(Refusal::Unavailable(failure)),
+            (keys, _) => Ok(keys),
+        }
+    }
+
+    fn fetch(
+        self: &Arc<Self>,
+        right: tokio::sync::OwnedMutexGuard<()>,
+    ) -> tokio::task::JoinHandle<()> {
+        let source = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let (_right, earlier) = (right, source.fetched.lock().clone());
+            if earlier.is_older_than(MIN_AGE) {
+                let (keys, failure) = match source.download() {
+                    Ok(keys) => (Arc::new(keys), None),
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot fetch auth.jwt.jwks_url; the keys fetched earlier still count");
+                        (
+                            earlier.keys,
+                            Some(
+                                "the issuer's keys cannot be fetched (auth.jwt.jwks_url)"
+                                    .to_owned(),
+                            ),
+                        )
+                    }
+                };
+                *source.fetched.lock() = Fetched { keys, when: Some(Instant::now()), failure };
+            }
+        })
+    }
+
+    fn download(&self) -> anyhow::Result<Vec<(Option<String>, DecodingKey)>> {
+        let mut response = self.agent.get(&self.url).call()?;
+        anyhow::ensure!(response.status() == 200, "it answered {}", response.status());
+        let set: Value = serde_json::from_slice(
+            &response.body_mut().with_config().limit(MAX_JWKS_BYTES).read_to_vec()?,
+        )?;
+        // One key of an unknown kind must not spoil the set.
+        let keys = set["keys"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|key| serde_json::from_value::<Jwk>(key.clone()).ok());
+        let keys = keys.filter(|key| key.common.public_key_use != Some(PublicKeyUse::Encryption));
+        let keys = keys
+            .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)));
+        // Whoever can read a shared secret can sign with it.
+        let keys: Vec<_> = keys.filter(|(_, key)| key.family() != AlgorithmFamily::Hmac).collect();
+        anyhow::ensure!(!keys.is_empty(), "it has no public signing key");
+        Ok(keys)
+    }
+}
+
+impl Fetched {
+    fn is_older_than(&self, age: Duration) -> bool {
+        self.when.is_none_or(|when| when.elapsed() > age)
+    }
+}
+
+fn refused(problem: &str) -> Refusal {
+    Refusal::Credentials(format!("the token {problem}"))
+}
+
+/// A claim's string, or the strings in its list.
+fn texts(claim: &Value) -> Vec<&str> {
+    claim
+        .as_array()
+        .map_or(std::slice::from_ref(claim), Vec::as_slice)
+        .iter()
+        .filter_map(Value::as_str)
+        .collect()
+}

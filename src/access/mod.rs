@@ -1,0 +1,242 @@
+//! Who a request is from, and what they may do. Nothing here knows HTTP.
+
+mod jwt;
+mod quota;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use subtle::ConstantTimeEq;
+
+use self::jwt::Tokens;
+use self::quota::{Account, Quotas};
+pub use self::quota::{Pace, Seat};
+pub use crate::config::auth::Scope;
+use crate::config::{Config, ConfigError, auth};
+
+const DEFAULT_CONNECTIONS: usize = 20;
+const READING: [Scope; 2] = [Scope::Stream, Scope::Query];
+/// Sockets that an address may hold beyond twice its cap, so that it can still be told "429".
+const SPARE_SOCKETS: usize = 16;
+
+pub struct Access {
+    keys: Vec<Key>,
+    tokens: Option<Tokens>,
+    /// For requests without credentials.
+    anonymous: Arc<Grant>,
+    quotas: Arc<Quotas>,
+}
+
+struct Key {
+    name: String,
+    secret: String,
+    grant: Arc<Grant>,
+}
+
+/// Has no `Debug`, so that it cannot be logged.
+pub enum Credentials {
+    None,
+    Bearer(String),
+    Basic { name: String, secret: String },
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    account: Account,
+    grant: Arc<Grant>,
+}
+
+#[derive(Clone)]
+struct Grant {
+    /// `*` stands for all.
+    streams: Vec<String>,
+    scopes: Vec<Scope>,
+    connections: usize,
+    /// 0 for no limit.
+    events_per_second: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    /// Says what is wrong with the credentials, and never what they are.
+    #[error("{0}")]
+    Credentials(String),
+    #[error("{0}")]
+    Scope(String),
+    #[error("{0}")]
+    TooMany(String),
+    #[error("the token cannot be checked for now: {0}")]
+    Unavailable(String),
+}
+
+impl Access {
+    pub fn new(config: &Config, listens_on_loopback: bool) -> Result<Self, ConfigError> {
+        let scopes = match (config.auth.is_on(), config.allow_anonymous) {
+            (_, true) => READING.to_vec(),
+            (true, false) => Vec::new(),
+            (false, false) if listens_on_loopback => {
+                [READING, [Scope::Publish, Scope::Admin]].concat()
+            }
+            (false, false) => {
+                let problem = format!(
+                    "\"{}\" is open to other machines, and no auth is configured; add [auth.keys] or [auth.jwt], or pass --allow-anonymous to let anybody read",
+                    config.listen
+                );
+                return Err(ConfigError::new("listen", problem));
+            }
+        };
+        let connections = Some(config.limits.connections_per_address)
+            .filter(|cap| *cap > 0)
+            .unwrap_or(usize::MAX);
+        let mut keys = Vec::<Key>::new();
+        for (name, key) in &config.auth.keys {
+            let wrong = |problem| ConfigError::new(format!("auth.keys.{name}"), problem);
+            let key = Key::new(name, key).map_err(wrong)?;
+            if let Some(other) = keys.iter().find(|other| other.secret == key.secret) {
+                return Err(wrong(format!("it has the same secret as \"{}\"", other.name)));
+            }
+            keys.push(key);
+        }
+        Ok(Self {
+            keys,
+            tokens: config.auth.jwt.is_on().then(|| Tokens::new(&config.auth.jwt)).transpose()?,
+            anonymous: Arc::new(Grant { scopes, connections, ..Grant::default() }),
+            quotas: Arc::default(),
+        })
+    }
+
+    pub fn asks_for_credentials(&self) -> bool {
+        !self.keys.is_empty() || self.tokens.is_some()
+    }
+
+    /// Whether anybody who can connect may do everything.
+    pub fn is_wide_open(&self) -> bool {
+        self.anonymous.scopes.contains(&Scope::Admin)
+    }
+
+    pub async fn identify(
+        &self,
+        credentials: Credentials,
+        address: IpAddr,
+    ) -> Result<Caller, Refusal> {
+        let anonymous = || {
+            Ok(Caller {
+                account: Account::Address(quota::network(address)),
+                grant: self.anonymous.clone(),
+            })
+        };
+        let unknown = || Refusal::Credentials("the key is not known".to_owned());
+        match credentials {
+            // Wikimedia's clients always send a token.
+            _ if !self.asks_for_credentials() => anonymous(),
+            Credentials::None => anonymous(),
+            Credentials::Basic { name, secret } => {
+                self.key(Some(&name), &secret).ok_or_else(unknown)
+            }
+            Credentials::Bearer(token) => {
+                let named = || {
+                    token.split_once(':').and_then(|(name, secret)| self.key(Some(name), secret))
+                };
+                match (self.key(None, &token).or_else(named), &self.tokens) {
+                    (Some(caller), _) => Ok(caller),
+                    (None, Some(tokens)) if token.split('.').count() == 3 => {
+                        let (subject, grant) = tokens.check(&token).await?;
+                        Ok(Caller { account: Account::Subject(subject), grant: Arc::new(grant) })
+                    }
+                    (None, _) => Err(unknown()),
+                }
+            }
+        }
+    }
+
+    /// One of the caller's connections, until it is dropped.
+    pub fn seat(&self, caller: &Caller) -> Result<Seat, Refusal> {
+        let Grant { connections, events_per_second, .. } = *caller.grant;
+        self.quotas.take(caller.account.clone(), connections, events_per_second).ok_or_else(|| {
+            let (who, setting) = match caller.name() {
+                Some(name) => (format!("\"{name}\""), "connections, under [auth]"),
+                None => ("this address".to_owned(), "limits.connections_per_address"),
+            };
+            Refusal::TooMany(format!("{who} has {connections} connections open, which is the limit ({setting}); close one"))
+        })
+    }
+
+    /// `None` if the address holds far more sockets than it may use.
+    pub fn socket(&self, address: IpAddr) -> Option<Seat> {
+        let limit = self.anonymous.connections.saturating_mul(2).saturating_add(SPARE_SOCKETS);
+        self.quotas.take(Account::Sockets(quota::network(address)), limit, 0)
+    }
+
+    fn key(&self, name: Option<&str>, secret: &str) -> Option<Caller> {
+        let key =
+            self.keys.iter().find(|key| key.secret.as_bytes().ct_eq(secret.as_bytes()).into());
+        let key = key.filter(|key| name.is_none_or(|name| name == key.name))?;
+        Some(Caller { account: Account::Key(key.name.clone()), grant: key.grant.clone() })
+    }
+}
+
+impl Key {
+    fn new(name: &str, key: &auth::Key) -> Result<Self, String> {
+        crate::config::check_name(name)?;
+        let secret = match (key.secret.reveal(), &key.secret_file) {
+            ("", Some(file)) => std::fs::read_to_string(file)
+                .map_err(|error| format!("secret_file: {}: {error}", file.display()))?,
+            (secret, None) => secret.to_owned(),
+            (_, Some(_)) => return Err("give secret or secret_file, not both".to_owned()),
+        };
+        let secret = secret.trim_start_matches('\u{feff}').trim().to_owned();
+        if secret.is_empty() || !secret.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic())
+        {
+            return Err("it needs a secret of printable ASCII, in secret or secret_file; `openssl rand -hex 24` makes one".to_owned());
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            secret,
+            grant: Arc::new(Grant::default().with(&key.grant())),
+        })
+    }
+}
+
+impl Caller {
+    /// `None` without credentials.
+    pub fn name(&self) -> Option<&str> {
+        match &self.account {
+            Account::Key(name) | Account::Subject(name) => Some(name),
+            Account::Address(_) | Account::Sockets(_) => None,
+        }
+    }
+
+    pub fn scopes(&self) -> &[Scope] {
+        &self.grant.scopes
+    }
+
+    pub fn may_use(&self, stream: &str) -> bool {
+        self.grant.streams.iter().any(|granted| granted == "*" || granted == stream)
+    }
+
+    pub fn may_use_all_streams(&self) -> bool {
+        self.may_use("*")
+    }
+}
+
+impl Grant {
+    fn with(self, given: &auth::Grant) -> Self {
+        Self {
+            streams: given.streams.clone().unwrap_or(self.streams),
+            scopes: given.scopes.clone().unwrap_or(self.scopes),
+            connections: given.connections.unwrap_or(self.connections),
+            events_per_second: given.events_per_second.unwrap_or(self.events_per_second),
+        }
+    }
+}
+
+impl Default for Grant {
+    fn default() -> Self {
+        Self {
+            streams: vec!["*".to_owned()],
+            scopes: READING.to_vec(),
+            connections: DEFAULT_CONNECTIONS,
+            events_per_second: 0,
+        }
+    }
+}

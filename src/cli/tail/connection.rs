@@ -1,0 +1,189 @@
+//! One connection, made again and again from its last cursor until its response ends.
+
+use std::io::{BufRead, BufReader, Read};
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use serde_json::Value;
+use ureq::Agent;
+
+use super::{Args, Message};
+use crate::cli::client::Server;
+use crate::outbound;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const BATCH_BYTES: usize = 256 << 10;
+/// Above any event that weir can send.
+const MAX_LINE_BYTES: u64 = 1 << 31;
+
+pub struct Connection {
+    server: Server,
+    url: String,
+    agent: Agent,
+    index: usize,
+    body: Value,
+    sender: SyncSender<Message>,
+    /// Before the next attempt. `None` while all is well.
+    pause: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Frame {
+    pub kind: Kind,
+    pub data: Vec<u8>,
+    pub id: String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Kind {
+    Message,
+    Position,
+    Gap,
+    End,
+    #[default]
+    Other,
+}
+
+enum Failure {
+    Passing(anyhow::Error),
+    Lasting(anyhow::Error),
+}
+
+impl Connection {
+    pub fn new(args: &Args, index: usize, body: Value, sender: SyncSender<Message>) -> Self {
+        let agent = outbound::settings(None)
+            .timeout_per_read(Some(args.idle_timeout.0))
+            .max_redirects(0)
+            .build()
+            .into();
+        let url = args.server.url(&format!("/v2/{}", args.stream));
+        Self { server: args.server.clone(), url, agent, index, body, sender, pause: None }
+    }
+
+    pub fn spawn(mut self) -> anyhow::Result<()> {
+        let run = move || {
+            while let Err(failure) = self.attempt() {
+                let error = match failure {
+                    Failure::Lasting(error) => {
+                        return drop(self.sender.send(Message::Failed(error)));
+                    }
+                    Failure::Passing(error) => error,
+                };
+                let pause = *self
+                    .pause
+                    .insert(self.pause.map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last * 2)));
+                // Uneven, so that clients that were cut together do not return together.
+                let pause = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+                let _ = self.sender.send(Message::Notice(format!(
+                    "{error:#}; trying again in {:.1} s",
+                    pause.as_secs_f64()
+                )));
+                std::thread::sleep(pause);
+            }
+        };
+        std::thread::Builder::new().spawn(run).map(drop).context("cannot start a thread")
+    }
+
+    fn attempt(&mut self) -> Result<(), Failure> {
+        let request = self
+            .server
+            .post(&self.agent, &self.url)
+            .header("accept", "text/event-stream")
+            .content_type("application/json");
+        let (head, mut body) = match request.send(self.body.to_string()) {
+            Ok(response) => response.into_parts(),
+            Err(error @ (ureq::Error::BadUri(_) | ureq::Error::Http(_))) => {
+                return Err(Failure::Lasting(anyhow!("--url or --key: {error}")));
+            }
+            Err(error) => {
+                return Err(Failure::Passing(anyhow!("cannot reach {}: {error}", self.url)));
+            }
+        };
+        if head.status == 200 && body.mime_type() == Some("text/event-stream") {
+            return self
+                .read(BufReader::with_capacity(BATCH_BYTES, body.into_reader()))
+                .map_err(Failure::Passing);
+        }
+        let refusal: Value = body
+            .read_to_vec()
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .unwrap_or_default();
+        let error = match refusal["message"].as_str() {
+            Some(message) if head.status == 401 => {
+                anyhow!("{message} (give it with --key or WEIR_KEY)")
+            }
+            Some(message) => anyhow!("{message}"),
+            None => anyhow!("{} answered {}, and not as weir would", self.url, head.status),
+        };
+        let is_passing = head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429);
+        Err(if is_passing { Failure::Passing(error) } else { Failure::Lasting(error) })
+    }
+
+    fn read(&mut self, mut input: BufReader<impl Read>) -> anyhow::Result<()> {
+        let (mut frames, mut bytes, mut cause) = (Vec::new(), 0, None);
+        let mut is_first = true;
+        loop {
+            let frame = read_frame(&mut input, &mut cause);
+            let is_end = matches!(&frame, Ok(Frame { kind: Kind::End, .. }));
+            let outcome = frame.map(|frame| {
+                // Every response starts with a position, also one that then fails at once.
+                if !std::mem::take(&mut is_first) {
+                    self.pause = None;
+                }
+                bytes += frame.data.len();
+                frames.push(frame);
+            });
+            // A whole frame that is at hand need not be waited for.
+            let has_more =
+                outcome.is_ok() && memchr::memmem::find(input.buffer(), b"\n\n").is_some();
+            if let Some(last) =
+                frames.last().filter(|_| !has_more || is_end || bytes >= BATCH_BYTES)
+            {
+                self.body["cursor"] = last.id.clone().into();
+                self.sender
+                    .send(Message::Frames(self.index, std::mem::take(&mut frames)))
+                    .map_err(|_| anyhow!("the output is closed"))?;
+                bytes = 0;
+            }
+            match outcome {
+                Ok(()) if is_end => return Ok(()),
+                Ok(()) => cause = None,
+                Err(error) => {
+                    return Err(cause.map_or_else(
+                        || anyhow!("the connection was lost: {error}"),
+                        anyhow::Error::msg,
+                    ));
+                }
+            }
+        }
+    }
+}
+
+/// A frame counts only once its blank line has arrived. `comment` gets the last comment before it.
+fn read_frame(input: &mut impl BufRead, comment: &mut Option<String>) -> std::io::Result<Frame> {
+    let (mut frame, mut line) = (Frame::default(), Vec::new());
+    loop {
+        line.clear();
+        input.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;
+        line.pop_if(|last| *last == b'\n').ok_or(std::io::ErrorKind::UnexpectedEof)?;
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        match line
+            .iter()
+            .position(|byte| *byte == b':')
+            .map(|colon| (&line[..colon], line[colon + 1..].trim_ascii_start()))
+        {
+            None if !frame.id.is_empty() => return Ok(frame),
+            Some((b"event", b"message")) => frame.kind = Kind::Message,
+            Some((b"event", b"position")) => frame.kind = Kind::Position,
+            Some((b"event", b"gap")) => frame.kind = Kind::Gap,
+            Some((b"event", b"end")) => frame.kind = Kind::End,
+            Some((b"data", data)) => frame.data = data.to_vec(),
+            Some((b"id", id)) => frame.id = text(id),
+            Some((b"", said)) if !said.is_empty() => *comment = Some(text(said)),
+            _ => {}
+        }
+    }
+}

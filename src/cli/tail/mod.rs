@@ -1,0 +1,215 @@
+//! `weir tail`: connections read on threads of their own, and this one writes.
+
+mod checkpoint;
+mod connection;
+mod output;
+mod request;
+mod status;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::checkpoint::{Checkpoint, State};
+use self::connection::{Connection, Frame, Kind};
+use self::output::Output;
+use self::request::Request;
+use self::status::Status;
+use super::client::Server;
+use crate::config::{ARTICLES, Span, check_name};
+
+const TICK: Duration = Duration::from_millis(250);
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an interrupted run may take to save, since its output may be stuck.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+With --checkpoint, a second run goes on where the first ended, and the options that say where to
+start are ignored. With --output as well, each event is in the file exactly once, however a run
+ends. Gaps are reported on standard error.
+
+Examples:
+  weir tail --fields name,url --filter in_language.identifier=de
+  weir tail --since -1h --until now > last-hour.ndjson
+  weir tail --parallel 10 --checkpoint articles.json --output articles.ndjson --strict")]
+pub struct Args {
+    #[command(flatten)]
+    server: Server,
+    /// The stream to follow
+    #[arg(long, default_value = ARTICLES)]
+    stream: String,
+    /// Keep the position in this file, and resume from it
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    /// Append to this file [default: standard output]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Share the stream among this many connections
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=10))]
+    parallel: u8,
+    /// Reconnect after this long without a byte; keep it above the server's heartbeat
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = |text: &str| Span::try_from(text.to_owned()))]
+    idle_timeout: Span,
+    #[command(flatten, next_help_heading = "Request options")]
+    request: Request,
+}
+
+enum Message {
+    /// From the connection with this index.
+    Frames(usize, Vec<Frame>),
+    Notice(String),
+    Failed(anyhow::Error),
+    Signal(i32),
+}
+
+struct Tail<'a> {
+    args: &'a Args,
+    checkpoint: Option<Checkpoint>,
+    state: State,
+    output: Output,
+    status: Status,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    check_name(&args.stream).map_err(|problem| anyhow::anyhow!("--stream: {problem}"))?;
+    if args.output.is_some() && args.output == args.checkpoint {
+        bail!("--output and --checkpoint name the same file");
+    }
+    let checkpoint = args.checkpoint.as_deref().map(Checkpoint::lock).transpose()?;
+    let fresh = State::new(&args.stream, &args.request.parts());
+    let state =
+        checkpoint.as_ref().map_or(Ok(fresh.clone()), |checkpoint| checkpoint.load(fresh))?;
+    let output = Output::open(args.output.as_deref(), state.output.as_ref())?;
+    let mut tail =
+        Tail { args, checkpoint, status: Status::new(output.is_terminal()), state, output };
+
+    let (sender, messages) = mpsc::sync_channel(8);
+    forward_signals(sender.clone())?;
+    let outcome = tail.follow(&sender, &messages);
+    tail.status.finish();
+    let is_closed_pipe = |error: &anyhow::Error| {
+        error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    };
+    // After a failed write the file may end in half an event, which the last checkpoint cuts off.
+    let saved = if tail.output.is_sound() { tail.save(true) } else { Ok(()) };
+    match outcome.and_then(|signal| saved.map(|()| signal)) {
+        Ok(Some(signal)) => std::process::exit(128 + signal),
+        Err(error) if !is_closed_pipe(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+impl Tail<'_> {
+    /// Returns the signal that ended it, if one did.
+    fn follow(
+        &mut self,
+        sender: &SyncSender<Message>,
+        messages: &Receiver<Message>,
+    ) -> anyhow::Result<Option<i32>> {
+        let args = self.args;
+        // One request fixes where all parts start, and that is saved before any event is written.
+        if self.state.lacks_a_start() {
+            let parts = args.request.parts();
+            Connection::new(args, 0, args.request.opening(&parts), sender.clone()).spawn()?;
+            if let Some(signal) = self.receive(&[parts], messages, None)? {
+                return Ok(Some(signal));
+            }
+        }
+        self.save(false)?;
+        let shares = self.state.shares(args.parallel.into());
+        for (index, (parts, cursor)) in shares.iter().enumerate() {
+            Connection::new(args, index, args.request.resuming(parts, cursor), sender.clone())
+                .spawn()?;
+        }
+        let shares: Vec<_> = shares.into_iter().map(|(parts, _)| parts).collect();
+        let signal = self.receive(&shares, messages, args.request.limit)?;
+        if signal.is_none() {
+            // The next run gets a whole limit again.
+            self.state.events = 0;
+        }
+        Ok(signal)
+    }
+
+    /// Runs until every connection has ended, or `limit` events have been written.
+    fn receive(
+        &mut self,
+        shares: &[Vec<u8>],
+        messages: &Receiver<Message>,
+        limit: Option<u64>,
+    ) -> anyhow::Result<Option<i32>> {
+        let (mut open, mut last_save) = (shares.len(), Instant::now());
+        let is_full = |state: &State| limit.is_some_and(|limit| state.events >= limit);
+        while open > 0 && !is_full(&self.state) {
+            match messages.recv_timeout(TICK) {
+                Ok(Message::Frames(index, frames)) => {
+                    let mut cursor = None;
+                    for frame in frames {
+                        if is_full(&self.state) {
+                            break;
+                        }
+                        open -= usize::from(frame.kind == Kind::End);
+                        self.take(index, &frame)?;
+                        cursor = Some(frame.id);
+                    }
+                    self.output.flush()?;
+                    cursor
+                        .into_iter()
+                        .for_each(|cursor| self.state.advance(&shares[index], &cursor));
+                }
+                Ok(Message::Notice(text)) => self.status.say(&text),
+                Ok(Message::Failed(error)) => return Err(error),
+                Ok(Message::Signal(signal)) => return Ok(Some(signal)),
+                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}
+            }
+            self.status.show();
+            if last_save.elapsed() >= SAVE_INTERVAL {
+                self.save(false)?;
+                last_save = Instant::now();
+            }
+        }
+        Ok(None)
+    }
+
+    fn take(&mut self, connection: usize, frame: &Frame) -> anyhow::Result<()> {
+        self.status.note(connection, frame);
+        if frame.kind == Kind::Message {
+            self.output.write_line(&frame.data)?;
+            self.state.events += 1;
+        }
+        Ok(())
+    }
+
+    /// The output is made durable first, so that the checkpoint never claims more than it has.
+    fn save(&mut self, is_last: bool) -> anyhow::Result<()> {
+        let Some(checkpoint) = self.checkpoint.as_mut().filter(|_| !self.state.lacks_a_start())
+        else {
+            return Ok(());
+        };
+        self.state.output = self.output.mark(is_last)?;
+        checkpoint.save(&self.state)
+    }
+}
+
+fn forward_signals(sender: SyncSender<Message>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()]
+        .map(|kind| runtime.block_on(async { signal(kind) }));
+    let (mut interrupt, mut terminate) = (interrupt?, terminate?);
+    let wait = move || {
+        let number = runtime.block_on(async { tokio::select! { _ = interrupt.recv() => libc::SIGINT, _ = terminate.recv() => libc::SIGTERM } });
+        let deadline = Instant::now() + GRACE;
+        while sender.try_send(Message::Signal(number)).is_err() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        std::thread::sleep(deadline.saturating_duration_since(Instant::now()));
+        std::process::exit(128 + number);
+    };
+    std::thread::Builder::new().spawn(wait).map(drop).context("cannot start a thread")
+}

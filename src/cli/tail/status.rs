@@ -1,0 +1,93 @@
+//! What `weir tail` says on standard error: gaps, trouble, and on a terminal its rate and lag.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanCount, ProgressBar};
+use serde_json::Value;
+
+use super::connection::{Frame, Kind};
+use crate::cli::say;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Status {
+    line: ProgressBar,
+    events: u64,
+    /// For each connection: what the server last said, less the events since.
+    behind: BTreeMap<usize, u64>,
+    /// When the line was last drawn, and the count then.
+    shown: (Instant, u64),
+}
+
+impl Status {
+    /// The line would get between the events if they went to the terminal too.
+    pub fn new(events_are_on_a_terminal: bool) -> Self {
+        let line = if events_are_on_a_terminal {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::new_spinner()
+        };
+        Self { line, events: 0, behind: BTreeMap::new(), shown: (Instant::now(), 0) }
+    }
+
+    pub fn note(&mut self, connection: usize, frame: &Frame) {
+        let data = || serde_json::from_slice::<Value>(&frame.data).unwrap_or_default();
+        let behind = self.behind.entry(connection).or_default();
+        match frame.kind {
+            Kind::Message => (self.events, *behind) = (self.events + 1, behind.saturating_sub(1)),
+            Kind::Position => *behind = data()["behind"].as_u64().unwrap_or_default(),
+            Kind::End => *behind = 0,
+            Kind::Gap => {
+                data().as_array().into_iter().flatten().for_each(|gap| self.say(&describe(gap)))
+            }
+            Kind::Other => {}
+        }
+    }
+
+    pub fn say(&self, text: &str) {
+        self.line.suspend(|| say(format_args!("{text}")));
+    }
+
+    pub fn show(&mut self) {
+        let (when, events) = self.shown;
+        if when.elapsed() >= INTERVAL {
+            let rate =
+                ((self.events - events) as f64 / when.elapsed().as_secs_f64()).round() as u64;
+            let lag = match self.behind.values().sum() {
+                0 => "caught up".to_owned(),
+                behind => format!("about {} behind", HumanCount(behind)),
+            };
+            self.line.set_message(format!(
+                "{} events, {} a second, {lag}",
+                HumanCount(self.events),
+                HumanCount(rate)
+            ));
+            self.line.tick();
+            self.shown = (Instant::now(), self.events);
+        }
+    }
+
+    pub fn finish(&self) {
+        self.line.finish_and_clear();
+    }
+}
+
+fn describe(gap: &Value) -> String {
+    let (partition, from, to) = (&gap["partition"], &gap["from"], &gap["to"]);
+    match gap["reason"].as_str().unwrap_or_default() {
+        "expired" if from.is_null() => {
+            format!("gap: in partition {partition}, records before offset {to} have expired")
+        }
+        "expired" => format!(
+            "gap: in partition {partition}, records from offset {from} to before {to} have expired"
+        ),
+        "recreated" => format!(
+            "gap: the topic was recreated; partition {partition} starts again at offset {to}"
+        ),
+        "ahead" => format!(
+            "gap: partition {partition} ends at offset {from}, and is quiet until it reaches {to}"
+        ),
+        _ => format!("gap: {gap}"),
+    }
+}

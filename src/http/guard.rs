@@ -1,0 +1,184 @@
+//! Lets a request through to its route only if the caller may use that.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::{FromRequestParts, RawPathParams, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+use serde_json::json;
+
+use super::error::Json;
+use super::{ApiError, App, origins, realtime};
+use crate::access::{Caller, Credentials, Refusal, Scope};
+
+const TOKEN_PARAMETER: &str = "access_token";
+pub const REFUSALS: [&str; 5] = ["credentials", "scope", "origin", "connections", "unavailable"];
+
+/// What a route asks of its callers.
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// Credentials are not looked at.
+    Nothing,
+    /// Credentials are optional, but must be right.
+    Name,
+    /// One of these, and the route's stream if it has one.
+    AnyOf(&'static [Scope]),
+}
+
+/// The other end of a request's socket.
+#[derive(Clone, Copy)]
+pub struct Peer(pub IpAddr);
+
+pub async fn admit(
+    State((app, need)): State<(Arc<App>, Need)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (mut parts, body) = request.into_parts();
+    let is_subscription = matches!(need, Need::AnyOf([Scope::Stream]));
+    // Taken out on every route, so that no error can quote it.
+    let token =
+        take_token(&mut parts.uri).filter(|_| is_subscription && parts.method != Method::POST);
+    match check(&app, need, &mut parts, token).await {
+        Ok(()) => next.run(Request::from_parts(parts, body)).await,
+        Err(error)
+            if is_subscription
+                && error.is_passing()
+                && parts.method == Method::GET
+                && realtime::is_event_source(&parts.headers) =>
+        {
+            realtime::come_back_later(&error)
+        }
+        Err(error) => error.into_response(),
+    }
+}
+
+/// `GET /api/access`.
+pub async fn describe(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>) -> Json {
+    Json(
+        json!({"identity": caller.name(), "scopes": caller.scopes(), "asks_for_key": app.access.asks_for_credentials()}),
+    )
+}
+
+async fn check(
+    app: &App,
+    need: Need,
+    parts: &mut Parts,
+    token: Option<String>,
+) -> Result<(), ApiError> {
+    if matches!(need, Need::Nothing) {
+        return Ok(());
+    }
+    let is_write = matches!(need, Need::AnyOf([Scope::Publish | Scope::Admin]));
+    origins::check(app, &parts.headers, is_write).inspect_err(|_| count("origin"))?;
+    let credentials = match credentials(&parts.headers, token) {
+        Err(_) if !app.access.asks_for_credentials() => Credentials::None,
+        outcome => outcome?,
+    };
+    let caller = app.access.identify(credentials, address(app, parts)).await?;
+    if let Need::AnyOf(scopes) = need {
+        if !scopes.iter().any(|scope| caller.scopes().contains(scope)) {
+            return Err(lacking(app, &caller, scopes).into());
+        }
+        let parameters = RawPathParams::from_request_parts(parts, &()).await;
+        let stream = parameters.iter().flatten().find(|(name, _)| *name == "stream");
+        if let Some((_, stream)) = stream.filter(|(_, stream)| !caller.may_use(stream)) {
+            count("scope");
+            return Err(ApiError::no_stream(stream));
+        }
+    }
+    parts.extensions.insert(caller);
+    Ok(())
+}
+
+fn lacking(app: &App, caller: &Caller, scopes: &[Scope]) -> Refusal {
+    let scopes = scopes.iter().map(Scope::to_string).collect::<Vec<_>>().join(" or ");
+    match caller.name() {
+        Some(name) => Refusal::Scope(format!("\"{name}\" lacks the scope {scopes}")),
+        None if app.access.asks_for_credentials() => Refusal::Credentials(format!(
+            "this needs a key with the scope {scopes}: send Authorization: Bearer KEY, or Basic NAME:SECRET"
+        )),
+        None => Refusal::Scope(format!(
+            "with --allow-anonymous only reading is open; configure a key with the scope {scopes} under [auth.keys]"
+        )),
+    }
+}
+
+fn credentials(headers: &HeaderMap, token: Option<String>) -> Result<Credentials, Refusal> {
+    let given = headers
+        .get(header::AUTHORIZATION)
+        .map(|value| String::from_utf8_lossy(value.as_bytes()))
+        .unwrap_or_default();
+    let (scheme, rest) = given.trim().split_once(' ').unwrap_or((given.trim(), ""));
+    let unreadable = || {
+        Refusal::Credentials(
+            "Authorization: use Bearer KEY, or Basic with NAME:SECRET in base64".to_owned(),
+        )
+    };
+    match (&*scheme.to_ascii_lowercase(), rest.trim()) {
+        ("" | "bearer", "") => Ok(token.map_or(Credentials::None, Credentials::Bearer)),
+        ("bearer", token) => Ok(Credentials::Bearer(token.to_owned())),
+        ("basic", encoded) => {
+            let pair = STANDARD_PAD_INDIFFERENT
+                .decode(encoded)
+                .ok()
+                .and_then(|pair| String::from_utf8(pair).ok())
+                .ok_or_else(unreadable)?;
+            // `echo key:secret | base64` brings a newline along.
+            let (name, secret) = pair.trim_end().split_once(':').ok_or_else(unreadable)?;
+            Ok(Credentials::Basic { name: name.to_owned(), secret: secret.to_owned() })
+        }
+        _ => Err(unreadable()),
+    }
+}
+
+fn take_token(uri: &mut Uri) -> Option<String> {
+    let is_token = |pair: &&str| {
+        form_urlencoded::parse(pair.as_bytes())
+            .next()
+            .is_some_and(|(name, _)| name == TOKEN_PARAMETER)
+    };
+    let (tokens, others): (Vec<_>, Vec<_>) = uri.query()?.split('&').partition(is_token);
+    // A key in base64 is often pasted with its plus signs as they are.
+    let pair = tokens.last()?.replace('+', "%2B");
+    let token = form_urlencoded::parse(pair.as_bytes()).next()?.1.into_owned();
+    *uri = format!("{}?{}", uri.path(), others.join("&")).parse().unwrap_or_default();
+    Some(token).filter(|token| !token.is_empty())
+}
+
+/// Of a list, the last entry is the one that the operator's own proxy added.
+fn address(app: &App, parts: &Parts) -> IpAddr {
+    let name = Some(&app.config.client_address_header).filter(|name| !name.is_empty());
+    let forwarded = name.and_then(|name| {
+        parts.headers.get_all(name).iter().next_back()?.to_str().ok()?.rsplit(',').next()
+    });
+    let forwarded = forwarded.map(str::trim).and_then(|text| {
+        text.parse().ok().or_else(|| text.parse().ok().map(|socket: SocketAddr| socket.ip()))
+    });
+    forwarded
+        .or_else(|| parts.extensions.get().map(|Peer(peer)| *peer))
+        .unwrap_or(IpAddr::from([0; 4]))
+}
+
+pub fn count(reason: &'static str) {
+    metrics::counter!("weir_access_refused_total", "reason" => reason).increment(1);
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let (status, reason) = match refusal {
+            Refusal::Credentials(_) => (StatusCode::UNAUTHORIZED, "credentials"),
+            Refusal::Scope(_) => (StatusCode::FORBIDDEN, "scope"),
+            Refusal::TooMany(_) => (StatusCode::TOO_MANY_REQUESTS, "connections"),
+            Refusal::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+        };
+        count(reason);
+        Self::new(status, refusal)
+    }
+}

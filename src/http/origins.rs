@@ -1,0 +1,102 @@
+//! Keeps web pages on other origins out, unless `cors_origins` names them.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::{ApiError, App};
+
+const EXPOSED: &str = "Weir-Start-Offsets, Weir-Gaps, Weir-Gap-Count, Weir-Records-Planned, Weir-Emit-Changes, Retry-After";
+const PREFLIGHT: [(&str, &str); 3] = [
+    ("access-control-allow-methods", "GET, POST, PUT, DELETE"),
+    ("access-control-allow-headers", "Authorization, Cache-Control, Content-Type, Last-Event-ID"),
+    ("access-control-max-age", "7200"),
+];
+
+/// Tells browsers which pages may read the response.
+pub async fn share(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let origin = request.headers().get(header::ORIGIN).cloned();
+    let allowed = origin.filter(|origin| is_named(&app, text(origin)) || is_named(&app, "*"));
+    let is_preflight = request.method() == Method::OPTIONS
+        && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
+    let mut response = match (is_preflight, &allowed) {
+        (true, Some(_)) => (StatusCode::NO_CONTENT, PREFLIGHT).into_response(),
+        (true, None) => foreign().into_response(),
+        (false, _) => next.run(request).await,
+    };
+    let headers = response.headers_mut();
+    if !app.config.cors_origins.is_empty() {
+        headers.append(header::VARY, HeaderValue::from_static("Origin"));
+    }
+    if let Some(origin) = allowed {
+        headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(EXPOSED));
+    }
+    response
+}
+
+/// A browser sends some writes without asking first, so those are refused here.
+pub fn check(app: &App, headers: &HeaderMap, is_write: bool) -> Result<(), ApiError> {
+    let get = |name: &str| headers.get(name).map(text);
+    let host = get("host").unwrap_or_default();
+    let is_own = |origin: &str| {
+        origin.split_once("://").is_some_and(|(_, own)| own.eq_ignore_ascii_case(host))
+    };
+    // A page can point its own name at 127.0.0.1, and then counts as weir's own origin.
+    let is_browser = get("user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
+    if is_browser
+        && app.access.is_wide_open()
+        && !is_local(host)
+        && !app
+            .config
+            .cors_origins
+            .split(',')
+            .any(|origin| is_own(origin.trim().trim_end_matches('/')))
+    {
+        let advice = format!(
+            "without auth, browsers must reach weir as localhost or by its address; to use \"{host}\", name its origin in cors_origins, or pass --allow-anonymous"
+        );
+        return Err(ApiError::new(StatusCode::FORBIDDEN, advice));
+    }
+    // A proxy may have changed the host, and then only the browser knows.
+    let is_same_origin =
+        |origin| get("sec-fetch-site").map_or(is_own(origin), |site| site == "same-origin");
+    match get("origin") {
+        Some(origin) if is_write && !is_same_origin(origin) && !is_named(app, origin) => {
+            Err(foreign())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn is_named(app: &App, origin: &str) -> bool {
+    !origin.is_empty()
+        && app
+            .config
+            .cors_origins
+            .split(',')
+            .any(|named| named.trim().trim_end_matches('/').eq_ignore_ascii_case(origin))
+}
+
+fn is_local(host: &str) -> bool {
+    let name = host
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.contains(']'))
+        .map_or(host, |(name, _)| name)
+        .to_ascii_lowercase();
+    name == "localhost"
+        || name.ends_with(".localhost")
+        || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+}
+
+fn foreign() -> ApiError {
+    ApiError::new(StatusCode::FORBIDDEN, "the page is on another origin; name that in cors_origins")
+}
+
+fn text(value: &HeaderValue) -> &str {
+    value.to_str().unwrap_or_default()
+}
