@@ -6,6 +6,20 @@ import pytest
 from harness import CACHE, ROOT, Weir
 
 
+def pytest_addoption(parser):
+    parser.addoption("--spark", action="store_true", help="also install Spark and run its tests")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "spark: needs Spark, and runs only with --spark")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--spark"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("spark")])
+        items[:] = [item for item in items if not item.get_closest_marker("spark")]
+
+
 @pytest.fixture
 def start_weir(tmp_path):
     """`start_weir("serve", "--data-dir", ..., WEIR_HEARTBEAT="1s")` runs until the test ends."""

@@ -1,0 +1,162 @@
+"""PyIceberg reads an archive in a local directory."""
+
+import json
+
+import pytest
+from archives import expire, listed, local_table, query, records_of, replay, rows_of, wait_archived
+from pyiceberg.transforms import DayTransform
+from topics import new_topic
+
+NON_EVENTS = [b"\xff\x00\xfe binary", b'{"broken": ', b"[1, 2]", b'"text"', b"", None]
+
+
+@pytest.fixture
+def topic(brokers):
+    with new_topic(brokers, partitions=3) as topic:
+        yield topic
+
+
+@pytest.fixture
+def weir(start_weir, topic, tmp_path):
+    log = ["--brokers", topic.brokers, "--stream", f"orders={topic.name}"]
+    archive = ["--archive", tmp_path / "archive", "--archive-interval", "200ms"]
+    return start_weir("serve", "--data-dir", tmp_path / "data", *log, *archive)
+
+
+@pytest.fixture
+def archive(weir, topic, tmp_path):
+    """Writes values, and returns the table once it has them."""
+
+    def write(values, **options):
+        topic.write(values, **options)
+        wait_archived(weir, "orders", topic)
+        return local_table(tmp_path / "archive", "orders")
+
+    return write
+
+
+def by_id(table):
+    return {row["id"]: row for row in rows_of(table)}
+
+
+def untyped(row):
+    return json.loads(row["weir_untyped"] or "[]")
+
+
+def test_every_record_is_there_once_with_its_original_bytes(archive, weir, topic):
+    archive([{"id": n} for n in range(300)], key=b"\xc3\x28 not UTF-8")
+    archive([b'{ "id" :\n 300, "price": 1.50, "name": "\\u00e9" }', *NON_EVENTS], day=1)
+    table = archive([{"id": n} for n in range(301, 400)], day=2, key=b"")
+
+    assert records_of(table) == topic.records
+    others = [row for row in rows_of(table) if not row["weir_is_event"]]
+    assert {row["kafka_value"] for row in others} == set(NON_EVENTS)
+    assert {row["id"] for row in others} == {None}
+    assert query(weir, "SELECT count(*) AS n FROM orders", "COLD") == [{"n": 400}]
+
+    files = [task.file for task in table.scan().plan_files()]
+    reported = listed(weir, "orders")["archive"]
+    assert reported["table"] == "weir.orders"
+    assert reported["files"] == len(files)
+    assert reported["bytes"] == sum(file.file_size_in_bytes for file in files)
+
+
+def test_other_engines_can_skip_files_by_day_and_offset(archive, topic):
+    for day in range(3):
+        table = archive([{"id": n} for n in range(30)], day=day)
+
+    assert table.format_version == 2
+    (by_day,) = table.spec().fields
+    assert by_day.transform == DayTransform()
+    assert table.schema().find_column_name(by_day.source_id) == "kafka_timestamp"
+    sorted_by = [table.schema().find_column_name(f.source_id) for f in table.sort_order().fields]
+    assert sorted_by == ["kafka_partition", "kafka_offset"]
+
+    for last_day in ("kafka_timestamp >= '2024-03-03T00:00:00+00:00'", "kafka_offset >= 20"):
+        assert len(rows_of(table, row_filter=last_day)) == 30
+        assert sum(t.file.record_count for t in table.scan(last_day).plan_files()) == 30
+
+
+def test_small_members_are_typed_columns(archive):
+    order = {
+        "id": 2**63 - 1,
+        "total": 12.5,
+        "paid": True,
+        "tags": ["gift", "größe"],
+        "customer": {"name": "Ada", "address": {"city": "Oslo", "zip": 150}},
+        "items": [{"sku": "a", "sizes": [1, 2]}, {"sku": "b", "sizes": []}],
+    }
+    table = archive([order, {"id": 1}])
+
+    rows = by_id(table)
+    assert {name: rows[order["id"]][name] for name in order} == order
+    assert untyped(rows[order["id"]]) == []
+    assert [rows[1][name] for name in ("total", "paid", "tags", "customer")] == [None] * 4
+    # PyIceberg reads a null list of structs as an empty one.
+    assert not rows[1]["items"]
+    types = {
+        "id": "long",
+        "total": "double",
+        "paid": "boolean",
+        "tags": "list<string>",
+        "customer.address.zip": "long",
+        "items.element.sizes": "list<long>",
+    }
+    assert {path: str(table.schema().find_type(path)) for path in types} == types
+    in_oslo = rows_of(table, row_filter="customer.address.city = 'Oslo'")
+    assert [row["id"] for row in in_oslo] == [order["id"]]
+
+
+def test_a_large_member_is_only_in_the_record(archive, weir):
+    page = "<p>long</p>" * 1000
+    archive([{"id": 1, "page": "short"}])
+    table = archive([{"id": 2, "page": page, "body": {"html": page, "size": 11}}])
+
+    assert by_id(table)[1]["page"] == "short"
+    row = by_id(table)[2]
+    assert (row["page"], row["body"]) == (None, {"size": 11})
+    assert sorted(untyped(row)) == ["body.html", "page"]
+    assert json.loads(row["kafka_value"])["page"] == page
+    assert query(weir, "SELECT page FROM orders WHERE id = 2", "COLD") == [{"page": page}]
+
+
+def test_new_fields_become_columns_and_old_files_stay_readable(archive, topic):
+    archive([{"id": 1, "customer": {"name": "Ada"}, "items": [{"sku": "a"}]}])
+    later = {
+        "id": 2,
+        "customer": {"name": "Bo", "address": {"city": "Oslo"}},
+        "items": [{"sku": "b", "count": 3}],
+        "coupon": "SPRING",
+    }
+    table = archive([later], day=1)
+
+    rows = by_id(table)
+    assert {name: rows[2][name] for name in later} == later
+    assert {name: rows[1][name] for name in later} == {
+        "id": 1,
+        "customer": {"name": "Ada", "address": None},
+        "items": [{"sku": "a", "count": None}],
+        "coupon": None,
+    }
+    assert records_of(table) == topic.records
+
+
+def test_a_changed_type_loses_no_value(archive, weir, topic):
+    archive([{"id": 1, "total": 5, "customer": {"zip": 150}, "tags": ["a"]}])
+    archive([{"id": 2, "total": 5.5, "customer": {"zip": "N-150"}, "tags": {"a": 1}}], day=1)
+    table = archive([{"id": 3, "total": 7, "customer": "Ada", "tags": ["b"]}], day=2)
+
+    rows = by_id(table)
+    assert [rows[n]["total"] for n in (1, 2, 3)] == [5, None, 7]
+    assert [rows[n]["tags"] for n in (1, 2, 3)] == [["a"], None, ["b"]]
+    assert untyped(rows[1]) == []
+    assert sorted(untyped(rows[2])) == ["customer.zip", "tags", "total"]
+    assert untyped(rows[3]) == ["customer"]
+    assert records_of(table) == topic.records
+
+    everything = "SELECT * FROM orders ORDER BY id"
+    hot, lines = query(weir, everything), replay(weir, "orders", topic)
+    assert [row["total"] for row in hot] == [5, 5.5, 7]
+    expire(weir, "orders", topic)
+    assert query(weir, everything, "COLD") == hot
+    assert replay(weir, "orders", topic) == lines
