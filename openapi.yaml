@@ -9,6 +9,10 @@ info:
     A request's `Content-Type` is not looked at. Every `GET` route also answers `HEAD`. An unknown
     route is 404, and a wrong method 405 with `Allow`, both with an `Error` body. A request that is
     not valid HTTP is 400, and one whose line and headers exceed 128 KiB is 431, both without a body.
+
+    An operation's `security` names the scope that it needs. Whether it needs credentials at all
+    depends on weir's config. A stream that the caller is not granted is treated as unknown. A CORS
+    preflight is 204 for an origin in `cors_origins`, and otherwise 403.
   license:
     name: Apache-2.0
     identifier: Apache-2.0
@@ -78,33 +82,41 @@ paths:
     get:
       operationId: subscribe
       summary: Stream events
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
       description: Without a body, control events are on by default, which suits a browser's `EventSource`.
       requestBody: { $ref: "#/components/requestBodies/Options" }
       responses:
         "200": { $ref: "#/components/responses/Events" }
         "204": { $ref: "#/components/responses/Ended" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "409": { $ref: "#/components/responses/Gaps" }
         "413": { $ref: "#/components/responses/TooLarge" }
         "415": { $ref: "#/components/responses/Encoded" }
         "422": { $ref: "#/components/responses/Invalid" }
+        "429": { $ref: "#/components/responses/TooManyConnections" }
         "503": { $ref: "#/components/responses/Unavailable" }
     post:
       operationId: subscribeByPost
       summary: Stream events, with control events off by default
+      security: [{ bearer: [stream] }, { basic: [stream] }, {}]
       requestBody: { $ref: "#/components/requestBodies/Options" }
       responses:
         "200": { $ref: "#/components/responses/Events" }
         "204": { $ref: "#/components/responses/Ended" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "409": { $ref: "#/components/responses/Gaps" }
         "413": { $ref: "#/components/responses/TooLarge" }
         "415": { $ref: "#/components/responses/Encoded" }
         "422": { $ref: "#/components/responses/Invalid" }
+        "429": { $ref: "#/components/responses/TooManyConnections" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
   /v2/status:
@@ -119,6 +131,7 @@ paths:
     get:
       operationId: listStreams
       summary: List the streams and their offsets
+      security: [{ bearer: [stream] }, { basic: [stream] }, { bearer: [query] }, { basic: [query] }, {}]
       responses:
         "200":
           description: The streams, sorted by name.
@@ -127,6 +140,8 @@ paths:
               schema:
                 type: array
                 items: { $ref: "#/components/schemas/Stream" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
   /api/streams/{stream}:
@@ -135,6 +150,7 @@ paths:
     put:
       operationId: putStream
       summary: Create a stream, grow it, or set its retention or source field
+      security: [{ bearer: [admin] }, { basic: [admin] }, {}]
       description: Embedded log only. What is left out stays as it is. The body beats the query string.
       parameters:
         - name: partitions
@@ -153,7 +169,9 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Stream" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/EmbeddedOnly" }
+        "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
         "415": { $ref: "#/components/responses/Encoded" }
@@ -162,6 +180,7 @@ paths:
     delete:
       operationId: deleteStream
       summary: Drop a stream and its records
+      security: [{ bearer: [admin] }, { basic: [admin] }, {}]
       description: Embedded log only. Any option, in the query string or in a body, is 422.
       responses:
         "200":
@@ -174,6 +193,7 @@ paths:
                 properties:
                   deleted: { $ref: "#/components/schemas/Name" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/EmbeddedOnly" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
@@ -188,6 +208,7 @@ paths:
     get:
       operationId: pageEvents
       summary: A page of events
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       parameters:
         - $ref: "#/components/parameters/Since"
         - $ref: "#/components/parameters/Until"
@@ -217,12 +238,15 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/Page" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
     post:
       operationId: publish
       summary: Append events
+      security: [{ bearer: [publish] }, { basic: [publish] }, {}]
       description: |
         One bad event refuses the whole request before anything is written. On Kafka the write
         itself is not atomic: after an error that says how many events were acknowledged, some
@@ -260,6 +284,7 @@ paths:
                 properties:
                   accepted: { type: integer, minimum: 0 }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/PublishingOff" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
@@ -271,6 +296,7 @@ paths:
     delete:
       operationId: deleteEvents
       summary: Drop the records before a cut
+      security: [{ bearer: [admin] }, { basic: [admin] }, {}]
       description: Embedded log only. `before` is required, in the body or in the query string.
       parameters:
         - name: before
@@ -289,6 +315,7 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Stream" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/EmbeddedOnly" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
@@ -305,6 +332,7 @@ paths:
     get:
       operationId: getEvent
       summary: One event
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       parameters:
         - $ref: "#/components/parameters/Fields"
       responses:
@@ -321,6 +349,8 @@ paths:
                   tail: { $ref: "#/components/schemas/Cut" }
                   record_lag: { $ref: "#/components/schemas/RecordLag" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NoEvent" }
         "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -333,6 +363,7 @@ paths:
     get:
       operationId: similarEvents
       summary: The events that share most of one's values
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       parameters:
         - name: limit
           in: query
@@ -349,6 +380,8 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/Similar" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NoEvent" }
         "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -359,6 +392,7 @@ paths:
     get:
       operationId: stats
       summary: Exact totals of a range
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       parameters:
         - $ref: "#/components/parameters/Since"
         - $ref: "#/components/parameters/Until"
@@ -372,6 +406,8 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/Stats" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
@@ -381,6 +417,7 @@ paths:
     post:
       operationId: statsOfRanges
       summary: Exact totals of one range or several
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       parameters:
         - $ref: "#/components/parameters/Since"
         - $ref: "#/components/parameters/Until"
@@ -395,6 +432,8 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/Stats" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
@@ -408,6 +447,7 @@ paths:
     get:
       operationId: fields
       summary: The distribution of each field's values over a range
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       parameters:
         - $ref: "#/components/parameters/Since"
         - $ref: "#/components/parameters/Until"
@@ -424,6 +464,8 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/Fields" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -434,6 +476,7 @@ paths:
     get:
       operationId: sources
       summary: What each source contributed to a range
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       description: A stream without a `source_field` is 422.
       parameters:
         - $ref: "#/components/parameters/Since"
@@ -447,6 +490,8 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/Sources" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -457,6 +502,7 @@ paths:
     get:
       operationId: cut
       summary: The offsets at a time
+      security: [{ bearer: [stream] }, { basic: [stream] }, { bearer: [query] }, { basic: [query] }, {}]
       parameters:
         - name: time
           in: query
@@ -465,7 +511,7 @@ paths:
           schema: { $ref: "#/components/schemas/Time" }
       responses:
         "200":
-          description: Each partition's first record stamped at or after the time, or else its end.
+          description: Each partition's first record stamped at or after the time, or else its end. It may lie in the archive.
           content:
             application/json:
               schema:
@@ -475,6 +521,8 @@ paths:
                   cut: { $ref: "#/components/schemas/Cut" }
                   record_lag: { $ref: "#/components/schemas/RecordLag" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -486,6 +534,7 @@ paths:
     get:
       operationId: getMetadata
       summary: Read an application's value
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       responses:
         "200":
           description: The JSON, byte for byte as it was put.
@@ -493,11 +542,14 @@ paths:
             application/json:
               schema: {}
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NoKey" }
         "503": { $ref: "#/components/responses/Unavailable" }
     put:
       operationId: putMetadata
       summary: Store an application's value
+      security: [{ bearer: [publish] }, { basic: [publish] }, {}]
       requestBody: { $ref: "#/components/requestBodies/Metadata" }
       responses:
         "200":
@@ -510,6 +562,8 @@ paths:
                 properties:
                   stored: { type: string }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
@@ -519,6 +573,7 @@ paths:
     delete:
       operationId: deleteMetadata
       summary: Remove an application's value
+      security: [{ bearer: [publish] }, { basic: [publish] }, {}]
       responses:
         "200":
           description: The value is gone.
@@ -530,6 +585,8 @@ paths:
                 properties:
                   deleted: { type: string }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NoKey" }
         "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
@@ -538,6 +595,7 @@ paths:
     post:
       operationId: schema
       summary: Each table's columns
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       requestBody: { $ref: "#/components/requestBodies/Schema" }
       responses:
         "200":
@@ -546,6 +604,8 @@ paths:
             application/json:
               schema: { $ref: "#/components/schemas/Tables" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
         "415": { $ref: "#/components/responses/Encoded" }
@@ -557,10 +617,13 @@ paths:
     post:
       operationId: query
       summary: Run a SQL query
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       requestBody: { $ref: "#/components/requestBodies/Query" }
       responses:
         "200": { $ref: "#/components/responses/Rows" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
         "415": { $ref: "#/components/responses/Encoded" }
@@ -575,6 +638,7 @@ paths:
     post:
       operationId: enrich
       summary: Rewrite a query to read only the offsets that may match
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       requestBody: { $ref: "#/components/requestBodies/Enrich" }
       responses:
         "200":
@@ -588,6 +652,8 @@ paths:
                   originalSql: { type: string }
                   enrichedSql: { type: string }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
         "415": { $ref: "#/components/responses/Encoded" }
@@ -602,6 +668,7 @@ paths:
     get:
       operationId: listIndexes
       summary: List the indexes
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       responses:
         "200":
           description: The indexes, by topic.
@@ -610,10 +677,13 @@ paths:
               schema:
                 type: array
                 items: { $ref: "#/components/schemas/Index" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "503": { $ref: "#/components/responses/Unavailable" }
     put:
       operationId: putIndex
       summary: Create an index, and wait for it
+      security: [{ bearer: [admin] }, { basic: [admin] }, {}]
       description: Idempotent.
       requestBody: { $ref: "#/components/requestBodies/Index" }
       responses:
@@ -628,6 +698,8 @@ paths:
                   record_lag: { $ref: "#/components/schemas/RecordLag" }
                   warning: { type: string, description: No event has the field so far. }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
@@ -638,6 +710,7 @@ paths:
     post:
       operationId: indexLag
       summary: How far an index is behind
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
       requestBody: { $ref: "#/components/requestBodies/Index" }
       responses:
         "200":
@@ -650,6 +723,8 @@ paths:
                 properties:
                   record_lag: { $ref: "#/components/schemas/RecordLag" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NoIndex" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
@@ -659,6 +734,7 @@ paths:
     delete:
       operationId: deleteIndex
       summary: Drop an index
+      security: [{ bearer: [admin] }, { basic: [admin] }, {}]
       description: One that is declared in config is 422.
       requestBody: { $ref: "#/components/requestBodies/Index" }
       responses:
@@ -672,11 +748,29 @@ paths:
                 properties:
                   deleted: { $ref: "#/components/schemas/IndexName" }
         "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NoIndex" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
         "415": { $ref: "#/components/responses/Encoded" }
         "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/access:
+    get:
+      operationId: access
+      summary: Who the caller is, and what they may do
+      security: [{ bearer: [] }, { basic: [] }, {}]
+      description: Credentials are optional, but must be right.
+      responses:
+        "200":
+          description: The caller.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Access" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
   /healthz:
@@ -702,12 +796,18 @@ paths:
     get:
       operationId: metrics
       summary: Metrics
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
+      description: The caller must be granted all streams. With `metrics_listen`, the route is only at that address, and needs no credentials.
       responses:
         "200":
           description: Prometheus's text format, version 0.0.4.
           content:
             text/plain:
               schema: { type: string }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/MetricsElsewhere" }
+        "503": { $ref: "#/components/responses/Unavailable" }
 
   /openapi.yaml:
     get:
@@ -722,7 +822,7 @@ paths:
   /:
     get:
       operationId: home
-      summary: A page of links to the other routes
+      summary: The web console
       responses:
         "200":
           description: The page.
@@ -730,7 +830,42 @@ paths:
             text/html:
               schema: { type: string }
 
+  /console/{file}:
+    get:
+      operationId: consoleFile
+      summary: One of the console's files
+      parameters:
+        - name: file
+          in: path
+          required: true
+          schema: { type: string, examples: [main.js] }
+      responses:
+        "200":
+          description: The file.
+          content:
+            text/html: {}
+            text/css: {}
+            text/javascript: {}
+            image/svg+xml: {}
+        "400": { $ref: "#/components/responses/Malformed" }
+        "404": { $ref: "#/components/responses/NoFile" }
+
 components:
+  securitySchemes:
+    bearer:
+      type: http
+      scheme: bearer
+      description: A key's secret, a key as `NAME:SECRET`, or a JWT.
+    basic:
+      type: http
+      scheme: basic
+      description: A key's name and secret.
+    accessToken:
+      type: apiKey
+      in: query
+      name: access_token
+      description: As `bearer`, for a browser's `EventSource`. An `Authorization` header beats it.
+
   parameters:
     Stream:
       name: stream
@@ -854,7 +989,7 @@ components:
                 type: boolean
                 default: true
     Enrich:
-      description: The members may stand in the query string instead. `set` has no effect.
+      description: The members may stand in the query string instead. The result holds on every set, so `set` only says whose columns are known, and is `MERGED` by default.
       required: true
       content:
         application/json:
@@ -902,8 +1037,8 @@ components:
         Events until `until` or `limit`, or else for as long as the client reads. The format is
         NDJSON if `Accept` asks for it, and otherwise SSE.
 
-        An SSE request with control on also gets 200 in place of 503. That response has no `Weir-*`
-        headers, and holds only a comment with the cause and a `retry:` line.
+        An SSE request with control on also gets 200 in place of 429 and 503. That response has no
+        `Weir-*` headers, and holds only a comment with the cause and a `retry:` line.
       headers:
         Weir-Start-Offsets:
           description: The cut at which the response starts.
@@ -933,7 +1068,12 @@ components:
       content:
         text/event-stream:
           schema:
-            type: string
+            type: object
+            required: [event, data, id]
+            properties:
+              event: { enum: [message, position, gap, end] }
+              data: { type: string }
+              id: { type: string }
             description: |
               Frames of `event`, `data` and `id` lines, where `id` is a cursor. The data of
               `message` is an `Event`. With control on there are also `position` (`{"behind": N}`),
@@ -992,18 +1132,32 @@ components:
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
+    Unauthorized:
+      description: The credentials are missing, unknown, malformed or expired.
+      headers:
+        WWW-Authenticate:
+          required: true
+          schema: { type: string, const: Bearer realm="weir" }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    Forbidden:
+      description: The caller lacks the scope, or is a page on an origin that `cors_origins` does not name.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
     EmbeddedOnly:
-      description: The log is Kafka, whose topics weir does not manage.
+      description: As `Forbidden`, or the log is Kafka, whose topics weir does not manage.
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
     PublishingOff:
-      description: The log is Kafka, and `kafka.allow_publish` is not set.
+      description: As `Forbidden`, or the log is Kafka and `kafka.allow_publish` is not set.
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
     NotFound:
-      description: There is no such stream.
+      description: There is no such stream, or the caller is not granted it.
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
@@ -1019,6 +1173,16 @@ components:
           schema: { $ref: "#/components/schemas/Error" }
     NoIndex:
       description: There is no such stream or index.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    NoFile:
+      description: The console has no such file.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    MetricsElsewhere:
+      description: "`metrics_listen` is set."
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
@@ -1047,6 +1211,13 @@ components:
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
+    TooManyConnections:
+      description: The identity, or without one the address, has as many connections open on this replica as it may.
+      headers:
+        Retry-After: { $ref: "#/components/headers/RetryAfter" }
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
     Busy:
       description: Other publish requests have filled their share of the memory budget.
       headers:
@@ -1055,7 +1226,7 @@ components:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
     QueriesBusy:
-      description: "`sql.queued` or `sql.following` is reached, or the query's turn did not come within `sql.timeout`."
+      description: "The caller's connection cap, `sql.queued` or `sql.following` is reached, or the query's turn did not come within `sql.timeout`."
       headers:
         Retry-After: { $ref: "#/components/headers/RetryAfter" }
       content:
@@ -1077,7 +1248,7 @@ components:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
     Unavailable:
-      description: Passing trouble. The log is away, the topic is missing, all connections are taken, or weir is shutting down.
+      description: Passing trouble. The log, the archive, the schema registry or the tokens' issuer is away, the topic is missing, all connections are taken, or weir is shutting down.
       headers:
         Retry-After: { $ref: "#/components/headers/RetryAfter" }
       content:
@@ -1233,14 +1404,55 @@ components:
         topic: { type: string }
         partitions: { type: integer, minimum: 0 }
         start:
-          description: The oldest offsets kept.
+          description: The oldest offsets that the log keeps.
           $ref: "#/components/schemas/Cut"
         end:
           description: The next offsets to be written.
           $ref: "#/components/schemas/Cut"
         error:
-          description: Present if the topic is missing. There are then no partitions.
+          description: Present if the topic is missing. There are then no partitions, `clients` or `archive`.
           type: string
+        clients:
+          description: The open `/v2` responses on this replica.
+          type: integer
+          minimum: 0
+        archive: { $ref: "#/components/schemas/Archive" }
+
+    Archive:
+      description: Present if the stream is archived. Until the archive has answered, it has only `error`.
+      type: object
+      properties:
+        table: { type: string, examples: [weir.articles] }
+        start:
+          description: The oldest offsets archived.
+          $ref: "#/components/schemas/Cut"
+        end:
+          description: The next offsets to be archived.
+          $ref: "#/components/schemas/Cut"
+        record_lag: { $ref: "#/components/schemas/RecordLag" }
+        bytes:
+          description: The size of the table's data files.
+          type: integer
+          format: int64
+          minimum: 0
+        files: { type: integer, minimum: 0 }
+        error:
+          description: Present while the archive is in trouble. The other members are then what was last known.
+          type: string
+
+    Access:
+      type: object
+      required: [identity, scopes, asks_for_key]
+      properties:
+        identity:
+          description: The key's name or the token's subject. Null without credentials.
+          type: [string, "null"]
+        scopes:
+          type: array
+          items: { type: string, enum: [stream, query, publish, admin] }
+        asks_for_key:
+          description: Whether keys or JWTs are configured.
+          type: boolean
 
     StreamSettings:
       type: object
@@ -1259,7 +1471,7 @@ components:
           $ref: "#/components/schemas/Path"
 
     Set:
-      description: In any letter case. weir has no archive, so `COLD` is empty, and the others are what the log keeps.
+      description: In any letter case. `HOT` is what the log keeps, `COLD` what the archive holds, and `MERGED` or `UNIFIED` each record of either once. Without an archive, `COLD` is empty.
       type: string
       default: HOT
       examples: [HOT, COLD, MERGED, UNIFIED]
@@ -1296,7 +1508,7 @@ components:
           type: integer
 
     RecordLag:
-      description: How many offsets the answer, or the index, does not reflect yet.
+      description: How many offsets the answer, the index or the archive does not reflect yet.
       type: integer
       format: int64
       minimum: 0
@@ -1478,7 +1690,7 @@ components:
         status: { type: integer }
         message: { type: string }
         streams:
-          description: For readiness, each stream's name with `ok` or the cause of its trouble.
+          description: For readiness, each stream's name with `ok` or the cause of its trouble. With auth, it names none.
           type: object
           additionalProperties: { type: string }
 
