@@ -20,7 +20,15 @@ impl Api {
     }
 
     pub fn query(&self, sql: &str, has_index: bool) -> Result<Vec<Value>> {
-        let body = json!({"sql": sql, "index": has_index}).to_string();
+        self.rows(&json!({"sql": sql, "index": has_index}))
+    }
+
+    pub fn query_in(&self, set: &str, sql: &str) -> Result<Vec<Value>> {
+        self.rows(&json!({"sql": sql, "set": set}))
+    }
+
+    fn rows(&self, request: &Value) -> Result<Vec<Value>> {
+        let body = request.to_string();
         let mut response = self.agent.post(format!("{}/api/query", self.url)).send(body)?;
         Ok(serde_json::from_slice(&response.body_mut().read_to_vec()?)?)
     }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 /// As many as Wikimedia's article topic has.
 pub const PARTITIONS: u32 = 50;
@@ -73,6 +73,17 @@ impl Topic {
     pub fn delete_companion(&self) {
         let name = format!("_weir.meta.{}", self.name);
         let _ = pollster::block_on(self.admin.delete_topics(&[&name], &AdminOptions::new()));
+    }
+
+    pub fn delete_records(&self) -> Result<()> {
+        let mut ends = TopicPartitionList::new();
+        for partition in 0..PARTITIONS as i32 {
+            ends.add_partition_offset(&self.name, partition, Offset::End)?;
+        }
+        let outcome = pollster::block_on(
+            self.admin.delete_records(&ends, &AdminOptions::new().operation_timeout(Some(TIMEOUT))),
+        )?;
+        Ok(outcome.elements().iter().try_for_each(|partition| partition.error())?)
     }
 
     pub fn flush(&self) -> Result<()> {

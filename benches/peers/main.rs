@@ -1,6 +1,7 @@
 //! weir beside its peers. `scripts/bench` sets everything up; `docs/performance.md` has the method.
 
 mod api;
+mod archive;
 mod audience;
 mod client;
 mod events;
@@ -66,6 +67,7 @@ enum Workload {
     Sidecar,
     Sql,
     Metadata,
+    Archive,
 }
 
 fn main() -> Result<()> {
@@ -90,6 +92,9 @@ fn main() -> Result<()> {
             history = None;
             customers = Some(hyperstream::Customers::load(&args)?);
         }
+        if workload == Workload::Archive {
+            (history, customers) = (None, None);
+        }
         for _ in 0..args.rounds {
             let report = &mut report;
             tokio::task::LocalSet::new().block_on(&runtime, async {
@@ -99,6 +104,7 @@ fn main() -> Result<()> {
                     (Workload::Articles, ..) => fan_out::articles(&args, &articles, report).await,
                     (Workload::Filters, ..) => fan_out::filters(&args, report).await,
                     (Workload::Scan, ..) => scan::run(&articles, report),
+                    (Workload::Archive, ..) => archive::run(&args, &articles, report),
                     (Workload::Idle, ..) => idle::run(&args, report).await,
                     (Workload::Replay, Some(history), _) => {
                         replay::throughput(&args, history, report).await

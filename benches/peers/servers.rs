@@ -86,6 +86,11 @@ pub struct Server {
 impl Server {
     /// With every setting at its default.
     pub fn weir(args: &Args, topic: &Topic) -> Result<Self> {
+        Self::weir_with(args, topic, &[])
+    }
+
+    /// Paths among the flags lie in its own temporary folder.
+    pub fn weir_with(args: &Args, topic: &Topic, flags: &[&str]) -> Result<Self> {
         Self::start(|dir, port| {
             let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
             command.args([
@@ -96,6 +101,7 @@ impl Server {
                 &format!("127.0.0.1:{port}"),
             ]);
             command.args(["--stream", &format!("bench={}", topic.name), "--data-dir"]).arg(dir);
+            command.args(flags).current_dir(dir);
             Ok(command)
         })
     }

@@ -104,7 +104,14 @@ impl Catalog {
             // Another stream's task may be first. Any other failure shows in the next step.
             let _ = in_time(catalog.create_namespace(&self.namespace, HashMap::new())).await;
         }
-        let location = format!("{}/{}/{stream}-{:016x}", self.root, self.namespace, topic.0);
+        // Random, so that a table made after the catalog was lost leaves the old one's files alone.
+        let location = format!(
+            "{}/{}/{stream}-{:016x}-{:08x}",
+            self.root,
+            self.namespace,
+            topic.0,
+            fastrand::u32(..)
+        );
         let creation = layout::creation(stream, location, ledger::first_properties(topic))?;
         in_time(catalog.create_table(&self.namespace, creation))
             .await

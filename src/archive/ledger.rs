@@ -47,7 +47,7 @@ pub struct Trail {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Fields {
     pub schema: Schema,
-    /// Paths that have had large values, and get no column.
+    /// Paths that were large in most events of some row group, and get no column.
     pub bulky: BTreeSet<String>,
 }
 

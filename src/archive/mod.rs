@@ -84,5 +84,10 @@ fn causes(error: &anyhow::Error) -> String {
             text += &cause;
         }
     }
-    text
+    let noise = [
+        "Unexpected => ",
+        "IO Operation failed, source: ",
+        "operation failed for hitting sqlx error, source: ",
+    ];
+    noise.iter().fold(text, |text, noise| text.replace(noise, ""))
 }

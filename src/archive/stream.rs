@@ -90,7 +90,12 @@ impl StreamArchive {
         let patience = self.shared.config.timeouts.outage;
         let load = self.shared.runtime.spawn(self.clone().load(topic));
         match tokio::time::timeout(patience.0, load).await {
-            Ok(Ok(outcome)) => outcome,
+            Ok(Ok(outcome)) => outcome.and_then(|version| {
+                version
+                    .ensure_readable()
+                    .map(|()| version)
+                    .map_err(|error| self.unavailable(&error))
+            }),
             Ok(Err(error)) => Err(self.unavailable(&error.into())),
             Err(_) => Err(self.unavailable(&anyhow::anyhow!(
                 "it did not answer within {patience} (timeouts.outage)"
@@ -107,7 +112,9 @@ impl StreamArchive {
         let mut version = self.version(topic);
         let mut failure = None;
         for _ in 0..3 {
-            match version.as_ref().map(|version| work(version, &self.fetcher())) {
+            match version.as_ref().map(|version| {
+                version.ensure_readable().and_then(|()| work(version, &self.fetcher()))
+            }) {
                 Some(Ok(result)) => return Ok(result),
                 Some(Err(error)) => failure = Some(error),
                 None => {}

@@ -102,8 +102,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 /// Times that come closer together towards now, as the live articles do.
 fn history(now_ms: i64) -> Vec<i64> {
     let mut random = fastrand::Rng::with_seed(SEED);
-    let ages = (0..HISTORY_ARTICLES).rev().map(|index| (f64::from(index) + random.f64()) / f64::from(HISTORY_ARTICLES));
-    ages.map(|age| now_ms - HISTORY.mul_f64(0.16 * age + 0.84 * age.powi(2)).as_millis() as i64).collect()
+    let ages = (0..HISTORY_ARTICLES)
+        .rev()
+        .map(|index| (f64::from(index) + random.f64()) / f64::from(HISTORY_ARTICLES));
+    ages.map(|age| now_ms - HISTORY.mul_f64(0.16 * age + 0.84 * age.powi(2)).as_millis() as i64)
+        .collect()
 }
 
 struct Editor {

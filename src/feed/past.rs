@@ -84,6 +84,15 @@ impl Start {
         });
     }
 
+    /// The log's start, in the partitions that start before it.
+    pub fn archived_to(&self, topic: &TopicState) -> Cut {
+        let starts = self
+            .share
+            .partitions(topic.partitions.count())
+            .filter_map(|partition| Some((partition, topic.kept(partition).ok()?.start)));
+        starts.filter(|(partition, start)| self.position[*partition] < *start).collect()
+    }
+
     /// The offsets between the start and the log that the archive lacks.
     pub fn holes_ahead(&self, topic: &TopicState, holdings: &Holdings) -> Vec<Gap> {
         let mut holes = Vec::new();

@@ -201,13 +201,15 @@ impl Ring {
         self.advanced.notify_waiters();
     }
 
-    /// Finds the first batch that has something for a subscription.
-    pub fn seek(&self, framer: &Framer) -> Place {
+    /// Finds the first batch that has something for a subscription. Offsets before `log_start` are
+    /// left to replay, even if the ring still has them.
+    pub fn seek(&self, framer: &Framer, log_start: &Cut) -> Place {
         let state = self.state.read();
         let floor = state.held.front().map_or(&state.head, |held| &held.batch.before);
-        let (behind, within): (Vec<_>, Vec<_>) = framer
-            .unfinished()
-            .partition(|&partition| framer.position[partition] < floor[partition]);
+        let (behind, within): (Vec<_>, Vec<_>) = framer.unfinished().partition(|&partition| {
+            framer.position[partition]
+                < floor[partition].max(log_start.get(&partition).copied().unwrap_or_default())
+        });
         let is_passed = |held: &Held| {
             within
                 .iter()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::gap::Reason;
 use super::parts::Share;
 use super::{Cursor, Feed, Format, Gap, Parts, Positions};
+use crate::event::time::now_ms;
 use crate::event::{Filter, Path};
 use crate::log::{Cut, LogError, Offset, Partition, TopicState, leaderless};
 
@@ -186,6 +187,15 @@ async fn resolve_times(
         .collect();
     feed.reach_back_in_time(topic, doubtful, &mut found, &mut gaps).await?;
     Ok((found, gaps))
+}
+
+impl Feed {
+    /// Where a request with this `since` would start.
+    pub async fn cut_at(&self, time_ms: i64) -> Result<Cut, LogError> {
+        let topic = self.describe().await?;
+        let times = topic.partitions.iter().map(|(partition, _)| (partition, time_ms)).collect();
+        Ok(resolve_times(self, &topic, times, now_ms()).await?.0)
+    }
 }
 
 impl Until {

@@ -31,6 +31,9 @@ pub async fn subscribe(
         negotiate::encoding(headers),
         request.method() != Method::POST,
     );
+    let is_proxied = ["forwarded", "via", "x-forwarded-for", "x-real-ip"]
+        .iter()
+        .any(|name| headers.contains_key(*name));
     let last_event_id =
         headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
     let last_event_id = last_event_id.as_deref().filter(|id| !id.is_empty());
@@ -49,7 +52,7 @@ pub async fn subscribe(
     }
 
     let may_be_a_browser = format == Format::Sse && options.control;
-    match open(&app, &caller, &stream, options, encoding.filter(|_| compress)).await {
+    match open(&app, &caller, &stream, options, encoding.filter(|_| compress), is_proxied).await {
         Err(error) if error.is_passing() && may_be_a_browser => Ok(come_back_later(&error)),
         outcome => outcome,
     }
@@ -79,6 +82,7 @@ async fn open(
     stream: &Stream,
     options: Options,
     encoding: Option<Encoding>,
+    is_proxied: bool,
 ) -> Result<Response, ApiError> {
     if app.shutdown.is_cancelled() {
         return Err(ApiError::unavailable("weir is shutting down"));
@@ -96,8 +100,12 @@ async fn open(
     }
 
     let mut headers = stream_headers(options.format);
-    let Opened { subscription, start, gaps, preamble } =
+    let Opened { mut subscription, start, gaps, mut preamble } =
         Subscription::open(stream.feed.clone(), options).await?;
+    // Over HTTP/2, nginx holds the headers back until the body's first byte.
+    if is_proxied && preamble.is_empty() {
+        subscription.write_heartbeat(&mut preamble);
+    }
     let mut add = |name, text: &str| {
         headers
             .extend(HeaderValue::from_str(text).map(|value| (HeaderName::from_static(name), value)))

@@ -87,6 +87,9 @@ pub fn install() -> Result<PrometheusHandle, BuildError> {
         metrics::counter!("weir_access_refused_total", "reason" => reason).increment(0);
     }
     throttled(Duration::ZERO);
+    for name in ["weir_queries_admitted", "weir_queries_running", "weir_queries_following"] {
+        metrics::gauge!(name).set(0);
+    }
 
     let upkeep = handle.clone();
     tokio::spawn(async move {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{MetadataError, Survey};
 use crate::feed::{Feed, Until};
-use crate::history::Ranges;
+use crate::history::{self, Ranges};
 use crate::log::{Cut, LogError, Offset, Partition};
 
 /// A range as a request gives it. All that is given holds together.
@@ -19,7 +19,12 @@ pub struct Wanted {
 }
 
 pub async fn cut(feed: &Arc<Feed>, time_ms: i64) -> Result<Value, MetadataError> {
-    Ok(json!({"cut": Survey::begin(feed, None).await?.cut_at(time_ms).await?, "record_lag": 0}))
+    // The summaries know only what the log keeps.
+    let survey = Survey::begin(feed, None).await?;
+    let has_past = feed.archive.is_some()
+        && history::kept(&survey.topic).values().any(|kept| kept.start.0 > 0);
+    let cut = if has_past { feed.cut_at(time_ms).await? } else { survey.cut_at(time_ms).await? };
+    Ok(json!({"cut": cut, "record_lag": 0}))
 }
 
 impl Survey {

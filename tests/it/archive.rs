@@ -59,7 +59,7 @@ async fn a_replay_is_the_same_after_the_log_has_lost_its_records(backend: Backen
 async fn a_client_goes_from_the_archive_to_the_log_to_live(backend: Backend) {
     let world = Archived::new(backend, 2).await;
     world.publish("", numbered(0..3000, 4000)).await;
-    let mut first = world.sse(json!({"since": 0, "parts": [0, 5], "limit": 10})).open().await;
+    let mut first = world.sse(json!({"since": 0, "limit": 10})).open().await;
     let (mut events, mut cursor) = (Vec::new(), String::new());
     while let Some(frame) = first.frame().await {
         events.push(frame.data);
@@ -109,6 +109,7 @@ async fn times_are_found_in_the_archive(backend: Backend) {
             "since {since}"
         );
     }
+    assert_eq!(world.weir.about("cut?time=15").await["cut"], json!({"0": 1}));
 }
 
 async fn what_expired_before_it_was_archived_is_a_gap(backend: Backend) {

@@ -169,7 +169,7 @@ async fn indexes_and_times_narrow_cold_scans(backend: Backend) {
     world
         .publish(
             "time_field=at",
-            lines((0..5000).map(|n| json!({"early": n, "late": n, "at": n * 100}))),
+            lines((0..5000).map(|n| json!({"early": n, "late": n, "at": 100 + n * 100}))),
         )
         .await;
     world.weir.index("early", None).await;

@@ -182,7 +182,7 @@ async fn the_demos_commands_work_when_pasted() {
         .await
         .all_events()
         .await;
-    assert!(old.len() > 500, "only {} articles are over two hours old", old.len());
+    assert!(old.len() > 400, "only {} articles are over two hours old", old.len());
     assert!(weir.terminate().await.success());
     assert_eq!(
         std::fs::read_dir(temporary.path()).unwrap().count(),

@@ -5,15 +5,18 @@
 #[macro_use]
 mod support;
 
+mod access;
 mod archive;
 mod archive_faults;
 mod archive_sql;
+mod avro;
 mod commands;
 mod companion;
 mod durability;
 mod event_oracle;
 mod exactly_once;
 mod faults;
+mod fuzzed;
 mod gaps;
 mod index_oracle;
 mod indexes;
@@ -23,11 +26,17 @@ mod metadata;
 mod metadata_oracle;
 mod openapi;
 mod own_cluster;
+mod pressure;
 mod publishing;
+mod readme;
 mod requests;
 mod selecting;
 mod settings;
 mod sql;
 mod sql_limits;
+mod standing;
 mod starting;
+mod tail;
+mod tokens;
+mod topic_kinds;
 mod wire;

@@ -35,6 +35,7 @@ async fn the_served_spec_and_the_routes_agree() {
                         ("{partition}", "0"),
                         ("{offset}", "0"),
                         ("{key}", "k"),
+                        ("{file}", "main.js"),
                     ]
                     .iter()
                     .fold(path.clone(), |path, (name, value)| path.replace(name, value)),

@@ -140,3 +140,12 @@ async fn on_articles_a_path_must_be_in_the_schema_the_config_or_the_stream() {
         1
     );
 }
+
+#[tokio::test]
+async fn behind_a_proxy_a_quiet_body_starts_with_a_heartbeat() {
+    let world = World::with(Backend::Embedded, 1, &[("WEIR_HEARTBEAT", "1h")]).await;
+    for (call, heartbeat) in [(world.sse(json!({})), ":\n"), (world.ndjson(json!({})), " ")] {
+        let mut reply = call.header("x-forwarded-for", "192.0.2.1").open().await;
+        assert_eq!(reply.chunk().await.unwrap(), heartbeat);
+    }
+}

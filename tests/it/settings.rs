@@ -38,7 +38,7 @@ async fn flags_beat_variables_which_beat_the_file() {
 #[test]
 fn a_bad_setting_stops_start_up_and_names_itself() {
     let kafka = "brokers = [\"127.0.0.1:1\"]\n[kafka.properties]\n";
-    let mistakes: [(&str, (&str, &str), &[&str]); 11] = [
+    let mistakes: [(&str, (&str, &str), &[&str]); 22] = [
         ("[limits]\nrecrod = \"1 MiB\"", ("", ""), &["weir.toml", "line 2", "recrod", "record"]),
         ("heartbeat = \"soon\"", ("", ""), &["heartbeat", "soon"]),
         ("[limits]\nreplay_readers = 0", ("", ""), &["limits.replay_readers", "1 to 256"]),
@@ -49,6 +49,37 @@ fn a_bad_setting_stops_start_up_and_names_itself() {
         ("", ("WEIR_LOG_LEVEL", "loud"), &["log.level", "loud"]),
         (&format!("{kafka}sasl.pasword = \"hunter2\""), ("", ""), &["sasl.pasword"]),
         (&format!("{kafka}sasl.password = hunter2"), ("", ""), &["line 3"]),
+        ("[auth.keys.a]\nsecret = [\"hunter2\"]", ("", ""), &["auth.keys.a.secret", "string"]),
+        ("[auth.keys.a]\nsecret = \"hunter2\"\nscope = []", ("", ""), &["scope", "scopes"]),
+        (
+            "[auth.keys.a]\nsecret = \"hunter2\"\n[auth.keys.b]",
+            ("WEIR_AUTH_KEYS_B_SECRET", "hunter2"),
+            &["auth.keys.b", "same secret"],
+        ),
+        ("[auth.keys.a]", ("", ""), &["auth.keys.a", "secret"]),
+        ("", ("WEIR_AUTH_JWT_ISSUER", "somebody"), &["auth.jwt.jwks_url"]),
+        ("cors_origins = [\"app.example\"]", ("", ""), &["cors_origins", "https://"]),
+        (
+            "[streams.articles]\nfilters = [{field = \"a\", op = \"not\"}]",
+            ("", ""),
+            &["streams.articles.filters", "not"],
+        ),
+        (
+            "",
+            ("WEIR_SCHEMA_REGISTRY_URL", "http://me:hunter2@127.0.0.1:1"),
+            &["schema_registry.url", "password"],
+        ),
+        ("", ("WEIR_ARCHIVE", "gs://bucket"), &["archive.location", "s3://"]),
+        (
+            "archive.s3_endpoint = \"http://127.0.0.1:1\"",
+            ("WEIR_ARCHIVE", "s3://"),
+            &["archive.location", "bucket"],
+        ),
+        (
+            "archive.catalog = \"mysql://me:hunter2@127.0.0.1:1\"",
+            ("WEIR_ARCHIVE", "."),
+            &["archive.catalog", "postgres://"],
+        ),
         (kafka, ("WEIR_KAFKA_PROPERTIES_AUTO_OFFSET_RESET", "latest"), &["auto.offset.reset"]),
     ];
     for (toml, variable, pieces) in mistakes {

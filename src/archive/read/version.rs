@@ -31,6 +31,7 @@ pub struct Version {
     /// Whether every column that the table ever had is still there, under its name.
     pub(super) has_own_columns: bool,
     pub(super) files: Files,
+    has_delete_files: bool,
     location: Option<String>,
     /// Manifests never change, so the next version reads only new ones.
     manifests: HashMap<String, Files>,
@@ -50,6 +51,7 @@ pub struct DataFile {
     pub path: String,
     pub bytes: u64,
     pub is_whole_commit: bool,
+    is_deletes: bool,
     rows: u64,
     bounds: Bounds,
     /// What its commit added, if that was weir's and has not expired.
@@ -82,7 +84,8 @@ impl Version {
         }
         let files: Files = manifests.values().flatten().cloned().collect();
         let mut spans = ledger.partitions.map(|_, trail| trail.spans());
-        if files.iter().map(|file| file.rows).sum::<u64>() != ledger.rows {
+        let has_delete_files = files.iter().any(|file| file.is_deletes);
+        if !has_delete_files && files.iter().map(|file| file.rows).sum::<u64>() != ledger.rows {
             let (fetcher, files, ledger) = (archive.fetcher(), files.clone(), ledger.clone());
             spans = tokio::task::spawn_blocking(move || audit(&fetcher, &files, &ledger)).await??;
         }
@@ -99,10 +102,20 @@ impl Version {
             }),
             committed_ms: ledger.committed_ms,
             has_own_columns: table.as_ref().is_none_or(has_own_columns),
+            has_delete_files,
             files,
             location,
             manifests,
         }))
+    }
+
+    /// A table that cannot be read can still be added to.
+    pub fn ensure_readable(&self) -> Result<()> {
+        ensure!(
+            !self.has_delete_files,
+            "the table has delete files, which weir does not apply; rewrite its data files and position deletes"
+        );
+        Ok(())
     }
 
     /// The files that may have the partition from an offset on, by the least offset that they may have.
@@ -137,12 +150,8 @@ impl Version {
 }
 
 impl DataFile {
-    fn new(table: &Table, entry: &ManifestEntry) -> Result<Self> {
+    fn new(table: &Table, entry: &ManifestEntry) -> Self {
         let data = entry.data_file();
-        ensure!(
-            data.content_type() == DataContentType::Data,
-            "the table has delete files, which weir does not apply; rewrite its data files and position deletes"
-        );
         let number = |bounds: &HashMap<i32, Datum>, id| match bounds.get(&id)?.literal() {
             PrimitiveLiteral::Long(number) => Some(*number),
             _ => None,
@@ -152,17 +161,18 @@ impl DataFile {
         let summary = |key: &str| snapshot?.summary().additional_properties.get(key);
         let commit: Option<Ranges> =
             summary(ledger::RANGES).and_then(|ranges| serde_json::from_str(ranges).ok());
-        Ok(Self {
+        Self {
             id: xxh3_128(data.file_path().as_bytes()),
             path: data.file_path().to_owned(),
             bytes: data.file_size_in_bytes(),
             is_whole_commit: commit.is_some()
                 && summary("added-data-files").is_some_and(|count| count == "1"),
+            is_deletes: data.content_type() != DataContentType::Data,
             rows: data.record_count(),
             bounds: Bounds::new([PARTITION_ID, OFFSET_ID, TIMESTAMP_ID].map(extremes)),
             commit,
             outline: OnceLock::new(),
-        })
+        }
     }
 
     /// A file's own bounds span all its partitions, so its commit's are often much closer.
@@ -203,7 +213,7 @@ async fn read_manifest(
     }
     let manifest = table.manifest_reader().read(manifest).await?;
     let alive = manifest.entries().iter().filter(|entry| entry.is_alive());
-    Ok((path, alive.map(|entry| DataFile::new(table, entry).map(Arc::new)).collect::<Result<_>>()?))
+    Ok((path, alive.map(|entry| Arc::new(DataFile::new(table, entry))).collect()))
 }
 
 /// Finds the offsets that are still there after somebody has deleted rows. Blocks.

@@ -174,9 +174,7 @@ impl Batch {
         self.copied_bytes += std::mem::take(&mut self.gathered.bytes);
         let mut fields = std::mem::take(&mut self.fields);
         let observe = move || {
-            rows.iter()
-                .filter_map(|row| row.event(max_depth))
-                .for_each(|event| growth::observe(&mut fields, &event));
+            growth::observe(&mut fields, rows.iter().filter_map(|row| row.event(max_depth)));
             (rows, fields)
         };
         let (rows, fields) = tokio::task::spawn_blocking(observe).await?;

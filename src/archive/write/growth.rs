@@ -1,5 +1,6 @@
 //! Decides which members get typed columns. Columns are only ever added, and keep their first type.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use iceberg::spec::{ListType, NestedField, PrimitiveType, Schema, StructType, Type as Column};
@@ -14,14 +15,34 @@ use crate::event::{Event, walk};
 const MAX_COLUMNS: usize = 500;
 const MAX_BULKY: usize = 1000;
 const MAX_NAME_BYTES: usize = 128;
+/// Spark can neither compact nor delete from a table that has one of Iceberg's metadata columns.
+const METADATA_COLUMNS: [&str; 10] = [
+    "_file",
+    "_pos",
+    "_deleted",
+    "_spec_id",
+    "_partition",
+    "_row_id",
+    "_last_updated_sequence_number",
+    "_change_type",
+    "_change_ordinal",
+    "_commit_snapshot_id",
+];
 
-pub fn observe(fields: &mut Fields, event: &Event) {
-    fields.schema.observe(event);
-    note_bulky(fields, "", event.stored_members(), 0);
+/// Takes one row group's events.
+pub fn observe<'a>(fields: &mut Fields, events: impl Iterator<Item = Event<'a>>) {
+    let (mut large, mut count) = (BTreeMap::new(), 0);
+    for event in events {
+        fields.schema.observe(&event);
+        count_large(&mut large, "", event.stored_members(), 0);
+        count += 1;
+    }
+    let bulky = large.into_iter().filter(|(_, times)| 2 * times > count).map(|(path, _)| path);
+    fields.bulky.extend(bulky.take(MAX_BULKY.saturating_sub(fields.bulky.len())));
 }
 
-fn note_bulky<'a>(
-    fields: &mut Fields,
+fn count_large<'a>(
+    large: &mut BTreeMap<String, usize>,
     prefix: &str,
     members: impl Iterator<Item = (&'a [u8], &'a [u8])>,
     level: usize,
@@ -31,9 +52,9 @@ fn note_bulky<'a>(
     {
         let path = format!("{prefix}{}", String::from_utf8_lossy(&walk::unquote(quoted)));
         if value.starts_with(b"{") && level < MAX_LEVELS {
-            note_bulky(fields, &format!("{path}."), walk::members(value), level + 1);
-        } else if fields.bulky.len() < MAX_BULKY {
-            fields.bulky.insert(path);
+            count_large(large, &format!("{path}."), walk::members(value), level + 1);
+        } else {
+            *large.entry(path).or_default() += 1;
         }
     }
 }
@@ -136,7 +157,10 @@ fn is_plain(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         && !name.starts_with(|first: char| first.is_ascii_digit())
-        && !name.eq_ignore_ascii_case("element")
+        && !METADATA_COLUMNS
+            .iter()
+            .chain(&["element"])
+            .any(|taken| name.eq_ignore_ascii_case(taken))
 }
 
 fn join(parent: &str, name: &str) -> String {

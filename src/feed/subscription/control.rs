@@ -56,7 +56,7 @@ impl Subscription {
         );
     }
 
-    pub(super) fn write_heartbeat(&mut self, chunk: &mut Chunk) {
+    pub fn write_heartbeat(&mut self, chunk: &mut Chunk) {
         if self.has_control && self.framer.has_moved {
             self.write_position(chunk);
         } else {

@@ -24,7 +24,7 @@ use super::topic::Sighting;
 use super::view::View;
 use super::{Chunk, Feed, Gap, Stall};
 use crate::history::Holdings;
-use crate::log::LogError;
+use crate::log::{Cut, LogError};
 
 /// A socket that takes longer than this over a chunk is slower than the log.
 const SLOW_WRITE: Duration = Duration::from_millis(100);
@@ -46,6 +46,9 @@ pub struct Subscription {
     has_control: bool,
     /// Holes in the archive that the client was told of at the start.
     announced: Vec<Gap>,
+    /// Where the log starts, in the partitions that are read from the archive first. Rows that
+    /// were deleted there must not come from the ring instead.
+    archived_to: Cut,
     /// The client has been behind, and has not been told since that it has caught up.
     is_catching_up: bool,
     opened: std::time::Instant,

@@ -40,6 +40,7 @@ impl Subscription {
         announced.retain(|hole| {
             until.as_ref().is_none_or(|until| hole.from < Some(until[hole.partition]))
         });
+        let archived_to = start.archived_to(&topic);
         let Start { share, position, mut gaps } = start;
         gaps.extend(announced.iter().cloned());
         feed.meters.gaps(&gaps);
@@ -68,6 +69,7 @@ impl Subscription {
             is_strict: options.strict,
             has_control,
             announced,
+            archived_to,
             is_catching_up: false,
             opened: std::time::Instant::now(),
             last_output: Instant::now(),
@@ -129,6 +131,7 @@ impl Subscription {
         let mut start = Start::from_cursor(&topic, cursor.scope.share.parts, cursor)
             .map_err(Ending::Trouble)?;
         holdings.inspect(|holdings| start.reach_back(holdings));
+        self.archived_to = start.archived_to(&topic);
         let Start { share, position, mut gaps } = start;
         self.announced.retain(|_| !is_recreated);
         gaps.retain(|gap| match gap.reason {

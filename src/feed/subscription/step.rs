@@ -69,7 +69,7 @@ impl Subscription {
         let seq = match &self.phase {
             Phase::Rechecking(_) => return Ok(Next::Wait),
             Phase::Seeking => {
-                self.phase = Phase::Reading(self.ring.seek(&self.framer));
+                self.phase = Phase::Reading(self.ring.seek(&self.framer, &self.archived_to));
                 return self.read_ring(chunk);
             }
             Phase::Reading(place) => place.seq,

@@ -1,0 +1,92 @@
+//! Avro as JSON, held against `apache-avro`'s encoder. `tests/interop` has Confluent's serialisers.
+
+use apache_avro::types::Value as Avro;
+use weir::log::decoding::avro::{Bounds, Codec};
+
+use crate::support::*;
+
+const BOUNDS: Bounds = Bounds { depth: 128, bytes: 1 << 20 };
+
+fn record_of(kind: &Value) -> String {
+    json!({"type": "record", "name": "R", "fields": [{"name": "v", "type": kind, "default": "unfit"}]}).to_string()
+}
+
+fn decode(schema: &str, bytes: &[u8]) -> Option<String> {
+    let mut json = Vec::new();
+    Codec::new(schema, &[])
+        .unwrap()
+        .decode(bytes, BOUNDS, &mut json)
+        .map(|()| String::from_utf8(json).unwrap())
+}
+
+#[test]
+fn each_type_has_its_plain_spelling() {
+    let logical = |kind, name| json!({"type": kind, "logicalType": name});
+    let decimal = json!({"type": "bytes", "logicalType": "decimal", "precision": 40, "scale": 3});
+    let nullable = json!(["null", "long"]);
+    let choose = |index, value| Avro::Union(index, Box::new(value));
+    for (kind, value, wanted) in [
+        (json!("long"), Avro::Long(i64::MIN), "-9223372036854775808"),
+        (json!("float"), Avro::Float(0.1), "0.1"),
+        (json!("double"), Avro::Double(f64::NEG_INFINITY), r#""-Infinity""#),
+        (json!("string"), Avro::String("é\"\n".into()), r#""é\"\n""#),
+        (json!("bytes"), Avro::Bytes(vec![0, 255]), r#""AP8=""#),
+        (
+            json!({"type": "array", "items": nullable}),
+            Avro::Array(vec![choose(1, Avro::Long(1)), choose(0, Avro::Null)]),
+            "[1,null]",
+        ),
+        (
+            json!({"type": "map", "values": nullable}),
+            Avro::Map([("gone".into(), choose(0, Avro::Null))].into()),
+            "{}",
+        ),
+        (
+            logical("long", "timestamp-millis"),
+            Avro::TimestampMillis(1_767_323_045_000),
+            r#""2026-01-02T03:04:05Z""#,
+        ),
+        (
+            logical("long", "timestamp-micros"),
+            Avro::TimestampMicros(-1),
+            r#""1969-12-31T23:59:59.999999Z""#,
+        ),
+        (
+            logical("long", "timestamp-millis"),
+            Avro::TimestampMillis(i64::MAX),
+            "9223372036854775807",
+        ),
+        (
+            logical("long", "local-timestamp-millis"),
+            Avro::LocalTimestampMillis(1500),
+            r#""1970-01-01T00:00:01.500""#,
+        ),
+        (logical("int", "date"), Avro::Date(-1), r#""1969-12-31""#),
+        (logical("int", "time-millis"), Avro::TimeMillis(3_600_000), r#""01:00:00""#),
+        (decimal.clone(), Avro::Decimal([0xFB].into()), "-0.005"),
+        (
+            decimal,
+            Avro::Decimal([[1].as_slice(), &[0; 16]].concat().into()),
+            "340282366920938463463374607431768211.456",
+        ),
+    ] {
+        let bytes =
+            apache_avro::to_avro_datum(&apache_avro::Schema::parse(&kind).unwrap(), value).unwrap();
+        assert_eq!(decode(&record_of(&kind), &bytes), Some(format!("{{\"v\":{wanted}}}")));
+        assert_eq!(decode(&record_of(&kind), &bytes[..bytes.len() - 1]), None, "{kind} cut short");
+    }
+}
+
+#[test]
+fn a_few_bytes_cannot_become_a_huge_or_deep_value() {
+    let endless = [0xFE, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0x7F, 0];
+    let hollow = json!({"type": "record", "name": "H", "fields": [{"name": "a", "type": "null"}]});
+    for items in [json!("null"), hollow] {
+        assert_eq!(decode(&record_of(&json!({"type": "array", "items": items})), &endless), None);
+    }
+    assert_eq!(decode(&record_of(&json!("string")), &endless), None);
+    let list = record_of(&json!(["null", "R"]));
+    assert_eq!(decode(&list, &[2, 2, 0]).unwrap(), r#"{"v":{"v":{}}}"#);
+    assert_eq!(decode(&list, &vec![2; 1_000_000]), None);
+    assert_eq!(decode(&record_of(&json!("R")), &[]), None);
+}

@@ -1,0 +1,209 @@
+//! `weir tail`.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::support::process::weir_command;
+use crate::support::*;
+
+on_both_logs!(killed_at_any_moment_it_leaves_each_event_in_the_file_once);
+
+fn tail(world: &World, arguments: &str) -> Command {
+    let mut command = weir_command();
+    command
+        .args(["tail", "--stream", "events", "--url", &world.weir.url()])
+        .args(arguments.split_whitespace())
+        .current_dir(world.dir.path());
+    command
+}
+
+/// The exit status, the events' numbers, and what was said.
+fn run(command: &mut Command) -> (i32, Vec<u64>, String) {
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        numbers(&output.stdout),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn numbers(ndjson: &[u8]) -> Vec<u64> {
+    let events = ndjson.lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let mut numbers: Vec<_> = events.map(|event| event["n"].as_u64().unwrap()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+async fn killed_at_any_moment_it_leaves_each_event_in_the_file_once(backend: Backend) {
+    let mut world = World::new(backend, 12).await;
+    let mut random = fastrand::Rng::with_seed(seed());
+    let (file, options) =
+        (world.dir.path().join("out.ndjson"), "--since 0 --checkpoint at.json --output out.ndjson");
+    let (mut total, mut cuts) = (0, 0);
+    for round in 0.. {
+        world.publish("", numbered(total..total + 1000, 500)).await;
+        let length = || file.metadata().map_or(0, |file| file.len());
+        let before = length();
+        let mut child =
+            tail(&world, &format!("{options} --parallel {}", random.u8(1..=10))).spawn().unwrap();
+        // At the very start, in the middle of writing, or some time after a checkpoint.
+        match round % 3 {
+            0 => tokio::time::sleep(Duration::from_millis(random.u64(0..60))).await,
+            1 => eventually("it writes", async || length() != before).await,
+            _ => tokio::time::sleep(Duration::from_millis(random.u64(900..1400))).await,
+        }
+        world.publish("", numbered(total + 1000..total + 1500, 500)).await;
+        total += 1500;
+        child.kill().unwrap();
+        child.wait().unwrap();
+        let saved = std::fs::read(world.dir.path().join("at.json"))
+            .ok()
+            .map(|json| serde_json::from_slice::<Value>(&json).unwrap());
+        cuts += u32::from(
+            saved.is_some_and(|saved| saved["output"]["bytes"].as_u64().unwrap() < length()),
+        );
+        match round {
+            5 => world.grow_and_wait(15).await,
+            9 => world.restart().await,
+            15.. if cuts >= 3 => break,
+            _ => assert!(round < 60, "no kill came between a write and its checkpoint"),
+        }
+    }
+    assert_eq!(run(&mut tail(&world, &format!("{options} --until now --strict"))).0, 0);
+    assert!(numbers(&std::fs::read(file).unwrap()) == (0..total).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn it_lives_through_a_restart_and_a_freeze_of_the_server() {
+    let mut world = World::with(Backend::Embedded, 3, &[("WEIR_HEARTBEAT", "200ms")]).await;
+    let options = "--parallel 3 --checkpoint at.json -o out.ndjson --idle-timeout 1s --limit 30";
+    let mut child = tail(&world, options).stderr(Stdio::piped()).spawn().unwrap();
+    let mut said = BufReader::new(child.stderr.take().unwrap()).lines();
+    eventually("it has a start", async || world.dir.path().join("at.json").exists()).await;
+    let (_, _, refusal) = run(&mut tail(&world, options));
+    assert!(refusal.contains("another weir tail"), "{refusal}");
+
+    world.publish("", numbered(0..10, 0)).await;
+    world.weir.signal("-STOP");
+    assert!(said.next().unwrap().unwrap().contains("trying again"));
+    world.weir.kill();
+    let mut again = weir_command();
+    world.weir = Weir::spawn(
+        again.args(["serve", "--listen", &world.weir.address, "--data-dir"]).arg(world.dir.path()),
+    );
+    world.publish("", numbered(10..30, 0)).await;
+    eventually("it has ended", async || child.try_wait().unwrap().is_some()).await;
+    assert!(child.wait().unwrap().success());
+    assert_eq!(
+        numbers(&std::fs::read(world.dir.path().join("out.ndjson")).unwrap()),
+        (0..30).collect::<Vec<_>>()
+    );
+}
+
+#[tokio::test]
+async fn it_takes_the_request_options_and_names_mistakes() {
+    let world = World::new(Backend::Embedded, 2).await;
+    world.publish("", numbered(0..10, 3)).await;
+    for (options, wanted) in [
+        ("--since -1h --until now --parts 5,6 --filter n>=5", vec![5, 7, 9]),
+        (r#"--offsets {"0":4} --until now --compress"#, vec![8]),
+        (
+            r#"--since {"1":0} --filter {"field":"n","value":[1,2,3]} --until now --parallel 10"#,
+            vec![1, 3],
+        ),
+        ("--since 0 --parts 0 --limit 2 --checkpoint at.json", vec![0, 2]),
+        ("--since 0 --parts 0 --limit 2 --checkpoint at.json", vec![4, 6]),
+    ] {
+        assert_eq!(run(&mut tail(&world, options)), (0, wanted, String::new()), "{options}");
+    }
+    let output = tail(&world, "--since 0 --limit 1 --fields n").output().unwrap();
+    assert!(!String::from_utf8(output.stdout).unwrap().contains("pad"));
+
+    std::fs::write(world.dir.path().join("junk"), "{\"n\": 1}").unwrap();
+    for (options, cause) in [
+        ("--since soon", "since"),
+        ("--parallel 11", "1..=10"),
+        ("--checkpoint at.json", "--parts 0"),
+        ("--checkpoint junk", "damaged"),
+        ("--output missing/out", "missing/out"),
+    ] {
+        let (status, _, said) = run(&mut tail(&world, options));
+        assert!(status != 0 && said.contains(cause), "{options}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn a_gap_is_reported_and_fails_a_strict_run() {
+    let world = World::new(Backend::Embedded, 1).await;
+    world.publish("", numbered(0..10, 0)).await;
+    assert_eq!(run(&mut tail(&world, "--since 0 --limit 2 --checkpoint at.json")).1, [0, 1]);
+    world.expire(0, 8).await;
+    let (status, events, said) =
+        run(&mut tail(&world, "--checkpoint at.json --until now --strict"));
+    assert!(status == 1 && events.is_empty() && said.contains("expired"), "{said}");
+    let gap = "gap: in partition 0, records from offset 2 to before 8 have expired\n";
+    assert_eq!(
+        run(&mut tail(&world, "--checkpoint at.json --until now")),
+        (0, vec![8, 9], gap.to_owned())
+    );
+    assert_eq!(
+        run(&mut tail(&world, r#"--offsets {"0":2} --until now --parallel 4"#)),
+        (0, vec![8, 9], gap.to_owned())
+    );
+}
+
+#[tokio::test]
+async fn a_file_that_it_did_not_write_is_never_cut() {
+    let world = World::new(Backend::Embedded, 1).await;
+    world.publish("", numbered(0..5, 0)).await;
+    let (file, options) =
+        (world.dir.path().join("out"), "--since 0 --checkpoint at.json --output out");
+    let checkpoint =
+        || std::fs::read_to_string(world.dir.path().join("at.json")).unwrap_or_default();
+    let mut child = tail(&world, options).spawn().unwrap();
+    eventually("all is saved", async || checkpoint().contains("\"events\": 5")).await;
+    child.kill().unwrap();
+    child.wait().unwrap();
+
+    let (own, other) = (std::fs::read(&file).unwrap(), "something else\n".repeat(100));
+    std::fs::write(&file, &other).unwrap();
+    let (status, _, said) = run(&mut tail(&world, options));
+    assert!(status == 1 && said.contains("not the file that it wrote"), "{said}");
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), other);
+
+    // After a run that ended in good order, the file may be rotated.
+    std::fs::write(&file, own).unwrap();
+    assert_eq!(run(&mut tail(&world, &format!("{options} --until now"))).0, 0);
+    std::fs::remove_file(&file).unwrap();
+    world.publish("", numbered(5..7, 0)).await;
+    assert_eq!(run(&mut tail(&world, &format!("{options} --until now"))).0, 0);
+    assert_eq!(numbers(&std::fs::read(&file).unwrap()), [5, 6]);
+}
+
+#[tokio::test]
+async fn a_closed_pipe_ends_it_quietly() {
+    let world = World::new(Backend::Embedded, 1).await;
+    world.publish("", numbered(0..2000, 1000)).await;
+    let mut child =
+        tail(&world, "--since 0").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]));
+}
+
+#[test]
+fn every_command_has_examples_and_completions() {
+    let text = |arguments: &[&str]| {
+        String::from_utf8(weir_command().args(arguments).output().unwrap().stdout).unwrap()
+    };
+    let completions = ["bash", "zsh", "fish"].map(|shell| text(&["completions", shell]));
+    for command in ["demo", "serve", "publish", "tail", "query", "completions"] {
+        assert!(text(&[command, "--help"]).contains("Examples:\n  "), "{command}");
+        assert!(
+            completions
+                .iter()
+                .all(|script| script.contains(command) && !script.contains("sql-worker"))
+        );
+    }
+}
