@@ -54,7 +54,7 @@ export function requestForm({ stream, access, signal }, onChange) {
   const paths = () => known.map(({ path, type }) => ({ value: path, hint: type }));
 
   const field = suggestingInput(
-    { label: "Field to keep", placeholder: "All fields" },
+    { label: "Field to keep", placeholder: "" },
     () => paths().filter(({ value }) => !request.fields.includes(value)),
     addField,
   );
@@ -131,6 +131,7 @@ export function requestForm({ stream, access, signal }, onChange) {
     const testChips = filters.map((filter, at) =>
       chip(describe(filter), { filters: filters.toSpliced(at, 1) }, subject.input),
     );
+    field.input.placeholder = fields.length > 0 ? "Another field" : "All fields";
     fill(fieldChips, ...keptChips);
     fill(filterChips, ...testChips);
     toLive.hidden = !request.since && !request.until;

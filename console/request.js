@@ -14,7 +14,8 @@ export const OPERATORS = new Map([
 ]);
 
 const RECENT_EVENTS = 200;
-const RECENT_CANDIDATES = 2000;
+/** Fewer than the list keeps, or the partitions that are read first would lose their newest. */
+const RECENT_CANDIDATES = 900;
 
 /**
  * Values stay text: weir compares numbers and booleans by meaning, and text loses no digits.
@@ -68,7 +69,7 @@ export function paramsOf(request) {
 export function recentOffsets({ start, end }, { filters }) {
   const used = Object.keys(end).filter((partition) => end[partition] > start[partition]);
   const wanted = filters.length > 0 ? RECENT_CANDIDATES : RECENT_EVENTS;
-  const each = BigInt(Math.ceil(wanted / Math.max(used.length, 1)));
+  const each = BigInt(Math.floor(wanted / Math.max(used.length, 1)) || 1);
   const offsets = Object.entries(end).map(([partition, last]) => {
     const offset = BigInt(last) - each;
     return [partition, String(offset > start[partition] ? offset : start[partition])];

@@ -16,6 +16,8 @@ import { empty, failure, loading, messageOf, warning } from "./states.js";
 import { Latest, poll } from "./tasks.js";
 import { loadTimeline } from "./timeline.js";
 
+/** Nobody reads faster, and the frames between are left to scrolling and typing. */
+const ARRIVALS_DRAWN_EVERY = SECOND / 8;
 const RATE_SECONDS = 5;
 const TIMELINE_REST = 10 * SECOND;
 
@@ -58,6 +60,7 @@ class StreamView {
   #isPausedToInspect = false;
   /** @type {{at: number, received: number}[]} */
   #samples = [];
+  #hasUndrawn = false;
   #redraw = oncePerFrame(() => this.#draw());
 
   #status = h("span", { class: "status", role: "status" });
@@ -152,7 +155,8 @@ class StreamView {
   #onEvent(text) {
     this.#list.add(new StreamEvent(text));
     this.#received++;
-    this.#redraw();
+    if (!this.#hasUndrawn) setTimeout(this.#redraw, ARRIVALS_DRAWN_EVERY);
+    this.#hasUndrawn = true;
     // Reading on would push out the very events that were jumped to.
     const hasJustFilled = this.#list.isFull && this.#received === this.#list.length;
     if (hasJustFilled && this.#phase !== "Live" && this.request.since) {
@@ -249,6 +253,7 @@ class StreamView {
       parts.push(`${count(((last.received - first.received) * SECOND) / (last.at - first.at))}/s`);
     }
     if (this.#received > this.#list.length) parts.push(`latest ${count(this.#list.length)} kept`);
+    this.#hasUndrawn = false;
     this.#list.draw();
     fill(this.#tally, parts.join(" · "));
     this.#placeholder.hidden = this.#list.length > 0 && this.#phase !== "Failed";

@@ -1,7 +1,11 @@
-"""The console in Chromium. A test fails if its page logs an error or calls another origin."""
+"""The console in Chromium. A test fails if its page logs an error or calls another origin.
+
+Tests import this plugin before pytest could rewrite its assertions: PYTEST_DONT_REWRITE.
+"""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +30,15 @@ PETS = [
 ]
 # Chromium logs these for each request that is refused or cut off.
 FAILED_REQUEST = "Failed to load resource"
+
+
+def wait_for_summaries(weir: Weir, stream: str, headers: dict[str, str] | None = None) -> None:
+    """Metadata routes wait only briefly for the sidecar, which a slow machine can outlast."""
+    path = f"/api/streams/{stream}/fields"
+    eventually(
+        "the summaries are complete",
+        lambda: json.loads(weir.call("GET", path, None, headers))["record_lag"] == 0,
+    )
 
 
 class Console:
@@ -121,11 +134,10 @@ def console(chromium: Browser, start_weir: Any) -> Iterator[Console]:
         context.set_default_timeout(PATIENCE * 1000)
         opened = Console(context.new_page())
         yield opened
-    assert opened.errors == []
+    assert not opened.errors, opened.errors
     roots = tuple(opened.roots)
-    assert [
-        url for url in opened.requested if not url.removeprefix("blob:").startswith(roots)
-    ] == []
+    foreign = [url for url in opened.requested if not url.removeprefix("blob:").startswith(roots)]
+    assert not foreign, foreign
 
 
 @pytest.fixture
@@ -138,6 +150,7 @@ def serve_pets(start_weir: Callable[..., Weir], tmp_path: Path) -> Callable[...,
         weir = start_weir("serve", "--data-dir", tmp_path / "data", "--config", file)
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         weir.call("POST", "/api/streams/pets/events?partition=0&time_field=at", PETS, headers)
+        wait_for_summaries(weir, "pets", headers)
         return weir
 
     return serve

@@ -5,6 +5,7 @@ import subprocess
 import urllib.request
 
 import pytest
+from console_page import wait_for_summaries
 from harness import ROOT, eventually, free_port, from_debian
 from playwright.sync_api import expect
 
@@ -66,6 +67,7 @@ def test_markup_in_events_stays_text(console, pets):
     event = {"name": MARKUP, MARKUP: {MARKUP: [MARKUP]}, "__proto__": {"title": "javascript:1"}}
     pets.call("PUT", "/api/streams/hostile", {"partitions": 1, "source_field": "name"})
     pets.publish("hostile", [event, event, {"name": MARKUP}, event])
+    wait_for_summaries(pets, "hostile")
     tour(console, pets.url, "hostile", check)
 
 
@@ -73,6 +75,7 @@ def test_64_bit_integers_keep_their_digits(console, pets):
     exact, neighbour = 2**63 - 1, 2**63 - 2
     pets.call("PUT", "/api/streams/big", {"partitions": 1})
     pets.publish("big", [{"name": "exact", "id": exact}, {"name": "neighbour", "id": neighbour}])
+    wait_for_summaries(pets, "big")
     console.open(pets.url, "big/fields")
     console.button("id").click()
     expect(console.page.locator(".distribution")).to_contain_text(f"Greatest{exact}")
@@ -96,6 +99,7 @@ def test_nothing_scrolls_sideways_on_a_small_screen(console, pets, width):
     stream, word = "s" * 100, "w" * 200
     pets.call("PUT", f"/api/streams/{stream}", {"partitions": 50, "source_field": "name"})
     pets.publish(stream, [{"name": word, word: {"n": n % 2}} for n in range(9)])
+    wait_for_summaries(pets, stream)
     console.page.set_viewport_size({"width": width, "height": 700})
     tour(console, pets.url, stream, check)
 

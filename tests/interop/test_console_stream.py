@@ -129,6 +129,8 @@ def test_empty_and_refused_requests_say_what_to_do(console, pets):
 
 
 def test_a_flood_leaves_the_page_small(console, pets):
+    # weir may cut off a browser that falls behind, which then resumes.
+    console.allow_failures("net::")
     console.open(pets.url, "pets/stream")
     expect(console.status).to_have_text("Live")
     console.page.evaluate("""() => {

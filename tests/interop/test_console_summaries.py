@@ -3,6 +3,7 @@
 import re
 import urllib.request
 
+from console_page import wait_for_summaries
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_page"]
@@ -72,6 +73,7 @@ def test_an_empty_stream_says_what_to_do(console, pets):
     console.go_to("Fields")
     expect(console.page.get_by_role("main")).to_contain_text("No fields yet")
     pets.publish("bare", [{"first": True}])
+    wait_for_summaries(pets, "bare")
     console.button("Look again").click()
     expect(row_of(console, "first")).to_contain_text("boolean")
 
