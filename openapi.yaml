@@ -989,7 +989,7 @@ components:
                 type: boolean
                 default: true
     Enrich:
-      description: The members may stand in the query string instead. The result holds on every set, so `set` only says whose columns are known, and is `MERGED` by default.
+      description: The members may stand in the query string instead. The result holds on every set, so `set` only says whose columns are known, and is `MERGED` by default, or `HOT` while an archive is away.
       required: true
       content:
         application/json:
