@@ -37,7 +37,7 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: { severity: critical, instance: a, stream: s }
-            exp_annotations: { summary: a cannot read s. /readyz says why. }
+            exp_annotations: { summary: a cannot read s. Its log says why. }
       - alertname: WeirLiveReaderBehind
         eval_time: 10m
         exp_alerts:

@@ -22,7 +22,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} cannot read {{ $labels.stream }}. /readyz says why."
+          summary: "{{ $labels.instance }} cannot read {{ $labels.stream }}. Its log says why."
 
       - alert: WeirLiveReaderBehind
         expr: weir_live_lag_records > 10000

@@ -85,9 +85,7 @@ impl Access {
                 return Err(ConfigError::new("listen", problem));
             }
         };
-        let connections = Some(config.limits.connections_per_address)
-            .filter(|cap| *cap > 0)
-            .unwrap_or(usize::MAX);
+        let connections = cap(config.limits.connections_per_address);
         let mut keys = Vec::<Key>::new();
         for (name, key) in &config.auth.keys {
             let wrong = |problem| ConfigError::new(format!("auth.keys.{name}"), problem);
@@ -224,7 +222,7 @@ impl Grant {
         Self {
             streams: given.streams.clone().unwrap_or(self.streams),
             scopes: given.scopes.clone().unwrap_or(self.scopes),
-            connections: given.connections.unwrap_or(self.connections),
+            connections: given.connections.map_or(self.connections, cap),
             events_per_second: given.events_per_second.unwrap_or(self.events_per_second),
         }
     }
@@ -239,4 +237,9 @@ impl Default for Grant {
             events_per_second: 0,
         }
     }
+}
+
+/// 0 stands for no limit.
+fn cap(connections: usize) -> usize {
+    if connections == 0 { usize::MAX } else { connections }
 }

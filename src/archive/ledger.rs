@@ -18,6 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
+use crate::event::Gate;
 use crate::event::schema::Schema;
 use crate::log::{Offset, PerPartition, Spans, TopicId};
 
@@ -46,9 +47,26 @@ pub struct Trail {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Fields {
+    /// Of all events. The columns follow it.
     pub schema: Schema,
+    /// Of those that a standing filter lets through, with its fingerprint.
+    pub shown: Option<(u64, Schema)>,
     /// Paths that were large in most events of some row group, and get no column.
     pub bulky: BTreeSet<String>,
+}
+
+impl Fields {
+    /// After a change of the filter, any event that is archived already may be shown.
+    pub fn of(table: &Table, gate: &Gate) -> Result<Self> {
+        let mut fields: Self = property(table, FIELDS)?;
+        let kept = fields.shown.take().filter(|(filter, _)| Some(*filter) == gate.fingerprint);
+        fields.shown = kept.or_else(|| Some((gate.fingerprint?, fields.schema.clone())));
+        Ok(fields)
+    }
+
+    pub fn into_shown(self) -> Schema {
+        self.shown.map_or(self.schema, |(_, shown)| shown)
+    }
 }
 
 impl Trail {

@@ -6,6 +6,7 @@
 mod cache;
 mod catalog;
 mod fault;
+mod file_io;
 mod layout;
 mod ledger;
 mod meters;
@@ -24,6 +25,7 @@ use self::catalog::Catalog;
 use self::storage::Storage;
 use self::stream::StreamArchive;
 use crate::config::{Config, ConfigError};
+use crate::event::Gate;
 use crate::history::{Archive, Archives};
 use crate::log::Log;
 
@@ -67,8 +69,8 @@ impl Warehouse {
 }
 
 impl Archives for Warehouse {
-    fn start(&self, stream: &str, topic: &str) -> Arc<dyn Archive> {
-        let archive = Arc::new(StreamArchive::new(self.0.clone(), stream, topic));
+    fn start(&self, stream: &str, topic: &str, gate: Arc<Gate>) -> Arc<dyn Archive> {
+        let archive = Arc::new(StreamArchive::new(self.0.clone(), stream, topic, gate));
         let copying = write::run(archive.clone());
         self.0.runtime.spawn(archive.stop.clone().run_until_cancelled_owned(copying));
         archive

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::meters::Meters;
 use super::read::{Fetcher, Version};
 use super::{Result, Shared, causes};
+use crate::event::Gate;
 use crate::history::{Archive, Holdings, Ranges, Stamp, Wanted};
 use crate::log::{LogError, Offset, Partition, Spans, Step, TopicId};
 
@@ -22,6 +23,7 @@ pub struct StreamArchive {
     pub shared: Arc<Shared>,
     pub stream: String,
     pub topic: Arc<str>,
+    pub gate: Arc<Gate>,
     pub meters: Meters,
     pub stop: CancellationToken,
     pub trouble: Mutex<Option<String>>,
@@ -38,11 +40,12 @@ struct Load {
 }
 
 impl StreamArchive {
-    pub fn new(shared: Arc<Shared>, stream: &str, topic: &str) -> Self {
+    pub fn new(shared: Arc<Shared>, stream: &str, topic: &str, gate: Arc<Gate>) -> Self {
         Self {
             shared,
             stream: stream.to_owned(),
             topic: topic.into(),
+            gate,
             meters: Meters::new(stream),
             stop: CancellationToken::new(),
             trouble: Mutex::default(),

@@ -6,7 +6,7 @@ use ureq::{Agent, RequestBuilder};
 #[derive(Clone, clap::Args)]
 pub struct Server {
     /// Where weir listens
-    #[arg(long, env = "WEIR_URL", default_value = "http://127.0.0.1:8080")]
+    #[arg(long, env = "WEIR_URL", hide_env_values = true, default_value = "http://127.0.0.1:8080")]
     url: String,
     /// A key's secret, NAME:SECRET or a JWT, if weir asks for one
     #[arg(long, env = "WEIR_KEY", hide_env_values = true)]
@@ -25,5 +25,14 @@ impl Server {
             Some(key) => agent.post(url).header("authorization", format!("Bearer {key}")),
             None => agent.post(url),
         }
+    }
+}
+
+/// weir's message, with what to do about it on the command line.
+pub fn advise(status: u16, message: &str) -> String {
+    if status == 401 {
+        format!("{message} (give it with --key or WEIR_KEY)")
+    } else {
+        message.to_owned()
     }
 }

@@ -1,6 +1,5 @@
 //! Wires the log, the streams and the server together, for `serve` and `demo`.
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,11 +9,10 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
 use tokio::runtime::{Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
-use super::{background, say};
+use super::{background, logging, say};
 use crate::access::Access;
-use crate::config::{Config, LogFormat, Logging};
+use crate::config::Config;
 use crate::http::{self, App};
 use crate::log::Log;
 use crate::log::decoding::DecodingLog;
@@ -24,9 +22,6 @@ use crate::streams::Streams;
 
 /// A reachable log answers well within this, so `/readyz` is true from the first request on.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
-
-/// At lower levels these are noisy, and the HTTP clients among them log credentials.
-const QUIET_LIBRARIES: &str = "fjall=warn,lsm_tree=warn,sqlx=error,object_store=error,apache_avro=error,ureq=warn,ureq_proto=warn,reqwest=warn,hyper_util=warn,h2=warn,rustls=warn";
 
 pub struct Gateway {
     pub streams: Arc<Streams>,
@@ -42,7 +37,7 @@ pub struct Gateway {
 impl Gateway {
     pub fn open(config: Config) -> anyhow::Result<Self> {
         config.validate()?;
-        start_logging(&config.log)?;
+        logging::start(&config.log)?;
         // Each client is a socket, and the usual soft limit is 1,024.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
             tracing::warn!(%error, "cannot raise the limit on open files");
@@ -122,60 +117,37 @@ impl Gateway {
     }
 }
 
-type Assembled = anyhow::Result<(Arc<Streams>, Arc<App>)>;
-
-#[cfg(feature = "sql")]
 fn assemble(
     config: Arc<Config>,
     access: Access,
     log: Arc<dyn Log>,
     background: Handle,
     metrics: PrometheusHandle,
-) -> Assembled {
-    let workers = crate::sql::Workers::new(&config.sql, background.clone());
+) -> anyhow::Result<(Arc<Streams>, Arc<App>)> {
     let has_archive = !config.archive.location.is_empty();
-    let warehouse = has_archive
-        .then(|| crate::archive::Warehouse::open(config.clone(), log.clone(), background.clone()));
-    let archives = warehouse.transpose()?.map(|warehouse| Box::new(warehouse) as _);
-    let streams = Streams::open(config.clone(), log, background, Some(workers.clone()), archives)?;
-    let engine = crate::sql::Engine::new(config.clone(), workers);
-    Ok((streams.clone(), App::new(config, access, streams, engine, metrics)))
-}
-
-#[cfg(not(feature = "sql"))]
-fn assemble(
-    config: Arc<Config>,
-    access: Access,
-    log: Arc<dyn Log>,
-    background: Handle,
-    metrics: PrometheusHandle,
-) -> Assembled {
     anyhow::ensure!(
-        config.archive.location.is_empty(),
+        cfg!(feature = "sql") || !has_archive,
         "archive.location: this weir was built without the feature \"sql\", which the archive needs"
     );
-    let streams = Streams::open(config.clone(), log, background, None, None)?;
-    Ok((streams.clone(), App::new(config, access, streams, metrics)))
-}
-
-fn start_logging(logging: &Logging) -> anyhow::Result<()> {
-    let level = &logging.level;
-    // A bare word that is no level would be taken for a module's name, and silence all else.
-    let is_sound = |directive: &str| {
-        directive.contains('=')
-            || directive.trim().parse::<tracing::level_filters::LevelFilter>().is_ok()
+    #[cfg(not(feature = "sql"))]
+    let (transformer, archives) = (None, None);
+    #[cfg(feature = "sql")]
+    let (engine, transformer, archives) = {
+        let workers = crate::sql::Workers::new(&config.sql, background.clone());
+        let warehouse = has_archive.then(|| {
+            crate::archive::Warehouse::open(config.clone(), log.clone(), background.clone())
+        });
+        let archives = warehouse.transpose()?.map(|warehouse| Box::new(warehouse) as _);
+        (crate::sql::Engine::new(config.clone(), workers.clone()), Some(workers as _), archives)
     };
-    let filter = EnvFilter::try_new(format!("{QUIET_LIBRARIES},{level}"))
-        .ok()
-        .filter(|_| level.split(',').all(is_sound));
-    let filter = filter.with_context(|| format!("log.level: \"{level}\" is not error, warn, info, debug or trace, or a list such as info,librdkafka=debug"))?;
-    let logger = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false);
-    match logging.format {
-        LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).try_init(),
-        LogFormat::Json => logger.json().flatten_event(true).try_init(),
-    }
-    .map_err(anyhow::Error::from_boxed)
+    let streams = Streams::open(config.clone(), log, background, transformer, archives)?;
+    let app = App::new(
+        config,
+        access,
+        streams.clone(),
+        #[cfg(feature = "sql")]
+        engine,
+        metrics,
+    );
+    Ok((streams, app))
 }

@@ -6,6 +6,7 @@ mod client;
 mod completions;
 mod demo;
 mod gateway;
+mod logging;
 mod publish;
 mod query;
 mod serve;
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Serves Kafka topics over HTTP, as Server-Sent Events or NDJSON.
+/// Serves Kafka topics over HTTP, as live streams, SQL tables and summaries.
 #[derive(Parser)]
 #[command(
     version,

@@ -8,7 +8,7 @@ use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::client::Server;
+use super::client::{Server, advise};
 use super::say;
 use crate::outbound;
 
@@ -77,11 +77,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         .into_parts();
     if !head.status.is_success() {
         let refusal = serde_json::from_str(&body.read_to_string()?);
-        bail!(point_into(
-            &sql,
-            &refusal
-                .map_err(|_| anyhow!("{url} answered {}, and not as weir would", head.status))?
-        ));
+        let refusal = refusal
+            .map_err(|_| anyhow!("{url} answered {}, and not as weir would", head.status))?;
+        bail!(advise(head.status.as_u16(), &point_into(&sql, &refusal)));
     }
 
     let (body, is_following) =

@@ -7,8 +7,8 @@ use crate::config::{Config, Span};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Flags beat WEIR_* variables, which beat the file. Each key outside [streams] has a variable:
-limits.record is WEIR_LIMITS_RECORD.
+Flags beat WEIR_* variables, which beat the file. Keys outside [streams] have variables:
+limits.record is WEIR_LIMITS_RECORD, and WEIR_AUTH_KEYS_APP_SECRET makes the key \"app\".
 
 Examples:
   weir serve --data-dir /var/lib/weir
@@ -86,7 +86,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     } else {
         format!("the embedded log in {}", config.data_dir.display())
     };
+    let lacks_a_location =
+        config.archive.location.is_empty() && !config.archive.catalog.reveal().is_empty();
     let gateway = Gateway::open(config)?;
+    if lacks_a_location {
+        tracing::warn!("archive.catalog is set, but nothing is archived without archive.location");
+    }
     if !ignored.is_empty() {
         tracing::warn!(
             variables = ignored.join(", "),

@@ -69,6 +69,22 @@ impl Auth {
     pub fn is_on(&self) -> bool {
         !self.keys.is_empty() || self.jwt.is_on()
     }
+
+    /// Each with its key below `auth`.
+    pub fn grants(&self) -> impl Iterator<Item = (String, Grant)> {
+        let keys = self.keys.iter().map(|(name, key)| (format!("keys.{name}"), key.grant()));
+        let groups = self
+            .jwt
+            .groups
+            .iter()
+            .map(|(name, group)| (format!("jwt.groups.{name}"), group.grant()));
+        let subjects = self
+            .jwt
+            .subjects
+            .iter()
+            .map(|(name, own)| (format!("jwt.subjects.{name}"), own.grant()));
+        keys.chain([("jwt".to_owned(), self.jwt.grant())]).chain(groups).chain(subjects)
+    }
 }
 
 impl Jwt {

@@ -60,6 +60,13 @@ impl Config {
         let mut table = Table::try_from(&*self).map_err(|error| error.to_string())?;
         let mut settings = variables_of("WEIR", &mut table);
         let Some((_, value)) = settings.iter_mut().find(|(known, _)| known == name) else {
+            if let Some(key) =
+                name.strip_prefix("WEIR_AUTH_KEYS_").and_then(|rest| rest.strip_suffix("_SECRET"))
+            {
+                self.auth.keys.entry(key.to_ascii_lowercase()).or_default().secret =
+                    text.to_owned().into();
+                return Ok(true);
+            }
             let known = settings.iter().map(|(known, _)| known.as_str()).chain(FLAG_VARIABLES);
             let nearest = known
                 .min_by_key(|known| strsim::damerau_levenshtein(known, name))
@@ -93,12 +100,34 @@ fn read_file(path: &Path) -> Result<Config, ConfigError> {
     // The parser's own message would quote the line, which may hold a password.
     let describe = |key: String, error: &toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        failed(format!("line {}: {key}{}", before.matches('\n').count() + 1, error.message()))
+        failed(format!(
+            "line {}: {key}{}",
+            before.matches('\n').count() + 1,
+            discreet(&key, error.message())
+        ))
     };
     let document =
         toml::Deserializer::parse(&text).map_err(|error| describe(String::new(), &error))?;
     serde_path_to_error::deserialize(document)
         .map_err(|error| describe(format!("{}: ", error.path()), error.inner()))
+}
+
+/// serde quotes a value of the wrong type, which in these sections may be a misplaced secret.
+fn discreet(key: &str, message: &str) -> String {
+    let is_sensitive = ["auth", "archive", "kafka", "schema_registry"]
+        .iter()
+        .any(|section| key.starts_with(section));
+    match message
+        .strip_prefix("invalid type: ")
+        .and_then(|rest| rest.rsplit_once(", expected "))
+        .filter(|_| is_sensitive)
+    {
+        Some((_, expected)) if expected.starts_with("struct") => {
+            format!("expected a section, [{}], with keys of its own", key.trim_end_matches(": "))
+        }
+        Some((_, expected)) => format!("expected {expected}"),
+        None => message.to_owned(),
+    }
 }
 
 /// Each plain key under the name of its variable.

@@ -77,6 +77,12 @@ impl Config {
             check_name(&self.client_address_header)
                 .map_err(|problem| ConfigError::new("client_address_header", problem))?;
         }
+        for (key, grant) in self.auth.grants() {
+            let streams = grant.streams.iter().flatten().filter(|stream| *stream != "*");
+            { streams }
+                .try_for_each(|stream| check_name(stream))
+                .map_err(|problem| ConfigError::new(format!("auth.{key}.streams"), problem))?;
+        }
         let namespace = &self.archive.namespace;
         if check_name(namespace).is_err() || namespace.contains('.') {
             return Err(ConfigError::new(

@@ -42,7 +42,11 @@ impl Gate {
     #[inline]
     pub fn scan<'a>(&self, record: &'a [u8], tags: Option<Tags>) -> Result<Event<'a>, Skip> {
         let event = Event::scan(record, tags, self.max_depth).map_err(Skip::Opaque)?;
-        if self.standing.matches(&event) { Ok(event) } else { Err(Skip::Hidden) }
+        if self.shows(&event) { Ok(event) } else { Err(Skip::Hidden) }
+    }
+
+    pub fn shows(&self, event: &Event) -> bool {
+        self.standing.matches(event)
     }
 
     pub fn hides(&self, record: &[u8]) -> bool {

@@ -37,14 +37,19 @@ impl Feed {
             return Ok(());
         };
         // A time that the log covers must not depend on the archive being up.
+        let is_covered = gaps.is_empty();
         let holdings =
-            if gaps.is_empty() { archive.known(topic.id) } else { self.holdings(topic).await? };
+            if is_covered { archive.known(topic.id) } else { self.holdings(topic).await? };
         let Some(holdings) = holdings else { return Ok(()) };
         for (partition, time) in times {
             let (archive, id, log_start) =
                 (archive.clone(), topic.id, topic.kept(partition)?.start);
             let first =
-                log::blocking(move || archive.first_at(id, partition, time, log_start)).await?;
+                match log::blocking(move || archive.first_at(id, partition, time, log_start)).await
+                {
+                    Err(_) if is_covered => return Ok(()),
+                    outcome => outcome?,
+                };
             let adjoins = holdings
                 .from(partition, Offset(log_start.0.saturating_sub(1)))
                 .is_some_and(|held| held.start < log_start);

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::Ranges;
+use crate::event::Gate;
 use crate::event::schema::Schema;
 use crate::log::{LogError, Offset, Partition, PerPartition, Spans, Step, TopicId, TopicState};
 
 pub trait Archives: Send + Sync {
-    /// Starts to copy a stream's topic.
-    fn start(&self, stream: &str, topic: &str) -> Arc<dyn Archive>;
+    /// Starts to copy all of a stream's topic, hidden events too.
+    fn start(&self, stream: &str, topic: &str, gate: Arc<Gate>) -> Arc<dyn Archive>;
 }
 
 /// One stream's archive. Each topic that has had the stream's name has a table of its own.
@@ -63,7 +64,7 @@ pub struct Holdings {
     pub table: String,
     /// Offsets that are accounted for: each has its record there, or never had one.
     pub spans: PerPartition<Spans>,
-    /// Of all the events that were ever archived.
+    /// Of the stream's events that were ever archived.
     pub schema: Schema,
     pub files: usize,
     pub bytes: u64,

@@ -16,7 +16,7 @@ pub use self::archive::{Archive, Archives, Holdings, Need, Stamp, Wanted};
 pub use self::selection::Selection;
 use self::shelf::Shelf;
 use crate::log::{
-    self, Cut, Log, LogError, Offset, Partition, Purpose, Reader, Step, TopicId, TopicState,
+    self, Cut, Log, LogError, Offset, Partition, Purpose, Reader, Record, Step, TopicId, TopicState,
 };
 
 /// A slice ends after this much input, whatever its sink keeps, so that others get their turn.
@@ -138,17 +138,28 @@ impl Pool {
         let turn = self.archive_turns.clone().acquire_owned().await;
         *self.last_read.lock() = Some(Instant::now());
         log::blocking(move || {
-            let (_turn, mut input_bytes) = (turn, 0);
+            let (_turn, mut input_bytes, mut failure) = (turn, 0, None);
             archive.read(topic, ranges, &wanted, &mut |step| {
                 input_bytes += RECORD_OVERHEAD + step.value_bytes();
-                sink.take(step)?;
+                // It may have been archived before the schema registry was configured.
+                let decoded = step
+                    .record
+                    .and_then(|record| self.log.decode(record.value?).transpose())
+                    .transpose();
+                let Ok(decoded) = decoded.map_err(|error| failure = Some(error)) else {
+                    return ControlFlow::Break(());
+                };
+                let record = step
+                    .record
+                    .map(|record| Record { value: decoded.as_deref().or(record.value), ..record });
+                sink.take(Step { record, ..step })?;
                 if input_bytes < SLICE_INPUT_BYTES {
                     ControlFlow::Continue(())
                 } else {
                     ControlFlow::Break(())
                 }
             })?;
-            Ok(sink)
+            failure.map_or(Ok(sink), Err)
         })
         .await
     }

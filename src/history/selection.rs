@@ -28,6 +28,10 @@ impl Selection {
         self.parts.keys().next().copied()
     }
 
+    pub fn first_offset(&self, partition: Partition) -> Option<Offset> {
+        Some(self.parts.get(&partition)?.0.extent()?.start)
+    }
+
     pub fn count(&self) -> u64 {
         self.parts.values().fold(0, |sum, (spans, _)| spans.count().saturating_add(sum))
     }

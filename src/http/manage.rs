@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::{Request, State};
@@ -19,6 +20,9 @@ use crate::event::Path;
 use crate::history::{self, Ranges};
 use crate::log::{self, Cut, LogError, Offset, TopicSpec};
 use crate::streams::Stream;
+
+/// How long a listing waits for an archive that has just been opened.
+const FIRST_LOAD: Duration = Duration::from_secs(2);
 
 pub async fn list(
     State(app): State<Arc<App>>,
@@ -132,6 +136,9 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
         "clients": stream.feed.meters.clients(),
     });
     if let Some(archive) = &stream.feed.archive {
+        if archive.known(topic.id).is_none() && archive.trouble().is_none() {
+            let _ = tokio::time::timeout(FIRST_LOAD, archive.clone().refresh(topic.id)).await;
+        }
         entry["archive"] = archive.known(topic.id).map_or_else(
             || json!({"error": "the archive has not answered yet"}),
             |holdings| {

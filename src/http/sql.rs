@@ -77,12 +77,16 @@ pub async fn enrich(
     request: Request,
 ) -> Result<Json, ApiError> {
     let given = body::read_members(request, &app.config, &["sql", "set"]).await?;
-    // The result holds on every set, so by default the columns of all of them are known.
     let (set, sql) = (given.get("set", set)?, text(&given)?);
+    // The result holds on every set, so the archive's columns are known too while it answers.
+    let streams = app.streams_of(&caller);
+    let is_away = streams.iter().any(|stream| {
+        stream.feed.archive.as_ref().is_some_and(|archive| archive.trouble().is_some())
+    });
     let request = sql::Request {
-        streams: app.streams_of(&caller),
+        streams,
         sql: sql.clone(),
-        set: set.unwrap_or(Set::Merged),
+        set: set.unwrap_or(if is_away { Set::Hot } else { Set::Merged }),
         uses_indexes: true,
         format: None,
     };
@@ -100,6 +104,10 @@ async fn next_chunk((mut answer, app, seat): Relay) -> std::io::Result<Option<(B
         () = tokio::time::sleep(app.config.heartbeat.0), if has_heartbeat => Ok(Some(Bytes::from_static(b" "))),
         () = app.shutdown.cancelled(), if is_following => Err(std::io::Error::other("weir is shutting down")),
     };
+    if let (Ok(Some(rows)), Some(pace), true) = (&chunk, &seat.pace, is_following) {
+        let turn = pace.book(memchr::memchr_iter(b'\n', rows).count() as u64);
+        app.shutdown.run_until_cancelled(tokio::time::sleep_until(turn)).await;
+    }
     if chunk.is_err() {
         // hyper drops what it has not written yet when a body fails, the head included.
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;

@@ -37,6 +37,11 @@ pub trait Log: Send + Sync {
 
     fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError>;
 
+    /// What a reader would make of a value that was stored as it came, if that is something else.
+    fn decode(&self, _value: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
+        Ok(None)
+    }
+
     /// How many bytes cost as much to read as a jump to another offset does.
     fn seek_bytes(&self) -> u64;
 

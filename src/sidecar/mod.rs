@@ -87,7 +87,7 @@ pub struct Sidecar {
 pub struct Subject<'a> {
     pub stream: &'a str,
     pub topic: &'a str,
-    pub gate: Gate,
+    pub gate: Arc<Gate>,
     pub declared: Declared,
     pub archive: Option<Arc<dyn Archive>>,
 }
@@ -139,7 +139,7 @@ impl Sidecar {
         let Subject { stream, topic, gate, declared, archive } = subject;
         let sidecar = Arc::new(Self {
             topic: topic.into(),
-            gate: Arc::new(gate),
+            gate,
             variant: sibling.map(|_| stream.to_owned()).unwrap_or_default(),
             stream: stream.to_owned(),
             catalog: sibling.map_or_else(

@@ -36,6 +36,7 @@ struct Pass {
     round: Cut,
     last_read: Instant,
     beyond_the_end_since: Option<Instant>,
+    is_archive_failing: bool,
 }
 
 enum End {
@@ -114,6 +115,7 @@ impl Pass {
             round: Cut::new(),
             last_read: Instant::now(),
             beyond_the_end_since: None,
+            is_archive_failing: false,
         })
     }
 
@@ -230,12 +232,20 @@ impl Pass {
         let archived = self.sidecar.archive.clone().and_then(|archive| {
             Some((archive.known(topic.id)?.before_log(ranges, topic), archive))
         });
-        drop(match archived.filter(|(archived, _)| !archived.is_empty()) {
-            Some((archived, archive)) => {
-                pool.read_archive(archive, topic.id, archived, Arc::default(), sink).await?
+        if let Some((archived, archive)) = archived.filter(|(archived, _)| !archived.is_empty()) {
+            // One that hangs would hold up every other job.
+            archive.trouble().map_or(Ok(()), |trouble| Err(LogError::Unavailable(trouble)))?;
+            let outcome =
+                pool.read_archive(archive, topic.id, archived, Arc::default(), sink).await;
+            if let (false, Err(error)) =
+                (std::mem::replace(&mut self.is_archive_failing, outcome.is_err()), &outcome)
+            {
+                tracing::warn!(stream = self.sidecar.stream, %error, "a new index waits for the archive");
             }
-            None => pool.read(source, ranges.clone(), sink).await?,
-        });
+            drop(outcome?);
+        } else {
+            drop(pool.read(source, ranges.clone(), sink).await?);
+        }
         self.last_read = Instant::now();
         Ok(self.tracks.lock().position != from)
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::exchange::Parcel;
 use super::job::{Follower, Item};
-use super::store::{Damage, Space, key};
+use super::store::{Damage, Space, Writes, key};
 use super::summary::Tallies;
 use super::{Cover, Job, Progress, Workshop, lag};
 use crate::event::{Gate, Skip};
@@ -235,9 +235,7 @@ impl Tracks {
         let Some(track) = self.list.iter_mut().find(|track| track.id == job) else { return Ok(()) };
         let mut writes = self.space.write();
         track.follower.adopt(parcel, &mut track.reached, &mut writes)?;
-        writes.save(track.job.cover_key(), &track.reached)?;
-        track.committed.clone_from(&track.reached);
-        writes.commit()
+        track.commit(writes)
     }
 
     pub fn progress(&self) -> Progress {
@@ -254,16 +252,13 @@ impl Tracks {
         progress
     }
 
-    /// A follower's results and its cover are one write.
     fn commit(&mut self, is_due: impl Fn(&Track) -> bool) -> Result<(), Damage> {
         for track in
             self.list.iter_mut().filter(|track| track.reached != track.committed && is_due(track))
         {
             let mut writes = self.space.write();
             track.follower.commit(&track.committed, &track.reached, &mut writes)?;
-            writes.save(track.job.cover_key(), &track.reached)?;
-            writes.commit()?;
-            track.committed.clone_from(&track.reached);
+            track.commit(writes)?;
             track.last_commit = Instant::now();
         }
         self.count_pending(self.pending_bytes());
@@ -287,6 +282,14 @@ impl Drop for Tracks {
 }
 
 impl Track {
+    /// A follower's results and its cover are one write.
+    fn commit(&mut self, mut writes: Writes) -> Result<(), Damage> {
+        writes.save(self.job.cover_key(), &self.reached)?;
+        writes.commit()?;
+        self.committed.clone_from(&self.reached);
+        Ok(())
+    }
+
     fn skip_to(&mut self, partition: Partition, start: Offset) {
         let reached = self.reached.entry(partition);
         *reached = reached.start.max(start)..reached.end.max(start);

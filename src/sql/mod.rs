@@ -10,6 +10,7 @@ mod open;
 mod protocol;
 mod query;
 mod scan;
+mod stopwatch;
 mod table;
 pub mod worker;
 mod workers;

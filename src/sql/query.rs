@@ -9,7 +9,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use futures_util::future::try_join_all;
-use metrics::{Gauge, gauge, histogram};
+use metrics::{Gauge, gauge};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout_at};
@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout_at};
 use super::open::OpenTable;
 use super::protocol::{Order, Report, StreamName};
 use super::scan::{Reader, Scan};
+use super::stopwatch::Stopwatch;
 use super::workers::{Orders, Worker};
 use super::{Engine, Head, Request, Set, SqlError, enrich};
 use crate::streams::Stream;
@@ -44,13 +45,6 @@ pub struct Query<'a> {
 struct Seat<'a> {
     _permit: SemaphorePermit<'a>,
     gauge: Gauge,
-}
-
-/// Records a query's time when it is dropped, however that comes.
-struct Stopwatch {
-    began: Instant,
-    /// `None` for a query that follows changes, whose time says nothing.
-    outcome: Option<&'static str>,
 }
 
 type Start = oneshot::Sender<Result<Head, SqlError>>;
@@ -302,30 +296,5 @@ impl<'a> Seat<'a> {
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
         self.gauge.decrement(1);
-    }
-}
-
-impl Stopwatch {
-    fn start() -> Self {
-        Self { began: Instant::now(), outcome: Some("left") }
-    }
-
-    fn stop(mut self, error: Option<&SqlError>) {
-        self.outcome = self.outcome.map(|_| match error {
-            None => "complete",
-            Some(SqlError::Mistake(_)) => "mistake",
-            Some(SqlError::Deadline(_)) => "deadline",
-            Some(SqlError::Busy(_)) => "busy",
-            Some(SqlError::Log(_) | SqlError::Engine(_)) => "failed",
-        });
-    }
-}
-
-impl Drop for Stopwatch {
-    fn drop(&mut self) {
-        if let Some(outcome) = self.outcome {
-            histogram!("weir_query_duration_seconds", "outcome" => outcome)
-                .record(self.began.elapsed());
-        }
     }
 }

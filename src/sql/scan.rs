@@ -12,7 +12,7 @@ use super::protocol::{Manner, ScanPlan};
 use super::{Mistake, Set, SqlError, table};
 use crate::event::Gate;
 use crate::history::{self, Holdings, Ranges, Selection, Sink, Source, Wanted};
-use crate::log::{LogError, Offset, Partition, PerPartition, Step, TopicState};
+use crate::log::{LogError, Offset, Partition, PerPartition, Spans, Step, TopicState};
 
 const BATCH_BYTES: usize = 2 << 20;
 /// An ordered scan reads short stretches of later partitions early, until it holds this much.
@@ -56,7 +56,32 @@ impl Scan {
             within.retain(|partition, _| plan.narrowing.has_floor(*partition));
         }
         let wanted = Arc::new(table::wanted(&plan.columns, &table.feed.sidecar.gate));
-        Ok(Self { selection: table.select(&plan.narrowing, within).await?, table, plan, wanted })
+        let scan =
+            Self { selection: table.select(&plan.narrowing, within).await?, table, plan, wanted };
+        if scan.plan.manner == Manner::Following {
+            scan.refuse_holes()?;
+        }
+        Ok(scan)
+    }
+
+    /// A subscription must not run over a gap in silence.
+    fn refuse_holes(&self) -> Result<(), Mistake> {
+        let OpenTable { set, topic, holdings, .. } = &*self.table;
+        for (partition, kept) in history::kept(topic) {
+            let ahead =
+                Spans::from(self.selection.first_offset(partition).unwrap_or(kept.end)..kept.end);
+            if let Some(hole) = ahead
+                .without(&open::offsets(*set, topic, holdings.as_deref(), partition))
+                .ranges()
+                .last()
+            {
+                let (from, to) = (hole.start, hole.end);
+                return Err(Mistake::new(format!(
+                    "in partition {partition}, the offsets from {from} to before {to} have expired; start EMIT CHANGES at {to} or later"
+                )));
+            }
+        }
+        Ok(())
     }
 }
 

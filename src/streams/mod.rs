@@ -17,8 +17,8 @@ use self::known_paths::KnownPaths;
 pub use self::known_paths::{UnknownPath, nearest};
 pub use self::publish::{EventProblem, PublishError, Routing};
 use crate::config::{ARTICLES, Config, ConfigError, DEFAULT_PARTITIONS, StreamConfig};
-use crate::event::Path;
 use crate::event::schema::Schema;
+use crate::event::{Gate, Path};
 use crate::feed::{Feed, Shared};
 use crate::history::{Archive, Archives, Pool};
 use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
@@ -131,6 +131,14 @@ impl Streams {
             .get(name)
             .and_then(|stream| stream.topic.as_deref())
             .unwrap_or(name);
+        let is_filtered = |other: &Arc<Stream>| {
+            *other.feed.topic == *topic && other.feed.sidecar.gate.fingerprint.is_some()
+        };
+        if self.all().iter().any(is_filtered) {
+            return Err(LogError::Refused(format!(
+                "\"{name}\" is the topic of a stream with a standing filter; only config can serve it again"
+            )));
+        }
         self.put_topic(topic, spec)?;
         self.serve(name, topic)
     }
@@ -173,13 +181,12 @@ impl Streams {
         &self,
         name: &str,
         topic: &str,
+        gate: Arc<Gate>,
         archive: Option<Arc<dyn Archive>>,
     ) -> Result<Arc<Sidecar>, LogError> {
-        let refused = |error: ConfigError| LogError::Refused(error.to_string());
-        let gate = standing::gate(&self.shared.config, name).map_err(refused)?;
         let others = self.all().into_iter().filter(|other| *other.feed.topic == *topic);
         let others: Vec<_> = others.map(|other| other.feed.sidecar.clone()).collect();
-        if let Some(same) = others.iter().find(|other| *other.gate == gate) {
+        if let Some(same) = others.iter().find(|other| other.gate == gate) {
             return Ok(same.clone());
         }
         let declared = Declared::of(&self.shared.config, topic).map_err(refused)?;
@@ -197,17 +204,18 @@ impl Streams {
     }
 
     fn serve(&self, name: &str, topic: &str) -> Result<(), LogError> {
+        let gate = Arc::new(standing::gate(&self.shared.config, name).map_err(refused)?);
         let is_archived =
             self.shared.config.streams.get(name).and_then(|stream| stream.archive) != Some(false);
         let archive = self
             .archives
             .as_ref()
             .filter(|_| is_archived)
-            .map(|archives| archives.start(name, topic));
+            .map(|archives| archives.start(name, topic, gate.clone()));
         let feed = Feed::new(
             self.shared.clone(),
             name,
-            self.sidecar(name, topic, archive.clone())?,
+            self.sidecar(name, topic, gate, archive.clone())?,
             archive,
         );
         tokio::spawn(feed.clone().watch());
@@ -240,6 +248,10 @@ impl Stream {
             None => Ok(()),
         }
     }
+}
+
+fn refused(error: ConfigError) -> LogError {
+    LogError::Refused(error.to_string())
 }
 
 async fn tidy(pool: Weak<Pool>) {

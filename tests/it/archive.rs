@@ -149,6 +149,14 @@ async fn what_expired_before_it_was_archived_is_a_gap(backend: Backend) {
             .len(),
         5
     );
+    let changes =
+        json!({"set": "MERGED", "sql": "SELECT n FROM events WHERE ROWOFFSET >= 8 EMIT CHANGES"});
+    world
+        .weir
+        .call("POST", "/api/query")
+        .body(changes.to_string())
+        .expect_error(422, &["from 10 to before 20"])
+        .await;
     let gaps = world.sse(json!({"since": 115})).open().await.json_header("weir-gaps");
     assert_eq!(gaps, json!([{"partition": 0, "reason": "expired", "from": null, "to": 20}]));
     assert_eq!(

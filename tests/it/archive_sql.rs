@@ -209,3 +209,17 @@ async fn indexes_and_times_narrow_cold_scans(backend: Backend) {
         3
     );
 }
+
+#[tokio::test]
+async fn sparse_lists_cost_the_archiver_little_memory() {
+    let world = Archived::new(Backend::Embedded, 1).await;
+    let wide: Value = (0..200).map(|index| (format!("f{index}"), 1)).collect();
+    world.publish("", json!({"list": [wide]}).to_string()).await;
+    world.weir.until_archived().await;
+    let before = world.weir.peak_resident_mib();
+    world.publish("", lines(vec![json!({"list": vec![json!({}); 1300]}); 200])).await;
+    world.weir.until_archived().await;
+    assert!(world.weir.peak_resident_mib() < before + 100);
+    let sql = "SELECT cardinality(list) FROM events WHERE kafka_offset < 2";
+    assert_eq!(column(&world.weir.rows_in("COLD", sql).await.0), [1, 1300]);
+}

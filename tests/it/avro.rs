@@ -61,6 +61,7 @@ fn each_type_has_its_plain_spelling() {
             Avro::LocalTimestampMillis(1500),
             r#""1970-01-01T00:00:01.500""#,
         ),
+        (logical("int", "date"), Avro::Date(2_932_896), r#""9999-12-31""#),
         (logical("int", "date"), Avro::Date(-1), r#""1969-12-31""#),
         (logical("int", "time-millis"), Avro::TimeMillis(3_600_000), r#""01:00:00""#),
         (decimal.clone(), Avro::Decimal([0xFB].into()), "-0.005"),

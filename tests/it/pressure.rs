@@ -148,19 +148,6 @@ async fn input_past_each_limit_is_refused_without_being_kept() {
         let _ = socket.shutdown(std::net::Shutdown::Both);
         let _ = writing.join().unwrap();
     }
-    #[cfg(target_os = "linux")]
-    {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", world.weir.child.id())).unwrap();
-        let peak: u64 = status
-            .split("VmHWM:")
-            .nth(1)
-            .unwrap()
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse()
-            .unwrap();
-        assert!(peak / 1024 < before + 200, "from {before} MiB to a peak of {peak} KiB");
-    }
+    let peak = world.weir.peak_resident_mib();
+    assert!(peak < before + 200, "from {before} MiB to a peak of {peak}");
 }

@@ -38,7 +38,7 @@ async fn flags_beat_variables_which_beat_the_file() {
 #[test]
 fn a_bad_setting_stops_start_up_and_names_itself() {
     let kafka = "brokers = [\"127.0.0.1:1\"]\n[kafka.properties]\n";
-    let mistakes: [(&str, (&str, &str), &[&str]); 22] = [
+    let mistakes: [(&str, (&str, &str), &[&str]); 24] = [
         ("[limits]\nrecrod = \"1 MiB\"", ("", ""), &["weir.toml", "line 2", "recrod", "record"]),
         ("heartbeat = \"soon\"", ("", ""), &["heartbeat", "soon"]),
         ("[limits]\nreplay_readers = 0", ("", ""), &["limits.replay_readers", "1 to 256"]),
@@ -55,6 +55,12 @@ fn a_bad_setting_stops_start_up_and_names_itself() {
             "[auth.keys.a]\nsecret = \"hunter2\"\n[auth.keys.b]",
             ("WEIR_AUTH_KEYS_B_SECRET", "hunter2"),
             &["auth.keys.b", "same secret"],
+        ),
+        ("[auth.keys]\nalice = \"hunter2\"", ("", ""), &["[auth.keys.alice]"]),
+        (
+            "[auth.keys.a]\nsecret = \"hunter2\"\nstreams = [\"a,b\"]",
+            ("", ""),
+            &["auth.keys.a", "a,b"],
         ),
         ("[auth.keys.a]", ("", ""), &["auth.keys.a", "secret"]),
         ("", ("WEIR_AUTH_JWT_ISSUER", "somebody"), &["auth.jwt.jwks_url"]),
@@ -95,4 +101,16 @@ fn a_bad_setting_stops_start_up_and_names_itself() {
         );
         assert!(!said.contains("hunter2"), "{said}");
     }
+}
+
+#[tokio::test]
+async fn a_variable_alone_makes_a_key() {
+    let world = World::with(Backend::Embedded, 1, &[]).await;
+    let dir = TempDir::new().unwrap();
+    let weir = Weir::spawn(serve(dir.path(), None).env("WEIR_AUTH_KEYS_APP_SECRET", "hunter2"));
+    assert_eq!(
+        weir.call("GET", "/api/access").key("hunter2").open().await.json().await["identity"],
+        "app"
+    );
+    assert_eq!(world.weir.get("/api/access").await["asks_for_key"], false);
 }

@@ -118,3 +118,23 @@ async fn articles_hides_internal_messages_and_another_stream_on_its_topic_does_n
     world.configure("[streams.articles]\nfilters = []").await;
     assert_eq!(column(&world.weir.rows("SELECT count(*) FROM articles").await), [3]);
 }
+
+#[tokio::test]
+async fn hidden_events_shape_no_column_and_their_topic_cannot_be_served_bare() {
+    let mut world = Archived::new(Backend::Embedded, 1).await;
+    world.configure("[streams.shown]\ntopic = 'raw'\nfilters = [{field = 'secret', op = 'ne', value = true}]").await;
+    let events = r#"{"id": 10, "size": 1} {"id": 9, "size": 2} {"id": "x", "size": 0.5, "secret": true, "merger": 1}"#;
+    world.weir.call("POST", "/api/streams/shown/events").body(events).open().await;
+    let sql = "SELECT max(id) AS id, sum(size) AS size FROM shown";
+    eventually("it is archived", async || {
+        world.weir.metric(&["weir_archive_records_total", "shown"]).await == 3.0
+    })
+    .await;
+    for set in ["HOT", "COLD", "MERGED"] {
+        assert_eq!(world.weir.rows_in(set, sql).await.0, json!([{"id": 10, "size": 3}]), "{set}");
+        assert!(
+            !world.weir.rows_in(set, "SELECT * FROM shown").await.0.to_string().contains("merger")
+        );
+    }
+    world.weir.call("PUT", "/api/streams/raw").expect_error(422, &["standing filter"]).await;
+}

@@ -126,6 +126,7 @@ async fn it_takes_the_request_options_and_names_mistakes() {
         ("--parallel 11", "1..=10"),
         ("--checkpoint at.json", "--parts 0"),
         ("--checkpoint junk", "damaged"),
+        ("--checkpoint same --output ./same", "same file"),
         ("--output missing/out", "missing/out"),
     ] {
         let (status, _, said) = run(&mut tail(&world, options));
@@ -158,7 +159,7 @@ async fn a_file_that_it_did_not_write_is_never_cut() {
     let world = World::new(Backend::Embedded, 1).await;
     world.publish("", numbered(0..5, 0)).await;
     let (file, options) =
-        (world.dir.path().join("out"), "--since 0 --checkpoint at.json --output out");
+        (world.dir.path().join("out"), "--since 0 --checkpoint at.json --output out --limit 9");
     let checkpoint =
         || std::fs::read_to_string(world.dir.path().join("at.json")).unwrap_or_default();
     let mut child = tail(&world, options).spawn().unwrap();
@@ -206,4 +207,33 @@ fn every_command_has_examples_and_completions() {
                 .all(|script| script.contains(command) && !script.contains("sql-worker"))
         );
     }
+}
+
+#[tokio::test]
+async fn a_new_filter_is_checked_although_there_is_a_checkpoint() {
+    let world = World::new(Backend::Embedded, 1).await;
+    let articles = |options: &str| {
+        let mut command = weir_command();
+        command.args([
+            "tail",
+            "--url",
+            &world.weir.url(),
+            "--until",
+            "now",
+            "--checkpoint",
+            "at.json",
+        ]);
+        run(command.args(options.split_whitespace()).current_dir(world.dir.path()))
+    };
+    assert_eq!(articles("").0, 0);
+    world
+        .weir
+        .call("POST", "/api/streams/articles/events")
+        .body(r#"{"name": "a", "n": 1}"#)
+        .open()
+        .await;
+    world.weir.rows("SELECT n FROM articles").await;
+    let (status, _, said) = articles("--filter nmae=a");
+    assert!(status == 1 && said.contains("nmae"), "{said}");
+    assert_eq!(articles("--filter name=a").1, [1]);
 }

@@ -146,9 +146,16 @@ fn write_value(array: &ArrayRef, row: usize, json: &mut Vec<u8>) -> Result<()> {
         DataType::Int64 => {
             serde_json::to_writer(json, &array.as_primitive::<Int64Type>().value(row))?
         }
-        DataType::Float64 => {
-            serde_json::to_writer(json, &array.as_primitive::<Float64Type>().value(row))?
-        }
+        // Without a fraction where it has none, since only hidden events may have had one.
+        DataType::Float64 => match array.as_primitive::<Float64Type>().value(row) {
+            number
+                if number.abs() <= (1u64 << 53) as f64
+                    && number.to_bits() == (number as i64 as f64).to_bits() =>
+            {
+                write!(json, "{}", number as i64)?
+            }
+            number => serde_json::to_writer(json, &number)?,
+        },
         DataType::Boolean => write!(json, "{}", array.as_boolean().value(row))?,
         DataType::Struct(fields) => {
             write_object(fields.iter().zip(array.as_struct().columns()), row, json)?

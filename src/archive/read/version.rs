@@ -75,10 +75,8 @@ impl Version {
         let (mut ledger, mut fields, mut manifests) = <(Ledger, Fields, _)>::default();
         let mut name = catalog.name_of(&archive.stream);
         if let Some(table) = &table {
-            (ledger, fields) = (
-                ledger::property(table, ledger::OFFSETS)?,
-                ledger::property(table, ledger::FIELDS)?,
-            );
+            (ledger, fields) =
+                (ledger::property(table, ledger::OFFSETS)?, Fields::of(table, &archive.gate)?);
             manifests = read_manifests(table, earlier.as_deref()).await?;
             name = table.identifier().clone();
         }
@@ -96,7 +94,7 @@ impl Version {
             holdings: Arc::new(Holdings {
                 table: name.to_string(),
                 spans,
-                schema: fields.schema,
+                schema: fields.into_shown(),
                 files: files.len(),
                 bytes,
             }),

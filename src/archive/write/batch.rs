@@ -19,7 +19,7 @@ use crate::history::{Pool, Ranges, Sink, Source};
 use crate::log::{LogError, Offset, Partition, Step, TopicState};
 
 const GROUP_BYTES: usize = 32 << 20;
-const GROUP_ROWS: usize = 65_536;
+const GROUP_ROWS: usize = 32_768;
 /// A backlog is committed in pieces of this size, so that a failure costs little.
 const COMMIT_BYTES: usize = 1 << 30;
 const ROW_OVERHEAD: usize = 96;
@@ -64,7 +64,7 @@ impl Batch {
     pub fn new(archive: Arc<StreamArchive>, table: Table, topic: TopicState) -> Result<Self> {
         let base: Ledger = ledger::property(&table, ledger::OFFSETS)?;
         Ok(Self {
-            fields: ledger::property(&table, ledger::FIELDS)?,
+            fields: Fields::of(&table, &archive.gate)?,
             gathered: Gathered { ledger: base.clone(), ..Gathered::default() },
             archive,
             table,
@@ -148,9 +148,9 @@ impl Batch {
             )
             .await
         {
-            Ok(slice) if slice.ledger == self.gathered.ledger => {
-                Err(anyhow!("partition {partition} does not answer"))
-            }
+            Ok(slice) if slice.ledger == self.gathered.ledger => Err(anyhow!(
+                "partition {partition} gives no records; its broker or the schema registry is away"
+            )),
             Ok(slice) => {
                 self.gathered.ledger = slice.ledger;
                 self.gathered.rows.extend(slice.rows);
@@ -167,14 +167,14 @@ impl Batch {
 
     async fn write_group(&mut self, guard: &Guard) -> Result<()> {
         let (rows, max_depth) =
-            (std::mem::take(&mut self.gathered.rows), self.archive.shared.config.limits.nesting);
+            (std::mem::take(&mut self.gathered.rows), self.archive.gate.max_depth);
         if rows.is_empty() {
             return Ok(());
         }
         self.copied_bytes += std::mem::take(&mut self.gathered.bytes);
-        let mut fields = std::mem::take(&mut self.fields);
+        let (mut fields, gate) = (std::mem::take(&mut self.fields), self.archive.gate.clone());
         let observe = move || {
-            growth::observe(&mut fields, rows.iter().filter_map(|row| row.event(max_depth)));
+            growth::observe(&mut fields, &gate, rows.iter().filter_map(|row| row.event(max_depth)));
             (rows, fields)
         };
         let (rows, fields) = tokio::task::spawn_blocking(observe).await?;

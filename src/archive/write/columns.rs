@@ -25,6 +25,8 @@ pub struct Object {
     fields: Fields,
     by_name: foldhash::HashMap<Vec<u8>, usize>,
     columns: Vec<Column>,
+    /// What it takes when all its members are absent.
+    least_cells: usize,
 }
 
 enum Column {
@@ -48,8 +50,10 @@ impl Object {
     pub fn new(fields: Fields) -> Self {
         let by_name =
             fields.iter().map(|field| field.name().clone().into_bytes()).zip(0..).collect();
+        let columns: Vec<_> = fields.iter().map(|field| Column::new(field.data_type())).collect();
         Self {
-            columns: fields.iter().map(|field| Column::new(field.data_type())).collect(),
+            least_cells: columns.iter().map(|column| column.cells(NULL)).sum(),
+            columns,
             by_name,
             fields,
         }
@@ -88,7 +92,11 @@ impl Object {
         }
         for ((column, field), mut value) in self.columns.iter_mut().zip(&self.fields).zip(values) {
             let is_looked_into = matches!(column, Column::Struct(..)) && value.starts_with(b"{");
-            if !is_looked_into && (value.len() > SMALL_BYTES || !column.holds(value)) {
+            if !is_looked_into
+                && (value.len() > SMALL_BYTES
+                    || !column.holds(value)
+                    || column.is_too_sparse(value))
+            {
                 untyped.note(field.name().as_bytes());
                 value = NULL;
             }
@@ -153,6 +161,32 @@ impl Column {
                 walk::elements(json).all(|item| element.holds(item))
             }
             _ => false,
+        }
+    }
+
+    /// Each element takes a cell in every column of its list, so `[{},{},{}]` can take far more
+    /// memory than its bytes.
+    fn is_too_sparse(&self, json: &[u8]) -> bool {
+        matches!(self, Self::List(_, element, ..) if self.cells(json) > 1 + element.cells(NULL) + json.len() / 2)
+    }
+
+    /// For a value that it holds.
+    fn cells(&self, json: &[u8]) -> usize {
+        let inner = if json == NULL { &[] } else { json };
+        1 + match self {
+            Self::Struct(object, _) => {
+                let given = walk::members(inner).filter_map(|(quoted, value)| {
+                    Some(
+                        object.columns[*object.by_name.get(&*walk::unquote(quoted))?].cells(value)
+                            - 1,
+                    )
+                });
+                object.least_cells + given.sum::<usize>()
+            }
+            Self::List(_, element, ..) => {
+                walk::elements(inner).map(|item| element.cells(item)).sum()
+            }
+            _ => 0,
         }
     }
 

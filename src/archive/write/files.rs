@@ -20,7 +20,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use super::batch::Row;
 use super::columns::Object;
 use crate::archive::Result;
-use crate::archive::layout::{self, DAY, OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
+use crate::archive::layout::{self, ANY_PATH, DAY, OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
 use crate::event::time::format_millis;
 
 const DAY_MS: i64 = 86_400_000;
@@ -95,11 +95,14 @@ impl Files {
     }
 
     fn batch(&mut self, rows: &[Row], max_depth: usize) -> Result<RecordBatch> {
-        let (is_event, untyped): (Vec<_>, Vec<_>) = rows
-            .iter()
-            .map(|row| row.event(max_depth))
-            .map(|event| (event.is_some(), self.typed.add_row(event.as_ref())))
-            .unzip();
+        let fill = |row: &Row| {
+            let event = row.event(max_depth);
+            let untyped = self.typed.add_row(event.as_ref());
+            // A schema registry may make an event of it later.
+            let is_framed = row.value.as_ref().is_some_and(|value| value.starts_with(&[0]));
+            (event.is_some(), if is_framed { Some(format!("[\"{ANY_PATH}\"]")) } else { untyped })
+        };
+        let (is_event, untyped): (Vec<_>, Vec<_>) = rows.iter().map(fill).unzip();
         let numbers = |number: fn(&Row) -> i64| {
             Arc::new(Int64Array::from_iter_values(rows.iter().map(number))) as ArrayRef
         };

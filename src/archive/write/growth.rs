@@ -9,7 +9,7 @@ use iceberg::transaction::AddColumn;
 use crate::archive::layout::{SMALL_BYTES, is_reserved};
 use crate::archive::ledger::Fields;
 use crate::event::schema::{MAX_LEVELS, Type};
-use crate::event::{Event, walk};
+use crate::event::{Event, Gate, walk};
 
 /// Counts weir's own, and structs and lists as well as their members.
 const MAX_COLUMNS: usize = 500;
@@ -30,10 +30,15 @@ const METADATA_COLUMNS: [&str; 10] = [
 ];
 
 /// Takes one row group's events.
-pub fn observe<'a>(fields: &mut Fields, events: impl Iterator<Item = Event<'a>>) {
+pub fn observe<'a>(fields: &mut Fields, gate: &Gate, events: impl Iterator<Item = Event<'a>>) {
     let (mut large, mut count) = (BTreeMap::new(), 0);
     for event in events {
         fields.schema.observe(&event);
+        fields
+            .shown
+            .iter_mut()
+            .filter(|_| gate.shows(&event))
+            .for_each(|(_, shown)| shown.observe(&event));
         count_large(&mut large, "", event.stored_members(), 0);
         count += 1;
     }

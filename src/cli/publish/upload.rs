@@ -8,7 +8,7 @@ use serde::Deserialize;
 use ureq::Agent;
 
 use super::input::{Found, Receiver};
-use crate::cli::client::Server;
+use crate::cli::client::{Server, advise};
 use crate::config::check_name;
 use crate::outbound;
 use crate::streams::Routing;
@@ -100,7 +100,7 @@ impl Uploader {
             Answer::Refused { status: 413 | 503, message, .. } if !events.is_empty() => {
                 bail!("some of the next {} events may have been stored: {message}", events.len())
             }
-            Answer::Refused { message, .. } => bail!(message),
+            Answer::Refused { status, message, .. } => bail!(advise(status, &message)),
         }
         Ok(())
     }

@@ -24,6 +24,8 @@ pub struct State {
     stream: String,
     /// For each part, so that the next run may share them out differently. Empty at first.
     cursors: BTreeMap<u8, String>,
+    /// The fields and filters that the server has last checked.
+    pub selection: serde_json::Value,
     /// Towards `--limit`.
     pub events: u64,
     pub output: Option<Mark>,
@@ -32,7 +34,14 @@ pub struct State {
 impl State {
     pub fn new(stream: &str, parts: &[u8]) -> Self {
         let cursors = parts.iter().map(|part| (*part, String::new())).collect();
-        Self { format: FORMAT, stream: stream.to_owned(), cursors, events: 0, output: None }
+        Self {
+            format: FORMAT,
+            stream: stream.to_owned(),
+            cursors,
+            selection: serde_json::Value::Null,
+            events: 0,
+            output: None,
+        }
     }
 
     pub fn lacks_a_start(&self) -> bool {

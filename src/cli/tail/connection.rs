@@ -9,7 +9,7 @@ use serde_json::Value;
 use ureq::Agent;
 
 use super::{Args, Message};
-use crate::cli::client::Server;
+use crate::cli::client::{Server, advise};
 use crate::outbound;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -112,10 +112,7 @@ impl Connection {
             .and_then(|json| serde_json::from_slice(&json).ok())
             .unwrap_or_default();
         let error = match refusal["message"].as_str() {
-            Some(message) if head.status == 401 => {
-                anyhow!("{message} (give it with --key or WEIR_KEY)")
-            }
-            Some(message) => anyhow!("{message}"),
+            Some(message) => anyhow!(advise(head.status.as_u16(), message)),
             None => anyhow!("{} answered {}, and not as weir would", self.url, head.status),
         };
         let is_passing = head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429);

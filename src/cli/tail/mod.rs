@@ -7,7 +7,7 @@ mod request;
 mod status;
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
@@ -77,7 +77,12 @@ struct Tail<'a> {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     check_name(&args.stream).map_err(|problem| anyhow::anyhow!("--stream: {problem}"))?;
-    if args.output.is_some() && args.output == args.checkpoint {
+    if args
+        .output
+        .as_deref()
+        .and_then(resolved)
+        .is_some_and(|output| Some(output) == args.checkpoint.as_deref().and_then(resolved))
+    {
         bail!("--output and --checkpoint name the same file");
     }
     let checkpoint = args.checkpoint.as_deref().map(Checkpoint::lock).transpose()?;
@@ -115,12 +120,18 @@ impl Tail<'_> {
     ) -> anyhow::Result<Option<i32>> {
         let args = self.args;
         // One request fixes where all parts start, and that is saved before any event is written.
-        if self.state.lacks_a_start() {
+        // The server checks paths only without a cursor, so new ones need such a request too.
+        let (is_new, selection) = (self.state.lacks_a_start(), args.request.selection());
+        if is_new || self.state.selection != selection {
             let parts = args.request.parts();
-            Connection::new(args, 0, args.request.opening(&parts), sender.clone()).spawn()?;
-            if let Some(signal) = self.receive(&[parts], messages, None)? {
+            Connection::new(args, 0, args.request.opening(&parts, is_new), sender.clone())
+                .spawn()?;
+            if let Some(signal) =
+                self.receive(&[if is_new { parts } else { Vec::new() }], messages, None)?
+            {
                 return Ok(Some(signal));
             }
+            self.state.selection = selection;
         }
         self.save(false)?;
         let shares = self.state.shares(args.parallel.into());
@@ -181,7 +192,7 @@ impl Tail<'_> {
         self.status.note(connection, frame);
         if frame.kind == Kind::Message {
             self.output.write_line(&frame.data)?;
-            self.state.events += 1;
+            self.state.events += u64::from(self.args.request.limit.is_some());
         }
         Ok(())
     }
@@ -195,6 +206,14 @@ impl Tail<'_> {
         self.state.output = self.output.mark(is_last)?;
         checkpoint.save(&self.state)
     }
+}
+
+/// The file need not exist yet.
+fn resolved(file: &Path) -> Option<PathBuf> {
+    let file = std::path::absolute(file).ok()?;
+    file.canonicalize()
+        .ok()
+        .or_else(|| Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?)))
 }
 
 fn forward_signals(sender: SyncSender<Message>) -> anyhow::Result<()> {

@@ -44,10 +44,14 @@ impl Request {
         (0..10).filter(|part| self.parts.is_empty() || self.parts.contains(part)).collect()
     }
 
-    /// Ends at once, with a cursor for where the options start.
-    pub fn opening(&self, parts: &[u8]) -> Value {
+    pub fn selection(&self) -> Value {
+        json!({"fields": self.fields, "filters": self.filter})
+    }
+
+    /// Ends at once, with a cursor for where the options start, or else for now.
+    pub fn opening(&self, parts: &[u8], has_start: bool) -> Value {
         let start = json!({"offsets": self.offsets, "since": self.since, "since_per_partition": self.since_per_partition, "cursor": self.cursor, "limit": 0});
-        self.with(parts, start)
+        self.with(parts, if has_start { start } else { json!({"limit": 0}) })
     }
 
     pub fn resuming(&self, parts: &[u8], cursor: &str) -> Value {

@@ -1,6 +1,6 @@
 //! What `weir tail` says on standard error: gaps, trouble, and on a terminal its rate and lag.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar};
@@ -16,6 +16,7 @@ pub struct Status {
     events: u64,
     /// For each connection: what the server last said, less the events since.
     behind: BTreeMap<usize, u64>,
+    ahead: BTreeSet<String>,
     /// When the line was last drawn, and the count then.
     shown: (Instant, u64),
 }
@@ -28,7 +29,13 @@ impl Status {
         } else {
             ProgressBar::new_spinner()
         };
-        Self { line, events: 0, behind: BTreeMap::new(), shown: (Instant::now(), 0) }
+        Self {
+            line,
+            events: 0,
+            behind: BTreeMap::new(),
+            ahead: BTreeSet::new(),
+            shown: (Instant::now(), 0),
+        }
     }
 
     pub fn note(&mut self, connection: usize, frame: &Frame) {
@@ -39,7 +46,14 @@ impl Status {
             Kind::Position => *behind = data()["behind"].as_u64().unwrap_or_default(),
             Kind::End => *behind = 0,
             Kind::Gap => {
-                data().as_array().into_iter().flatten().for_each(|gap| self.say(&describe(gap)))
+                for gap in data().as_array().into_iter().flatten() {
+                    // The server repeats this kind to every connection.
+                    if gap["reason"] != "ahead"
+                        || self.ahead.insert(format!("{} {}", gap["partition"], gap["to"]))
+                    {
+                        self.say(&describe(gap));
+                    }
+                }
             }
             Kind::Other => {}
         }

@@ -8,9 +8,8 @@ use std::collections::HashMap;
 use apache_avro::Schema;
 use apache_avro::schema::Name;
 use serde::Serialize;
-use serde_json::Value;
 
-use super::logical;
+use super::{logical, schema};
 
 pub struct Codec {
     root: Schema,
@@ -33,61 +32,13 @@ struct Decoder<'a> {
 
 impl Codec {
     pub fn new(schema: &str, referenced: &[&str]) -> anyhow::Result<Self> {
-        let plain =
-            |text: &str| serde_json::from_str(text).map(|schema| simplify(schema).to_string());
-        let mut referenced =
-            referenced.iter().map(|text| plain(text)).collect::<Result<Vec<_>, _>>()?;
-        referenced.sort();
-        referenced.dedup();
-        let (root, others) = Schema::parse_str_with_list(&plain(schema)?, referenced)?;
-        let mut named = HashMap::new();
-        others.iter().chain([&root]).for_each(|schema| gather_names(schema, &mut named));
-        Ok(Self { root, named })
+        schema::parse(schema, referenced).map(|(root, named)| Self { root, named })
     }
 
     /// `None` if the bytes do not fit the schema, or the result would not fit the bounds.
     pub fn decode(&self, input: &[u8], bounds: Bounds, json: &mut Vec<u8>) -> Option<()> {
         json.clear();
         Decoder { codec: self, input, json, room: bounds.bytes }.value(&self.root, bounds.depth)
-    }
-}
-
-/// Drops what a writer's schema does not need, and what `apache-avro` is stricter about than
-/// Java is or reads ambiguously.
-fn simplify(schema: Value) -> Value {
-    let is_needed = |(key, value): &(String, Value)| match key.as_str() {
-        "default" | "aliases" | "doc" | "order" => false,
-        "logicalType" => !matches!(value.as_str(), Some("uuid" | "duration" | "big-decimal")),
-        _ => true,
-    };
-    match schema {
-        Value::Object(members) => members
-            .into_iter()
-            .filter(is_needed)
-            .map(|(key, value)| (key, simplify(value)))
-            .collect(),
-        Value::Array(items) => items.into_iter().map(simplify).collect(),
-        other => other,
-    }
-}
-
-fn gather_names(schema: &Schema, named: &mut HashMap<Name, Schema>) {
-    let name = match schema {
-        Schema::Ref { .. } => None,
-        Schema::Decimal(decimal) => decimal.inner.name(),
-        other => other.name(),
-    };
-    named.extend(name.map(|name| (name.clone(), schema.clone())));
-    match schema {
-        Schema::Record(record) => {
-            record.fields.iter().for_each(|field| gather_names(&field.schema, named))
-        }
-        Schema::Union(union) => {
-            union.variants().iter().for_each(|variant| gather_names(variant, named))
-        }
-        Schema::Array(array) => gather_names(&array.items, named),
-        Schema::Map(map) => gather_names(&map.types, named),
-        _ => {}
     }
 }
 

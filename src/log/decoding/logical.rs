@@ -2,7 +2,7 @@
 
 use apache_avro::Schema;
 use base64::Engine;
-use jiff::Timestamp;
+use jiff::SignedDuration;
 use num_bigint::BigInt;
 use serde_json::Value;
 
@@ -47,12 +47,14 @@ pub fn temporal(schema: &Schema, count: i64) -> Option<Value> {
         _ => return None,
     };
     let nanos = i128::from(count) * nanos_each;
-    let allowed =
-        if layout == "%T#" { 0..DAY } else { -719_528 * DAY..Timestamp::MAX.as_nanosecond() };
-    let Some(Ok(instant)) = allowed.contains(&nanos).then(|| Timestamp::from_nanosecond(nanos))
-    else {
+    let allowed = if layout == "%T#" { 0..DAY } else { -719_528 * DAY..2_932_897 * DAY };
+    if !allowed.contains(&nanos) {
         return Some(count.into());
-    };
+    }
+    // jiff's own instants end a day short of 9999-12-31, the usual date for "never".
+    let instant = jiff::civil::datetime(1970, 1, 1, 0, 0, 0, 0)
+        .checked_add(SignedDuration::from_nanos_i128(nanos))
+        .ok()?;
     // Wikimedia's Python client takes whole seconds only.
     let fraction = match nanos.rem_euclid(1_000_000_000) {
         0 => String::new(),

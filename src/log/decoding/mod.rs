@@ -7,6 +7,7 @@
 pub mod avro;
 mod logical;
 mod registry;
+mod schema;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -47,6 +48,7 @@ impl DecodingLog {
         if config.schema_registry.url.is_empty() {
             return Ok(log);
         }
+        schema::allow_any_name();
         let registry = Arc::new(Registry::new(&config.schema_registry, config.timeouts.lookup.0)?);
         let bounds =
             Bounds { depth: config.limits.nesting, bytes: GROWTH * config.limits.record.0 };
@@ -88,17 +90,11 @@ impl Reader for DecodingReader {
             else {
                 return sink(step);
             };
-            let value = match self.registry.format(id).as_deref() {
-                Ok(Format::Json) => Some(body),
-                Ok(Format::Avro(codec)) => codec
-                    .decode(body, self.bounds, &mut json)
-                    .map_or(record.value, |()| Some(&json)),
-                Ok(Format::Unknown) => record.value,
-                Err(_) => {
-                    held_back = Some((id, step.partition, record.offset));
-                    return ControlFlow::Break(());
-                }
+            let Ok(format) = self.registry.format(id) else {
+                held_back = Some((id, step.partition, record.offset));
+                return ControlFlow::Break(());
             };
+            let value = format.decode(body, self.bounds, &mut json).or(record.value);
             sink(Step { record: Some(Record { value, ..record }), ..step })
         })?;
         let Some((id, partition, offset)) = held_back else { return Ok(()) };
@@ -106,6 +102,21 @@ impl Reader for DecodingReader {
         let mut position = self.reader.position().clone();
         position.insert(partition, offset);
         self.reader.assign(&position)
+    }
+}
+
+impl Format {
+    fn decode<'a>(
+        &self,
+        body: &'a [u8],
+        bounds: Bounds,
+        json: &'a mut Vec<u8>,
+    ) -> Option<&'a [u8]> {
+        match self {
+            Self::Json => Some(body),
+            Self::Avro(codec) => codec.decode(body, bounds, json).map(|()| &json[..]),
+            Self::Unknown => None,
+        }
     }
 }
 
@@ -129,6 +140,11 @@ impl Log for DecodingLog {
             patience,
             awaited: None,
         }))
+    }
+
+    fn decode(&self, value: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
+        let Some((id, body)) = unframe(value) else { return Ok(None) };
+        Ok(self.registry.format(id)?.decode(body, self.bounds, &mut Vec::new()).map(<[u8]>::to_vec))
     }
 
     fn describe(&self, topic: &str) -> Result<TopicState, LogError> {

@@ -25,7 +25,7 @@ const UNKNOWN_MEMORY: Duration = Duration::from_secs(60);
 pub enum Format {
     Avro(Box<Codec>),
     Json,
-    /// Protobuf, or no schema at all.
+    /// Protobuf, a broken schema, or none at all.
     Unknown,
 }
 
@@ -97,7 +97,7 @@ impl Registry {
             }
             (Ok(Format::Unknown), None | Some(false)) => tracing::warn!(
                 id,
-                "the registry has no Avro or JSON schema with this id, so its records are no events"
+                "the registry has no usable Avro or JSON schema with this id, so its records are no events"
             ),
             (Ok(_), Some(false)) => tracing::info!(id, "the schema has arrived"),
             _ => {}
@@ -135,7 +135,11 @@ impl Registry {
             }
         }
         let referenced: Vec<_> = referenced.values().map(String::as_str).collect();
-        Ok(Format::Avro(Codec::new(&answer.schema.unwrap_or_default(), &referenced)?.into()))
+        // Waiting would not mend the schema, and would stop the whole topic.
+        let codec = Codec::new(&answer.schema.unwrap_or_default(), &referenced);
+        let codec =
+            codec.inspect_err(|error| tracing::warn!(id, %error, "cannot parse an Avro schema"));
+        Ok(codec.map_or(Format::Unknown, |codec| Format::Avro(codec.into())))
     }
 
     /// `None` only if the registry itself says that there is no such schema. Any other 404 may be

@@ -75,6 +75,16 @@ impl Weir {
         String::from_utf8(output.stdout).unwrap().trim().parse::<u64>().unwrap() / 1024
     }
 
+    /// Only Linux keeps the peak; elsewhere this is the present size.
+    pub fn peak_resident_mib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))
+            .unwrap_or_default();
+        let peak = status
+            .split_once("VmHWM:")
+            .map(|(_, rest)| rest.split_whitespace().next().unwrap().parse::<u64>().unwrap());
+        peak.map_or_else(|| self.resident_mib(), |kib| kib / 1024)
+    }
+
     pub fn signal(&self, name: &str) {
         assert!(
             Command::new("kill")

@@ -1,0 +1,38 @@
+//! Times queries for the metrics.
+
+use metrics::histogram;
+use tokio::time::Instant;
+
+use super::SqlError;
+
+/// Records a query's time when it is dropped, however that comes.
+pub struct Stopwatch {
+    began: Instant,
+    /// `None` for a query that follows changes, whose time says nothing.
+    pub outcome: Option<&'static str>,
+}
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self { began: Instant::now(), outcome: Some("left") }
+    }
+
+    pub fn stop(mut self, error: Option<&SqlError>) {
+        self.outcome = self.outcome.map(|_| match error {
+            None => "complete",
+            Some(SqlError::Mistake(_)) => "mistake",
+            Some(SqlError::Deadline(_)) => "deadline",
+            Some(SqlError::Busy(_)) => "busy",
+            Some(SqlError::Log(_) | SqlError::Engine(_)) => "failed",
+        });
+    }
+}
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        if let Some(outcome) = self.outcome {
+            histogram!("weir_query_duration_seconds", "outcome" => outcome)
+                .record(self.began.elapsed());
+        }
+    }
+}
