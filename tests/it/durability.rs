@@ -63,7 +63,7 @@ async fn definitions_and_deletions_survive_kill_9() {
     assert_eq!((&before[0]["name"], &before[0]["partitions"]), (&json!("articles"), &json!(50)));
     assert_eq!(
         before[1],
-        json!({"name": "events", "topic": "events", "partitions": 3, "start": {"0": 0, "1": 5, "2": 0}, "end": {"0": 5, "1": 5, "2": 0}})
+        json!({"name": "events", "topic": "events", "partitions": 3, "start": {"0": 0, "1": 5, "2": 0}, "end": {"0": 5, "1": 5, "2": 0}, "clients": 0})
     );
     world.restart().await;
     assert_eq!(world.weir.call("GET", "/api/streams").open().await.json().await, before);

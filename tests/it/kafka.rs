@@ -67,7 +67,7 @@ async fn a_missing_topic_is_reported_and_served_once_it_exists() {
     let listed = weir.call("GET", "/api/streams").open().await.json().await;
     assert_eq!(
         listed,
-        json!([{"name": "events", "topic": topic.name, "partitions": 2, "start": {"0": 0, "1": 0}, "end": {"0": 0, "1": 0}}])
+        json!([{"name": "events", "topic": topic.name, "partitions": 2, "start": {"0": 0, "1": 0}, "end": {"0": 0, "1": 0}, "clients": 0}])
     );
     weir.call("POST", "/api/streams/events/events")
         .body("{}")
