@@ -17,6 +17,10 @@ from pyiceberg.table import Table
 from topics import Record, Topic
 
 RECORD_COLUMNS = ("kafka_partition", "kafka_offset", "kafka_timestamp", "kafka_key", "kafka_value")
+# Otherwise a replay may come from weir's memory of recent events, and not from the archive.
+NO_RING = {"WEIR_MEMORY_RING": "1 KiB"}
+# Otherwise a read that waits in vain never times out.
+NO_HEARTBEAT = {"WEIR_HEARTBEAT": "1h"}
 NDJSON = {"Accept": "application/x-ndjson"}
 
 

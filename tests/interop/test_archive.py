@@ -3,7 +3,17 @@
 import json
 
 import pytest
-from archives import expire, listed, local_table, query, records_of, replay, rows_of, wait_archived
+from archives import (
+    NO_RING,
+    expire,
+    listed,
+    local_table,
+    query,
+    records_of,
+    replay,
+    rows_of,
+    wait_archived,
+)
 from pyiceberg.transforms import DayTransform
 from topics import new_topic
 
@@ -20,7 +30,7 @@ def topic(brokers):
 def weir(start_weir, topic, tmp_path):
     log = ["--brokers", topic.brokers, "--stream", f"orders={topic.name}"]
     archive = ["--archive", tmp_path / "archive", "--archive-interval", "200ms"]
-    return start_weir("serve", "--data-dir", tmp_path / "data", *log, *archive)
+    return start_weir("serve", "--data-dir", tmp_path / "data", *log, *archive, **NO_RING)
 
 
 @pytest.fixture

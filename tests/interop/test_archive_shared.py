@@ -10,6 +10,8 @@ from urllib.error import HTTPError
 import pytest
 from archive_servers import PostgreSQL, SeaweedFS
 from archives import (
+    NO_HEARTBEAT,
+    NO_RING,
     expire,
     lines_of,
     listed,
@@ -79,6 +81,7 @@ def start_replica(topic, settings, start_weir, tmp_path):
         log = ["--brokers", topic.brokers, "--stream", f"orders={topic.name}"]
         data = ["--data-dir", tmp_path / f"data-{len(started)}"]
         variables |= {"AWS_EC2_METADATA_DISABLED": "true", "WEIR_LOG_LEVEL": "debug"}
+        variables |= NO_RING | NO_HEARTBEAT
         weir = start_weir("serve", *log, *data, WEIR_TIMEOUTS_OUTAGE="10s", **variables)
         started.append(weir)
         eventually("weir is ready", lambda: weir.call("GET", "/readyz"))

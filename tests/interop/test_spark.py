@@ -6,9 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
+from urllib.error import HTTPError
 
 import pytest
 from archives import (
+    NO_RING,
     expire,
     lines_of,
     listed,
@@ -44,6 +46,9 @@ def write_orders(topic, count, day):
             "name": f"order {n}",
             "total": n % 100 + 0.25,
             "paid": n % 4 > 0,
+            # Spark could neither compact nor delete if these became columns.
+            "_file": "orders.csv",
+            "_deleted": False,
             "customer": {"address": address} | ({"level": n % 5} if day else {}),
             "items": [{"sku": f"s{n % 11}", "count": i} for i in range(1 + n % 2)],
         } | ({"coupon": "SPRING"} if day else {})
@@ -62,7 +67,9 @@ def topic(brokers):
 def start_replica(start_weir, topic, tmp_path):
     log = ["--brokers", topic.brokers, "--stream", f"orders={topic.name}"]
     archive = ["--archive", tmp_path / "archive", "--archive-interval", "500ms"]
-    return lambda name: start_weir("serve", "--data-dir", tmp_path / name, *log, *archive)
+    return lambda name: start_weir(
+        "serve", "--data-dir", tmp_path / name, *log, *archive, **NO_RING
+    )
 
 
 @pytest.fixture
@@ -179,3 +186,24 @@ def test_a_deleted_day_is_a_gap(weir, spark, topic):
         events = [record[:2] for record in kept if record.value not in (b"\xff", None)]
         assert places(lines_of(response.read())) == events
     assert query(weir, "SELECT count(*) AS n FROM orders", "MERGED") == [{"n": len(events)}]
+
+
+def test_delete_files_stop_reading_but_not_archiving(weir, spark, topic):
+    expire(weir, "orders", topic)
+    spark.sql("ALTER TABLE orders SET TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')")
+    spark.sql("DELETE FROM orders WHERE id = 7")
+    with pytest.raises(HTTPError) as refusal:
+        query(weir, EVERYTHING, "COLD")
+    assert refusal.value.code == 503
+    assert "delete files" in refusal.value.read().decode()
+
+    write_orders(topic, 10, day=3)
+    wait_archived(weir, "orders", topic)
+    assert spark.sql("SELECT count(*) AS n FROM orders") == [{"n": len(topic.records) - 1}]
+
+    spark.sql(
+        """CALL weir.system.rewrite_data_files(table => 'weir.weir.orders',
+           options => map('delete-file-threshold', '1', 'remove-dangling-deletes', 'true'))"""
+    )
+    around = "SELECT id FROM orders WHERE id BETWEEN 6 AND 8 ORDER BY id"
+    assert query(weir, around, "COLD") == [{"id": 6}, {"id": 8}]
