@@ -15,6 +15,7 @@ pub mod log;
 pub mod metadata;
 pub mod outbound;
 pub mod sidecar;
+pub mod spelling;
 #[cfg(feature = "sql")]
 pub mod sql;
 pub mod streams;

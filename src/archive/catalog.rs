@@ -35,7 +35,7 @@ impl Catalog {
         settings: &config::Archive,
         storage: Storage,
         root: String,
-    ) -> std::result::Result<Self, ConfigError> {
+    ) -> Result<Self, ConfigError> {
         let wrong = |problem| ConfigError::new("archive.catalog", problem);
         let sqlite = |file: &str| {
             let url =

@@ -46,7 +46,7 @@ struct Shared {
 }
 
 /// Every failure here is passing trouble to the rest of weir, so only its causes matter.
-type Result<T> = anyhow::Result<T>;
+type Result<T, E = anyhow::Error> = std::result::Result<T, E>;
 
 impl Warehouse {
     /// Fails on bad settings only; neither the storage nor the catalog need be there yet.
@@ -54,7 +54,7 @@ impl Warehouse {
         config: Arc<Config>,
         log: Arc<dyn Log>,
         runtime: Handle,
-    ) -> std::result::Result<Self, ConfigError> {
+    ) -> Result<Self, ConfigError> {
         let (storage, root) = Storage::open(&config.archive)?;
         Ok(Self(Arc::new(Shared {
             catalog: Catalog::new(&config.archive, storage.clone(), root)?,

@@ -36,7 +36,7 @@ struct Load {
     topic: TopicId,
     /// Callers that had arrived by then share the outcome.
     good_until: Instant,
-    outcome: std::result::Result<Arc<Version>, LogError>,
+    outcome: Result<Arc<Version>, LogError>,
 }
 
 impl StreamArchive {
@@ -55,10 +55,7 @@ impl StreamArchive {
     }
 
     /// Must run on the archive's runtime.
-    pub async fn load(
-        self: Arc<Self>,
-        topic: TopicId,
-    ) -> std::result::Result<Arc<Version>, LogError> {
+    pub async fn load(self: Arc<Self>, topic: TopicId) -> Result<Arc<Version>, LogError> {
         let arrived = Instant::now();
         let mut last_load = self.last_load.lock().await;
         if let Some(last) =
@@ -86,10 +83,7 @@ impl StreamArchive {
     }
 
     /// The load goes on if the caller leaves, since a large table's first takes long.
-    async fn load_in_time(
-        self: Arc<Self>,
-        topic: TopicId,
-    ) -> std::result::Result<Arc<Version>, LogError> {
+    async fn load_in_time(self: Arc<Self>, topic: TopicId) -> Result<Arc<Version>, LogError> {
         let patience = self.shared.config.timeouts.outage;
         let load = self.shared.runtime.spawn(self.clone().load(topic));
         match tokio::time::timeout(patience.0, load).await {
@@ -111,7 +105,7 @@ impl StreamArchive {
         self: &Arc<Self>,
         topic: TopicId,
         mut work: impl FnMut(&Version, &Fetcher) -> Result<T>,
-    ) -> std::result::Result<T, LogError> {
+    ) -> Result<T, LogError> {
         let mut version = self.version(topic);
         let mut failure = None;
         for _ in 0..3 {
@@ -148,7 +142,7 @@ impl Archive for StreamArchive {
     fn refresh(
         self: Arc<Self>,
         topic: TopicId,
-    ) -> BoxFuture<'static, std::result::Result<Arc<Holdings>, LogError>> {
+    ) -> BoxFuture<'static, Result<Arc<Holdings>, LogError>> {
         Box::pin(async move { Ok(self.load_in_time(topic).await?.holdings.clone()) })
     }
 
@@ -162,7 +156,7 @@ impl Archive for StreamArchive {
         mut ranges: Ranges,
         wanted: &Wanted,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
-    ) -> std::result::Result<(), LogError> {
+    ) -> Result<(), LogError> {
         self.with_version(topic, |version, fetcher| {
             let held = version.holdings.within(&ranges);
             if let Some((&partition, range)) =
@@ -186,7 +180,7 @@ impl Archive for StreamArchive {
         partition: Partition,
         time_ms: i64,
         end: Offset,
-    ) -> std::result::Result<Option<Stamp>, LogError> {
+    ) -> Result<Option<Stamp>, LogError> {
         self.with_version(topic, |version, fetcher| {
             version.first_at(fetcher, partition, time_ms, end)
         })
@@ -196,7 +190,7 @@ impl Archive for StreamArchive {
         self: Arc<Self>,
         topic: TopicId,
         times_ms: Range<i64>,
-    ) -> std::result::Result<BTreeMap<Partition, Spans>, LogError> {
+    ) -> Result<BTreeMap<Partition, Spans>, LogError> {
         self.with_version(topic, |version, fetcher| version.stamped(fetcher, &times_ms))
     }
 

@@ -1,4 +1,4 @@
-//! The runtime of the sidecars and of SQL, whose threads give way to delivery.
+//! The runtime of the sidecars, SQL and the archive, whose threads give way to delivery.
 #![allow(unsafe_code)]
 
 use tokio::runtime::{Builder, Runtime};

@@ -1,5 +1,6 @@
 //! What the commands that talk to a running weir share.
 
+use ureq::http::StatusCode;
 use ureq::typestate::WithBody;
 use ureq::{Agent, RequestBuilder};
 
@@ -35,4 +36,8 @@ pub fn advise(status: u16, message: &str) -> String {
     } else {
         message.to_owned()
     }
+}
+
+pub fn not_weir(url: &str, status: StatusCode) -> anyhow::Error {
+    anyhow::anyhow!("{url} answered {status}, and not as weir would")
 }

@@ -3,12 +3,12 @@
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::time::Instant;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::client::{Server, advise};
+use super::client::{Server, advise, not_weir};
 use super::say;
 use crate::outbound;
 
@@ -77,8 +77,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         .into_parts();
     if !head.status.is_success() {
         let refusal = serde_json::from_str(&body.read_to_string()?);
-        let refusal = refusal
-            .map_err(|_| anyhow!("{url} answered {}, and not as weir would", head.status))?;
+        let refusal = refusal.map_err(|_| not_weir(&url, head.status))?;
         bail!(advise(head.status.as_u16(), &point_into(&sql, &refusal)));
     }
 

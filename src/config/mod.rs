@@ -186,11 +186,15 @@ impl Config {
     pub fn uses_kafka(&self) -> bool {
         !self.brokers.is_empty()
     }
+
+    pub fn topic_of<'a>(&'a self, stream: &'a str) -> &'a str {
+        self.streams.get(stream).and_then(|own| own.topic.as_deref()).unwrap_or(stream)
+    }
 }
 
 impl Memory {
     /// What each of the budget's consumers may hold: rings, readers' prefetch, frames on their
-    /// way to sockets, and publish bodies.
+    /// way to sockets, and publish bodies. The archive's cache is as large, and comes on top.
     pub fn share(&self) -> usize {
         self.budget.0 / 4
     }

@@ -95,7 +95,7 @@ impl Config {
             let key = |member: &str| format!("streams.{name}{member}");
             StreamConfig::check_stream_name(name)
                 .map_err(|problem| ConfigError::new(key(""), problem))?;
-            check_name(stream.topic.as_deref().unwrap_or(name))
+            check_name(self.topic_of(name))
                 .map_err(|problem| ConfigError::new(key(".topic"), problem))?;
             for (member, count) in
                 [(".partitions", stream.partitions), (".first_partitions", stream.first_partitions)]

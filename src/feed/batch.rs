@@ -1,4 +1,4 @@
-//! Records that the live tail read together, scanned and tagged once for everyone.
+//! Records that the live reader read together, scanned and tagged once for everyone.
 
 use std::sync::Arc;
 use std::time::Instant;

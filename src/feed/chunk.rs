@@ -15,7 +15,7 @@ pub struct Chunk {
     /// The last piece, while it can still grow.
     open: Vec<u8>,
     pub events: u64,
-    /// When the live tail read the oldest event in here.
+    /// When the live reader read the oldest event in here.
     pub arrived: Option<Instant>,
     pub(super) charge: Option<Charge>,
 }

@@ -1,5 +1,5 @@
-//! Delivery: a live tail and its ring for each stream, and subscriptions that read the ring when
-//! they can and replay from the log when they must.
+//! Delivery: a live reader and its ring for each stream, and subscriptions that read the ring
+//! when they can and replay from the log when they must.
 
 mod batch;
 mod budget;
@@ -7,6 +7,7 @@ mod chunk;
 mod cursor;
 mod framer;
 mod gap;
+mod live;
 mod matcher;
 mod meters;
 mod parts;
@@ -16,7 +17,6 @@ mod ring;
 mod skipping;
 mod start;
 mod subscription;
-mod tail;
 mod topic;
 mod view;
 

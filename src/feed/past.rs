@@ -51,7 +51,7 @@ impl Feed {
                     outcome => outcome?,
                 };
             let adjoins = holdings
-                .from(partition, Offset(log_start.0.saturating_sub(1)))
+                .next_held(partition, Offset(log_start.0.saturating_sub(1)))
                 .is_some_and(|held| held.start < log_start);
             gaps.retain(|gap| gap.partition != partition || (first.is_none() && !adjoins));
             if let Some(first) = first {
@@ -78,7 +78,7 @@ impl Start {
     /// Closes or shortens each gap that ends at the log's start.
     pub fn reach_back(&mut self, holdings: &Holdings) {
         self.gaps.retain_mut(|gap| {
-            let held = holdings.from(gap.partition, gap.from.unwrap_or_default());
+            let held = holdings.next_held(gap.partition, gap.from.unwrap_or_default());
             if let Some(held) =
                 held.filter(|held| gap.reason != Reason::Ahead && held.start < gap.to)
             {
@@ -107,7 +107,7 @@ impl Start {
             };
             while position < kept.start {
                 let held =
-                    holdings.from(partition, position).unwrap_or(Offset::NEVER..Offset::NEVER);
+                    holdings.next_held(partition, position).unwrap_or(Offset::NEVER..Offset::NEVER);
                 if held.start > position {
                     holes.push(Gap {
                         partition,

@@ -69,7 +69,7 @@ struct Held {
 #[derive(Default)]
 struct Views {
     by_key: HashMap<ViewKey, Weak<View>>,
-    /// Not yet known to the tail.
+    /// Not yet known to the live reader.
     new: Vec<Weak<View>>,
 }
 

@@ -164,7 +164,7 @@ async fn resolve_times(
     times: Times,
     now_ms: i64,
 ) -> Result<(Cut, Vec<Gap>), LogError> {
-    let mut found = cut_at(feed, topic, times.clone()).await?;
+    let mut found = cut_in_log(feed, topic, times.clone()).await?;
     let has_lost_records =
         |partition| topic.kept(partition).is_ok_and(|kept| kept.start > Offset(0));
     let doubtful: Times = times
@@ -173,12 +173,12 @@ async fn resolve_times(
         .collect();
     // After compaction, the oldest record need not be at the log's start.
     let oldest =
-        cut_at(feed, topic, doubtful.iter().map(|&(partition, _)| (partition, 0)).collect())
+        cut_in_log(feed, topic, doubtful.iter().map(|&(partition, _)| (partition, 0)).collect())
             .await?;
     let at_oldest = doubtful.iter().filter(|(partition, _)| found[partition] <= oldest[partition]);
     let at_oldest = at_oldest.map(|&(partition, time)| (partition, time + 1)).collect();
     // If a millisecond later gives the same record, the time lies before the oldest one kept.
-    let too_early = cut_at(feed, topic, at_oldest)
+    let too_early = cut_in_log(feed, topic, at_oldest)
         .await?
         .into_iter()
         .filter(|(partition, to)| *to == found[partition]);
@@ -228,7 +228,7 @@ impl Until {
 
 /// Each partition's first record at or after its time, or else its end. The ends were read
 /// first, so that nothing written in between is passed over.
-async fn cut_at(feed: &Feed, topic: &TopicState, times: Times) -> Result<Cut, LogError> {
+async fn cut_in_log(feed: &Feed, topic: &TopicState, times: Times) -> Result<Cut, LogError> {
     let ends = times.iter().map(|&(partition, _)| Ok((partition, topic.kept(partition)?.end)));
     let mut cut: Cut = ends.collect::<Result<_, LogError>>()?;
     if !times.is_empty() {

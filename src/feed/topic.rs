@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::ring::{Closed, Ring};
-use super::{Meters, Positions, Shared, tail};
+use super::{Meters, Positions, Shared, live};
 use crate::history::{Archive, Ranges, Source};
 use crate::log::{self, Cut, LogError, Offset, Partition, PartitionState, TopicId, TopicState};
 use crate::sidecar::Sidecar;
@@ -270,7 +270,7 @@ impl Feed {
                 let head = next_head(same_topic.map(|last| &*last.ring), &topic);
                 let source = Source::new(&self.topic, &topic);
                 let ring = Ring::new(source, head, self.shared.rings.clone(), self.meters.clone());
-                tail::spawn(&self.shared, &ring, self.sidecar.gate.clone());
+                live::spawn(&self.shared, &ring, self.sidecar.gate.clone());
                 ring
             }
         };

@@ -96,7 +96,7 @@ pub struct Need {
 
 impl Holdings {
     /// The first stretch that is held at or after an offset.
-    pub fn from(&self, partition: Partition, offset: Offset) -> Option<Range<Offset>> {
+    pub fn next_held(&self, partition: Partition, offset: Offset) -> Option<Range<Offset>> {
         self.spans.get(partition)?.next_stretch(&(offset..Offset::NEVER), 0)
     }
 

@@ -33,6 +33,14 @@ pub fn count(ranges: &Ranges) -> u64 {
     ranges.values().map(|range| range.start.distance_to(range.end)).sum()
 }
 
+pub fn starts(ranges: &Ranges) -> Cut {
+    ranges.iter().map(|(partition, range)| (*partition, range.start)).collect()
+}
+
+pub fn ends(ranges: &Ranges) -> Cut {
+    ranges.iter().map(|(partition, range)| (*partition, range.end)).collect()
+}
+
 /// What the topic keeps, as far as that is known.
 pub fn kept(topic: &TopicState) -> Ranges {
     topic
@@ -115,8 +123,7 @@ impl Pool {
         log::blocking(move || {
             // The turn lasts as long as the reading, even if the caller has left.
             let _turn = turn;
-            let from: Cut =
-                ranges.iter().map(|(partition, range)| (*partition, range.start)).collect();
+            let from = starts(&ranges);
             let mut loan =
                 self.shelf.lend(&source, &from, || self.log.reader(&source.topic, self.purpose))?;
             read_slice(loan.reader(), &from, &ranges, &mut sink)?;

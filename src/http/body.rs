@@ -106,6 +106,11 @@ pub async fn read(
     }
 }
 
+/// Like [`read`], for every route but publishing.
+pub async fn read_small(request: Request, config: &Config) -> Result<Bytes, ApiError> {
+    read(request, Limit(config.limits.request, "limits.request"), config, |_| Ok(())).await
+}
+
 async fn collect(
     mut body: Body,
     limit: Limit,
@@ -130,8 +135,7 @@ pub async fn read_object(
     request: Request,
     config: &Config,
 ) -> Result<Option<Map<String, Value>>, ApiError> {
-    let bytes =
-        read(request, Limit(config.limits.request, "limits.request"), config, |_| Ok(())).await?;
+    let bytes = read_small(request, config).await?;
     if bytes.trim_ascii().is_empty() {
         return Ok(None);
     }
@@ -143,10 +147,7 @@ pub async fn read_object(
         Err(error) if error.to_string().starts_with("recursion limit") => {
             Err(ApiError::invalid("the body is nested too deeply"))
         }
-        Err(error) => Err(ApiError::new(
-            StatusCode::BAD_REQUEST,
-            format!("the body is malformed JSON: {error}"),
-        )),
+        Err(error) => Err(ApiError::malformed_json(error)),
     }
 }
 

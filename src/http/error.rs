@@ -2,9 +2,9 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::json::Json;
 use crate::event::{Fault, SplitError};
 use crate::feed::StartError;
 use crate::log::LogError;
@@ -51,6 +51,14 @@ impl ApiError {
         ))
     }
 
+    pub fn no_sql() -> Self {
+        Self::new(StatusCode::NOT_IMPLEMENTED, "this weir was built without the sql feature")
+    }
+
+    pub fn malformed_json(error: serde_json::Error) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, format!("the body is malformed JSON: {error}"))
+    }
+
     pub fn unavailable(message: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
@@ -85,24 +93,6 @@ impl IntoResponse for ApiError {
             );
         }
         response
-    }
-}
-
-/// A JSON response that ends with a newline, for the sake of terminals.
-pub struct Json(pub Value);
-
-impl IntoResponse for Json {
-    fn into_response(self) -> Response {
-        RawJson(format!("{}\n", self.0).into()).into_response()
-    }
-}
-
-/// JSON that is sent as it is.
-pub struct RawJson(pub Bytes);
-
-impl IntoResponse for RawJson {
-    fn into_response(self) -> Response {
-        ([(header::CONTENT_TYPE, "application/json")], self.0).into_response()
     }
 }
 

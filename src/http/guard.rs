@@ -13,7 +13,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use serde_json::json;
 
-use super::error::Json;
+use super::json::Json;
 use super::{ApiError, App, origins, realtime};
 use crate::access::{Caller, Credentials, Refusal, Scope};
 

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::error::Json;
+use super::json::Json;
 use super::options::value::{self, Members};
 use super::{ApiError, App, body};
 use crate::access::Caller;
@@ -17,7 +16,8 @@ use crate::event::schema::Occurrence;
 use crate::log::{self, TopicState};
 use crate::sidecar::index::Definition;
 use crate::sidecar::{Job, Progress, Sidecar};
-use crate::streams::{Stream, nearest};
+use crate::spelling::nearest;
+use crate::streams::Stream;
 
 const NAMES: [&str; 4] = ["topic", "field", "transformerFunction", "wait"];
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -34,7 +34,7 @@ pub async fn put(
     let (wait, sidecar) =
         (given.get("wait", seconds)?.unwrap_or(DEFAULT_WAIT), &stream.feed.sidecar);
     if let Some(expression) = index.transformer.clone() {
-        let transformer = sidecar.workshop.transformer.clone().ok_or_else(no_sql)?;
+        let transformer = sidecar.workshop.transformer.clone().ok_or_else(ApiError::no_sql)?;
         log::blocking(move || transformer.check(&expression)).await?;
     }
     let (topic, began) = (stream.feed.describe().await?, std::time::Instant::now());
@@ -100,10 +100,6 @@ pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Call
         entries.collect::<Vec<_>>()
     });
     Json(join_all(listings).await.into_iter().flatten().collect())
-}
-
-pub fn no_sql() -> ApiError {
-    ApiError::new(StatusCode::NOT_IMPLEMENTED, "this weir was built without the sql feature")
 }
 
 async fn read(

@@ -1,6 +1,5 @@
 //! Lists, creates, trims and deletes streams.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,14 +10,13 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::body::{self, StreamName};
-use super::error::Json;
+use super::json::Json;
 use super::options::value::{self, Members};
 use super::{ApiError, App};
 use crate::access::Caller;
 use crate::config::Span;
-use crate::event::Path;
-use crate::history::{self, Ranges};
-use crate::log::{self, Cut, LogError, Offset, TopicSpec};
+use crate::history;
+use crate::log::{self, LogError, TopicSpec};
 use crate::streams::Stream;
 
 /// How long a listing waits for an archive that has just been opened.
@@ -60,9 +58,7 @@ pub async fn put(
         text => Span::try_from(text.map_or_else(|| value.to_string(), str::to_owned))
             .map(|span| Some(span.0)),
     })?;
-    let source_field = given.get("source_field", |value| {
-        Path::parse(value::text(value)?).map_err(|error| error.to_string())
-    })?;
+    let source_field = given.get("source_field", value::path)?;
 
     let (streams, created) = (app.streams.clone(), name.clone());
     log::blocking(move || streams.put(&created, TopicSpec { partitions, retention })).await?;
@@ -131,8 +127,8 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
         "name": stream.feed.stream,
         "topic": &*stream.feed.topic,
         "partitions": topic.partitions.count(),
-        "start": cut(&kept, |kept| kept.start),
-        "end": cut(&kept, |kept| kept.end),
+        "start": history::starts(&kept),
+        "end": history::ends(&kept),
         "clients": stream.feed.meters.clients(),
     });
     if let Some(archive) = &stream.feed.archive {
@@ -145,8 +141,8 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
                 let extent = holdings.extent();
                 json!({
                     "table": holdings.table,
-                    "start": cut(&extent, |held| held.start),
-                    "end": cut(&extent, |held| held.end),
+                    "start": history::starts(&extent),
+                    "end": history::ends(&extent),
                     "record_lag": holdings.lag(&kept),
                     "bytes": holdings.bytes,
                     "files": holdings.files,
@@ -158,8 +154,4 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
         }
     }
     Ok(entry)
-}
-
-fn cut(ranges: &Ranges, edge: fn(&Range<Offset>) -> Offset) -> Cut {
-    ranges.iter().map(|(partition, range)| (*partition, edge(range))).collect()
 }

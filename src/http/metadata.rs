@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, Uri};
+use axum::http::Uri;
 use serde_json::{Value, json};
 
-use super::body::{self, Limit, Segments, StreamName};
-use super::error::{Json, RawJson};
+use super::body::{self, Segments, StreamName};
+use super::json::{Json, RawJson};
 use super::options::value::{self, Members};
 use super::options::{self, query};
 use super::{ApiError, App};
@@ -15,7 +15,7 @@ use crate::config::Span;
 use crate::event::Projection;
 use crate::event::time::now_ms;
 use crate::log::{Offset, Partition};
-use crate::metadata::{self, Order, Page, Paging, Step, Wanted};
+use crate::metadata::{self, AskedRange, Order, Page, Paging, Step};
 use crate::streams::Stream;
 
 const RANGE: [&str; 4] = ["since", "until", "from", "to"];
@@ -166,14 +166,11 @@ pub async fn put_value(
     Segments([name, key]): Segments<2>,
     request: Request,
 ) -> Result<Json, ApiError> {
-    let (stream, limits) = (app.stream(&name)?, &app.config.limits);
-    let value =
-        body::read(request, Limit(limits.request, "limits.request"), &app.config, |_| Ok(()))
-            .await?;
-    body::check_nesting(&value, limits.nesting)?;
-    serde_json::from_slice::<&serde_json::value::RawValue>(&value).map_err(|error| {
-        ApiError::new(StatusCode::BAD_REQUEST, format!("the body is malformed JSON: {error}"))
-    })?;
+    let stream = app.stream(&name)?;
+    let value = body::read_small(request, &app.config).await?;
+    body::check_nesting(&value, app.config.limits.nesting)?;
+    serde_json::from_slice::<&serde_json::value::RawValue>(&value)
+        .map_err(ApiError::malformed_json)?;
     // A topic that does not exist must not get a companion.
     stream.feed.describe().await?;
     stream.feed.sidecar.set_application_value(&key, Some(value)).await?;
@@ -194,9 +191,9 @@ fn options_of(uri: &Uri, names: &[&str]) -> Result<Members, ApiError> {
     query::members(uri.query().unwrap_or_default(), names)
 }
 
-fn range(given: &Members) -> Result<Wanted, ApiError> {
+fn range(given: &Members) -> Result<AskedRange, ApiError> {
     let now_ms = now_ms();
-    Ok(Wanted {
+    Ok(AskedRange {
         since: given.get("since", |value| value::time(value, now_ms))?,
         until: given.get("until", |value| value::until(value, now_ms))?,
         from: given.get("from", value::cut)?,
@@ -204,7 +201,7 @@ fn range(given: &Members) -> Result<Wanted, ApiError> {
     })
 }
 
-fn ranges(value: &Value) -> Result<Vec<Wanted>, String> {
+fn ranges(value: &Value) -> Result<Vec<AskedRange>, String> {
     let items = value.as_array().ok_or_else(|| {
         format!("{value} is not a list such as [{{\"from\": {{\"0\": 5}}, \"to\": {{\"0\": 9}}}}]")
     })?;

@@ -7,6 +7,7 @@ mod delivery;
 mod error;
 mod guard;
 mod indexes;
+mod json;
 mod manage;
 mod metadata;
 mod negotiate;

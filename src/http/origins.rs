@@ -48,15 +48,7 @@ pub fn check(app: &App, headers: &HeaderMap, is_write: bool) -> Result<(), ApiEr
     };
     // A page can point its own name at 127.0.0.1, and then counts as weir's own origin.
     let is_browser = get("user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
-    if is_browser
-        && app.access.is_wide_open()
-        && !is_local(host)
-        && !app
-            .config
-            .cors_origins
-            .split(',')
-            .any(|origin| is_own(origin.trim().trim_end_matches('/')))
-    {
+    if is_browser && app.access.is_wide_open() && !is_local(host) && !named(app).any(is_own) {
         let advice = format!(
             "without auth, browsers must reach weir as localhost or by its address; to use \"{host}\", name its origin in cors_origins, or pass --allow-anonymous"
         );
@@ -73,13 +65,12 @@ pub fn check(app: &App, headers: &HeaderMap, is_write: bool) -> Result<(), ApiEr
     }
 }
 
+fn named(app: &App) -> impl Iterator<Item = &str> {
+    app.config.cors_origins.split(',').map(|origin| origin.trim().trim_end_matches('/'))
+}
+
 fn is_named(app: &App, origin: &str) -> bool {
-    !origin.is_empty()
-        && app
-            .config
-            .cors_origins
-            .split(',')
-            .any(|named| named.trim().trim_end_matches('/').eq_ignore_ascii_case(origin))
+    !origin.is_empty() && named(app).any(|named| named.eq_ignore_ascii_case(origin))
 }
 
 fn is_local(host: &str) -> bool {

@@ -7,11 +7,9 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::body::{self, Limit, StreamName};
-use super::error::Json;
-use super::options::query;
-use super::options::value;
+use super::json::Json;
+use super::options::{query, value};
 use super::{ApiError, App};
-use crate::event::Path;
 use crate::log::{self, Partition};
 use crate::streams::Routing;
 
@@ -59,7 +57,6 @@ pub async fn publish(
 
 fn routing(query: &str) -> Result<Routing, ApiError> {
     let given = query::members(query, &["partition", "key_field", "time_field"])?;
-    let path = |value: &Value| Path::parse(value::text(value)?).map_err(|error| error.to_string());
     let partition = |value: &Value| {
         u32::try_from(value::count(value)?)
             .map(Partition)
@@ -67,7 +64,7 @@ fn routing(query: &str) -> Result<Routing, ApiError> {
     };
     Ok(Routing {
         partition: given.get("partition", partition)?,
-        key_field: given.get("key_field", path)?,
-        time_field: given.get("time_field", path)?,
+        key_field: given.get("key_field", value::path)?,
+        time_field: given.get("time_field", value::path)?,
     })
 }

@@ -122,7 +122,7 @@ pub fn metrics_router(app: Arc<App>) -> Router {
 
 #[cfg(not(feature = "sql"))]
 async fn no_sql() -> ApiError {
-    indexes::no_sql()
+    ApiError::no_sql()
 }
 
 async fn no_route(uri: Uri) -> ApiError {

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::error::Json;
+use super::json::Json;
 use super::negotiate::{NDJSON_TYPES, quality};
 use super::options::value::{self, Members};
 use super::{ApiError, App, body};

@@ -8,7 +8,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use serde_json::{Map, Value, json};
 
-use super::error::Json;
+use super::json::Json;
 use super::{ApiError, App};
 use crate::access::{Caller, Refusal};
 

@@ -120,7 +120,7 @@ pub struct Step<'a> {
 
 impl Step<'_> {
     pub fn value_bytes(&self) -> usize {
-        self.record.and_then(|record| record.value).map_or(0, <[u8]>::len)
+        self.record.map_or(0, |record| record.value_bytes())
     }
 }
 
@@ -131,6 +131,12 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     /// `None` in a tombstone.
     pub value: Option<&'a [u8]>,
+}
+
+impl Record<'_> {
+    pub fn value_bytes(&self) -> usize {
+        self.value.map_or(0, <[u8]>::len)
+    }
 }
 
 #[derive(Clone, Debug)]

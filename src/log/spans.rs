@@ -41,12 +41,13 @@ impl Spans {
     }
 
     pub fn contains(&self, offset: Offset) -> bool {
-        self.from(offset).first().is_some_and(|range| range.start <= offset)
+        self.ending_after(offset).first().is_some_and(|range| range.start <= offset)
     }
 
     pub fn intersect(&self, other: &Self) -> Self {
         let overlaps = self.0.iter().flat_map(|range| {
-            let others = other.from(range.start).iter().take_while(|other| other.start < range.end);
+            let others =
+                other.ending_after(range.start).iter().take_while(|other| other.start < range.end);
             others.map(|other| range.start.max(other.start)..range.end.min(other.end))
         });
         Self(overlaps.collect())
@@ -57,7 +58,7 @@ impl Spans {
     pub fn next_stretch(&self, within: &Range<Offset>, stride: u64) -> Option<Range<Offset>> {
         // Bounds the work of a caller that comes back for the rest after every slice.
         const MAX_JOINED: usize = 16_384;
-        let ranges = self.from(within.start).iter().take(MAX_JOINED);
+        let ranges = self.ending_after(within.start).iter().take(MAX_JOINED);
         let mut ranges = ranges.take_while(|range| range.start < within.end);
         let mut stretch = ranges.next()?.clone();
         for range in ranges {
@@ -70,8 +71,7 @@ impl Spans {
         (!stretch.is_empty()).then_some(stretch)
     }
 
-    /// The ranges that end after this offset.
-    fn from(&self, offset: Offset) -> &[Range<Offset>] {
+    fn ending_after(&self, offset: Offset) -> &[Range<Offset>] {
         &self.0[self.0.partition_point(|range| range.end <= offset)..]
     }
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::{MetadataError, Order, Page, Step, Survey, Wanted, record_lag, records};
+use super::{AskedRange, MetadataError, Order, Page, Step, Survey, record_lag, records};
 use crate::event::{Event, Projection, Tags};
 use crate::feed::Feed;
 use crate::history::{Ranges, Selection};
 use crate::log::{Offset, Partition, Record, Spans};
 
 pub enum Paging {
-    First(Wanted, Order, Step),
+    First(AskedRange, Order, Step),
     Next(Page),
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{MetadataError, Survey, Wanted, cuts, record_lag, records};
+use super::{AskedRange, MetadataError, Survey, cuts, record_lag, records};
 use crate::event::{Event, Leaves, Number, walk};
 use crate::feed::Feed;
 use crate::history::{Ranges, Selection};
@@ -29,7 +29,11 @@ struct Merged {
     lag: u64,
 }
 
-pub async fn fields(feed: &Arc<Feed>, wanted: &Wanted, top: usize) -> Result<Value, MetadataError> {
+pub async fn fields(
+    feed: &Arc<Feed>,
+    wanted: &AskedRange,
+    top: usize,
+) -> Result<Value, MetadataError> {
     let survey = Survey::begin(feed, Some(Job::Profile)).await?;
     let ranges = survey.resolve(wanted).await?;
     let merge = |edge_bytes| {

@@ -16,11 +16,11 @@ use tokio::sync::Semaphore;
 pub use self::events::{Paging, event, events};
 pub use self::fields::fields;
 pub use self::page::{Order, Page, Step};
-pub use self::range::{Wanted, cut};
+pub use self::range::{AskedRange, cut};
 pub use self::similar::similar;
 pub use self::stats::{sources, stats};
 use crate::feed::Feed;
-use crate::history::Ranges;
+use crate::history::{self, Ranges};
 use crate::log::{Cut, LogError, TopicState};
 use crate::sidecar::summary::Tallies;
 use crate::sidecar::{Damage, Job, Progress, Reading, record_lag};
@@ -84,8 +84,5 @@ impl Survey {
 
 /// The cuts at which the ranges start and end.
 fn cuts(ranges: &Ranges) -> (Cut, Cut) {
-    ranges
-        .iter()
-        .map(|(partition, range)| ((*partition, range.start), (*partition, range.end)))
-        .unzip()
+    (history::starts(ranges), history::ends(ranges))
 }

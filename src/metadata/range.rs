@@ -11,7 +11,7 @@ use crate::log::{Cut, LogError, Offset, Partition};
 
 /// A range as a request gives it. All that is given holds together.
 #[derive(Clone, Debug, Default)]
-pub struct Wanted {
+pub struct AskedRange {
     pub since: Option<i64>,
     pub until: Option<Until>,
     pub from: Option<Cut>,
@@ -29,7 +29,7 @@ pub async fn cut(feed: &Arc<Feed>, time_ms: i64) -> Result<Value, MetadataError>
 
 impl Survey {
     /// The part of the range that the log keeps.
-    pub(super) async fn resolve(&self, wanted: &Wanted) -> Result<Ranges, LogError> {
+    pub(super) async fn resolve(&self, wanted: &AskedRange) -> Result<Ranges, LogError> {
         let since = match wanted.since {
             Some(time_ms) => Some(self.cut_at(time_ms).await?),
             None => None,

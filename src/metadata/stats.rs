@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{MetadataError, Survey, Wanted, cuts, record_lag};
+use super::{AskedRange, MetadataError, Survey, cuts, record_lag};
 use crate::event::time::format_millis;
 use crate::feed::Feed;
 use crate::log::Partition;
@@ -18,7 +18,7 @@ const MAX_LISTED_SOURCES: usize = 10_000;
 /// A record counts once for each range that it is in.
 pub async fn stats(
     feed: &Arc<Feed>,
-    wanted: &[Wanted],
+    wanted: &[AskedRange],
     interval_ms: Option<i64>,
 ) -> Result<Value, MetadataError> {
     let (survey, mut all) = (Survey::begin(feed, None).await?, Vec::new());
@@ -82,7 +82,7 @@ fn describe(Totals { records, bytes, opaque, times }: Totals) -> Value {
     json!({"records": records, "bytes": bytes, "opaque": opaque, "first_time": first, "last_time": last})
 }
 
-pub async fn sources(feed: &Arc<Feed>, wanted: &Wanted) -> Result<Value, MetadataError> {
+pub async fn sources(feed: &Arc<Feed>, wanted: &AskedRange) -> Result<Value, MetadataError> {
     // Another replica may have just been told the field.
     if feed.sidecar.source_field().is_none() {
         feed.sidecar.refresh().await?;

@@ -32,12 +32,10 @@ pub struct Declared {
 
 impl Declared {
     pub fn of(config: &Config, topic: &str) -> Result<Self, ConfigError> {
-        let articles = config.streams.get(ARTICLES).and_then(|stream| stream.topic.as_deref());
         let mut declared =
-            Self { is_articles: articles.unwrap_or(ARTICLES) == topic, ..Self::default() };
-        let streams = config.streams.iter();
+            Self { is_articles: config.topic_of(ARTICLES) == topic, ..Self::default() };
         for (name, stream) in
-            streams.filter(|(name, stream)| stream.topic.as_deref().unwrap_or(name) == topic)
+            config.streams.iter().filter(|(name, _)| config.topic_of(name) == topic)
         {
             let wrong = |key, problem| ConfigError::new(format!("streams.{name}.{key}"), problem);
             for index in &stream.indexes {

@@ -45,7 +45,7 @@ impl Discovery {
 impl Follower for Discovery {
     fn take(&mut self, item: &Item) {
         self.found.records += 1;
-        self.found.bytes += item.record.value.map_or(0, <[u8]>::len) as u64;
+        self.found.bytes += item.record.value_bytes() as u64;
         if let Some(event) = item.event {
             self.found.schema.observe(event);
         }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::meters::Meters;
 use super::tracks::{Occasion, Past, Tracks};
 use super::{Damage, Sidecar, exchange, lag};
-use crate::history::{Ranges, Source};
+use crate::history::{self, Ranges, Source};
 use crate::log::{Cut, LogError, Step, TopicState};
 
 /// Between rounds that no request waits for. Each costs the broker a fetch, beside delivery's.
@@ -224,7 +224,7 @@ impl Pass {
 
     /// Returns whether the slice got anywhere.
     async fn read(&mut self, topic: &TopicState, ranges: &Ranges) -> Result<bool, LogError> {
-        let from: Cut = ranges.iter().map(|(partition, range)| (*partition, range.start)).collect();
+        let from = history::starts(ranges);
         self.tracks.lock().position.clone_from(&from);
         let (tracks, source) = (self.tracks.clone(), Source::new(&self.sidecar.topic, topic));
         let sink = move |step: Step| tracks.lock().take(step);

@@ -1,5 +1,5 @@
 //! Where derived data lives: a fjall database in `derived/<format>-<generation>`, with a keyspace
-//! for each topic. Whatever cannot be read, or has another format, is thrown away.
+//! for each sidecar. Whatever cannot be read, or has another format, is thrown away.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -61,7 +61,7 @@ enum Home {
     Temporary(TempDir),
 }
 
-/// One topic's part of the store.
+/// One sidecar's part of the store.
 #[derive(Clone)]
 pub struct Space {
     database: Database,

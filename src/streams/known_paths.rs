@@ -9,6 +9,7 @@ use crate::event::Path;
 use crate::event::schema::Occurrence;
 use crate::feed::{Feed, Shared};
 use crate::sidecar::{Job, Progress};
+use crate::spelling::nearest;
 
 /// How long a request waits for discovery to reach the log's end.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -89,14 +90,4 @@ impl KnownPaths {
             nearest(&path, self.declared.iter().chain(&found).map(String::as_str)).to_owned();
         Err(UnknownPath { path, nearest })
     }
-}
-
-/// The candidate that a mistyped name most likely meant.
-pub fn nearest<'a>(typed: &str, candidates: impl Iterator<Item = &'a str>) -> &'a str {
-    let typed: String = typed.chars().take(64).flat_map(char::to_lowercase).collect();
-    let likeness = |candidate: &str| {
-        strsim::normalized_damerau_levenshtein(&typed, candidate.get(..64).unwrap_or(candidate))
-    };
-    let scored = candidates.map(|candidate| (likeness(candidate), candidate));
-    scored.max_by(|left, right| left.0.total_cmp(&right.0)).map_or("", |(_, candidate)| candidate)
 }

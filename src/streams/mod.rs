@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 
 use self::known_paths::KnownPaths;
-pub use self::known_paths::{UnknownPath, nearest};
+pub use self::known_paths::UnknownPath;
 pub use self::publish::{EventProblem, PublishError, Routing};
 use crate::config::{ARTICLES, Config, ConfigError, DEFAULT_PARTITIONS, StreamConfig};
 use crate::event::schema::Schema;
@@ -73,7 +73,7 @@ impl Streams {
         }
         let existing = log.admin().map(Admin::topics).unwrap_or_default();
         for (name, stream) in &wanted {
-            let topic = stream.topic.as_deref().unwrap_or(name);
+            let topic = config.topic_of(name);
             if streams.are_managed() {
                 // The count may have been raised over HTTP since it was configured.
                 let now = log.describe(topic).map_or(0, |state| state.partitions.count());
@@ -124,13 +124,7 @@ impl Streams {
                 "there are {limit} streams already, which is the limit (limits.streams)"
             )));
         }
-        let topic = self
-            .shared
-            .config
-            .streams
-            .get(name)
-            .and_then(|stream| stream.topic.as_deref())
-            .unwrap_or(name);
+        let topic = self.shared.config.topic_of(name);
         let is_filtered = |other: &Arc<Stream>| {
             *other.feed.topic == *topic && other.feed.sidecar.gate.fingerprint.is_some()
         };

@@ -201,16 +201,7 @@ async fn an_event_over_the_topics_own_limit_refuses_the_whole_request() {
 #[ignore = "needs Kafka: run scripts/test"]
 async fn a_time_before_the_oldest_record_is_a_gap_also_after_compaction() {
     let (topic, dir) = (Topic::named(), TempDir::new().unwrap());
-    topic
-        .create_with(
-            1,
-            &[
-                ("cleanup.policy", "compact,delete"),
-                ("segment.ms", "1000"),
-                ("min.cleanable.dirty.ratio", "0.001"),
-            ],
-        )
-        .await;
+    topic.create_compacted().await;
     let weir = Weir::spawn(&mut serve(dir.path(), Some(&topic)));
     // Stamps that lie far apart give each request a segment of its own.
     let publish = async |body: &str| {

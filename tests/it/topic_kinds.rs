@@ -81,16 +81,7 @@ async fn transactions_in_every_codec() {
 #[ignore = "needs Kafka: run scripts/test"]
 async fn a_compacted_topic() {
     let (topic, dir) = (Topic::named(), TempDir::new().unwrap());
-    topic
-        .create_with(
-            1,
-            &[
-                ("cleanup.policy", "compact,delete"),
-                ("segment.ms", "1000"),
-                ("min.cleanable.dirty.ratio", "0.001"),
-            ],
-        )
-        .await;
+    topic.create_compacted().await;
     let producer = client_config().create().unwrap();
     // Stamps that lie far apart give each record a segment of its own.
     for (n, key) in (0..).zip(["x", "x", "a", "x", "x", "b"]) {

@@ -36,7 +36,7 @@ pub async fn run(archive: Arc<StreamArchive>) {
                 (last * 2).min(3 * LOOK_INTERVAL).min(interval.max(FIRST_RETRY))
             })
         });
-        // A topic that is away says nothing about the archive, and its stream reports it.
+        // A topic that is missing says nothing about the archive, and its stream reports it.
         let trouble =
             trouble.filter(|error| !matches!(error.downcast_ref(), Some(LogError::Missing(_))));
         report(&archive, trouble.as_ref().map(causes));
@@ -94,7 +94,7 @@ async fn look(
     }
 }
 
-async fn describe(archive: &StreamArchive) -> std::result::Result<TopicState, LogError> {
+async fn describe(archive: &StreamArchive) -> Result<TopicState, LogError> {
     let (log, topic) = (archive.shared.log.clone(), archive.topic.clone());
     log::blocking(move || log.describe(&topic)).await
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use ureq::Agent;
 
 use super::input::{Found, Receiver};
-use crate::cli::client::{Server, advise};
+use crate::cli::client::{Server, advise, not_weir};
 use crate::config::check_name;
 use crate::outbound;
 use crate::streams::Routing;
@@ -114,8 +114,7 @@ impl Uploader {
             .send(body)
             .with_context(|| format!("cannot reach {url}"))?;
         let text = response.body_mut().read_to_string()?;
-        serde_json::from_str(&text)
-            .map_err(|_| anyhow!("{url} answered {}, and not as weir would", response.status()))
+        serde_json::from_str(&text).map_err(|_| not_weir(url, response.status()))
     }
 }
 

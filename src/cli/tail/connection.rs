@@ -9,7 +9,7 @@ use serde_json::Value;
 use ureq::Agent;
 
 use super::{Args, Message};
-use crate::cli::client::{Server, advise};
+use crate::cli::client::{Server, advise, not_weir};
 use crate::outbound;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -113,7 +113,7 @@ impl Connection {
             .unwrap_or_default();
         let error = match refusal["message"].as_str() {
             Some(message) => anyhow!(advise(head.status.as_u16(), message)),
-            None => anyhow!("{} answered {}, and not as weir would", self.url, head.status),
+            None => not_weir(&self.url, head.status),
         };
         let is_passing = head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429);
         Err(if is_passing { Failure::Passing(error) } else { Failure::Lasting(error) })

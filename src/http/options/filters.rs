@@ -18,7 +18,7 @@ const SIGNS: [(&str, Op); 7] = [
 ];
 
 pub fn parse(value: &Value, limits: &Limits) -> Result<Filter, String> {
-    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let items = one_or_many(value);
     if items.len() > limits.filters {
         return Err(format!(
             "{} are over the limit of {} (limits.filters)",
@@ -62,14 +62,16 @@ fn condition(item: &Value) -> Result<Condition, String> {
         "member",
     );
     let read = |members: Members| {
-        let field = members.get("field", |field| path(value::text(field)?))?;
+        let field = members.get("field", value::path)?;
         let op = members
             .get("op", |op| value::text(op)?.parse::<Op>().map_err(|error| error.to_string()))?;
-        let values = members.get("value", |value| {
-            Ok(value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
-        })?;
+        let values = members.get("value", |value| Ok(one_or_many(value)))?;
         let values = values.unwrap_or_default().iter().map(Value::to_string).collect();
         Ok(field.map(|path| Condition { path, op: op.unwrap_or(Op::Eq), values }))
     };
     members.and_then(read).map_err(|error| error.message)?.ok_or_else(unreadable)
+}
+
+fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }

@@ -1,4 +1,5 @@
-//! The options of a `/v2` request, from its query string and its body.
+//! The options of a `/v2` request, from its query string and its body. `query` and `value` serve
+//! every route.
 
 mod filters;
 pub mod query;

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
 
-use crate::event::time;
+use crate::event::{Path, time};
 use crate::feed::Until;
 use crate::http::ApiError;
 use crate::log::{Cut, Offset, Partition};
-use crate::streams::nearest;
+use crate::spelling::nearest;
 
 /// An object with known names only, in which a null member is an absent one.
 pub struct Members(Map<String, Value>);
@@ -65,6 +65,10 @@ impl Members {
 
 pub fn text(value: &Value) -> Result<&str, String> {
     value.as_str().ok_or_else(|| format!("{value} is not a string"))
+}
+
+pub fn path(value: &Value) -> Result<Path, String> {
+    Path::parse(text(value)?).map_err(|error| error.to_string())
 }
 
 pub fn flag(value: &Value) -> Result<bool, String> {

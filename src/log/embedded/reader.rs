@@ -73,7 +73,7 @@ impl EmbeddedReader {
                 return Err(if is_deleted { self.out_of_range(partition, offset) } else { lost() });
             };
             offset = offset.next();
-            bytes += record.value.map_or(0, <[u8]>::len);
+            bytes += record.value_bytes();
             self.position.insert(partition, offset);
             if sink(Step { partition, next: offset, record: Some(record) }).is_break() {
                 return Ok(ControlFlow::Break(()));

@@ -55,6 +55,7 @@ impl FirstSeen {
             })?)?;
             file.as_file().sync_all()?;
             file.persist(path)?;
+            std::fs::File::open(&self.folder)?.sync_all()?;
         }
         match serde_json::from_slice(&std::fs::read(path)?)? {
             Stored { format: FORMAT, first_partitions: count @ 1.. } => Ok(count),

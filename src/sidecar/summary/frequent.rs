@@ -53,7 +53,7 @@ impl Frequent {
         self.purge();
     }
 
-    /// Every distinct value, if none was ever dropped.
+    /// How many distinct values there are, if none was ever dropped.
     pub fn exact_count(&self) -> Option<usize> {
         (self.error == 0).then_some(self.held.len())
     }

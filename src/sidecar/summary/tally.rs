@@ -129,7 +129,7 @@ impl Block for Tally {
         let entry = Entry {
             offset: item.record.offset,
             timestamp_ms: item.record.timestamp_ms,
-            bytes: item.record.value.map_or(0, <[u8]>::len) as u32,
+            bytes: item.record.value_bytes() as u32,
             is_event: item.event.is_some(),
             source: None,
         };

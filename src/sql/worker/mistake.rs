@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 use super::out_of_memory;
 use super::statement::MAX_NESTING;
 use crate::config::Size;
+use crate::spelling::nearest;
 use crate::sql::Mistake;
-use crate::streams::nearest;
 
 impl Mistake {
     pub(super) fn at(span: Span, message: impl ToString) -> Self {

@@ -52,6 +52,16 @@ impl Topic {
         self.until_led(partitions).await;
     }
 
+    /// With one partition, which the broker compacts as soon as it can.
+    pub async fn create_compacted(&self) {
+        let settings = [
+            ("cleanup.policy", "compact,delete"),
+            ("segment.ms", "1000"),
+            ("min.cleanable.dirty.ratio", "0.001"),
+        ];
+        self.create_with(1, &settings).await;
+    }
+
     pub async fn grow(&self, partitions: u32) {
         let growth = NewPartitions::new(&self.name, partitions as usize);
         self.admin.create_partitions([&growth], &options()).await.unwrap().remove(0).unwrap();

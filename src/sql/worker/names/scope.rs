@@ -3,9 +3,9 @@
 use datafusion::sql::sqlparser::ast::Ident;
 
 use crate::event::schema::Type;
+use crate::spelling::nearest;
 use crate::sql::Mistake;
 use crate::sql::table::{OFFSET, PARTITION, TIMESTAMP};
-use crate::streams::nearest;
 
 /// ksqlDB's names for weir's columns.
 pub const PSEUDO_COLUMNS: [(&str, &str); 3] =

@@ -10,10 +10,10 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::scope::{Named, Source, pick};
 use super::{Flow, Mention, Resolver, attempt};
+use crate::spelling::nearest;
 use crate::sql::Mistake;
 use crate::sql::protocol::StreamName;
 use crate::sql::table::Table;
-use crate::streams::nearest;
 
 /// The index of the stream that a table's name means.
 pub fn stream_named(name: &ObjectName, streams: &[StreamName]) -> Result<Option<usize>, Mistake> {

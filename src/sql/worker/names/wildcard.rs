@@ -5,8 +5,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::scope::{Named, pick};
+use crate::spelling::nearest;
 use crate::sql::Mistake;
-use crate::streams::nearest;
 
 /// DataFusion passes over a replacement for a column that it does not find, so this refuses it.
 pub fn respell(options: &mut WildcardAdditionalOptions, columns: &[Named]) -> Result<(), Mistake> {

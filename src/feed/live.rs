@@ -11,14 +11,14 @@ use super::{Positions, Shared};
 use crate::event::{Event, Gate};
 use crate::log::{LogError, Offset, Purpose, Reader};
 
-/// A batch is whatever is at hand, up to these bounds; the tail never waits to fill one.
+/// A batch is whatever is at hand, up to these bounds; the reader never waits to fill one.
 const BATCH_WEIGHT: usize = 256 << 10;
 const BATCH_STEPS: usize = 256;
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// Keeps a fault that lasts from becoming a tight loop of new rings.
 const PAUSE_AFTER_FAULT: Duration = Duration::from_millis(100);
 
-struct Tail {
+struct LiveReader {
     ring: Arc<Ring>,
     matcher: Matcher,
     head: Arc<Positions>,
@@ -37,7 +37,7 @@ impl Drop for CloseOnExit {
 
 pub fn spawn(shared: &Shared, ring: &Arc<Ring>, gate: Arc<Gate>) {
     let (log, guard) = (shared.log.clone(), CloseOnExit(ring.clone()));
-    let mut tail = Tail {
+    let mut live = LiveReader {
         ring: ring.clone(),
         matcher: Matcher::default(),
         head: ring.head(),
@@ -51,7 +51,7 @@ pub fn spawn(shared: &Shared, ring: &Arc<Ring>, gate: Arc<Gate>) {
         if let Err(error) = reader
             .as_mut()
             .map_err(|error| error.clone())
-            .and_then(|reader| tail.follow(&mut **reader))
+            .and_then(|reader| live.follow(&mut **reader))
         {
             tracing::warn!(topic = &*ring.source.topic, %error, "the live reader starts anew");
             std::thread::sleep(PAUSE_AFTER_FAULT);
@@ -67,7 +67,7 @@ pub fn spawn(shared: &Shared, ring: &Arc<Ring>, gate: Arc<Gate>) {
     }
 }
 
-impl Tail {
+impl LiveReader {
     fn follow(&mut self, reader: &mut dyn Reader) -> Result<(), LogError> {
         let known = self.head.iter().filter(|(_, offset)| **offset != Offset::NEVER);
         reader.assign(&known.map(|(partition, offset)| (partition, *offset)).collect())?;

@@ -1,0 +1,24 @@
+//! Responses whose body is JSON.
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use serde_json::Value;
+
+/// A JSON response that ends with a newline, for the sake of terminals.
+pub struct Json(pub Value);
+
+impl IntoResponse for Json {
+    fn into_response(self) -> Response {
+        RawJson(format!("{}\n", self.0).into()).into_response()
+    }
+}
+
+/// JSON that is sent as it is.
+pub struct RawJson(pub Bytes);
+
+impl IntoResponse for RawJson {
+    fn into_response(self) -> Response {
+        ([(header::CONTENT_TYPE, "application/json")], self.0).into_response()
+    }
+}
