@@ -11,14 +11,25 @@ use weir::synthetic::Generator;
 use crate::Args;
 use crate::api::{Api, median_seconds, seconds};
 use crate::kafka::Topic;
+use crate::replay::read_all;
 use crate::report::{Goal, Report};
 use crate::servers::Server;
 
 const GENERATED_BYTES: usize = 1_000_000_000;
-const AGGREGATE: &str = "SELECT in_language.identifier, count(*), sum(version.size.value), count(DISTINCT version.editor.name) FROM bench GROUP BY 1 ORDER BY 1";
+/// The first has the form of the `sql` workload's aggregate.
+const AGGREGATES: [(&str, &str); 2] = [
+    (
+        "count and sum",
+        "SELECT in_language.identifier, count(*), sum(version.size.value) FROM bench GROUP BY 1 ORDER BY 1",
+    ),
+    (
+        "with distinct editors",
+        "SELECT in_language.identifier, count(*), sum(version.size.value), count(DISTINCT version.editor.name) FROM bench GROUP BY 1 ORDER BY 1",
+    ),
+];
 
 /// `articles` are used only if they come from a file, and then once each.
-pub fn run(args: &Args, articles: &[Vec<u8>], report: &mut Report) -> Result<()> {
+pub async fn run(args: &Args, articles: &[Vec<u8>], report: &mut Report) -> Result<()> {
     report.begin("The archive, on distinct articles");
     let (topic, mut generator) = (Topic::create(&args.brokers, 5)?, Generator::new(1));
     let (mut compressor, mut records, mut bytes) = (zstd::Encoder::new(Vec::new(), 3)?, 0, 0);
@@ -61,22 +72,20 @@ pub fn run(args: &Args, articles: &[Vec<u8>], report: &mut Report) -> Result<()>
     report.figure("weir", "the archive, MB", size / 1e6);
     report.verdict("the archive's size, to zstd -3", Goal::AtMost(1.2), size / compressed);
 
-    let (mut hot_rows, mut cold_rows) = <(Vec<Value>, Vec<Value>)>::default();
-    let hot = median_seconds(3, || api.query_in("HOT", AGGREGATE).map(|rows| hot_rows = rows))?;
-    // Once only, since later runs would find the columns decoded.
-    let cold = seconds(|| api.query_in("COLD", AGGREGATE).map(|rows| cold_rows = rows))?;
-    ensure!(hot_rows == cold_rows && !hot_rows.is_empty(), "HOT and COLD disagree");
-    report.figure("weir", "aggregate on HOT, ms", 1000.0 * hot);
-    report.figure("weir", "aggregate on COLD, first run, ms", 1000.0 * cold);
-    report.verdict("aggregate, COLD's gain", Goal::AtLeast(10.0), hot / cold);
+    for (name, sql) in AGGREGATES {
+        let (mut hot_rows, mut cold_rows) = <(Vec<Value>, Vec<Value>)>::default();
+        let hot = median_seconds(3, || api.query_in("HOT", sql).map(|rows| hot_rows = rows))?;
+        // Once only, since later runs would find the columns decoded.
+        let cold = seconds(|| api.query_in("COLD", sql).map(|rows| cold_rows = rows))?;
+        ensure!(hot_rows == cold_rows && !hot_rows.is_empty(), "HOT and COLD disagree");
+        report.figure("weir", &format!("{name}, HOT, ms"), 1000.0 * hot);
+        report.figure("weir", &format!("{name}, COLD, first run, ms"), 1000.0 * cold);
+        report.verdict(&format!("{name}, COLD's gain"), Goal::AtLeast(10.0), hot / cold);
+    }
 
-    let replay = || {
-        ensure!(api.replay("strict")? == records as usize, "articles are missing");
-        Ok(())
-    };
-    let from_kafka = median_seconds(3, replay)?;
+    let from_kafka = read_all(&server, "strict", records).await?.as_secs_f64();
     topic.delete_records()?;
-    let from_archive = seconds(replay)?;
+    let from_archive = read_all(&server, "strict", records).await?.as_secs_f64();
     report.figure("weir", "replay from Kafka, MB a second", megabytes / from_kafka);
     report.figure("weir", "replay from the archive, MB a second", megabytes / from_archive);
     report.verdict("replay, the archive to Kafka", Goal::AtLeast(0.5), from_kafka / from_archive);

@@ -104,7 +104,7 @@ fn main() -> Result<()> {
                     (Workload::Articles, ..) => fan_out::articles(&args, &articles, report).await,
                     (Workload::Filters, ..) => fan_out::filters(&args, report).await,
                     (Workload::Scan, ..) => scan::run(&articles, report),
-                    (Workload::Archive, ..) => archive::run(&args, &articles, report),
+                    (Workload::Archive, ..) => archive::run(&args, &articles, report).await,
                     (Workload::Idle, ..) => idle::run(&args, report).await,
                     (Workload::Replay, Some(history), _) => {
                         replay::throughput(&args, history, report).await

@@ -99,27 +99,11 @@ pub async fn throughput(args: &Args, history: &History, report: &mut Report) -> 
     for (name, fields) in [("weir, whole", ""), ("weir, two fields", "name,identifier")] {
         // A new process each time, so that weir, like kcat, connects on the clock.
         let server = Server::weir(args, &backlog.topic)?;
-        let (cpu, broker_cpu, began, mut lines) =
-            (server.process().cpu_seconds()?, broker.cpu_seconds()?, Instant::now(), 0);
-        let mut connection = Connection::open(
-            &server.address,
-            &format!("/v2/bench?since=0&until=now&fields={fields}"),
-            NDJSON,
-        )
-        .await?;
-        let count = |bytes: &[u8]| {
-            lines += memchr::memchr_iter(b'\n', bytes).count();
-            ControlFlow::Continue(())
-        };
-        connection.read(count).await?;
-        ensure!(
-            lines == backlog.records as usize,
-            "{lines} of {} articles arrived",
-            backlog.records
-        );
+        let (cpu, broker_cpu) = (server.process().cpu_seconds()?, broker.cpu_seconds()?);
+        let wall = read_all(&server, &format!("fields={fields}"), backlog.records).await?;
         speeds.push(note(
             name,
-            began.elapsed(),
+            wall,
             server.process().cpu_seconds()? - cpu,
             broker.cpu_seconds()? - broker_cpu,
         ));
@@ -127,6 +111,24 @@ pub async fn throughput(args: &Args, history: &History, report: &mut Report) -> 
     report.verdict("whole, to the faster kcat", Goal::AtLeast(0.5), speeds[0] / floor);
     report.verdict("two fields, to the faster kcat", Goal::AtLeast(0.7), speeds[1] / floor);
     Ok(())
+}
+
+/// How long one NDJSON client takes for the whole stream.
+pub async fn read_all(server: &Server, options: &str, records: u32) -> Result<Duration> {
+    let (began, mut lines) = (Instant::now(), 0);
+    let mut connection = Connection::open(
+        &server.address,
+        &format!("/v2/bench?since=0&until=now&{options}"),
+        NDJSON,
+    )
+    .await?;
+    let count = |bytes: &[u8]| {
+        lines += memchr::memchr_iter(b'\n', bytes).count();
+        ControlFlow::Continue(())
+    };
+    connection.read(count).await?;
+    ensure!(lines == records as usize, "{lines} of {records} articles arrived");
+    Ok(began.elapsed())
 }
 
 /// It stops at a count and has a large queue, so that it never waits for an end or backs off.

@@ -51,7 +51,7 @@ pub struct Fields {
     pub schema: Schema,
     /// Of those that a standing filter lets through, with its fingerprint.
     pub shown: Option<(u64, Schema)>,
-    /// Paths that were large in most events of some row group, and get no column.
+    /// Paths that were large in over a quarter of the events of some row group, and get no column.
     pub bulky: BTreeSet<String>,
 }
 

@@ -2,15 +2,15 @@
 //!
 //! The result is JSON again, so that SQL and standing filters treat it as they treat any record.
 
-use std::io::Write;
 use std::ops::Range;
 
 use anyhow::Context;
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder};
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type};
+use datafusion::arrow::array::{AsArray, BinaryArray, BinaryBuilder};
+use datafusion::arrow::datatypes::DataType;
 
 use super::bytes::Fetcher;
 use super::file::{OpenFile, column};
+use super::json::Column;
 use crate::archive::Result;
 use crate::archive::layout::{ANY_PATH, IS_EVENT, UNTYPED, is_reserved};
 use crate::history::Need;
@@ -39,13 +39,13 @@ pub fn rebuild(
         .zip(column(&batch, UNTYPED)?.as_string_opt::<i32>());
     let (is_event, untyped) =
         own.with_context(|| format!("{} has columns of the wrong type", file.file.path))?;
-    let members: Vec<_> = batch
+    let members = batch
         .schema_ref()
         .fields()
         .iter()
         .zip(batch.columns())
-        .filter(|(field, _)| !is_reserved(field.name()))
-        .collect();
+        .filter(|(field, _)| !is_reserved(field.name()));
+    let event = Column::object(members)?;
     let paths: Vec<String> = needs.iter().map(|need| need.path.join(".")).collect();
 
     let (mut rebuilt, mut json, mut verdicts) =
@@ -55,7 +55,7 @@ pub fn rebuild(
             .is_some_and(|list| *verdicts.entry(list).or_insert_with(|| bears_on(list, &paths)));
         json.clear();
         if is_event.value(row) && !is_lacking {
-            write_object(members.iter().copied(), row, &mut json)?;
+            event.write(row, &mut json)?;
         }
         rebuilt.append_option((!is_lacking).then_some(&json));
     }
@@ -121,55 +121,4 @@ fn bears_on(list: &str, paths: &[String]) -> bool {
             || paths.iter().any(|path| leads_to(untyped, path) || leads_to(path, untyped))
     };
     serde_json::from_str::<Vec<String>>(list).map_or(true, |untyped| untyped.iter().any(bears))
-}
-
-fn write_object<'a>(
-    members: impl Iterator<Item = (&'a FieldRef, &'a ArrayRef)>,
-    row: usize,
-    json: &mut Vec<u8>,
-) -> Result<()> {
-    json.push(b'{');
-    for (index, (field, array)) in members.filter(|(_, array)| array.is_valid(row)).enumerate() {
-        json.extend((index > 0).then_some(b','));
-        serde_json::to_writer(&mut *json, field.name())?;
-        json.push(b':');
-        write_value(array, row, json)?;
-    }
-    json.push(b'}');
-    Ok(())
-}
-
-fn write_value(array: &ArrayRef, row: usize, json: &mut Vec<u8>) -> Result<()> {
-    match array.data_type() {
-        _ if array.is_null(row) => json.extend_from_slice(b"null"),
-        DataType::Utf8 => serde_json::to_writer(json, array.as_string::<i32>().value(row))?,
-        DataType::Int64 => {
-            serde_json::to_writer(json, &array.as_primitive::<Int64Type>().value(row))?
-        }
-        // Without a fraction where it has none, since only hidden events may have had one.
-        DataType::Float64 => match array.as_primitive::<Float64Type>().value(row) {
-            number
-                if number.abs() <= (1u64 << 53) as f64
-                    && number.to_bits() == (number as i64 as f64).to_bits() =>
-            {
-                write!(json, "{}", number as i64)?
-            }
-            number => serde_json::to_writer(json, &number)?,
-        },
-        DataType::Boolean => write!(json, "{}", array.as_boolean().value(row))?,
-        DataType::Struct(fields) => {
-            write_object(fields.iter().zip(array.as_struct().columns()), row, json)?
-        }
-        DataType::List(_) => {
-            let elements = array.as_list::<i32>().value(row);
-            json.push(b'[');
-            for index in 0..elements.len() {
-                json.extend((index > 0).then_some(b','));
-                write_value(&elements, index, json)?;
-            }
-            json.push(b']');
-        }
-        other => anyhow::bail!("a column has the type {other}, which weir never writes"),
-    }
-    Ok(())
 }

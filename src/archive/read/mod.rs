@@ -2,6 +2,7 @@
 
 mod bytes;
 mod file;
+mod json;
 mod members;
 mod times;
 mod values;

@@ -27,11 +27,11 @@ const DAY_MS: i64 = 86_400_000;
 /// Open files are held in memory, and all are finished once they have this much together.
 const OPEN_BYTES: usize = 64 << 20;
 const OPEN_FILES: usize = 64;
-/// Finding one record costs the decompression of its page.
-const PAGE_BYTES: usize = 1 << 20;
+/// Larger pages compress better, but finding one record costs the decompression of its page.
+const PAGE_BYTES: usize = 4 << 20;
 /// A page can end only after this many rows.
 const PAGE_STEP_ROWS: usize = 16;
-const ZSTD_LEVEL: i32 = 3;
+const ZSTD_LEVEL: i32 = 5;
 
 pub struct Files {
     location: String,

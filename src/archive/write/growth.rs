@@ -42,7 +42,7 @@ pub fn observe<'a>(fields: &mut Fields, gate: &Gate, events: impl Iterator<Item 
         count_large(&mut large, "", event.stored_members(), 0);
         count += 1;
     }
-    let bulky = large.into_iter().filter(|(_, times)| 2 * times > count).map(|(path, _)| path);
+    let bulky = large.into_iter().filter(|(_, times)| 4 * times > count + 1).map(|(path, _)| path);
     fields.bulky.extend(bulky.take(MAX_BULKY.saturating_sub(fields.bulky.len())));
 }
 
