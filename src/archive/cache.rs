@@ -21,8 +21,7 @@ pub enum Part {
     Block(u64),
     Footer,
     Rows { group: usize },
-    Values { group: usize, first_row: usize },
-    Keys { group: usize, first_row: usize },
+    Page { group: usize, leaf: usize, first_row: usize },
     Members { group: usize, first_row: usize, needs: u64 },
 }
 

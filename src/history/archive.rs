@@ -127,13 +127,6 @@ impl Holdings {
 
     /// How many of the offsets that the log keeps are still to be copied.
     pub fn lag(&self, kept: &Ranges) -> u64 {
-        let extent = self.extent();
-        let lags = kept.iter().map(|(partition, kept)| {
-            extent
-                .get(partition)
-                .map_or(kept.start, |held| held.end.max(kept.start))
-                .distance_to(kept.end)
-        });
-        lags.sum()
+        super::lag(kept, |partition| Some(self.spans.get(partition)?.extent()?.end))
     }
 }

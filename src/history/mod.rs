@@ -33,6 +33,14 @@ pub fn count(ranges: &Ranges) -> u64 {
     ranges.values().map(|range| range.start.distance_to(range.end)).sum()
 }
 
+/// How many of the ranges' offsets lie beyond what has been reached in each partition.
+pub fn lag(ranges: &Ranges, reached: impl Fn(Partition) -> Option<Offset>) -> u64 {
+    let lags = ranges.iter().map(|(partition, range)| {
+        reached(*partition).unwrap_or_default().max(range.start).distance_to(range.end)
+    });
+    lags.sum()
+}
+
 pub fn starts(ranges: &Ranges) -> Cut {
     ranges.iter().map(|(partition, range)| (*partition, range.start)).collect()
 }

@@ -69,9 +69,5 @@ pub fn lag(cover: &Cover, topic: &TopicState) -> u64 {
 
 /// How many of the offsets in the ranges lie beyond the cover.
 pub fn record_lag(ranges: &Ranges, cover: &Cover) -> u64 {
-    let lags = ranges.iter().map(|(partition, range)| {
-        let covered = cover.get(*partition);
-        covered.map_or(range.start, |covered| covered.end.max(range.start)).distance_to(range.end)
-    });
-    lags.sum()
+    history::lag(ranges, |partition| Some(cover.get(partition)?.end))
 }

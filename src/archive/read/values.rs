@@ -45,56 +45,54 @@ impl<'a> Values<'a> {
 
     pub fn of(&mut self, file: &OpenFile, group: usize, row: usize) -> Result<KeyAndValue<'_>> {
         let fetcher = self.fetcher;
-        let piece = |part, load: &dyn Fn() -> Result<BinaryArray>| {
-            fetcher.shared.cache.get((file.file.id, part), || {
-                load()
-                    .map(|array| (array.get_array_memory_size(), array))
-                    .map(|(bytes, array)| (array, bytes))
-            })
-        };
-        let stored = |leaf, rows: &Range<usize>| {
-            let batch = file.decode(fetcher, group, rows.clone(), &[leaf])?;
-            batch
-                .column(0)
-                .as_binary_opt()
-                .cloned()
-                .with_context(|| format!("{} has columns of the wrong type", file.file.path))
-        };
-
         let mut key = None;
         if self.wants_keys {
-            key = self.keys.get(file, group, row, || {
-                let leaf = file.leaf(KEY)?;
-                let rows = file.page_of(group, leaf, row);
-                Ok((
-                    piece(Part::Keys { group, first_row: rows.start }, &|| stored(leaf, &rows))?,
-                    rows,
-                ))
-            })?;
+            key = self.keys.get(file, group, row, || page(fetcher, file, group, KEY, row))?;
         }
         if let Some((needs, hash)) = self.needs {
             let rebuilt = self.members.get(file, group, row, || {
                 let rows = file.block_of(group, BLOCK_ROWS, row);
                 let part = Part::Members { group, first_row: rows.start, needs: hash };
-                Ok((
-                    piece(part, &|| members::rebuild(fetcher, file, group, rows.clone(), needs))?,
-                    rows,
-                ))
+                let rebuild = || members::rebuild(fetcher, file, group, rows.clone(), needs);
+                Ok((cached(fetcher, file, part, rebuild)?, rows))
             })?;
             if rebuilt.is_some() {
                 return Ok((key, rebuilt));
             }
         }
-        let value = self.values.get(file, group, row, || {
-            let leaf = file.leaf(VALUE)?;
-            let rows = file.page_of(group, leaf, row);
-            Ok((
-                piece(Part::Values { group, first_row: rows.start }, &|| stored(leaf, &rows))?,
-                rows,
-            ))
-        })?;
-        Ok((key, value))
+        Ok((key, self.values.get(file, group, row, || page(fetcher, file, group, VALUE, row))?))
     }
+}
+
+/// The page of a binary column that has the row, and all the rows that it has.
+fn page(
+    fetcher: &Fetcher,
+    file: &OpenFile,
+    group: usize,
+    column: &str,
+    row: usize,
+) -> Result<(Arc<BinaryArray>, Range<usize>)> {
+    let leaf = file.leaf(column)?;
+    let rows = file.page_of(group, leaf, row);
+    let decode = || {
+        let batch = file.decode(fetcher, group, rows.clone(), &[leaf])?;
+        let array = batch.column(0).as_binary_opt().cloned();
+        array.with_context(|| format!("{} has columns of the wrong type", file.file.path))
+    };
+    Ok((cached(fetcher, file, Part::Page { group, leaf, first_row: rows.start }, decode)?, rows))
+}
+
+fn cached(
+    fetcher: &Fetcher,
+    file: &OpenFile,
+    part: Part,
+    load: impl FnOnce() -> Result<BinaryArray>,
+) -> Result<Arc<BinaryArray>> {
+    fetcher.shared.cache.get((file.file.id, part), || {
+        let array = load()?;
+        let bytes = array.get_array_memory_size();
+        Ok((array, bytes))
+    })
 }
 
 impl Latest {

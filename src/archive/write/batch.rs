@@ -7,9 +7,9 @@ use anyhow::anyhow;
 use iceberg::spec::DataFile;
 use iceberg::table::Table;
 
-use super::commit::{Guard, Overtaken};
+use super::commit::Guard;
 use super::files::{Files, Finished};
-use super::{describe, growth};
+use super::{describe_again, growth};
 use crate::archive::Result;
 use crate::archive::ledger::{self, Fields, Ledger};
 use crate::archive::stream::StreamArchive;
@@ -158,7 +158,7 @@ impl Batch {
                 Ok(true)
             }
             Err(error @ LogError::OutOfRange { .. }) => {
-                self.look_again().await?;
+                self.topic = describe_again(&self.archive, &self.topic).await?;
                 if self.topic.kept(partition)?.start > from { Ok(true) } else { Err(error.into()) }
             }
             Err(error) => Err(error.into()),
@@ -220,7 +220,7 @@ impl Batch {
             return Ok(());
         }
         // The topic may have been recreated while it was read.
-        self.look_again().await?;
+        self.topic = describe_again(&self.archive, &self.topic).await?;
         ledger.committed_ms = now_ms();
         guard.append(&self.table, self.stored.clone(), &ledger, &self.fields, &added).await?;
 
@@ -235,13 +235,6 @@ impl Batch {
                 "records expired before they were archived; clients are told of the gap"
             );
         }
-        Ok(())
-    }
-
-    async fn look_again(&mut self) -> Result<()> {
-        self.topic = Some(describe(&self.archive).await?)
-            .filter(|now| now.id == self.topic.id)
-            .ok_or(Overtaken)?;
         Ok(())
     }
 }

@@ -85,7 +85,7 @@ async fn look(
             if error.is::<Overtaken>() { &meters.overtaken } else { &meters.failed }.increment(1);
         }
         let (has_more, version) = (outcome?, archive.clone().load(topic.id).await?);
-        topic = Some(describe(archive).await?).filter(|now| now.id == topic.id).ok_or(Overtaken)?;
+        topic = describe_again(archive, &topic).await?;
         measure(archive, &version.holdings, &topic);
         if !has_more {
             *last_round = Some(Instant::now());
@@ -97,6 +97,11 @@ async fn look(
 async fn describe(archive: &StreamArchive) -> Result<TopicState, LogError> {
     let (log, topic) = (archive.shared.log.clone(), archive.topic.clone());
     log::blocking(move || log.describe(&topic)).await
+}
+
+/// Fails if the topic has been recreated since.
+async fn describe_again(archive: &StreamArchive, earlier: &TopicState) -> Result<TopicState> {
+    Ok(Some(describe(archive).await?).filter(|now| now.id == earlier.id).ok_or(Overtaken)?)
 }
 
 fn measure(archive: &StreamArchive, holdings: &Holdings, topic: &TopicState) {

@@ -58,16 +58,8 @@ impl Weir {
         self.entry().await
     }
 
-    /// The rows, and how many offsets were planned.
     pub async fn rows_in(&self, set: &str, sql: &str) -> (Value, u64) {
-        let reply = self
-            .call("POST", "/api/query")
-            .body(json!({"sql": sql, "set": set}).to_string())
-            .send()
-            .await;
-        assert!(reply.status == 200, "{set}: {sql}: {}", reply.text().await);
-        let planned = reply.header("weir-records-planned").parse().unwrap();
-        (reply.json().await, planned)
+        self.answer(json!({"sql": sql, "set": set})).await
     }
 }
 

@@ -12,12 +12,13 @@ impl Weir {
     }
 
     pub async fn rows_and_planned(&self, sql: &str, index: bool) -> (Value, u64) {
-        let reply = self
-            .call("POST", "/api/query")
-            .body(json!({"sql": sql, "index": index}).to_string())
-            .send()
-            .await;
-        assert!(reply.status == 200, "{sql}: {}", reply.text().await);
+        self.answer(json!({"sql": sql, "index": index})).await
+    }
+
+    /// The rows, and how many offsets were planned.
+    pub async fn answer(&self, request: Value) -> (Value, u64) {
+        let reply = self.call("POST", "/api/query").body(request.to_string()).send().await;
+        assert!(reply.status == 200, "{request}: {}", reply.text().await);
         let planned = reply.header("weir-records-planned").parse().unwrap();
         (reply.json().await, planned)
     }
