@@ -29,6 +29,7 @@ mod own_cluster;
 mod pressure;
 mod publishing;
 mod readme;
+mod released;
 mod requests;
 mod selecting;
 mod settings;
