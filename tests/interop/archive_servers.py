@@ -15,9 +15,6 @@ from typing import Any
 from harness import eventually, free_port, from_conda
 from pyarrow.fs import S3FileSystem  # type: ignore[import-untyped]
 
-# No S3 client may look for credentials anywhere else.
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-
 
 class Server:
     """A process that keeps its ports and its data across restarts."""
@@ -155,15 +152,17 @@ class PostgreSQL(Server):
     def url(self, database: str) -> str:
         return f"postgres://{self.user}:{self.password}@127.0.0.1:{self._port}/{database}"
 
-    def _psql(self, statement: str) -> subprocess.CompletedProcess[bytes]:
-        command = [str(self._bin / "psql"), "-X", "-c", statement, self.url("postgres")]
+    def psql(
+        self, statement: str, database: str = "postgres"
+    ) -> subprocess.CompletedProcess[bytes]:
+        command = [str(self._bin / "psql"), "-X", "-c", statement, self.url(database)]
         return subprocess.run(command, capture_output=True, check=False)
 
     def answers(self) -> bool:
-        return self._psql("SELECT 1").returncode == 0
+        return self.psql("SELECT 1").returncode == 0
 
     def new_database(self) -> str:
         """Returns its URL."""
         name = f"catalog_{uuid.uuid4().hex}"
-        self._psql(f"CREATE DATABASE {name}").check_returncode()
+        self.psql(f"CREATE DATABASE {name}").check_returncode()
         return self.url(name)

@@ -7,6 +7,7 @@ import re
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from decimal import Decimal
 from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any
@@ -99,3 +100,10 @@ def replay(weir: Weir, stream: str, topic: Topic, **options: Any) -> dict[int, l
 
 def places(lines: Mapping[int, list[bytes]]) -> list[tuple[int, int]]:
     return [(p, json.loads(line)["event"]["offset"]) for p in sorted(lines) for line in lines[p]]
+
+
+def untagged(lines: Mapping[int, list[bytes]], number: Any = Decimal) -> list[dict[str, Any]]:
+    """The events in the order written, by default with exact numbers."""
+    events = [json.loads(line, parse_float=number) for part in lines.values() for line in part]
+    events.sort(key=lambda event: event["event"]["date_published"])
+    return [{name: value for name, value in event.items() if name != "event"} for event in events]

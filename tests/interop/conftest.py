@@ -5,19 +5,26 @@ import tempfile
 import pytest
 from harness import CACHE, ROOT, Weir
 
+# Markers of tests that run only with the option of the same name.
+OPTIONAL = {"spark": "Spark", "old_brokers": "Kafka 2.7 and 3.7"}
+
 
 def pytest_addoption(parser):
-    parser.addoption("--spark", action="store_true", help="also install Spark and run its tests")
+    for marker, software in OPTIONAL.items():
+        option = "--" + marker.replace("_", "-")
+        parser.addoption(option, action="store_true", help=f"also install and test with {software}")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "spark: needs Spark, and runs only with --spark")
+    for marker, software in OPTIONAL.items():
+        config.addinivalue_line("markers", f"{marker}: needs {software}, and runs only on request")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--spark"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("spark")])
-        items[:] = [item for item in items if not item.get_closest_marker("spark")]
+    for marker in OPTIONAL:
+        if not config.getoption(marker):
+            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 @pytest.fixture
@@ -25,9 +32,9 @@ def start_weir(tmp_path):
     """`start_weir("serve", "--data-dir", ..., WEIR_HEARTBEAT="1s")` runs until the test ends."""
     started = []
 
-    def start(*arguments, **variables):
+    def start(*arguments, launcher=(), **variables):
         log = tmp_path / f"weir-{len(started)}.log"
-        started.append(Weir(log, [str(argument) for argument in arguments], variables))
+        started.append(Weir(log, [str(argument) for argument in arguments], variables, launcher))
         return started[-1]
 
     yield start
@@ -51,3 +58,25 @@ def brokers():
             yield subprocess.check_output([kafka, "up"], env=variables, text=True).split()[-1]
         finally:
             subprocess.run([kafka, "down"], env=variables, check=True)
+
+
+def make_certificate(directory, name, *options):
+    key, certificate = directory / f"{name}.key", directory / f"{name}.crt"
+    subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
+        + ["-subj", f"/CN={name}", "-keyout", key, "-out", certificate, *options],
+        check=True,
+    )
+    return key.read_text() + certificate.read_text()
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """A folder with `authority.crt`, `broker.pem` that it has signed, and `stranger.crt`."""
+    directory = tmp_path_factory.mktemp("certificates")
+    make_certificate(directory, "authority")
+    make_certificate(directory, "stranger")
+    options = ["-CA", directory / "authority.crt", "-CAkey", directory / "authority.key"]
+    options += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    (directory / "broker.pem").write_text(make_certificate(directory, "broker", *options))
+    return directory

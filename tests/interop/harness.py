@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 import socket
 import subprocess
+import threading
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +21,9 @@ ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "weir"
 # Only a test that has failed waits this long.
 PATIENCE = 120.0
+
+# No AWS client, here or in a child process, may ask the machine's metadata service.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def eventually(what: str, probe: Callable[[], Any], patience: float = PATIENCE) -> Any:
@@ -64,16 +71,69 @@ def from_debian(program: str, package: str) -> str:
     return found
 
 
+def with_files(replacements: Mapping[Path, Path]) -> list[str]:
+    """A launcher for a command that alone sees each of these files replaced by another."""
+    unshare = ["unshare", "--mount", "--propagation=private"]
+    if os.geteuid() != 0:
+        unshare.append("--map-root-user")
+    mounts = [["mount", "--bind", str(new), str(old)] for old, new in replacements.items()]
+    return [*unshare, "sh", "-c", " && ".join([*map(shlex.join, mounts), 'exec "$@"']), "sh"]
+
+
+class Loopback(ThreadingHTTPServer):
+    """An HTTP server in this process, which answers as `respond` says."""
+
+    def __init__(self, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), Request)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def respond(self, request: Request) -> tuple[int, Any] | None:
+        """A status and a body, which is sent as JSON unless it is bytes. `None` hangs up."""
+        raise NotImplementedError
+
+    def server_close(self) -> None:
+        self.shutdown()
+        super().server_close()
+
+
+class Request(BaseHTTPRequestHandler):
+    server: Loopback
+
+    def do_GET(self) -> None:
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if answer := self.server.respond(self):
+            status, body = answer
+            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    do_POST = do_PUT = do_DELETE = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
 class Weir:
     """`weir serve` or `weir demo` on a port that it keeps across restarts."""
 
-    def __init__(self, log: Path, arguments: Sequence[str], variables: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        log: Path,
+        arguments: Sequence[str],
+        variables: Mapping[str, str],
+        launcher: Sequence[str] = (),
+    ) -> None:
         self.address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.address}"
         self.log = log
-        self._command = [os.environ["WEIR"], *arguments, "--listen", self.address]
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("WEIR_", "AWS_"))}
-        self._variables = {**inherited, **variables}
+        self._command = [*launcher, os.environ["WEIR"], *arguments, "--listen", self.address]
+        ours = ("WEIR_", "AWS_", "SSL_CERT_")
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
+        self._variables = {**inherited, **variables, "AWS_EC2_METADATA_DISABLED": "true"}
         self.start()
 
     def start(self) -> None:
@@ -100,6 +160,16 @@ class Weir:
         request = urllib.request.Request(self.url + path, data, dict(headers or {}), method=method)
         with urllib.request.urlopen(request, timeout=PATIENCE) as response:
             return bytes(response.read())
+
+    def answer(self, method: str, path: str, body: Any = None) -> tuple[int, str]:
+        """The status and the body, of a refusal too."""
+        try:
+            return 200, self.call(method, path, body, {"Accept": "application/x-ndjson"}).decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def wait_ready(self) -> None:
+        eventually("weir is ready", lambda: self.call("GET", "/readyz"))
 
     def json(self, method: str, path: str, body: Any = None) -> Any:
         return json.loads(self.call(method, path, body))

@@ -1,19 +1,21 @@
-"""Apicurio Registry, which has Confluent's API, and a door to it that a test can shut."""
+"""Registries with Confluent's API, and a door to one that a test can shut."""
 
 from __future__ import annotations
 
 import base64
+import json
 import subprocess
 import tarfile
-import threading
 import urllib.error
 import urllib.request
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from harness import PATIENCE, eventually, free_port
+from harness import PATIENCE, Loopback, Request, eventually, free_port
 from maven import from_maven
 
 APICURIO = "io.apicurio:apicurio-registry-app:2.3.1.Final:tar.gz:all"
@@ -47,44 +49,75 @@ def apicurio(home: Path) -> Iterator[str]:
         process.wait()
 
 
-class Door(ThreadingHTTPServer):
+class Door(Loopback):
     """Passes requests with the right password on to a registry, unless there is an `outage`."""
 
     username = "weir"
     password = "registry-secret-c41e"
 
     def __init__(self, registry: str) -> None:
-        super().__init__(("127.0.0.1", 0), _Forwarder)
         self.registry = registry
-        self.url = f"http://127.0.0.1:{self.server_port}"
         # A status to answer with, or "hang up".
         self.outage: int | str | None = None
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        super().__init__()
 
-    def server_close(self) -> None:
-        self.shutdown()
-        super().server_close()
+    def respond(self, request: Request) -> tuple[int, Any] | None:
+        login = base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
+        if outage := self.outage:
+            return (outage, b"") if isinstance(outage, int) else None
+        if request.headers["Authorization"] != f"Basic {login}":
+            return 401, b""
+        try:
+            answer = urllib.request.urlopen(self.registry + request.path, timeout=PATIENCE)
+        except urllib.error.HTTPError as refusal:
+            answer = refusal
+        with answer:
+            return answer.status, answer.read()
 
 
-class _Forwarder(BaseHTTPRequestHandler):
-    server: Door
+class NewerRegistry(Loopback):
+    """What Confluent's registry has and that Apicurio lacks: GUIDs, soft deletes and bearer tokens.
 
-    def do_GET(self) -> None:
-        door, outage = self.server, self.server.outage
-        login = base64.b64encode(f"{door.username}:{door.password}".encode()).decode()
-        if isinstance(outage, int):
-            self.send_error(outage)
-        elif self.headers["Authorization"] != f"Basic {login}":
-            self.send_error(401)
-        elif outage is None:
-            try:
-                answer = urllib.request.urlopen(door.registry + self.path, timeout=PATIENCE)
-            except urllib.error.HTTPError as refusal:
-                answer = refusal
-            with answer:
-                body = answer.read()
-            self.send_response(answer.status)
-            self.send_header("Content-Type", answer.headers["Content-Type"])
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+    Confluent's own is not on Maven Central.
+    """
+
+    token = "registry-token-90af"
+
+    def __init__(self) -> None:
+        self.paths: list[str] = []
+        self._versions: list[dict[str, Any]] = []
+        self._deleted: set[str] = set()
+        super().__init__()
+
+    def respond(self, request: Request) -> tuple[int, Any]:
+        if request.headers["Authorization"] != f"Bearer {self.token}":
+            return 401, {"error_code": 401, "message": "Unauthorized"}
+        self.paths.append(request.path)
+        url = urlsplit(request.path)
+        match request.command, *map(unquote, url.path.split("/")[1:]):
+            case "POST", "subjects", subject, *_:
+                return 200, self._register(subject, json.loads(request.body))
+            case "DELETE", "subjects", subject:
+                self._deleted.add(subject)
+                return 200, [found["version"] for found in self._find(subject=subject)]
+            case "GET", "subjects", subject, "versions", version:
+                found = self._find(subject=subject, version=int(version))
+                if found and (subject not in self._deleted or "deleted=true" in url.query.lower()):
+                    return 200, found[0]
+                return 404, {"error_code": 40401, "message": "Subject not found"}
+            case "GET", "schemas", "ids" | "guids" as kind, name:
+                if found := self._find(id=int(name)) if kind == "ids" else self._find(guid=name):
+                    return 200, found[0]
+                return 404, {"error_code": 40403, "message": "Schema not found"}
+        return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
+
+    def _find(self, **wanted: Any) -> list[dict[str, Any]]:
+        return [version for version in self._versions if wanted.items() <= version.items()]
+
+    def _register(self, subject: str, schema: dict[str, Any]) -> dict[str, Any]:
+        if known := self._find(subject=subject, schema=schema["schema"]):
+            return known[0]
+        ids = {"id": len(self._versions) + 1, "guid": str(uuid.uuid4())}
+        place = {"subject": subject, "version": len(self._find(subject=subject)) + 1}
+        self._versions.append(schema | ids | place)
+        return self._versions[-1]

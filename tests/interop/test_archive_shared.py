@@ -1,11 +1,15 @@
 """Replicas over Kafka share an archive in S3 (SeaweedFS), with its catalog in PostgreSQL."""
 
+import sqlite3
+import subprocess
 import tempfile
 import time
 import uuid
+from contextlib import closing
 from http.client import IncompleteRead
 from pathlib import Path
 from urllib.error import HTTPError
+from urllib.parse import urlsplit
 
 import pytest
 from archive_servers import PostgreSQL, SeaweedFS
@@ -24,10 +28,16 @@ from archives import (
     subscribe,
     wait_archived,
 )
-from harness import eventually
+from harness import eventually, free_port
+from maven import compile_java, with_dependencies
 from topics import new_topic
 
 EVERYTHING = "SELECT * FROM orders ORDER BY id"
+ICEBERG_JARS = (
+    "org.apache.iceberg:iceberg-core:1.12.0",
+    "org.xerial:sqlite-jdbc:3.54.1.0",
+    "org.postgresql:postgresql:42.7.15",
+)
 
 
 def run(kind):
@@ -76,11 +86,11 @@ def start_replica(topic, settings, start_weir, tmp_path):
     """Starts weir on an empty disk. No replica may give a secret away, at any log level."""
     started = []
 
-    def start(**changed):
+    def start(environment=None, **changed):
         variables = {f"WEIR_ARCHIVE_{k.upper()}": v for k, v in (settings | changed).items()}
         log = ["--brokers", topic.brokers, "--stream", f"orders={topic.name}"]
         data = ["--data-dir", tmp_path / f"data-{len(started)}"]
-        variables |= {"AWS_EC2_METADATA_DISABLED": "true", "WEIR_LOG_LEVEL": "debug"}
+        variables |= {"WEIR_LOG_LEVEL": "debug", **(environment or {})}
         variables |= NO_RING | NO_HEARTBEAT
         weir = start_weir("serve", *log, *data, WEIR_TIMEOUTS_OUTAGE="10s", **variables)
         started.append(weir)
@@ -94,14 +104,27 @@ def start_replica(topic, settings, start_weir, tmp_path):
 
 @pytest.fixture
 def table(settings):
-    uri = settings["catalog"].replace("postgres://", "postgresql+psycopg2://")
     access = {
         "s3.endpoint": settings["s3_endpoint"],
         "s3.region": settings["s3_region"],
         "s3.access-key-id": settings["s3_access_key_id"],
         "s3.secret-access-key": settings["s3_secret_access_key"],
     }
-    return lambda: load_table("orders", uri, access)
+
+    def table():
+        uri = settings["catalog"].replace("postgres://", "postgresql+psycopg2://")
+        return load_table("orders", uri.replace("sqlite://", "sqlite:///"), access)
+
+    return table
+
+
+@pytest.fixture(scope="module")
+def open_in_java(tmp_path_factory):
+    """Opens a JDBC URI with Iceberg's own library, and returns the tables of weir's namespace."""
+    jars = with_dependencies("iceberg-jdbc-1.12.0", *ICEBERG_JARS)
+    classes = compile_java("OpenCatalog", jars, tmp_path_factory.mktemp("classes"))
+    command = ["java", "-XX:TieredStopAtLevel=1", "-cp", f"{jars}:{classes}", "OpenCatalog"]
+    return lambda uri: subprocess.check_output([*command, uri], text=True).split()
 
 
 def assert_no_secret(text):
@@ -121,6 +144,15 @@ def archive_error(weir):
     )
     assert_no_secret(error + weir.call("GET", "/metrics").decode())
     return error
+
+
+def wait_archived_without_trouble(weir, topic):
+    def has_all():
+        archive = listed(weir, "orders").get("archive", {})
+        assert "error" not in archive, archive["error"]
+        return archive.get("end") == topic.end()
+
+    eventually("all is archived", has_all)
 
 
 def unless_unavailable(request):
@@ -226,4 +258,42 @@ def test_wrong_credentials_are_named(key, cause, start_replica, settings, topic,
     assert len(weir.read("orders", offsets=dict.fromkeys(topic.end(), 0))) == 20
 
     wait_archived(start_replica(), "orders", topic)
+    assert records_of(table()) == topic.records
+
+
+@pytest.mark.parametrize("variable", ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"])
+def test_the_endpoint_in_the_settings_beats_a_variable(variable, start_replica, topic, table):
+    write_orders(topic, 20)
+    weir = start_replica({variable: f"http://127.0.0.1:{free_port()}"})
+    wait_archived_without_trouble(weir, topic)
+    assert records_of(table()) == topic.records
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_a_catalog_that_java_made_first_is_used(
+    database, open_in_java, start_replica, settings, postgres, topic, table, tmp_path
+):
+    if database == "sqlite":
+        file = tmp_path / "catalog.db"
+        settings["catalog"], uri = f"sqlite://{file}", f"jdbc:sqlite:{file}"
+        assert open_in_java(uri) == []
+        with closing(sqlite3.connect(file)) as connection:
+            columns = str(connection.execute("SELECT * FROM iceberg_tables").description)
+    else:
+        url = urlsplit(settings["catalog"])
+        login = f"user={url.username}&password={url.password}"
+        uri = f"jdbc:postgresql://{url.hostname}:{url.port}{url.path}?{login}"
+        assert open_in_java(uri) == []
+        columns = postgres.psql("SELECT * FROM iceberg_tables", url.path[1:]).stdout.decode()
+    # Java's default is the first version of the catalog's schema.
+    assert "metadata_location" in columns and "iceberg_type" not in columns
+
+    write_orders(topic, 20)
+    weir = start_replica()
+    wait_archived_without_trouble(weir, topic)
+    assert open_in_java(uri) == ["weir.orders"]
+    weir.kill()
+
+    write_orders(topic, 20, day=1)
+    wait_archived_without_trouble(start_replica(), topic)
     assert records_of(table()) == topic.records

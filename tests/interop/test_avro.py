@@ -2,7 +2,6 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal
 from urllib.error import HTTPError
 
 import pytest
@@ -17,6 +16,7 @@ from archives import (
     replay,
     rows_of,
     subscribe,
+    untagged,
     wait_archived,
 )
 from avro_samples import ARTICLE, EDITOR, TYPES, VERSION, article, optional, record
@@ -96,13 +96,6 @@ def serve(topic, door, start_weir, tmp_path):
         assert door.password not in weir.log.read_text()
 
 
-def untagged(lines):
-    """The events in the order written, with exact numbers."""
-    events = [json.loads(line, parse_float=Decimal) for part in lines.values() for line in part]
-    events.sort(key=lambda event: event["event"]["date_published"])
-    return [{name: value for name, value in event.items() if name != "event"} for event in events]
-
-
 def test_each_avro_type_becomes_plain_json(serve, encode, topic):
     schema = record("Types", absent=optional("string"), **{name: kind for name, kind, *_ in TYPES})
     topic.write(encode(schema, [{name: written for name, _, written, _ in TYPES}]))
@@ -110,6 +103,7 @@ def test_each_avro_type_becomes_plain_json(serve, encode, topic):
     (event,) = untagged(replay(serve("types"), "types", topic))
     assert event == {name: served for name, _, _, served in TYPES}
     assert list(event) == [name for name, *_ in TYPES]
+    assert list(event["change"]) == ["_type", "id"]
 
 
 def test_each_record_is_read_with_the_schema_that_wrote_it(serve, encode, topic):
@@ -255,10 +249,13 @@ def test_a_registry_that_is_down_delays_events(outage, serve, encode, topic, doo
         answers = [background.submit(until_answered, request) for request in requests]
         eventually("weir has asked again and again", lambda: metric(weir, FAILURES) >= 5)
         assert not any(answer.done() for answer in answers)
+        eventually("weir is not ready", lambda: weir.answer("GET", "/readyz")[0] == 503)
+        assert "registry" in weir.answer("GET", "/readyz")[1]
         assert len(rows_of(local_table(tmp_path / "archive", "orders"))) == 4
         door.outage = None
         assert [answer.result() for answer in answers] == [orders[4:], orders, orders]
 
+    weir.wait_ready()
     wait_archived(weir, "orders", topic)
     rows = rows_of(local_table(tmp_path / "archive", "orders"))
     assert sorted(row["id"] for row in rows) == list(range(12))

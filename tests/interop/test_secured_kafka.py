@@ -2,11 +2,10 @@
 
 import base64
 import json
-import subprocess
 import sys
-import urllib.error
 import urllib.request
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from confluent_kafka.admin import (
@@ -14,7 +13,7 @@ from confluent_kafka.admin import (
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
-from harness import PATIENCE, ROOT, eventually
+from harness import PATIENCE, ROOT, eventually, with_files
 
 sys.path.append(str(ROOT / "tests"))
 
@@ -24,27 +23,12 @@ from chaos.wire import NDJSON, Response
 USER = "gateway"
 PASSWORD = "sluice-gate-4711"
 WRONG_PASSWORD = "flood-gate-0815"
-
-
-def make_certificate(directory, name, *options):
-    key, certificate = directory / f"{name}.key", directory / f"{name}.crt"
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
-        + ["-subj", f"/CN={name}", "-keyout", key, "-out", certificate, *options],
-        check=True,
-    )
-    return key.read_text() + certificate.read_text()
-
-
-@pytest.fixture(scope="module")
-def certificates(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("certificates")
-    make_certificate(directory, "authority")
-    make_certificate(directory, "stranger")
-    options = ["-CA", directory / "authority.crt", "-CAkey", directory / "authority.key"]
-    options += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
-    (directory / "broker.pem").write_text(make_certificate(directory, "broker", *options))
-    return directory
+# Debian's, Red Hat's and Alpine's.
+SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
 
 
 @pytest.fixture(scope="module")
@@ -80,20 +64,13 @@ def start_secured(cluster, certificates, start_weir, tmp_path):
             sasl.mechanism = "{mechanism}"
             sasl.username = "{USER}"
             sasl.password = "{PASSWORD}"
-            ssl.ca.location = "{certificates / trusts}.crt"
+            {f'ssl.ca.location = "{certificates / trusts}.crt"' if trusts else ""}
             broker.address.family = "v4"
             debug = "security,conf,broker"
         """)
         return start_weir("serve", "--config", config, "--stream", stream, **more)
 
     return start
-
-
-def answer(weir, method, path, body=None):
-    try:
-        return 200, weir.call(method, path, body, NDJSON).decode()
-    except urllib.error.HTTPError as error:
-        return error.code, error.read().decode()
 
 
 def assert_no_password(weir, *texts):
@@ -140,21 +117,51 @@ def test_every_kind_of_kafka_client_gets_through(cluster, start_secured, mechani
     assert_no_password(weir)
 
 
+@pytest.mark.parametrize("source", ["system", "SSL_CERT_FILE", "ssl.ca.pem"])
+def test_authorities_are_found_without_a_location(source, cluster, start_secured, certificates):
+    authority = certificates / "authority.crt"
+    bundles = {Path(bundle).resolve() for bundle in SYSTEM_BUNDLES if Path(bundle).exists()}
+    assert bundles, "the system has no certificates: install ca-certificates"
+    given = {
+        "system": {"launcher": with_files(dict.fromkeys(bundles, authority))},
+        "SSL_CERT_FILE": {"SSL_CERT_FILE": str(authority)},
+        "ssl.ca.pem": {"WEIR_KAFKA_PROPERTIES_SSL_CA_PEM": authority.read_text()},
+    }[source]
+    stream = source.lower().replace(".", "_")
+    cluster.create_topic(stream, [[1]])
+    weir = start_secured(stream, trusts=None, **given)
+
+    def is_ready():
+        status, body = weir.answer("GET", "/readyz")
+        assert "certificate verify failed" not in body
+        return status == 200
+
+    eventually("weir is ready", is_ready)
+    weir.publish(stream, [{"name": "trusted"}])
+    assert [event["name"] for event in weir.read(stream, since=0)] == ["trusted"]
+
+
 @pytest.mark.parametrize(
     ("mistake", "cause"),
     [
         ({"WEIR_KAFKA_PROPERTIES_SASL_PASSWORD": WRONG_PASSWORD}, "invalid credentials"),
         ({"trusts": "stranger"}, "certificate verify failed"),
+        ({"trusts": None}, "certificate verify failed"),
         ({"host": "localhost"}, "certificate verify failed"),
     ],
-    ids=["wrong password", "untrusted certificate", "certificate for another host"],
+    ids=[
+        "wrong password",
+        "untrusted certificate",
+        "certificate that the system does not trust",
+        "certificate for another host",
+    ],
 )
 def test_a_refused_connection_is_a_503_that_names_the_cause(start_secured, mistake, cause):
     weir = start_secured("refused", WEIR_TIMEOUTS_LOOKUP="1s", **mistake)
     bodies = []
 
     def names_the_cause(*request):
-        status, body = answer(weir, *request)
+        status, body = weir.answer(*request)
         bodies.append(body)
         assert status == 503, body
         return cause in body

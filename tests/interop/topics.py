@@ -15,6 +15,8 @@ from confluent_kafka.cimpl import NewTopic
 from harness import PATIENCE, eventually
 
 FIRST_DAY = datetime(2024, 3, 1, 12, tzinfo=UTC)
+# Records carry old timestamps, and must outlast them on any cluster.
+KEEP_FOREVER = {"retention.ms": "-1"}
 
 
 class Record(NamedTuple):
@@ -29,10 +31,12 @@ class Topic:
     def __init__(self, brokers: str, admin: AdminClient, name: str, partitions: int) -> None:
         self.brokers, self.name, self.partitions = brokers, name, partitions
         self.records: list[Record] = []
-        self._admin = admin
+        self.admin = admin
         self._producer = Producer({"bootstrap.servers": brokers, "enable.idempotence": True})
 
-    def write(self, values: Iterable[Any], day: int = 0, key: bytes | None = None) -> None:
+    def write(
+        self, values: Iterable[Any], day: int = 0, key: bytes | None = None, headers: Any = None
+    ) -> None:
         """Partitions take turns. A value that is neither bytes nor `None` is written as JSON."""
         reports: list[tuple[KafkaError | None, Message]] = []
         for number, value in enumerate(values, len(self.records)):
@@ -44,6 +48,7 @@ class Topic:
                 key,
                 partition=number % self.partitions,
                 timestamp=int(time.timestamp()) * 1000,
+                headers=headers,
                 on_delivery=lambda error, message: reports.append((error, message)),
             )
         assert self._producer.flush(PATIENCE) == 0
@@ -60,26 +65,35 @@ class Topic:
 
     def delete_before(self, cut: Mapping[str, int]) -> None:
         places = [TopicPartition(self.name, int(p), offset) for p, offset in cut.items()]
-        for deletion in self._admin.delete_records(places).values():
+        for deletion in self.admin.delete_records(places).values():
             deletion.result(PATIENCE)
 
 
-@contextmanager
-def new_topic(brokers: str, partitions: int) -> Iterator[Topic]:
-    admin, name = AdminClient({"bootstrap.servers": brokers}), f"interop.{uuid.uuid4().hex}"
-    # Records carry old timestamps, and must outlast them on any cluster.
-    wanted = NewTopic(name, partitions, config={"retention.ms": "-1"})
-    admin.create_topics([wanted])[name].result(PATIENCE)
+def create_topic(
+    brokers: str, name: str, partitions: int, config: Mapping[str, str] = KEEP_FOREVER
+) -> Topic:
+    admin = AdminClient({"bootstrap.servers": brokers})
+    admin.create_topics([NewTopic(name, partitions, config=dict(config))])[name].result(PATIENCE)
 
     def has_leaders() -> bool:
         found = admin.list_topics(name, timeout=PATIENCE).topics[name].partitions
         return sum(partition.leader >= 0 for partition in found.values()) == partitions
 
+    eventually("the topic has leaders", has_leaders)
+    return Topic(brokers, admin, name, partitions)
+
+
+@contextmanager
+def new_topic(
+    brokers: str, partitions: int, suffix: str = "", config: Mapping[str, str] = KEEP_FOREVER
+) -> Iterator[Topic]:
+    topic = create_topic(brokers, f"interop.{uuid.uuid4().hex}{suffix}", partitions, config)
     try:
-        eventually("the topic has leaders", has_leaders)
-        yield Topic(brokers, admin, name, partitions)
+        yield topic
     finally:
-        for deletion in admin.delete_topics([name, f"_weir.meta.{name}"]).values():
+        for deletion in topic.admin.delete_topics(
+            [topic.name, f"_weir.meta.{topic.name}"]
+        ).values():
             try:
                 deletion.result(PATIENCE)
             except KafkaException as error:
