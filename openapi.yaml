@@ -127,6 +127,88 @@ paths:
         "200": { $ref: "#/components/responses/Ready" }
         "503": { $ref: "#/components/responses/NotReady" }
 
+  /v1/login:
+    post:
+      operationId: logIn
+      summary: Trade a key's name and secret for tokens
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: &logIn
+              type: object
+              required: [username, password]
+              properties:
+                username: { type: string, maxLength: 8192 }
+                password: { type: string, maxLength: 8192 }
+          application/x-www-form-urlencoded:
+            schema: *logIn
+      responses:
+        "200":
+          description: Without `[auth]`, any login succeeds.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Tokens" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "429":
+          description: Too many logins with this name from this address have failed.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Error" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "422": { $ref: "#/components/responses/Invalid" }
+
+  /v1/token-refresh:
+    post:
+      operationId: refreshToken
+      summary: Get a new access token
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: &refreshToken
+              type: object
+              required: [username, refresh_token]
+              properties:
+                username: { type: string, maxLength: 8192 }
+                refresh_token: { type: string, maxLength: 8192 }
+          application/x-www-form-urlencoded:
+            schema: *refreshToken
+      responses:
+        "200":
+          description: The tokens, without `refresh_token`.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Tokens" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "422": { $ref: "#/components/responses/Invalid" }
+
+  /v1/token-revoke:
+    post:
+      operationId: revokeToken
+      summary: End a login's tokens, on this replica
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: &revokeToken
+              type: object
+              required: [refresh_token]
+              properties:
+                refresh_token: { type: string, maxLength: 8192 }
+          application/x-www-form-urlencoded:
+            schema: *revokeToken
+      responses:
+        "204":
+          description: The token is revoked, or was not valid.
+        "503": { $ref: "#/components/responses/Unavailable" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "422": { $ref: "#/components/responses/Invalid" }
+
   /api/streams:
     get:
       operationId: listStreams
@@ -855,7 +937,7 @@ components:
     bearer:
       type: http
       scheme: bearer
-      description: A key's secret, a key as `NAME:SECRET`, or a JWT.
+      description: A key's secret, a key as `NAME:SECRET`, an `access_token` from `/v1/login`, or a JWT.
     basic:
       type: http
       scheme: basic
@@ -1094,6 +1176,9 @@ components:
           description: How many offsets the query's scans set out to read.
           required: true
           schema: { type: integer, format: int64, minimum: 0 }
+        Weir-Records-Undecodable:
+          description: How many records that cannot be decoded the query had met when its first row was sent. Absent if none.
+          schema: { type: integer, format: int64, minimum: 1 }
         Weir-Emit-Changes:
           description: Only with `EMIT CHANGES`.
           schema: { type: string, const: "true" }
@@ -1303,9 +1388,8 @@ components:
               - description: The short form, a path, one of `=` `==` `!=` `<` `<=` `>` `>=`, and a value.
                 type: string
         strict:
-          description: Answers 409, or aborts the response, instead of continuing over a gap.
+          description: Answers 409, or aborts the response, instead of continuing over a gap. The default is the stream's `strict` in config, or else false.
           type: boolean
-          default: false
         compress:
           description: Compresses the response with zstd or gzip, as `Accept-Encoding` allows.
           type: boolean
@@ -1417,6 +1501,24 @@ components:
           type: integer
           minimum: 0
         archive: { $ref: "#/components/schemas/Archive" }
+        undecodable:
+          description: The last record that this replica could not decode, if it has met any since it started.
+          type: object
+          required: [partition, offset, kind, cause]
+          properties:
+            partition: { type: integer, minimum: 0 }
+            offset: { type: integer, format: int64, minimum: 0 }
+            kind: { enum: [no_registry, unknown_schema, bad_schema, bad_payload, too_deep, too_large, not_json] }
+            cause: { type: string }
+
+    Tokens:
+      type: object
+      required: [id_token, access_token, expires_in]
+      properties:
+        id_token: { type: string, description: It opens nothing. }
+        access_token: { type: string }
+        refresh_token: { type: string, description: It lasts 30 days. }
+        expires_in: { type: integer, description: The seconds that the access token lasts. }
 
     Archive:
       description: Present if the stream is archived. Until the archive has answered, it has only `error`.

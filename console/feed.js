@@ -8,12 +8,14 @@ const FIRST_REST = 500;
 const LONGEST_REST = 8000;
 /** Four of weir's default heartbeats. A connection that a sleep or a network broke says nothing. */
 const LONGEST_SILENCE = 60_000;
+const WARNING = ": warning: ";
 
 /**
  * @typedef {object} Listener
  * @property {(text: string) => void} event
  * @property {(behind: number) => void} position
  * @property {(gaps: Gap[]) => void} gaps
+ * @property {(text: string) => void} warning
  * @property {(cause: unknown) => void} dropped
  */
 
@@ -78,7 +80,8 @@ export class Feed {
         for (const line of lines) {
           if (signal.aborted) return;
           const colon = line.indexOf(":");
-          if (colon >= 0) frame.set(line.slice(0, colon), line.slice(colon + 2));
+          if (line.startsWith(WARNING)) this.listener.warning(line.slice(WARNING.length));
+          else if (colon >= 0) frame.set(line.slice(0, colon), line.slice(colon + 2));
           else if (this.#deliver(frame) === "end") return;
         }
       }

@@ -149,10 +149,16 @@ export function sqlView(context) {
         fill(actions, csvButton(query, current));
         fill(plan, ...planCards(query, plannedBy(response), current));
       }
+      const skipped = Number(response.headers.get("Weir-Records-Undecodable"));
+      if (skipped > 0) {
+        const amount = counted(skipped, "record");
+        notice.append(warning(`At least ${amount} cannot be decoded, and gave no row.`));
+      }
       if (!(await readRows(response, table, oncePerFrame(draw)))) {
         reading.stop();
         const advice = follows ? "Run it again to go on." : "The CSV download has them all.";
-        fill(notice, warning(`Only the first ${counted(table.rows, "row")} are shown. ${advice}`));
+        const amount = counted(table.rows, "row");
+        notice.append(warning(`Only the first ${amount} are shown. ${advice}`));
       }
       if (table.rows === 0)
         fill(output, empty("No rows", "Loosen the conditions, and run it again."));

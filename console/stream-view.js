@@ -69,6 +69,7 @@ class StreamView {
   #notice = div("");
   #placeholder = div("placeholder");
   #gaps = gapNotice();
+  #skipped = div("gaps");
   #list = new EventList({ change: this.#redraw, open: (event) => this.#inspect(event) });
 
   /** @param {Context} context */
@@ -95,6 +96,7 @@ class StreamView {
       context.access.scopes.includes("query") && historyStrip(context, change),
       this.#notice,
       this.#gaps.element,
+      this.#skipped,
       div("events-frame", this.#list.element, this.#placeholder),
     );
     this.element = div("stream-view", this.form.element, feed, this.inspector.element);
@@ -115,6 +117,7 @@ class StreamView {
     this.inspector.hide();
     this.#list.clear();
     this.#gaps.clear();
+    fill(this.#skipped);
     this.#feed = undefined;
     this.#received = 0;
     this.#read();
@@ -147,6 +150,7 @@ class StreamView {
         if (this.#phase !== "Live") this.#enter(behind > 0 ? "Catching up" : "Live");
       },
       gaps: this.#gaps.add,
+      warning: (text) => fill(this.#skipped, warning(`Not every record is shown: ${messageOf(text)}`)),
       dropped: (cause) => this.#enter("Reconnecting", cause),
     });
   }

@@ -11,11 +11,12 @@ use weir::event::schema::Schema;
 use weir::event::{Event, Leaves, Projection, Splitter, Tags};
 use weir::feed::{Cursor, Format, Parts};
 use weir::http::{Setting, parse_options};
-use weir::log::decoding::avro::{Bounds, Codec};
+use weir::log::decoding::{Bounds, avro, protobuf};
 
 const TAGS: Tags = Tags { partition: 3, offset: 41, timestamp_ms: 1_767_323_045_678 };
 /// Below serde_json's own limit, so that it can parse whatever weir accepts.
 const DEPTH: usize = 100;
+const BOUNDS: Bounds = Bounds { depth: DEPTH, bytes: 1 << 16 };
 const EVENT: &[u8] = br#"{"a":{"b":[1,2.5,{"c":"2026-01-02T03:04:05Z"}],"d":null},"name":"\u00e9","event":{"x":true}}"#;
 
 /// The scanner agrees with serde_json on what an event is, and on what it says.
@@ -73,6 +74,7 @@ pub fn request(input: &[u8]) {
         last_event_id: None,
         format: Format::Sse,
         control_by_default: true,
+        strict_by_default: false,
         limits: &limits,
     };
     match parse_options(query, serde_json::from_str(body).unwrap_or_default(), &setting) {
@@ -92,11 +94,22 @@ pub fn request(input: &[u8]) {
 
 /// Whatever is decoded is an event.
 pub fn avro(input: &[u8]) {
-    static CODEC: LazyLock<Codec> =
-        LazyLock::new(|| Codec::new(include_str!("schema.avsc"), &[]).unwrap());
+    static CODEC: LazyLock<avro::Codec> =
+        LazyLock::new(|| avro::Codec::new(include_str!("schema.avsc"), &[]).unwrap());
     let mut json = Vec::new();
-    if CODEC.decode(input, Bounds { depth: DEPTH, bytes: 1 << 16 }, &mut json).is_some() {
+    if CODEC.decode(input, BOUNDS, &mut json).is_ok() {
         assert!(Event::scan(&json, None, DEPTH).is_ok(), "{}", String::from_utf8_lossy(&json));
+    }
+}
+
+/// Whatever is decoded is JSON.
+pub fn protobuf(input: &[u8]) {
+    static CODEC: LazyLock<protobuf::Codec> =
+        LazyLock::new(|| protobuf::Codec::new(include_str!("schema.proto"), &[]).unwrap());
+    let mut json = Vec::new();
+    if CODEC.decode(input, BOUNDS, &mut json).is_ok() {
+        let scanned = Event::scan(&json, None, usize::MAX);
+        assert!(scanned.is_ok(), "{}", String::from_utf8_lossy(&json));
     }
 }
 

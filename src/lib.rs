@@ -4,10 +4,12 @@
 pub mod access;
 #[cfg(feature = "sql")]
 pub mod archive;
+pub mod articles;
 pub mod cli;
 pub mod config;
 pub mod event;
 pub mod feed;
+pub mod files;
 pub mod history;
 pub mod http;
 pub mod labels;

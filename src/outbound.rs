@@ -1,11 +1,17 @@
-//! The HTTP client for all that weir fetches: schemas, signing keys, and another weir's answers.
+//! The HTTP client for all that weir fetches: schemas, tokens, signing keys, and another
+//! weir's answers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ureq::Agent;
 use ureq::config::ConfigBuilder;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::typestate::AgentScope;
+
+pub fn agent(timeout: Option<Duration>) -> Agent {
+    settings(timeout).build().into()
+}
 
 /// Trusts the certificates in `SSL_CERT_FILE` if that is set, and else Mozilla's roots.
 pub fn settings(timeout: Option<Duration>) -> ConfigBuilder<AgentScope> {
@@ -22,9 +28,13 @@ pub fn settings(timeout: Option<Duration>) -> ConfigBuilder<AgentScope> {
     } else {
         RootCerts::new_with_certs(&certificates)
     };
+    // It is deprecated for lacking post-quantum key exchange, which would take another library.
+    #[allow(deprecated)]
+    let crypto = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(crypto);
     Agent::config_builder()
         .http_status_as_error(false)
-        .tls_config(TlsConfig::builder().root_certs(roots).build())
+        .tls_config(tls.build())
         .timeout_connect(Some(Duration::from_secs(10)))
         .timeout_per_call(timeout)
 }

@@ -9,7 +9,7 @@ use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Grant, Refusal};
+use super::{Grant, Refusal, signatures};
 use crate::config::{ConfigError, auth, check_url};
 use crate::outbound;
 
@@ -52,7 +52,8 @@ impl Tokens {
                 ));
             }
         }
-        let agent = outbound::settings(Some(FETCH_TIMEOUT)).build().into();
+        signatures::install();
+        let agent = outbound::agent(Some(FETCH_TIMEOUT));
         let source =
             Arc::new(Source { url, agent, fetched: Mutex::default(), fetching: Arc::default() });
         Ok(Self { settings: settings.clone(), source })
@@ -60,25 +61,26 @@ impl Tokens {
 
     /// Returns the token's identity, and what that may do.
     pub(super) async fn check(&self, token: &str) -> Result<(String, Grant), Refusal> {
-        let header =
-            jsonwebtoken::decode_header(token).map_err(|_| refused("is not a signed JWT"))?;
+        let header = jsonwebtoken::decode_header(token)
+            .map_err(|_| Refusal::token("is not a signed JWT"))?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[self.settings.issuer.trim()]);
         validation.set_required_spec_claims(&["exp", "iss"]);
         (validation.validate_nbf, validation.validate_aud) = (true, false);
-        let mut outcome = Err(refused("is signed with a key that the issuer does not publish"));
+        let mut outcome =
+            Err(Refusal::token("is signed with a key that the issuer does not publish"));
         for key in self.source.keys_for(&header).await? {
             outcome = outcome.or_else(|_| {
                 jsonwebtoken::decode::<Value>(token, &key, &validation).map_err(|error| match error
                     .kind()
                 {
-                    ErrorKind::ExpiredSignature => refused("has expired"),
-                    ErrorKind::ImmatureSignature => refused("is not valid yet"),
-                    ErrorKind::InvalidIssuer => refused("is from another issuer"),
+                    ErrorKind::ExpiredSignature => Refusal::token("has expired"),
+                    ErrorKind::ImmatureSignature => Refusal::token("is not valid yet"),
+                    ErrorKind::InvalidIssuer => Refusal::token("is from another issuer"),
                     ErrorKind::MissingRequiredClaim(claim) => {
-                        refused(&format!("lacks the claim \"{claim}\""))
+                        Refusal::token(&format!("lacks the claim \"{claim}\""))
                     }
-                    _ => refused("has a wrong signature"),
+                    _ => Refusal::token("has a wrong signature"),
                 })
             });
         }
@@ -90,17 +92,22 @@ impl Tokens {
         // Cognito's access tokens have no `aud`.
         let audience = texts(claims.get("aud").unwrap_or(&claims["client_id"]));
         if !settings.audience.split(',').any(|own| audience.contains(&own.trim())) {
-            return Err(refused("is meant for another audience"));
+            return Err(Refusal::token("is meant for another audience"));
         }
         let name =
             |given: &str, default: &str| if given.is_empty() { default } else { given }.to_owned();
         let (identity_claim, groups_claim) =
             (name(&settings.identity_claim, "sub"), name(&settings.groups_claim, "cognito:groups"));
-        let subject = claims[&identity_claim]
+        // Cognito's ID tokens name the app client in `aud`, but are not meant to open an API.
+        if claims["token_use"] == "id" {
+            return Err(Refusal::token("is an ID token; send the access token"));
+        }
+        let subject = claim(claims, &identity_claim)
             .as_str()
-            .ok_or_else(|| refused(&format!("lacks the claim \"{identity_claim}\"")))?;
-        let group =
-            texts(&claims[&groups_claim]).into_iter().find_map(|group| settings.groups.get(group));
+            .ok_or_else(|| Refusal::token(&format!("lacks the claim \"{identity_claim}\"")))?;
+        let group = groups(claim(claims, &groups_claim))
+            .into_iter()
+            .find_map(|group| settings.groups.get(group));
         let grants = group.into_iter().chain(settings.subjects.get(subject));
         Ok((subject.to_owned(), grants.fold(Grant::default().with(&settings.grant()), Grant::with)))
     }
@@ -186,8 +193,22 @@ impl Fetched {
     }
 }
 
-fn refused(problem: &str) -> Refusal {
-    Refusal::Credentials(format!("the token {problem}"))
+/// The claim of this name, or else the one at this dotted path, such as `realm_access.roles`.
+fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
+    if let Some(value) = claims.get(name) {
+        return value;
+    }
+    // A name on the way may hold dots itself, as a client's id may.
+    let splits = name.match_indices('.').map(|(dot, _)| (&name[..dot], &name[dot + 1..]));
+    let mut found = splits.filter_map(|(first, rest)| Some(claim(claims.get(first)?, rest)));
+    found.find(|value| !value.is_null()).unwrap_or(&Value::Null)
+}
+
+/// One string may be a group's name, or a list with spaces, as `scope` is.
+fn groups(claim: &Value) -> Vec<&str> {
+    let mut groups = texts(claim);
+    groups.extend(claim.as_str().into_iter().flat_map(str::split_whitespace));
+    groups
 }
 
 /// A claim's string, or the strings in its list.

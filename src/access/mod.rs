@@ -1,7 +1,9 @@
 //! Who a request is from, and what they may do. Nothing here knows HTTP.
 
 mod jwt;
+mod login;
 mod quota;
+mod signatures;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,6 +11,8 @@ use std::sync::Arc;
 use subtle::ConstantTimeEq;
 
 use self::jwt::Tokens;
+use self::login::Logins;
+pub use self::login::{ACCESS_SECONDS, IssuedTokens};
 use self::quota::{Account, Quotas};
 pub use self::quota::{Pace, Seat};
 pub use crate::config::auth::Scope;
@@ -21,6 +25,7 @@ const SPARE_SOCKETS: usize = 16;
 
 pub struct Access {
     keys: Vec<Key>,
+    logins: Logins,
     tokens: Option<Tokens>,
     /// For requests without credentials.
     anonymous: Arc<Grant>,
@@ -96,6 +101,7 @@ impl Access {
             keys.push(key);
         }
         Ok(Self {
+            logins: Logins::open(&config.data_dir, &keys)?,
             keys,
             tokens: config.auth.jwt.is_on().then(|| Tokens::new(&config.auth.jwt)).transpose()?,
             anonymous: Arc::new(Grant { scopes, connections, ..Grant::default() }),
@@ -137,6 +143,7 @@ impl Access {
                 };
                 match (self.key(None, &token).or_else(named), &self.tokens) {
                     (Some(caller), _) => Ok(caller),
+                    (None, _) if login::is_login_token(&token) => self.check_access_token(&token),
                     (None, Some(tokens)) if token.split('.').count() == 3 => {
                         let (subject, grant) = tokens.check(&token).await?;
                         Ok(Caller { account: Account::Subject(subject), grant: Arc::new(grant) })
@@ -168,12 +175,21 @@ impl Access {
     fn key(&self, name: Option<&str>, secret: &str) -> Option<Caller> {
         let key =
             self.keys.iter().find(|key| key.secret.as_bytes().ct_eq(secret.as_bytes()).into());
-        let key = key.filter(|key| name.is_none_or(|name| name == key.name))?;
-        Some(Caller { account: Account::Key(key.name.clone()), grant: key.grant.clone() })
+        key.filter(|key| name.is_none_or(|name| name == key.name)).map(Key::caller)
+    }
+}
+
+impl Refusal {
+    fn token(problem: &str) -> Self {
+        Self::Credentials(format!("the token {problem}"))
     }
 }
 
 impl Key {
+    fn caller(&self) -> Caller {
+        Caller { account: Account::Key(self.name.clone()), grant: self.grant.clone() }
+    }
+
     fn new(name: &str, key: &auth::Key) -> Result<Self, String> {
         crate::config::check_name(name)?;
         let secret = match (key.secret.reveal(), &key.secret_file) {

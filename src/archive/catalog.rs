@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use iceberg::table::Table;
+use iceberg::transaction::{ApplyTransactionAction, Transaction};
 use iceberg::{Catalog as _, CatalogBuilder, ErrorKind, NamespaceIdent, TableIdent};
-use iceberg_catalog_sql::{SqlCatalog, SqlCatalogBuilder};
+use iceberg_catalog_sql::{SQL_CATALOG_PROP_SCHEMA_VERSION, SqlCatalog, SqlCatalogBuilder};
 use tokio::sync::OnceCell;
 
 use super::storage::Storage;
@@ -66,6 +67,9 @@ impl Catalog {
             let builder =
                 SqlCatalogBuilder::default().uri(self.uri.reveal()).warehouse_location(&self.root);
             let builder = builder.prop("pool.max-connections", "4").prop("pool.idle-timeout", "60");
+            // Iceberg's Java client makes a catalog without the column `iceberg_type`, which the
+            // crate needs in order to write. Adding it does that client no harm.
+            let builder = builder.prop(SQL_CATALOG_PROP_SCHEMA_VERSION, "V1");
             builder.with_storage_factory(Arc::new(self.storage.clone())).load(NAME, HashMap::new())
         };
         in_time(self.connection.get_or_try_init(connect)).await.context("cannot open the catalog")
@@ -78,7 +82,7 @@ impl Catalog {
     pub async fn find(&self, stream: &str, topic: TopicId) -> Result<Option<Table>> {
         for name in [self.name_of(stream), self.retired_name(stream, topic)] {
             match self.load(&name).await? {
-                Some(table) if ledger::topic_of(&table)? == topic => return Ok(Some(table)),
+                Some(table) if ledger::topic_of(&table)?.matches(topic) => return Ok(Some(table)),
                 _ => {}
             }
         }
@@ -88,12 +92,12 @@ impl Catalog {
     /// If another replica does the same at once, one of the two fails, and finds the table later.
     pub async fn find_or_create(&self, stream: &str, topic: TopicId) -> Result<Table> {
         if let Some(table) = self.find(stream, topic).await? {
-            return Ok(table);
+            return self.record_topic_id(table, topic).await;
         }
         let (catalog, name) = (self.connection().await?, self.name_of(stream));
         if let Some(table) = self.load(&name).await? {
             let earlier = ledger::topic_of(&table)?;
-            if earlier == topic {
+            if earlier.matches(topic) {
                 return Ok(table);
             }
             let retired = self.retired_name(stream, earlier);
@@ -116,6 +120,17 @@ impl Catalog {
         in_time(catalog.create_table(&self.namespace, creation))
             .await
             .with_context(|| format!("cannot create the table {name}"))
+    }
+
+    /// Once the topic has gained an id, the table needs it too, or it would match any later topic.
+    async fn record_topic_id(&self, table: Table, topic: TopicId) -> Result<Table> {
+        if topic == TopicId::UNKNOWN || ledger::topic_of(&table)? != TopicId::UNKNOWN {
+            return Ok(table);
+        }
+        let transaction = Transaction::new(&table);
+        let (key, value) = ledger::topic_property(topic);
+        let update = transaction.update_table_properties().set(key, value);
+        in_time(update.apply(transaction)?.commit(self.connection().await?)).await
     }
 
     fn retired_name(&self, stream: &str, topic: TopicId) -> TableIdent {

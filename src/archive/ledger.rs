@@ -101,7 +101,11 @@ impl Trail {
 }
 
 pub fn first_properties(topic: TopicId) -> [(String, String); 2] {
-    [(FORMAT.0.to_owned(), FORMAT.1.to_owned()), (TOPIC_ID.to_owned(), format!("{:016x}", topic.0))]
+    [(FORMAT.0.to_owned(), FORMAT.1.to_owned()), topic_property(topic)]
+}
+
+pub fn topic_property(topic: TopicId) -> (String, String) {
+    (TOPIC_ID.to_owned(), format!("{:016x}", topic.0))
 }
 
 /// Fails for a table that is not weir's, or is a newer weir's.

@@ -25,8 +25,7 @@ use self::catalog::Catalog;
 use self::storage::Storage;
 use self::stream::StreamArchive;
 use crate::config::{Config, ConfigError};
-use crate::event::Gate;
-use crate::history::{Archive, Archives};
+use crate::history::{Archive, Archives, RecordScanner};
 use crate::log::Log;
 
 /// How many streams are copied at a time. Each holds a row group and its open files in memory.
@@ -69,8 +68,8 @@ impl Warehouse {
 }
 
 impl Archives for Warehouse {
-    fn start(&self, stream: &str, topic: &str, gate: Arc<Gate>) -> Arc<dyn Archive> {
-        let archive = Arc::new(StreamArchive::new(self.0.clone(), stream, topic, gate));
+    fn start(&self, stream: &str, topic: &str, scanner: Arc<RecordScanner>) -> Arc<dyn Archive> {
+        let archive = Arc::new(StreamArchive::new(self.0.clone(), stream, topic, scanner));
         let copying = write::run(archive.clone());
         self.0.runtime.spawn(archive.stop.clone().run_until_cancelled_owned(copying));
         archive

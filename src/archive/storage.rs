@@ -123,8 +123,11 @@ impl Storage {
 }
 
 fn bucket(name: &str, settings: &config::Archive) -> Result<AmazonS3, ConfigError> {
+    let endpoint = settings.s3_endpoint.trim_end_matches('/');
     let given = [
-        (AmazonS3ConfigKey::Endpoint, settings.s3_endpoint.trim_end_matches('/')),
+        (AmazonS3ConfigKey::Endpoint, endpoint),
+        // `AWS_ENDPOINT_URL_S3` sets this one, which beats the other.
+        (AmazonS3ConfigKey::S3Endpoint, endpoint),
         (AmazonS3ConfigKey::Region, &settings.s3_region),
         (AmazonS3ConfigKey::AccessKeyId, &settings.s3_access_key_id),
         (AmazonS3ConfigKey::SecretAccessKey, settings.s3_secret_access_key.reveal()),
@@ -133,7 +136,8 @@ fn bucket(name: &str, settings: &config::Archive) -> Result<AmazonS3, ConfigErro
     let given = given.into_iter().filter(|(_, value)| !value.is_empty());
     let builder = given
         .fold(AmazonS3Builder::from_env(), |builder, (key, value)| builder.with_config(key, value));
-    if let Some(endpoint) = builder.get_config_value(&AmazonS3ConfigKey::Endpoint) {
+    let endpoint = builder.get_config_value(&AmazonS3ConfigKey::S3Endpoint);
+    if let Some(endpoint) = endpoint.or(builder.get_config_value(&AmazonS3ConfigKey::Endpoint)) {
         config::check_url("archive.s3_endpoint", &endpoint)?;
         // Without keys the client asks AWS's metadata service, which means nothing to other storage.
         if !endpoint.contains(".amazonaws.com")

@@ -12,8 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::meters::Meters;
 use super::read::{Fetcher, Version};
 use super::{Result, Shared, causes};
-use crate::event::Gate;
-use crate::history::{Archive, Holdings, Ranges, Stamp, Wanted};
+use crate::history::{Archive, Holdings, Ranges, RecordScanner, Stamp, Wanted};
 use crate::log::{LogError, Offset, Partition, Spans, Step, TopicId};
 
 /// For this long after a failed load, callers get its error and make no attempt of their own.
@@ -23,7 +22,7 @@ pub struct StreamArchive {
     pub shared: Arc<Shared>,
     pub stream: String,
     pub topic: Arc<str>,
-    pub gate: Arc<Gate>,
+    pub scanner: Arc<RecordScanner>,
     pub meters: Meters,
     pub stop: CancellationToken,
     pub trouble: Mutex<Option<String>>,
@@ -40,12 +39,17 @@ struct Load {
 }
 
 impl StreamArchive {
-    pub fn new(shared: Arc<Shared>, stream: &str, topic: &str, gate: Arc<Gate>) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        stream: &str,
+        topic: &str,
+        scanner: Arc<RecordScanner>,
+    ) -> Self {
         Self {
             shared,
             stream: stream.to_owned(),
             topic: topic.into(),
-            gate,
+            scanner,
             meters: Meters::new(stream),
             stop: CancellationToken::new(),
             trouble: Mutex::default(),
@@ -79,7 +83,7 @@ impl StreamArchive {
     }
 
     fn version(&self, topic: TopicId) -> Option<Arc<Version>> {
-        self.version.lock().clone().filter(|version| version.topic == topic)
+        self.version.lock().clone().filter(|version| version.topic.matches(topic))
     }
 
     /// The load goes on if the caller leaves, since a large table's first takes long.

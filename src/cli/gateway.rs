@@ -65,8 +65,9 @@ impl Gateway {
                 format!("cannot open the embedded log in {}", config.data_dir.display())
             })?
         };
-        let log = DecodingLog::over(log, &config)?;
-        let (config, background) = (Arc::new(config), background::runtime()?);
+        let config = Arc::new(config);
+        let log = DecodingLog::over(log, config.clone())?;
+        let background = background::runtime()?;
         let (streams, app) = assemble(config, access, log, background.handle().clone(), metrics)?;
         Ok(Self {
             streams,

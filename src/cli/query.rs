@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let body = json!({"sql": sql, "set": args.set, "index": !args.no_index}).to_string();
     let response = args
         .server
-        .post(&outbound::settings(None).build().into(), &url)
+        .post(&outbound::agent(None), &url)
         .header("accept", accept)
         .content_type("application/json")
         .send(body);
@@ -81,6 +81,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         bail!(advise(head.status.as_u16(), &point_into(&sql, &refusal)));
     }
 
+    if let Some(count) = head.headers.get("weir-records-undecodable") {
+        say(format_args!(
+            "warning: {} or more records cannot be decoded, and have no rows; weir's log has the cause",
+            String::from_utf8_lossy(count.as_bytes())
+        ));
+    }
     let (body, is_following) =
         (BufReader::new(body.into_reader()), head.headers.contains_key("weir-emit-changes"));
     let outcome = match args.format {

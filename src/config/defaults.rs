@@ -94,6 +94,18 @@ impl Default for Sidecar {
     }
 }
 
+impl Default for Kafka {
+    fn default() -> Self {
+        Self {
+            allow_publish: false,
+            local_metadata: false,
+            metadata_prefix: "_weir.meta.".to_owned(),
+            aws_region: String::new(),
+            properties: BTreeMap::new(),
+        }
+    }
+}
+
 impl Default for Archive {
     fn default() -> Self {
         Self {

@@ -129,12 +129,16 @@ pub struct Sidecar {
     pub grace: Span,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kafka {
     pub allow_publish: bool,
     /// Keep metadata in the data directory, and make no companion topics.
     pub local_metadata: bool,
+    /// With a data topic's name after it, the name of the topic that holds its metadata.
+    pub metadata_prefix: String,
+    /// For Amazon MSK's IAM. Empty to take it from the brokers' names or the environment.
+    pub aws_region: String,
     /// Passed to librdkafka.
     #[serde(deserialize_with = "units::properties")]
     pub properties: BTreeMap<String, String>,
@@ -147,6 +151,8 @@ pub struct SchemaRegistry {
     pub url: String,
     pub username: String,
     pub password: Secret,
+    /// A bearer token, in place of a username and password.
+    pub token: Secret,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -180,11 +186,21 @@ pub struct StreamConfig {
     pub filters: Option<Vec<FilterConfig>>,
     /// `false` leaves the stream out of the archive.
     pub archive: Option<bool>,
+    /// The default of the option `strict`, for clients that cannot send it.
+    pub strict: bool,
 }
 
 impl Config {
     pub fn uses_kafka(&self) -> bool {
         !self.brokers.is_empty()
+    }
+
+    pub fn uses_schema_registry(&self) -> bool {
+        !self.schema_registry.url.is_empty()
+    }
+
+    pub fn is_metadata_topic(&self, topic: &str) -> bool {
+        self.uses_kafka() && topic.starts_with(&self.kafka.metadata_prefix)
     }
 
     pub fn topic_of<'a>(&'a self, stream: &'a str) -> &'a str {

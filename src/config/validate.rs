@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Config, ConfigError, Size, StreamConfig};
+use super::{ARTICLES, Config, ConfigError, Size, StreamConfig};
 
 /// Kafka's rule for topic names, which also keeps a name safe in paths, headers and labels.
 pub fn check_name(name: &str) -> Result<(), String> {
@@ -90,6 +90,7 @@ impl Config {
                 format!("\"{namespace}\" is not valid; use letters, digits, '_' or '-'"),
             ));
         }
+        self.check_metadata_prefix()?;
 
         for (name, stream) in &self.streams {
             let key = |member: &str| format!("streams.{name}{member}");
@@ -108,6 +109,21 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    fn check_metadata_prefix(&self) -> Result<(), ConfigError> {
+        let wrong = |problem| ConfigError::new("kafka.metadata_prefix", problem);
+        check_name(&self.kafka.metadata_prefix).map_err(wrong)?;
+        let mut topics: Vec<_> = self.streams.keys().map(|name| self.topic_of(name)).collect();
+        if topics.is_empty() {
+            topics.push(ARTICLES);
+        }
+        match topics.into_iter().find(|topic| self.is_metadata_topic(topic)) {
+            Some(topic) => Err(wrong(format!(
+                "the served topic \"{topic}\" starts with it, and would be taken for a metadata topic"
+            ))),
+            None => Ok(()),
+        }
     }
 }
 

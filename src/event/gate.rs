@@ -1,9 +1,9 @@
-//! Decides which records are a stream's events. Every route reads through it.
+//! A stream's standing filter, and how deep its events may be.
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::tagged::is_changed_by_tagging;
-use super::{Condition, Event, Filter, FilterError, Path, ScanError, Tags};
+use super::{Condition, Event, Filter, FilterError, Path};
 
 #[derive(Debug, PartialEq)]
 pub struct Gate {
@@ -11,12 +11,6 @@ pub struct Gate {
     standing: Filter,
     /// Of the standing filter, and the same in every release. `None` if there is none.
     pub fingerprint: Option<u64>,
-}
-
-pub enum Skip {
-    Opaque(ScanError),
-    /// The standing filter hides it, and it counts as no record at all.
-    Hidden,
 }
 
 impl Gate {
@@ -40,17 +34,8 @@ impl Gate {
     }
 
     #[inline]
-    pub fn scan<'a>(&self, record: &'a [u8], tags: Option<Tags>) -> Result<Event<'a>, Skip> {
-        let event = Event::scan(record, tags, self.max_depth).map_err(Skip::Opaque)?;
-        if self.shows(&event) { Ok(event) } else { Err(Skip::Hidden) }
-    }
-
     pub fn shows(&self, event: &Event) -> bool {
         self.standing.matches(event)
-    }
-
-    pub fn hides(&self, record: &[u8]) -> bool {
-        self.fingerprint.is_some() && matches!(self.scan(record, None), Err(Skip::Hidden))
     }
 
     /// The members that the standing filter looks at.

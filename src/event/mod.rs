@@ -16,7 +16,7 @@ pub mod time;
 pub mod walk;
 
 pub use filter::{Condition, Filter, FilterError, Op};
-pub use gate::{Gate, Skip};
+pub use gate::Gate;
 pub use leaves::{Leaf, Leaves};
 pub use number::Number;
 pub use path::{Path, PathError};

@@ -77,6 +77,12 @@ impl Schema {
         self.trim();
     }
 
+    /// With the name that `rename` gives each member, from its parent's name and its own. A member
+    /// that gets none is left out.
+    pub fn renamed(&self, rename: &impl Fn(&str, &str) -> Option<String>) -> Self {
+        Self { root: self.root.renamed("", rename, 0) }
+    }
+
     /// The top-level members.
     pub fn columns(&self) -> Vec<(String, Type)> {
         self.root.member_types()
@@ -201,6 +207,27 @@ impl Node {
         if level > 0 && self.kinds & OPEN != 0 {
             self.open();
         }
+    }
+
+    fn renamed(
+        &self,
+        own_name: &str,
+        rename: &impl Fn(&str, &str) -> Option<String>,
+        level: usize,
+    ) -> Self {
+        let mut renamed = Self { kinds: self.kinds, ..Self::default() };
+        if let Some(element) = &self.element {
+            renamed.element = Some(Box::new(element.renamed(own_name, rename, level + 1)));
+        }
+        for (name, node) in &self.members {
+            // Another member may have the new name already.
+            if let Some(new_name) = rename(own_name, name)
+                && let Some(index) = renamed.member(&new_name, level)
+            {
+                renamed.members[index].1.merge(node.renamed(name, rename, level + 1), level + 1);
+            }
+        }
+        renamed
     }
 
     fn children(&self) -> impl Iterator<Item = &Self> {

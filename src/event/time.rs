@@ -6,7 +6,7 @@ use jiff::tz::Offset;
 
 const MAX_AHEAD_MS: i64 = 5 * 60 * 1000;
 /// The last that jiff can hold, late in the year 9999.
-pub const LAST_MS: i64 = 253_402_207_200_000;
+const LAST_MS: i64 = 253_402_207_200_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TimeError {
@@ -23,6 +23,17 @@ pub enum TimeError {
 
 pub fn now_ms() -> i64 {
     Timestamp::now().as_millisecond()
+}
+
+/// The nearest time that every route and other engines can show.
+pub fn clamp_ms(timestamp_ms: i64) -> i64 {
+    timestamp_ms.clamp(0, LAST_MS)
+}
+
+/// Whether the text is the time that Go's clients send when none was set.
+pub fn is_unset(text: &str) -> bool {
+    const YEAR_ONE_NANOS: i128 = -62_135_596_800 * 1_000_000_000;
+    calendar(text.trim()) == Some(YEAR_ONE_NANOS)
 }
 
 /// Reads any of the accepted forms as epoch nanoseconds.
@@ -149,7 +160,7 @@ pub fn format_millis(timestamp_ms: i64) -> String {
 
 /// A JSON string such as `"2026-01-02T03:04:05.678Z"`. Stamps out of range are clamped.
 pub fn quoted_millis(timestamp_ms: i64) -> [u8; 26] {
-    let instant = Timestamp::from_millisecond(timestamp_ms.clamp(0, LAST_MS)).unwrap_or_default();
+    let instant = Timestamp::from_millisecond(clamp_ms(timestamp_ms)).unwrap_or_default();
     let time = Offset::UTC.to_datetime(instant);
     let mut text = *b"\"0000-00-00T00:00:00.000Z\"";
     let mut put = |last: usize, mut number: i16| {

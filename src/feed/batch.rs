@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Meters, Positions};
-use crate::event::{Event, Fault, Gate, Skip, Tags};
-use crate::log::{Offset, Partition, Step};
+use crate::event::Event;
+use crate::history::{ReadFor, RecordScanner, Skip};
+use crate::log::{DecodeErrorKind, Offset, Partition, Step};
 
 pub struct Batch {
     /// Its number in the ring.
@@ -21,23 +22,23 @@ pub struct Batch {
 }
 
 /// The event in a step. Any other record is counted, and must never end a stream.
-pub fn scan_step<'a>(step: Step<'a>, gate: &Gate, meters: &Meters) -> Option<Event<'a>> {
+pub fn scan_step<'a>(
+    step: Step<'a>,
+    purpose: ReadFor,
+    scanner: &RecordScanner,
+    meters: &Meters,
+) -> Option<Event<'a>> {
     let record = step.record?;
-    let tags = Tags {
-        partition: step.partition.0,
-        offset: record.offset.0,
-        timestamp_ms: record.timestamp_ms,
-    };
-    let reason = match record.value.map(|value| gate.scan(value, Some(tags))) {
-        Some(Ok(event)) => return Some(event),
-        Some(Err(Skip::Hidden)) => "hidden",
-        Some(Err(Skip::Opaque(error))) if matches!(error.fault, Fault::TooDeep(_)) => "too_deep",
-        Some(Err(_)) => "malformed",
-        None => "tombstone",
+    let reason = match scanner.scan(purpose, step.partition, &record) {
+        Ok(event) => return Some(event),
+        Err(Skip::Hidden) => "hidden",
+        Err(Skip::Tombstone) => "tombstone",
+        Err(Skip::Undecodable(error)) if error.kind == DecodeErrorKind::TooDeep => "too_deep",
+        Err(Skip::Undecodable(_)) => "malformed",
     };
     tracing::debug!(
-        partition = tags.partition,
-        offset = tags.offset,
+        partition = step.partition.0,
+        offset = record.offset.0,
         reason,
         "skipped a record that is no event"
     );

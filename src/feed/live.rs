@@ -8,7 +8,8 @@ use super::batch::{Batch, scan_step};
 use super::matcher::Matcher;
 use super::ring::{Closed, Ring};
 use super::{Positions, Shared};
-use crate::event::{Event, Gate};
+use crate::event::Event;
+use crate::history::{ReadFor, RecordScanner};
 use crate::log::{LogError, Offset, Purpose, Reader};
 
 /// A batch is whatever is at hand, up to these bounds; the reader never waits to fill one.
@@ -23,7 +24,7 @@ struct LiveReader {
     matcher: Matcher,
     head: Arc<Positions>,
     next_seq: u64,
-    gate: Arc<Gate>,
+    scanner: Arc<RecordScanner>,
 }
 
 /// Closes the ring however the thread ends, so that no subscription waits on a dead one.
@@ -35,14 +36,14 @@ impl Drop for CloseOnExit {
     }
 }
 
-pub fn spawn(shared: &Shared, ring: &Arc<Ring>, gate: Arc<Gate>) {
+pub fn spawn(shared: &Shared, ring: &Arc<Ring>, scanner: Arc<RecordScanner>) {
     let (log, guard) = (shared.log.clone(), CloseOnExit(ring.clone()));
     let mut live = LiveReader {
         ring: ring.clone(),
         matcher: Matcher::default(),
         head: ring.head(),
         next_seq: 0,
-        gate,
+        scanner,
     };
     let follow = move || {
         let ring = &{ guard }.0;
@@ -99,7 +100,9 @@ impl LiveReader {
         let (mut records, meters) = (0, self.ring.meters.clone());
         let outcome = reader.poll(UPKEEP_INTERVAL, &mut |step| {
             arrived.get_or_insert_with(Instant::now);
-            if let Some(event) = scan_step(step, &self.gate, &meters).map(Event::into_shared) {
+            if let Some(event) =
+                scan_step(step, ReadFor::Live, &self.scanner, &meters).map(Event::into_shared)
+            {
                 weight += event.weight();
                 events.push((moves.len(), event));
             }

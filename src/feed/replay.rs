@@ -13,8 +13,7 @@ use super::ring::Ring;
 use super::skipping::Skipping;
 use super::view::Shape;
 use super::{Chunk, Feed, Meters, Parts};
-use crate::event::Gate;
-use crate::history::{Ranges, Sink};
+use crate::history::{Ranges, ReadFor, RecordScanner, Sink};
 use crate::log::{LogError, Offset, Partition, Step};
 
 /// A small first slice makes for an early first event, and wastes little on a slow client.
@@ -51,7 +50,7 @@ pub struct Slice {
     lane: usize,
     shape: Arc<Shape>,
     meters: Arc<Meters>,
-    gate: Arc<Gate>,
+    scanner: Arc<RecordScanner>,
     moves: Vec<Move>,
     records: u64,
     read_bytes: usize,
@@ -147,7 +146,7 @@ impl Replay {
         let (shared, meters, source) =
             (feed.shared.clone(), feed.meters.clone(), ring.source.clone());
         let (wanted_weight, skipping) = (self.window.min(MAX_SLICE), self.skipping.clone());
-        let gate = feed.sidecar.gate.clone();
+        let scanner = feed.sidecar.scanner.clone();
         let archived = feed.archived(&ranges);
         let archive = feed.archive.clone().filter(|_| !archived.is_empty());
         if archive.is_some() {
@@ -168,7 +167,7 @@ impl Replay {
                 lane,
                 shape,
                 meters,
-                gate,
+                scanner,
                 moves,
                 records: 0,
                 read_bytes: 0,
@@ -179,7 +178,7 @@ impl Replay {
             if !ranges.is_empty() {
                 slice = match archive {
                     Some(archive) => {
-                        pool.read_archive(archive, source.id, ranges, Arc::default(), slice).await?
+                        pool.read_archive(archive, source, ranges, Arc::default(), slice).await?
                     }
                     None => pool.read(source, ranges, slice).await?,
                 };
@@ -215,7 +214,7 @@ impl Replay {
 
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        let event = scan_step(step, &self.gate, &self.meters)
+        let event = scan_step(step, ReadFor::Replay, &self.scanner, &self.meters)
             .filter(|event| self.shape.key.filter.matches(event));
         let line = event.map(|event| self.shape.key.projection.line(&event));
         self.weight += size_of::<Move>()

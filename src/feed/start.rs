@@ -62,7 +62,7 @@ enum Wish {
 impl Options {
     fn wish(&self, partition: Partition, topic: &TopicState) -> Wish {
         match &self.cursor {
-            Some(cursor) if cursor.scope.topic != topic.id => Wish::Recreated,
+            Some(cursor) if !topic.continues(cursor.scope.topic) => Wish::Recreated,
             // A partition that the cursor does not know was made after it.
             Some(cursor) => Wish::Offset(cursor.cut.get(&partition).copied().unwrap_or_default()),
             None => match (
@@ -104,7 +104,7 @@ impl Start {
 
     /// Resolves all that needs no look-up, and returns the times that do.
     fn without_times(topic: &TopicState, options: &Options) -> Result<(Self, Times), LogError> {
-        let carried = options.cursor.as_ref().filter(|cursor| cursor.scope.topic == topic.id);
+        let carried = options.cursor.as_ref().filter(|cursor| topic.continues(cursor.scope.topic));
         if carried.is_some_and(|cursor| cursor.scope.partitions > topic.partitions.count()) {
             return Err(LogError::Unavailable(
                 "the cursor names partitions that this replica does not see yet".to_owned(),
@@ -173,10 +173,12 @@ async fn resolve_times(
         .collect();
     // After compaction, the oldest record need not be at the log's start.
     let oldest =
-        cut_in_log(feed, topic, doubtful.iter().map(|&(partition, _)| (partition, 0)).collect())
+        cut_in_log(feed, topic, doubtful.iter().map(|&(partition, _)| (partition, 1)).collect())
             .await?;
     let at_oldest = doubtful.iter().filter(|(partition, _)| found[partition] <= oldest[partition]);
-    let at_oldest = at_oldest.map(|&(partition, time)| (partition, time + 1)).collect();
+    // Nothing lies before the time 0, so it has missed whatever is gone.
+    let just_after = |time| if time > 0 { time + 1 } else { 0 };
+    let at_oldest = at_oldest.map(|&(partition, time)| (partition, just_after(time))).collect();
     // If a millisecond later gives the same record, the time lies before the oldest one kept.
     let too_early = cut_in_log(feed, topic, at_oldest)
         .await?

@@ -103,8 +103,12 @@ impl Feed {
             None if state.sighting.is_none() => {
                 Err(LogError::Unavailable("the log has not answered yet".to_owned()))
             }
-            None => Ok(()),
+            None => self.stall().map_or(Ok(()), Err),
         }
+    }
+
+    fn stall(&self) -> Option<LogError> {
+        self.shared.log.stall(&self.topic)
     }
 
     pub(super) async fn sight(&self) -> Result<Sighting, LogError> {
@@ -149,7 +153,7 @@ impl Feed {
                 (partition, reached.get(partition).copied().unwrap_or_default()..*head)
             });
             let new: Ranges = new.filter(|(_, range)| !range.is_empty()).collect();
-            if topic.id != id || !new.is_empty() {
+            if !topic.continues(id) || !new.is_empty() {
                 return Ok((topic, new));
             }
             let _ = tokio::time::timeout(WATCH_INTERVAL, advanced).await;
@@ -240,7 +244,8 @@ impl Feed {
                 state.trouble = Some((error, since));
             }
         }
-        self.meters.up.set(u8::from(state.trouble.is_none() && state.read_fault.is_none()));
+        let is_up = state.trouble.is_none() && state.read_fault.is_none() && self.stall().is_none();
+        self.meters.up.set(u8::from(is_up));
     }
 
     /// Keeps the ring if it still fits the topic, and opens the next if not.
@@ -270,7 +275,7 @@ impl Feed {
                 let head = next_head(same_topic.map(|last| &*last.ring), &topic);
                 let source = Source::new(&self.topic, &topic);
                 let ring = Ring::new(source, head, self.shared.rings.clone(), self.meters.clone());
-                live::spawn(&self.shared, &ring, self.sidecar.gate.clone());
+                live::spawn(&self.shared, &ring, self.sidecar.scanner.clone());
                 ring
             }
         };

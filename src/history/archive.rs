@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::Ranges;
-use crate::event::Gate;
+use super::{Ranges, RecordScanner};
 use crate::event::schema::Schema;
 use crate::log::{LogError, Offset, Partition, PerPartition, Spans, Step, TopicId, TopicState};
 
 pub trait Archives: Send + Sync {
     /// Starts to copy all of a stream's topic, hidden events too.
-    fn start(&self, stream: &str, topic: &str, gate: Arc<Gate>) -> Arc<dyn Archive>;
+    fn start(&self, stream: &str, topic: &str, scanner: Arc<RecordScanner>) -> Arc<dyn Archive>;
 }
 
 /// One stream's archive. Each topic that has had the stream's name has a table of its own.

@@ -1,6 +1,7 @@
 //! The one way to read ranges of offsets: a bounded pool of readers, lent a slice at a time.
 
 mod archive;
+mod scanner;
 mod selection;
 mod shelf;
 
@@ -13,10 +14,11 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub use self::archive::{Archive, Archives, Holdings, Need, Stamp, Wanted};
+pub use self::scanner::{ReadFor, RecordScanner, Skip};
 pub use self::selection::Selection;
 use self::shelf::Shelf;
 use crate::log::{
-    self, Cut, Log, LogError, Offset, Partition, Purpose, Reader, Record, Step, TopicId, TopicState,
+    self, Cut, Log, LogError, Offset, Partition, Purpose, Reader, Step, TopicId, TopicState,
 };
 
 /// A slice ends after this much input, whatever its sink keeps, so that others get their turn.
@@ -145,7 +147,7 @@ impl Pool {
     pub async fn read_archive<S: Sink>(
         self: Arc<Self>,
         archive: Arc<dyn Archive>,
-        topic: TopicId,
+        source: Source,
         ranges: Ranges,
         wanted: Arc<Wanted>,
         mut sink: S,
@@ -154,19 +156,20 @@ impl Pool {
         *self.last_read.lock() = Some(Instant::now());
         log::blocking(move || {
             let (_turn, mut input_bytes, mut failure) = (turn, 0, None);
-            archive.read(topic, ranges, &wanted, &mut |step| {
+            // A record may have been archived before the schema registry was configured.
+            let mut decoder = self.log.archive_decoder(&source.topic);
+            archive.read(source.id, ranges, &wanted, &mut |step| {
                 input_bytes += RECORD_OVERHEAD + step.value_bytes();
-                // It may have been archived before the schema registry was configured.
-                let decoded = step
-                    .record
-                    .and_then(|record| self.log.decode(record.value?).transpose())
-                    .transpose();
-                let Ok(decoded) = decoded.map_err(|error| failure = Some(error)) else {
-                    return ControlFlow::Break(());
+                let record = match (step.record, &mut decoder) {
+                    (Some(record), Some(decoder)) => match decoder.decode(record) {
+                        Ok(record) => Some(record),
+                        Err(error) => {
+                            failure = Some(error);
+                            return ControlFlow::Break(());
+                        }
+                    },
+                    (record, _) => record,
                 };
-                let record = step
-                    .record
-                    .map(|record| Record { value: decoded.as_deref().or(record.value), ..record });
                 sink.take(Step { record, ..step })?;
                 if input_bytes < SLICE_INPUT_BYTES {
                     ControlFlow::Continue(())

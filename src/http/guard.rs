@@ -153,7 +153,7 @@ fn take_token(uri: &mut Uri) -> Option<String> {
 }
 
 /// Of a list, the last entry is the one that the operator's own proxy added.
-fn address(app: &App, parts: &Parts) -> IpAddr {
+pub fn address(app: &App, parts: &Parts) -> IpAddr {
     let name = Some(&app.config.client_address_header).filter(|name| !name.is_empty());
     let forwarded = name.and_then(|name| {
         parts.headers.get_all(name).iter().next_back()?.to_str().ok()?.rsplit(',').next()

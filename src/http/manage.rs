@@ -131,6 +131,14 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
         "end": history::ends(&kept),
         "clients": stream.feed.meters.clients(),
     });
+    if let Some(record) = stream.feed.sidecar.scanner.last_undecodable() {
+        entry["undecodable"] = json!({
+            "partition": record.partition,
+            "offset": record.offset,
+            "kind": record.error.kind.label(),
+            "cause": record.error.to_string(),
+        });
+    }
     if let Some(archive) = &stream.feed.archive {
         if archive.known(topic.id).is_none() && archive.trouble().is_none() {
             let _ = tokio::time::timeout(FIRST_LOAD, archive.clone().refresh(topic.id)).await;

@@ -8,6 +8,7 @@ mod error;
 mod guard;
 mod indexes;
 mod json;
+mod login;
 mod manage;
 mod metadata;
 mod negotiate;

@@ -44,6 +44,7 @@ pub async fn subscribe(
         last_event_id,
         format,
         control_by_default: is_get && body.is_none(),
+        strict_by_default: app.config.streams.get(&name).is_some_and(|stream| stream.strict),
         limits: &app.config.limits,
     };
     let Parsed { options, compress } = options::parse(&query, body.unwrap_or_default(), &setting)?;

@@ -16,7 +16,7 @@ use super::guard::{self, Need};
 #[cfg(feature = "sql")]
 use super::sql::{enrich, query, schema};
 use super::{
-    ApiError, App, console, indexes, manage, metadata, origins, publish, realtime, status,
+    ApiError, App, console, indexes, login, manage, metadata, origins, publish, realtime, status,
 };
 use crate::access::Scope;
 
@@ -43,6 +43,9 @@ fn table() -> Vec<Route> {
         route(GET, "/v2/{stream}", STREAM, realtime::subscribe),
         route(POST, "/v2/{stream}", STREAM, realtime::subscribe),
         route(GET, "/v2/status", Need::Nothing, status::ready),
+        route(POST, "/v1/login", Need::Nothing, login::log_in),
+        route(POST, "/v1/token-refresh", Need::Nothing, login::refresh),
+        route(POST, "/v1/token-revoke", Need::Nothing, login::revoke),
         route(GET, "/api/streams", READ, manage::list),
         route(PUT, "/api/streams/{stream}", ADMIN, manage::put),
         route(DELETE, "/api/streams/{stream}", ADMIN, manage::delete),

@@ -54,6 +54,9 @@ pub async fn query(
     };
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     headers.insert("weir-records-planned", answer.head.records_planned.into());
+    if answer.head.records_undecodable > 0 {
+        headers.insert("weir-records-undecodable", answer.head.records_undecodable.into());
+    }
     if answer.head.is_following {
         let unbuffered = [
             ("cache-control", "no-cache"),

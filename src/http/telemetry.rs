@@ -31,6 +31,7 @@ const COUNTERS: &[(&str, &str)] = &[
         "weir_records_skipped_total",
         "Records that are no events, counted each time that one is read.",
     ),
+    ("weir_records_undecodable_total", "Records that cannot be decoded, by reader and kind."),
     ("weir_gaps_total", "Gaps reported to clients, one for each partition."),
     ("weir_sidecar_records_total", "Records that the sidecar has read."),
     ("weir_metadata_bytes_written_total", "Bytes of summaries written to the metadata topic."),

@@ -2,6 +2,7 @@
 //!
 //! Every call may block, so network threads make them through [`blocking`].
 
+mod decode_error;
 pub mod decoding;
 pub mod embedded;
 pub mod kafka;
@@ -13,17 +14,20 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::event::time;
+
+pub use decode_error::{DecodeError, DecodeErrorKind, PayloadError};
 pub use position::{Cut, Offset, Partition, PerPartition};
 pub use spans::Spans;
 
-/// With a data topic's name after it, the name of the topic that holds its metadata.
-pub const COMPANION_PREFIX: &str = "_weir.meta.";
+/// The `max.message.bytes` of a metadata topic. Some managed clusters allow no more.
 pub const COMPANION_RECORD_BYTES: usize = 8 << 20;
 
 pub trait Log: Send + Sync {
     fn describe(&self, topic: &str) -> Result<TopicState, LogError>;
 
-    /// For each partition, its first record stamped at or after the time, if there is one.
+    /// For each partition, its first record stamped at or after the time, if there is one. The
+    /// time 0 may give the partition's start, even if no record is there.
     fn offsets_at(&self, topic: &str, times_ms: &[(Partition, i64)]) -> Result<Cut, LogError>;
 
     /// The most that a record's key and value may add up to, if the topic is known to take less
@@ -37,9 +41,14 @@ pub trait Log: Send + Sync {
 
     fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError>;
 
-    /// What a reader would make of a value that was stored as it came, if that is something else.
-    fn decode(&self, _value: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
-        Ok(None)
+    /// Gives the topic's archived records the form that a reader gives them, if that differs.
+    fn archive_decoder(&self, _topic: &str) -> Option<Box<dyn ArchiveDecoder>> {
+        None
+    }
+
+    /// Why the topic's records do not flow, though the log answers. Never waits.
+    fn stall(&self, _topic: &str) -> Option<LogError> {
+        None
     }
 
     /// How many bytes cost as much to read as a jump to another offset does.
@@ -52,6 +61,10 @@ pub trait Log: Send + Sync {
 
     /// `None` where the topics are someone else's to manage.
     fn admin(&self) -> Option<&dyn Admin>;
+}
+
+pub trait ArchiveDecoder {
+    fn decode<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, LogError>;
 }
 
 pub trait Admin: Send + Sync {
@@ -127,13 +140,36 @@ impl Step<'_> {
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub offset: Offset,
+    /// Within the years 1970 to 9999.
     pub timestamp_ms: i64,
     pub key: Option<&'a [u8]>,
     /// `None` in a tombstone.
     pub value: Option<&'a [u8]>,
+    /// The header `__value_schema_id`.
+    pub schema_id_header: Option<&'a [u8]>,
+    /// Why the value was not turned into JSON, though it has a schema.
+    pub undecoded: Option<&'a Undecoded>,
 }
 
-impl Record<'_> {
+#[derive(Clone, Debug)]
+pub enum Undecoded {
+    /// It is one of Wikimedia's internal messages.
+    Hidden,
+    Failed(DecodeError),
+}
+
+impl<'a> Record<'a> {
+    /// A record without a timestamp, which Kafka stamps -1, gets the start of 1970.
+    pub fn new(
+        offset: Offset,
+        timestamp_ms: i64,
+        key: Option<&'a [u8]>,
+        value: Option<&'a [u8]>,
+    ) -> Self {
+        let timestamp_ms = time::clamp_ms(timestamp_ms);
+        Self { offset, timestamp_ms, key, value, schema_id_header: None, undecoded: None }
+    }
+
     pub fn value_bytes(&self) -> usize {
         self.value.map_or(0, <[u8]>::len)
     }
@@ -151,15 +187,33 @@ pub struct NewRecord {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TopicId(pub u64);
 
+impl TopicId {
+    /// Brokers before Kafka 2.8 give topics no id.
+    pub const UNKNOWN: Self = Self(0);
+
+    /// Whether the topic has not been recreated, as far as can be told. A topic that gains an id
+    /// when its brokers are upgraded is still the same.
+    pub fn matches(self, other: Self) -> bool {
+        self == other || self == Self::UNKNOWN || other == Self::UNKNOWN
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct TopicState {
     pub id: TopicId,
     /// How many partitions the topic had when weir first saw it.
     pub first_partitions: u32,
+    /// Whether this replica has seen an earlier topic of this name that had an id.
+    pub has_predecessor: bool,
     pub partitions: PerPartition<PartitionState>,
 }
 
 impl TopicState {
+    /// Whether a position that was taken in the topic with this id holds in this one.
+    pub fn continues(&self, earlier: TopicId) -> bool {
+        self.id == earlier || (self.id.matches(earlier) && !self.has_predecessor)
+    }
+
     /// The offsets that a partition keeps.
     pub fn kept(&self, partition: Partition) -> Result<&Range<Offset>, LogError> {
         self.partitions

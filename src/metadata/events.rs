@@ -10,7 +10,7 @@ use super::{AskedRange, MetadataError, Order, Page, Step, Survey, record_lag, re
 use crate::event::{Event, Projection, Tags};
 use crate::feed::Feed;
 use crate::history::{Ranges, Selection};
-use crate::log::{Offset, Partition, Record, Spans};
+use crate::log::{DecodeError, Offset, Partition, Record, Spans, TopicId};
 
 pub enum Paging {
     First(AskedRange, Order, Step),
@@ -24,8 +24,7 @@ pub async fn event(
     projection: &Projection,
 ) -> Result<Vec<u8>, MetadataError> {
     let copied = records::read_one(feed, &*feed.describe().await?, partition, offset).await?;
-    let record =
-        Record { offset, timestamp_ms: copied.timestamp_ms, key: None, value: Some(&copied.value) };
+    let record = Record::new(offset, copied.timestamp_ms, None, Some(&copied.value));
     let line = render(partition, record, projection, usize::MAX).unwrap_or_default();
     let rest = json!({"head": {partition.to_string(): offset}, "tail": {partition.to_string(): offset.next()}, "record_lag": 0});
     Ok(object_with("event", line.trim_ascii_end(), &rest))
@@ -42,7 +41,7 @@ pub async fn events(
         Paging::First(wanted, order, step) => {
             Page::first(survey.topic.id.0, survey.resolve(&wanted).await?, order, step)
         }
-        Paging::Next(page) if page.topic == survey.topic.id.0 => page,
+        Paging::Next(page) if survey.topic.continues(TopicId(page.topic)) => page,
         Paging::Next(_) => {
             return Err(MetadataError::Invalid(
                 "page: it is of another stream, or of an earlier topic of this name".to_owned(),
@@ -80,7 +79,8 @@ pub async fn events(
         Selection::new(wanted, survey.progress.stride(&*workshop.log)),
         workshop.config.limits.nesting,
     );
-    let keep = move |lines: &mut BTreeMap<_, _>, partition, record: Record| {
+    let keep = move |lines: &mut BTreeMap<_, _>, partition, record: Result<Record, DecodeError>| {
+        let Ok(record) = record else { return };
         lines.extend(
             render(partition, record, &projection, max_depth)
                 .map(|line| ((partition, record.offset), line)),

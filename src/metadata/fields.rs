@@ -105,9 +105,9 @@ async fn read_edges(
         0,
     );
     let max_depth = survey.feed.sidecar.workshop.config.limits.nesting;
-    let gather = move |all: &mut BTreeMap<_, Gathered>, partition, record: Record| {
-        if let Some(event) = record.value.and_then(|value| Event::scan(value, None, max_depth).ok())
-        {
+    let gather = move |all: &mut BTreeMap<_, Gathered>, partition, record: Result<Record, _>| {
+        let value = record.ok().and_then(|record| record.value);
+        if let Some(event) = value.and_then(|value| Event::scan(value, None, max_depth).ok()) {
             all.entry(partition).or_default().add(&Leaves::of(&event));
         }
     };

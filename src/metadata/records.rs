@@ -3,10 +3,9 @@
 use std::ops::ControlFlow;
 
 use super::MetadataError;
-use crate::event::Event;
 use crate::feed::Feed;
-use crate::history::{Selection, Sink, Source};
-use crate::log::{LogError, Offset, Partition, Record, Step, TopicState};
+use crate::history::{ReadFor, Selection, Sink, Skip, Source};
+use crate::log::{DecodeError, LogError, Offset, Partition, Record, Step, TopicState};
 
 struct Reading<T, F> {
     selection: Selection,
@@ -21,19 +20,24 @@ pub struct Copied {
     pub value: Vec<u8>,
 }
 
-/// Shows each selected record that the log still has to `take`, off the network threads.
+/// Shows `take` each selected event that the log still has, or why it cannot be decoded. That
+/// happens off the network threads.
 pub async fn read<T: Send + 'static>(
     feed: &Feed,
     topic: &TopicState,
     selection: Selection,
     state: T,
-    mut take: impl FnMut(&mut T, Partition, Record) + Send + 'static,
+    mut take: impl FnMut(&mut T, Partition, Result<Record, DecodeError>) + Send + 'static,
 ) -> Result<T, LogError> {
-    let gate = feed.sidecar.gate.clone();
-    let take = move |state: &mut T, partition: Partition, record: Record<'_>| {
-        if !record.value.is_some_and(|value| gate.hides(value)) {
-            take(state, partition, record);
-        }
+    let scanner = feed.sidecar.scanner.clone();
+    let take = move |state: &mut T, partition: Partition, record: Record<'_>| match scanner.scan(
+        ReadFor::Lookup,
+        partition,
+        &record,
+    ) {
+        Ok(_) => take(state, partition, Ok(record)),
+        Err(Skip::Undecodable(error)) => take(state, partition, Err(error)),
+        Err(Skip::Tombstone | Skip::Hidden) => {}
     };
     let mut reading = Reading { selection, has_moved: true, state, take };
     while reading.selection.first_partition().is_some() {
@@ -76,21 +80,19 @@ pub async fn read_one(
         )));
     }
     let selection = Selection::new([(partition, (offset..offset.next()).into())], 0);
-    let copy = |copied: &mut Option<Copied>, _, record: Record| {
-        *copied = record
-            .value
-            .map(|value| Copied { timestamp_ms: record.timestamp_ms, value: value.to_vec() });
+    let copy = |found: &mut Option<_>, _, record: Result<Record, DecodeError>| {
+        *found = Some(record.map(|record| Copied {
+            timestamp_ms: record.timestamp_ms,
+            value: record.value.unwrap_or_default().to_vec(),
+        }));
     };
-    let copied = read(feed, topic, selection, None, copy).await?;
-    let copied = copied.ok_or_else(|| {
-        missing(
+    match read(feed, topic, selection, None, copy).await? {
+        Some(Ok(copied)) => Ok(copied),
+        Some(Err(error)) => Err(missing(format!("the record there is opaque ({error})"))),
+        None => Err(missing(
             "it holds a tombstone or a marker, was compacted away, or is not part of this stream"
                 .to_owned(),
-        )
-    })?;
-    match Event::scan(&copied.value, None, feed.sidecar.workshop.config.limits.nesting) {
-        Ok(_) => Ok(copied),
-        Err(error) => Err(missing(format!("the record there is opaque ({error})"))),
+        )),
     }
 }
 

@@ -35,8 +35,7 @@ pub use self::progress::{Progress, record_lag};
 use self::store::Store;
 pub use self::store::{Damage, Reading};
 use crate::config::Config;
-use crate::event::Gate;
-use crate::history::{Archive, Pool};
+use crate::history::{Archive, Pool, RecordScanner};
 use crate::log::{Log, LogError, Purpose, TopicState};
 
 const PASS_READERS: usize = 2;
@@ -65,7 +64,7 @@ pub struct Workshop {
 pub struct Sidecar {
     pub topic: Arc<str>,
     pub workshop: Arc<Workshop>,
-    pub gate: Arc<Gate>,
+    pub scanner: Arc<RecordScanner>,
     /// Tells its derived data from that of the topic's other sidecars. Empty for the first.
     variant: String,
     /// The name of a stream that serves the topic, for logs and metrics.
@@ -87,7 +86,7 @@ pub struct Sidecar {
 pub struct Subject<'a> {
     pub stream: &'a str,
     pub topic: &'a str,
-    pub gate: Arc<Gate>,
+    pub scanner: Arc<RecordScanner>,
     pub declared: Declared,
     pub archive: Option<Arc<dyn Archive>>,
 }
@@ -134,12 +133,12 @@ impl Workshop {
 }
 
 impl Sidecar {
-    /// `sibling` follows the same topic behind another gate.
+    /// `sibling` follows the same topic behind another standing filter.
     pub fn start(workshop: Arc<Workshop>, subject: Subject, sibling: Option<&Self>) -> Arc<Self> {
-        let Subject { stream, topic, gate, declared, archive } = subject;
+        let Subject { stream, topic, scanner, declared, archive } = subject;
         let sidecar = Arc::new(Self {
             topic: topic.into(),
-            gate,
+            scanner,
             variant: sibling.map(|_| stream.to_owned()).unwrap_or_default(),
             stream: stream.to_owned(),
             catalog: sibling.map_or_else(

@@ -106,7 +106,7 @@ impl Pass {
                 &owner.variant,
                 &exchange::identity(&owner, id),
             )?;
-            Tracks::open(workshop.clone(), owner.gate.clone(), space.clone(), id)
+            Tracks::open(workshop.clone(), owner.scanner.clone(), space.clone(), id)
                 .inspect_err(|damage| workshop.store.discard(&space, damage))
         });
         Ok(Self {
@@ -235,8 +235,7 @@ impl Pass {
         if let Some((archived, archive)) = archived.filter(|(archived, _)| !archived.is_empty()) {
             // One that hangs would hold up every other job.
             archive.trouble().map_or(Ok(()), |trouble| Err(LogError::Unavailable(trouble)))?;
-            let outcome =
-                pool.read_archive(archive, topic.id, archived, Arc::default(), sink).await;
+            let outcome = pool.read_archive(archive, source, archived, Arc::default(), sink).await;
             if let (false, Err(error)) =
                 (std::mem::replace(&mut self.is_archive_failing, outcome.is_err()), &outcome)
             {

@@ -11,8 +11,7 @@ use super::job::{Follower, Item};
 use super::store::{Damage, Space, Writes, key};
 use super::summary::Tallies;
 use super::{Cover, Job, Progress, Workshop, lag};
-use crate::event::{Gate, Skip};
-use crate::history::{self, Holdings, Ranges};
+use crate::history::{self, Holdings, Ranges, ReadFor, RecordScanner, Skip};
 use crate::log::{Cut, Offset, Partition, Step, TopicId, TopicState};
 
 /// What all sidecars together may gather before they commit.
@@ -25,7 +24,7 @@ const DIRECTORY: u64 = 0;
 
 pub struct Tracks {
     workshop: Arc<Workshop>,
-    gate: Arc<Gate>,
+    scanner: Arc<RecordScanner>,
     pub space: Space,
     pub topic: TopicId,
     /// The first is the schema's, which leads the pass.
@@ -67,7 +66,7 @@ pub struct Occasion {
 impl Tracks {
     pub fn open(
         workshop: Arc<Workshop>,
-        gate: Arc<Gate>,
+        scanner: Arc<RecordScanner>,
         space: Space,
         topic: TopicId,
     ) -> Result<Self, Damage> {
@@ -75,7 +74,7 @@ impl Tracks {
         let (list, position) = Default::default();
         Ok(Self {
             workshop,
-            gate,
+            scanner,
             space,
             topic,
             list,
@@ -192,7 +191,8 @@ impl Tracks {
         let Some(before) = self.position.insert(step.partition, step.next) else {
             return ControlFlow::Continue(());
         };
-        let scanned = step.record.and_then(|record| Some(self.gate.scan(record.value?, None)));
+        let scanned =
+            step.record.map(|record| self.scanner.scan(ReadFor::Sidecar, step.partition, &record));
         let record = step.record.filter(|_| !matches!(scanned, Some(Err(Skip::Hidden))));
         let event = scanned.and_then(Result::ok);
         let item = record.map(|record| Item::new(step.partition, record, event.as_ref()));

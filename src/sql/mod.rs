@@ -73,6 +73,8 @@ pub struct Answer {
 
 pub struct Head {
     pub records_planned: u64,
+    /// Among the records that were read before the first row was sent.
+    pub records_undecodable: u64,
     pub format: RowFormat,
     pub is_following: bool,
 }

@@ -133,15 +133,15 @@ impl<'a> Query<'a> {
         chunks: &mpsc::Sender<Option<Bytes>>,
         stopwatch: &mut Stopwatch,
     ) -> Result<(), SqlError> {
-        let mut head = match self.next().await? {
+        let head = match self.next().await? {
             (Report::Planned { format, is_following }, _) => {
                 let records_planned = self.scans.values().map(|scan| scan.selection.count()).sum();
                 metrics::counter!("weir_query_records_planned_total").increment(records_planned);
-                Some(Head { records_planned, format, is_following })
+                Head { records_planned, records_undecodable: 0, format, is_following }
             }
             (report, _) => return Err(self.fail(report)),
         };
-        if head.as_ref().is_some_and(|head| head.is_following) {
+        if head.is_following {
             let limit = self.engine.config.sql.following;
             let busy = |_| {
                 SqlError::Busy(format!(
@@ -154,8 +154,13 @@ impl<'a> Query<'a> {
             )];
             (self.deadline, stopwatch.outcome) = (None, None);
         }
-        let mut send_head =
-            || start.take().zip(head.take()).map(|(start, head)| start.send(Ok(head)).is_ok());
+        let scans: Vec<_> = self.scans.values().cloned().collect();
+        let mut send_head = || {
+            if let Some(start) = start.take() {
+                let records_undecodable = scans.iter().map(|scan| scan.undecodable()).sum();
+                let _ = start.send(Ok(Head { records_undecodable, ..head }));
+            }
+        };
         if self.deadline.is_none() {
             send_head();
         }

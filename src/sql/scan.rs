@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::array::RecordBatch;
 
@@ -10,9 +11,11 @@ use super::decode::Decoder;
 use super::open::{self, OpenTable};
 use super::protocol::{Manner, ScanPlan};
 use super::{Mistake, Set, SqlError, table};
-use crate::event::Gate;
-use crate::history::{self, Holdings, Ranges, Selection, Sink, Source, Wanted};
-use crate::log::{LogError, Offset, Partition, PerPartition, Spans, Step, TopicState};
+use crate::event::Event;
+use crate::history::{
+    self, Holdings, Ranges, ReadFor, RecordScanner, Selection, Sink, Skip, Source, Wanted,
+};
+use crate::log::{LogError, Offset, Partition, PerPartition, Record, Spans, Step, TopicState};
 
 const BATCH_BYTES: usize = 2 << 20;
 /// An ordered scan reads short stretches of later partitions early, until it holds this much.
@@ -24,6 +27,8 @@ pub struct Scan {
     plan: ScanPlan,
     wanted: Arc<Wanted>,
     pub selection: Selection,
+    /// How many of the records read so far could not be decoded.
+    undecodable: Arc<AtomicU64>,
 }
 
 pub struct Reader {
@@ -42,7 +47,8 @@ struct Slice {
     selection: Selection,
     decoder: Decoder,
     rows_left: usize,
-    gate: Arc<Gate>,
+    scanner: Arc<RecordScanner>,
+    undecodable: Arc<AtomicU64>,
     failure: Option<Mistake>,
 }
 
@@ -55,13 +61,17 @@ impl Scan {
             }
             within.retain(|partition, _| plan.narrowing.has_floor(*partition));
         }
-        let wanted = Arc::new(table::wanted(&plan.columns, &table.feed.sidecar.gate));
-        let scan =
-            Self { selection: table.select(&plan.narrowing, within).await?, table, plan, wanted };
+        let wanted = Arc::new(table::wanted(&plan.columns, &table.feed.sidecar.scanner.gate));
+        let selection = table.select(&plan.narrowing, within).await?;
+        let scan = Self { table, plan, wanted, selection, undecodable: Arc::default() };
         if scan.plan.manner == Manner::Following {
             scan.refuse_holes()?;
         }
         Ok(scan)
+    }
+
+    pub fn undecodable(&self) -> u64 {
+        self.undecodable.load(Ordering::Relaxed)
     }
 
     /// A subscription must not run over a gap in silence.
@@ -140,7 +150,7 @@ impl Reader {
             Some((archive, archived)) => {
                 pool.read_archive(
                     archive,
-                    self.source.id,
+                    self.source.clone(),
                     archived,
                     self.scan.wanted.clone(),
                     slice,
@@ -216,7 +226,7 @@ impl Reader {
 
     fn check_identity(&self, topic: Option<&TopicState>) -> Result<(), LogError> {
         match topic {
-            Some(topic) if topic.id == self.source.id => Ok(()),
+            Some(topic) if topic.continues(self.source.id) => Ok(()),
             _ => Err(LogError::Unavailable(format!(
                 "the topic \"{}\" was deleted during the query",
                 self.source.topic
@@ -228,15 +238,24 @@ impl Reader {
 impl Slice {
     fn new(scan: &Scan, selection: Selection, rows_left: usize) -> Self {
         let decoder = Decoder::new(&scan.plan.columns, &scan.table.table.columns);
-        let gate = scan.table.feed.sidecar.gate.clone();
-        Self { selection, decoder, rows_left, gate, failure: None }
+        let scanner = scan.table.feed.sidecar.scanner.clone();
+        let undecodable = scan.undecodable.clone();
+        Self { selection, decoder, rows_left, scanner, undecodable, failure: None }
+    }
+
+    fn event_of<'a>(&self, partition: Partition, record: &Record<'a>) -> Option<Event<'a>> {
+        let scanned = self.scanner.scan(ReadFor::Query, partition, record);
+        if let Err(Skip::Undecodable(_)) = scanned {
+            self.undecodable.fetch_add(1, Ordering::Relaxed);
+        }
+        scanned.ok()
     }
 }
 
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
         let record = self.selection.pass(&step).then_some(step.record).flatten();
-        let event = record.and_then(|record| self.gate.scan(record.value?, None).ok());
+        let event = record.and_then(|record| self.event_of(step.partition, &record));
         if let Some((record, event)) = record.zip(event) {
             self.rows_left -= 1;
             if let Err(misfit) = self.decoder.add(step.partition, &record, &event) {

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::article_schema;
+use crate::articles;
 use crate::event::Path;
 use crate::event::schema::Occurrence;
 use crate::feed::{Feed, Shared};
@@ -39,8 +39,10 @@ impl KnownPaths {
             .flat_map(|stream| &stream.extra_fields);
         // Config cannot be expected to list all the members of an extra object.
         let extra = extra.map(|path| format!("{}.*", path.trim_end_matches(".*")));
+        let open_objects = articles::schema::OPEN_OBJECTS.map(|object| format!("{object}.*"));
         let (mut declared, mut open) = (BTreeSet::new(), Vec::new());
-        for leaf in article_schema::leaves().chain(extra) {
+        for leaf in articles::schema::EXPECTED.paths().into_iter().chain(open_objects).chain(extra)
+        {
             declared.extend(leaf.match_indices('.').map(|(dot, _)| leaf[..dot].to_owned()));
             match leaf.strip_suffix('*') {
                 Some(prefix) => open.push(prefix.to_owned()),
@@ -56,9 +58,11 @@ impl KnownPaths {
         paths: impl Iterator<Item = &Path>,
     ) -> Result<(), UnknownPath> {
         let is_declared = |path: &String| {
+            // A name from Wikimedia's Avro would match nothing, even under an open object.
+            let is_public = articles::public_path(path).as_ref() == Some(path);
             path.is_empty()
                 || self.declared.contains(path)
-                || self.open.iter().any(|prefix| path.starts_with(prefix))
+                || (is_public && self.open.iter().any(|prefix| path.starts_with(prefix)))
         };
         let undeclared: Vec<String> =
             paths.map(Path::to_string).filter(|path| !is_declared(path)).collect();
@@ -86,8 +90,9 @@ impl KnownPaths {
             return Ok(());
         };
         let found = progress.schema().paths();
+        let meant = articles::public_path(&path).unwrap_or_else(|| path.clone());
         let nearest =
-            nearest(&path, self.declared.iter().chain(&found).map(String::as_str)).to_owned();
+            nearest(&meant, self.declared.iter().chain(&found).map(String::as_str)).to_owned();
         Err(UnknownPath { path, nearest })
     }
 }

@@ -1,6 +1,5 @@
 //! The registry: each served stream, and the lifetime of its tasks.
 
-mod article_schema;
 mod known_paths;
 mod publish;
 mod standing;
@@ -16,11 +15,12 @@ use tokio::runtime::Handle;
 use self::known_paths::KnownPaths;
 pub use self::known_paths::UnknownPath;
 pub use self::publish::{EventProblem, PublishError, Routing};
+use crate::articles;
 use crate::config::{ARTICLES, Config, ConfigError, DEFAULT_PARTITIONS, StreamConfig};
+use crate::event::Path;
 use crate::event::schema::Schema;
-use crate::event::{Gate, Path};
 use crate::feed::{Feed, Shared};
-use crate::history::{Archive, Archives, Pool};
+use crate::history::{Archive, Archives, Pool, RecordScanner};
 use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
 use crate::sidecar::index::Transformer;
 use crate::sidecar::{Declared, Sidecar, Subject, Workshop};
@@ -126,7 +126,7 @@ impl Streams {
         }
         let topic = self.shared.config.topic_of(name);
         let is_filtered = |other: &Arc<Stream>| {
-            *other.feed.topic == *topic && other.feed.sidecar.gate.fingerprint.is_some()
+            *other.feed.topic == *topic && other.feed.sidecar.scanner.gate.fingerprint.is_some()
         };
         if self.all().iter().any(is_filtered) {
             return Err(LogError::Refused(format!(
@@ -170,19 +170,15 @@ impl Streams {
             .ok_or_else(|| LogError::Refused("weir does not manage Kafka's topics".to_owned()))
     }
 
-    /// Streams that serve one topic with one standing filter share a sidecar.
-    fn sidecar(
+    /// `sibling` follows the same topic behind another standing filter.
+    fn start_sidecar(
         &self,
         name: &str,
         topic: &str,
-        gate: Arc<Gate>,
+        scanner: Arc<RecordScanner>,
         archive: Option<Arc<dyn Archive>>,
+        sibling: Option<&Sidecar>,
     ) -> Result<Arc<Sidecar>, LogError> {
-        let others = self.all().into_iter().filter(|other| *other.feed.topic == *topic);
-        let others: Vec<_> = others.map(|other| other.feed.sidecar.clone()).collect();
-        if let Some(same) = others.iter().find(|other| other.gate == gate) {
-            return Ok(same.clone());
-        }
         let declared = Declared::of(&self.shared.config, topic).map_err(refused)?;
         let expressions = declared.indexes.iter().filter_map(|index| index.transformer.as_ref());
         for (expression, transformer) in expressions
@@ -193,25 +189,35 @@ impl Streams {
             };
             transformer.check(expression).map_err(wrong)?;
         }
-        let subject = Subject { stream: name, topic, gate, declared, archive };
-        Ok(Sidecar::start(self.workshop.clone(), subject, others.first().map(Arc::as_ref)))
+        let subject = Subject { stream: name, topic, scanner, declared, archive };
+        Ok(Sidecar::start(self.workshop.clone(), subject, sibling))
     }
 
     fn serve(&self, name: &str, topic: &str) -> Result<(), LogError> {
-        let gate = Arc::new(standing::gate(&self.shared.config, name).map_err(refused)?);
+        let gate = standing::gate(&self.shared.config, name).map_err(refused)?;
+        let others = self.all().into_iter().filter(|other| *other.feed.topic == *topic);
+        let others: Vec<_> = others.map(|other| other.feed.sidecar.clone()).collect();
+        // Streams that serve one topic with one standing filter share a sidecar.
+        let shared_sidecar = others.iter().find(|other| other.scanner.gate == gate);
+        let scanner = match shared_sidecar {
+            Some(sidecar) => sidecar.scanner.clone(),
+            None => Arc::new(RecordScanner::new(name, gate)),
+        };
         let is_archived =
             self.shared.config.streams.get(name).and_then(|stream| stream.archive) != Some(false);
         let archive = self
             .archives
             .as_ref()
             .filter(|_| is_archived)
-            .map(|archives| archives.start(name, topic, gate.clone()));
-        let feed = Feed::new(
-            self.shared.clone(),
-            name,
-            self.sidecar(name, topic, gate, archive.clone())?,
-            archive,
-        );
+            .map(|archives| archives.start(name, topic, scanner.clone()));
+        let sidecar = match shared_sidecar {
+            Some(sidecar) => sidecar.clone(),
+            None => {
+                let sibling = others.first().map(Arc::as_ref);
+                self.start_sidecar(name, topic, scanner, archive.clone(), sibling)?
+            }
+        };
+        let feed = Feed::new(self.shared.clone(), name, sidecar, archive);
         tokio::spawn(feed.clone().watch());
         let known_paths = (name == ARTICLES).then(|| KnownPaths::new(&self.shared, &feed));
         let stream = Stream {
@@ -229,7 +235,7 @@ impl Stream {
     /// Until `articles` has an event, its columns are those of the article schema.
     pub fn expected_schema<'a>(&self, found: &'a Schema) -> &'a Schema {
         if self.known_paths.is_some() && *found == Schema::default() {
-            &article_schema::EXPECTED
+            &articles::schema::EXPECTED
         } else {
             found
         }

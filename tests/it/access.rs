@@ -138,6 +138,7 @@ async fn every_route_but_the_public_ones_needs_its_scope_and_its_stream() {
     assert!(!world.weir.get("/readyz").await.to_string().contains("articles"));
 }
 
+#[cfg(feature = "sql")]
 #[tokio::test]
 async fn listings_and_sql_have_only_the_granted_streams() {
     let world = guarded(1).await;
@@ -166,6 +167,7 @@ async fn listings_and_sql_have_only_the_granted_streams() {
     }
 }
 
+#[cfg(feature = "sql")]
 #[tokio::test]
 async fn a_client_that_opens_all_it_can_is_refused_alone_and_a_closed_slot_is_free() {
     let world = guarded(0).await;
@@ -272,6 +274,7 @@ async fn beyond_loopback_weir_needs_auth_or_the_flag_and_then_only_reads() {
         serve("127.0.0.1:0").arg("--allow-anonymous").env("WEIR_METRICS_LISTEN", "127.0.0.1:0"),
     );
     weir.call("POST", "/v2/articles?limit=0").key("any.old.token").open().await;
+    #[cfg(feature = "sql")]
     weir.rows("SELECT count(*) FROM articles").await;
     for (method, path) in [
         ("POST", "/api/streams/articles/events"),

@@ -1,8 +1,10 @@
 //! Avro as JSON, held against `apache-avro`'s encoder. `tests/interop` has Confluent's serialisers.
 
 use apache_avro::types::Value as Avro;
-use weir::log::decoding::avro::{Bounds, Codec};
+use weir::log::decoding::Bounds;
+use weir::log::decoding::avro::Codec;
 
+use crate::support::registry::record;
 use crate::support::*;
 
 const BOUNDS: Bounds = Bounds { depth: 128, bytes: 1 << 20 };
@@ -16,6 +18,7 @@ fn decode(schema: &str, bytes: &[u8]) -> Option<String> {
     Codec::new(schema, &[])
         .unwrap()
         .decode(bytes, BOUNDS, &mut json)
+        .ok()
         .map(|()| String::from_utf8(json).unwrap())
 }
 
@@ -38,8 +41,8 @@ fn each_type_has_its_plain_spelling() {
         ),
         (
             json!({"type": "map", "values": nullable}),
-            Avro::Map([("gone".into(), choose(0, Avro::Null))].into()),
-            "{}",
+            Avro::Map([("unset".into(), choose(0, Avro::Null))].into()),
+            r#"{"unset":null}"#,
         ),
         (
             logical("long", "timestamp-millis"),
@@ -90,4 +93,37 @@ fn a_few_bytes_cannot_become_a_huge_or_deep_value() {
     assert_eq!(decode(&list, &[2, 2, 0]).unwrap(), r#"{"v":{"v":{}}}"#);
     assert_eq!(decode(&list, &vec![2; 1_000_000]), None);
     assert_eq!(decode(&record_of(&json!("R")), &[]), None);
+}
+
+#[test]
+fn a_union_of_several_records_tells_its_branch() {
+    let opened = record("shop.Opened", json!({"id": "int"}));
+    let closed = record("shop.Closed", json!({"id": "int", "_type": "int"}));
+    let union = json!(["null", opened, closed]);
+    assert_eq!(
+        decode(&record_of(&union), &[2, 14]).unwrap(),
+        r#"{"v":{"_type":"shop.Opened","id":7}}"#
+    );
+    assert_eq!(
+        decode(&union.to_string(), &[4, 14, 2]).unwrap(),
+        r#"{"__type":"shop.Closed","id":7,"_type":1}"#
+    );
+    assert_eq!(
+        decode(&record_of(&json!(["string", opened])), &[2, 14]).unwrap(),
+        r#"{"v":{"id":7}}"#
+    );
+}
+
+#[test]
+fn a_reference_may_use_a_type_that_an_earlier_one_defines_inline() {
+    let colour = json!({"type": "enum", "name": "Colour", "symbols": ["RED", "BLUE"]});
+    let first = record("x.A", json!({"colour": colour})).to_string();
+    let second = record("x.B", json!({"colour": "Colour"})).to_string();
+    let root = record("x.Root", json!({"a": "A", "b": "B"})).to_string();
+    // A parser that goes by hash order fails about every second time.
+    for _ in 0..20 {
+        let mut json = Vec::new();
+        Codec::new(&root, &[&first, &second]).unwrap().decode(&[0, 2], BOUNDS, &mut json).unwrap();
+        assert_eq!(json, br#"{"a":{"colour":"RED"},"b":{"colour":"BLUE"}}"#);
+    }
 }

@@ -167,8 +167,11 @@ async fn the_demos_commands_work_when_pasted() {
         "\"editor\"",
         "\"offset\":10",
         "{\"accepted\":1}",
+        #[cfg(feature = "sql")]
         "\"language\":\"en\"",
+        #[cfg(feature = "sql")]
         "\"Age\":42",
+        #[cfg(feature = "sql")]
         "kafka_offset >= 3000 AND kafka_offset < 4000",
         "\"source\":\"enwiki\"",
         "\"partitions\":50",

@@ -51,6 +51,7 @@ async fn a_new_replica_takes_the_summaries_and_reads_no_record() {
         tokio::time::sleep(Duration::from_secs(3)).await;
         let (third, _dir) = replica(topic, &[NO_SIMILAR]).await;
         assert_eq!(answers(&third).await, expected);
+        #[cfg(feature = "sql")]
         assert_eq!(third.rows("SELECT n FROM events LIMIT 1").await, json!([{"n": 0}]));
         third.metric(&["weir_sidecar_records_total"]).await == 0.0
     })
@@ -63,6 +64,7 @@ async fn a_new_replica_takes_the_summaries_and_reads_no_record() {
     assert_eq!(answers(&third).await, answers(&world.weir).await);
 }
 
+#[cfg(feature = "sql")]
 #[tokio::test]
 #[ignore = "needs Kafka: run scripts/test"]
 async fn definitions_and_the_first_partition_count_show_on_every_replica() {

@@ -10,6 +10,7 @@ fn every_kept_case_passes() {
         ("cursor", checks::cursor),
         ("request", checks::request),
         ("avro", checks::avro),
+        ("protobuf", checks::protobuf),
     ];
     for (target, check) in targets {
         let cases =

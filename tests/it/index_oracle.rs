@@ -5,6 +5,7 @@ use fastrand::Rng;
 use crate::support::*;
 
 on_both_logs!(
+    #[cfg(feature = "sql")]
     sql_finds_the_same_rows_with_and_without_indexes,
     replay_delivers_the_same_with_and_without_indexes
 );
@@ -240,6 +241,7 @@ async fn replay_delivers_the_same_with_and_without_indexes(backend: Backend) {
     for (field, transformer) in [
         ("indexed.a", None),
         ("indexed.list.v", None),
+        #[cfg(feature = "sql")]
         ("indexed.u", Some("UPPER($field)")),
         ("event.offset", None),
     ] {

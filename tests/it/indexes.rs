@@ -6,7 +6,9 @@ use crate::support::world::serve;
 use crate::support::*;
 
 on_both_logs!(
+    #[cfg(feature = "sql")]
     the_enrich_example_comes_out_byte_for_byte,
+    #[cfg(feature = "sql")]
     an_index_follows_its_stream_through_restarts_expiry_and_recreation,
     a_filtered_replay_reads_only_where_matches_can_be,
 );
@@ -32,6 +34,7 @@ async fn the_enrich_example_comes_out_byte_for_byte(backend: Backend) {
     assert_eq!(world.weir.rows_and_planned(&enriched, false).await, (rows, 1001));
 }
 
+#[cfg(feature = "sql")]
 #[tokio::test]
 async fn enrich_covers_all_that_the_index_does_not() {
     let world = World::new(Backend::Embedded, 2).await;
@@ -71,6 +74,7 @@ async fn enrich_covers_all_that_the_index_does_not() {
         .await;
 }
 
+#[cfg(feature = "sql")]
 #[tokio::test]
 async fn a_transformer_serves_its_expression_and_plain_equality() {
     let world = World::new(Backend::Embedded, 2).await;
@@ -216,6 +220,7 @@ async fn a_filtered_replay_reads_only_where_matches_can_be(backend: Backend) {
     assert_eq!(world.read(json!({"cursor": end.id})).await, Vec::<Value>::new());
 }
 
+#[cfg(feature = "sql")]
 #[tokio::test]
 async fn config_declares_indexes_and_requests_are_checked() {
     let dir = TempDir::new().unwrap();

@@ -1,15 +1,22 @@
 //! Integration tests. Most run the real binary, once on each log; those that need Kafka are
 //! ignored unless asked for, and then fail if `WEIR_TEST_BROKERS` names no cluster.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+// Some helpers serve only the tests of SQL and the archive.
+#![cfg_attr(not(feature = "sql"), allow(dead_code, unused_imports))]
 
 #[macro_use]
 mod support;
 
 mod access;
+#[cfg(feature = "sql")]
 mod archive;
+#[cfg(feature = "sql")]
 mod archive_faults;
+#[cfg(feature = "sql")]
 mod archive_sql;
+mod articles;
 mod avro;
+mod cluster_limits;
 mod commands;
 mod companion;
 mod durability;
@@ -21,23 +28,33 @@ mod gaps;
 mod index_oracle;
 mod indexes;
 mod kafka;
+mod login;
 mod logs;
 mod metadata;
 mod metadata_oracle;
 mod openapi;
 mod own_cluster;
 mod pressure;
+mod protobuf;
 mod publishing;
+#[cfg(feature = "sql")]
 mod readme;
+mod registry;
 mod released;
+mod released_articles;
 mod requests;
 mod selecting;
 mod settings;
+#[cfg(feature = "sql")]
 mod sql;
+#[cfg(feature = "sql")]
 mod sql_limits;
 mod standing;
 mod starting;
 mod tail;
 mod tokens;
+#[cfg(feature = "sql")]
 mod topic_kinds;
 mod wire;
+#[cfg(not(feature = "sql"))]
+mod without_sql;

@@ -72,6 +72,7 @@ async fn thousands_of_filtered_clients_come_and_go_under_load() {
 #[tokio::test]
 async fn input_past_each_limit_is_refused_without_being_kept() {
     let world = World::new(Backend::Embedded, 1).await;
+    #[cfg(feature = "sql")]
     world.weir.rows("SELECT 1").await;
     let before = world.weir.resident_mib();
     let many = |item: Value, count| vec![item; count];
@@ -124,6 +125,7 @@ async fn input_past_each_limit_is_refused_without_being_kept() {
     for (start, filler, status) in [
         ("POST /v2/events HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n", &*chunk, "413"),
         ("POST /v2/events HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", &chunk, "413"),
+        #[cfg(feature = "sql")]
         ("POST /api/query HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", &chunk, "413"),
         (
             "POST /api/streams/events/events HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n",

@@ -75,12 +75,15 @@ fn a_bad_setting_stops_start_up_and_names_itself() {
             ("WEIR_SCHEMA_REGISTRY_URL", "http://me:hunter2@127.0.0.1:1"),
             &["schema_registry.url", "password"],
         ),
+        #[cfg(feature = "sql")]
         ("", ("WEIR_ARCHIVE", "gs://bucket"), &["archive.location", "s3://"]),
+        #[cfg(feature = "sql")]
         (
             "archive.s3_endpoint = \"http://127.0.0.1:1\"",
             ("WEIR_ARCHIVE", "s3://"),
             &["archive.location", "bucket"],
         ),
+        #[cfg(feature = "sql")]
         (
             "archive.catalog = \"mysql://me:hunter2@127.0.0.1:1\"",
             ("WEIR_ARCHIVE", "."),

@@ -2,7 +2,10 @@
 
 use crate::support::*;
 
-on_both_logs!(hidden_events_show_on_no_route_until_the_filter_changes);
+on_both_logs!(
+    #[cfg(feature = "sql")]
+    hidden_events_show_on_no_route_until_the_filter_changes
+);
 
 const FILTER: &str = "[streams.events]\nsource_field = 'who'\nfilters = [{field = 'audit.level', op = 'ne', value = ['secret', 9]}]";
 
@@ -86,6 +89,7 @@ async fn articles_hides_internal_messages_and_another_stream_on_its_topic_does_n
     world.weir.call("PUT", "/api/index").body(r#"{"topic": "raw", "field": "name"}"#).open().await;
     for _before_and_after_a_restart in 0..2 {
         for (stream, names) in [("articles", vec!["a", "c"]), ("raw", vec!["a", "b", "c"])] {
+            #[cfg(feature = "sql")]
             assert_eq!(
                 column(
                     &world
@@ -116,9 +120,11 @@ async fn articles_hides_internal_messages_and_another_stream_on_its_topic_does_n
     }
 
     world.configure("[streams.articles]\nfilters = []").await;
+    #[cfg(feature = "sql")]
     assert_eq!(column(&world.weir.rows("SELECT count(*) FROM articles").await), [3]);
 }
 
+#[cfg(feature = "sql")]
 #[tokio::test]
 async fn hidden_events_shape_no_column_and_their_topic_cannot_be_served_bare() {
     let mut world = Archived::new(Backend::Embedded, 1).await;

@@ -232,6 +232,7 @@ async fn a_new_filter_is_checked_although_there_is_a_checkpoint() {
         .body(r#"{"name": "a", "n": 1}"#)
         .open()
         .await;
+    #[cfg(feature = "sql")]
     world.weir.rows("SELECT n FROM articles").await;
     let (status, _, said) = articles("--filter nmae=a");
     assert!(status == 1 && said.contains("nmae"), "{said}");

@@ -2,26 +2,83 @@
 
 use std::sync::{Arc, Mutex};
 
-use aws_lc_rs::rsa::{KeyPair, KeySize};
-use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use openssl::bn::{BigNum, BigNumContext};
+use openssl::ec::{EcGroup, EcKey};
+use openssl::ecdsa::EcdsaSig;
+use openssl::hash::MessageDigest;
+use openssl::nid::Nid;
+use openssl::pkey::{PKey, Private};
+use openssl::rsa::{Padding, Rsa};
+use openssl::sign::RsaPssSaltlen;
 
 use crate::support::*;
 
 struct Signer {
     id: &'static str,
-    key: KeyPair,
+    algorithm: &'static str,
+    key: PKey<Private>,
 }
 
 impl Signer {
     fn new(id: &'static str) -> Self {
-        Self { id, key: KeyPair::generate(KeySize::Rsa2048).unwrap() }
+        Self::with(id, "RS256")
+    }
+
+    fn with(id: &'static str, algorithm: &'static str) -> Self {
+        let on_curve = |curve| {
+            PKey::from_ec_key(EcKey::generate(&EcGroup::from_curve_name(curve).unwrap()).unwrap())
+        };
+        let key = match algorithm {
+            "ES256" => on_curve(Nid::X9_62_PRIME256V1),
+            "ES384" => on_curve(Nid::SECP384R1),
+            "EdDSA" => PKey::generate_ed25519(),
+            _ => PKey::from_rsa(Rsa::generate(2048).unwrap()),
+        };
+        Self { id, algorithm, key: key.unwrap() }
     }
 
     fn jwk(&self) -> Value {
-        let modulus = &self.key.public_key().as_ref()[9..265];
-        json!({"kty": "RSA", "use": "sig", "alg": "RS256", "kid": self.id, "n": URL_SAFE_NO_PAD.encode(modulus), "e": "AQAB"})
+        let encode = |bytes: Vec<u8>| URL_SAFE_NO_PAD.encode(bytes);
+        let mut jwk = if let Ok(key) = self.key.rsa() {
+            json!({"kty": "RSA", "n": encode(key.n().to_vec()), "e": encode(key.e().to_vec())})
+        } else if let Ok(key) = self.key.ec_key() {
+            let (mut x, mut y) = (BigNum::new().unwrap(), BigNum::new().unwrap());
+            let mut context = BigNumContext::new().unwrap();
+            key.public_key().affine_coordinates(key.group(), &mut x, &mut y, &mut context).unwrap();
+            let [x, y] = [x, y].map(|number| encode(number.to_vec_padded(self.width()).unwrap()));
+            json!({"kty": "EC", "crv": format!("P-{}", self.key.bits()), "x": x, "y": y})
+        } else {
+            json!({"kty": "OKP", "crv": "Ed25519", "x": encode(self.key.raw_public_key().unwrap())})
+        };
+        jwk["use"] = json!("sig");
+        jwk["alg"] = json!(self.algorithm);
+        jwk["kid"] = json!(self.id);
+        jwk
+    }
+
+    fn width(&self) -> i32 {
+        self.key.bits() as i32 / 8
+    }
+
+    fn sign(&self, message: &[u8]) -> Vec<u8> {
+        let (family, bits) = self.algorithm.split_at(2);
+        let signer = match MessageDigest::from_name(&format!("SHA{bits}")) {
+            Some(digest) => openssl::sign::Signer::new(digest, &self.key),
+            None => openssl::sign::Signer::new_without_digest(&self.key),
+        };
+        let mut signer = signer.unwrap();
+        if family == "PS" {
+            signer.set_rsa_padding(Padding::PKCS1_PSS).unwrap();
+            signer.set_rsa_pss_saltlen(RsaPssSaltlen::DIGEST_LENGTH).unwrap();
+        }
+        let signature = signer.sign_oneshot_to_vec(message).unwrap();
+        if family != "ES" {
+            return signature;
+        }
+        let pair = EcdsaSig::from_der(&signature).unwrap();
+        [pair.r(), pair.s()].map(|number| number.to_vec_padded(self.width()).unwrap()).concat()
     }
 
     /// As Cognito's access tokens are, with these changes.
@@ -29,19 +86,10 @@ impl Signer {
         let mut claims = json!({"sub": "someone", "iss": "https://issuer.example", "client_id": "weir", "exp": now() + 3600});
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
-        let signed = [json!({"alg": "RS256", "kid": self.id}), claims]
+        let signed = [json!({"alg": self.algorithm, "kid": self.id}), claims]
             .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
             .join(".");
-        let mut signature = [0; 256];
-        self.key
-            .sign(
-                &RSA_PKCS1_SHA256,
-                &aws_lc_rs::rand::SystemRandom::new(),
-                signed.as_bytes(),
-                &mut signature,
-            )
-            .unwrap();
-        format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature))
+        format!("{signed}.{}", URL_SAFE_NO_PAD.encode(self.sign(signed.as_bytes())))
     }
 }
 
@@ -51,6 +99,11 @@ fn now() -> i64 {
 
 /// A world, and the keys that its issuer publishes.
 async fn with_issuer(keys: Value) -> (World, Arc<Mutex<Value>>) {
+    with_issuer_and(keys, "").await
+}
+
+/// `lines` go under `[auth.jwt]`.
+async fn with_issuer_and(keys: Value, lines: &str) -> (World, Arc<Mutex<Value>>) {
     let (keys, listener) =
         (Arc::new(Mutex::new(keys)), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
     let config = format!(
@@ -64,6 +117,7 @@ async fn with_issuer(keys: Value) -> (World, Arc<Mutex<Value>>) {
         scopes = ["stream"]
         groups.analysts.scopes = ["stream", "query"]
         subjects.banned.scopes = []
+        {lines}
         "#,
         listener.local_addr().unwrap()
     );
@@ -100,8 +154,8 @@ async fn a_token_must_be_signed_current_and_meant_for_weir() {
     let headed = |header: Value| format!("{}.{claims}", URL_SAFE_NO_PAD.encode(header.to_string()));
     let with_shared_secret = |kid| {
         let signed = headed(json!({"alg": "HS256", "kid": kid}));
-        let tag = aws_lc_rs::hmac::sign(
-            &aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, b"secret"),
+        let tag = ring::hmac::sign(
+            &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"secret"),
             signed.as_bytes(),
         );
         format!("{signed}.{}", URL_SAFE_NO_PAD.encode(tag))
@@ -115,6 +169,7 @@ async fn a_token_must_be_signed_current_and_meant_for_weir() {
         (signer.token(json!({"aud": "somebody"})), "audience"),
         (signer.token(json!({"client_id": null})), "audience"),
         (signer.token(json!({"sub": null})), "sub"),
+        (signer.token(json!({"aud": "weir", "token_use": "id"})), "ID token"),
         (Signer::new("first").token(json!({})), "signature"),
         (format!("{}.", headed(json!({"alg": "none"}))), "not a signed JWT"),
         (with_shared_secret("shared"), "does not publish"),
@@ -172,4 +227,41 @@ async fn a_stream_outlives_its_token() {
         .open()
         .await;
     assert_eq!(live.events(1).await[0]["n"], 1);
+}
+
+#[tokio::test]
+async fn every_asymmetric_algorithm_is_verified() {
+    let algorithms =
+        ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "EdDSA"];
+    let signers = algorithms.map(|algorithm| Signer::with(algorithm, algorithm));
+    let (world, _) = with_issuer(signers.iter().map(Signer::jwk).collect()).await;
+    for signer in signers {
+        let access = |token: &str| world.weir.call("GET", "/api/access").key(token);
+        access(&signer.token(json!({}))).open().await;
+        let forged = Signer::with(signer.id, signer.algorithm).token(json!({}));
+        access(&forged).expect_error(401, &["signature"]).await;
+    }
+}
+
+#[tokio::test]
+async fn groups_may_be_nested_or_a_list_with_spaces() {
+    let signer = Signer::new("first");
+    for (claim, member) in [
+        ("realm_access.roles", json!({"realm_access": {"roles": ["x", "analysts"]}})),
+        (
+            "resource_access.weir.prod.roles",
+            json!({"resource_access": {"weir.prod": {"roles": ["analysts"]}}}),
+        ),
+        ("https://example.com/roles", json!({"https://example.com/roles": ["analysts"]})),
+        ("scope", json!({"scope": "openid analysts email"})),
+    ] {
+        let lines = format!("groups_claim = '{claim}'");
+        let (world, _) = with_issuer_and(json!([signer.jwk()]), &lines).await;
+        for (claims, scopes) in
+            [(member, json!(["stream", "query"])), (json!({}), json!(["stream"]))]
+        {
+            let access = world.weir.call("GET", "/api/access").key(&signer.token(claims));
+            assert_eq!(access.open().await.json().await["scopes"], scopes, "{claim}");
+        }
+    }
 }

@@ -19,6 +19,7 @@ use super::version::DataFile;
 use crate::archive::Result;
 use crate::archive::cache::Part;
 use crate::archive::layout::{OFFSET, PARTITION, SKIPPED, TIMESTAMP};
+use crate::event::time;
 use crate::log::{Offset, Partition};
 
 /// How much of a column is decoded at once where the file does not say where its pages are.
@@ -59,7 +60,7 @@ impl Bounds {
         Self {
             partitions: partitions.0..partitions.1.saturating_add(1),
             offsets: Offset(offsets.0.max(0) as u64)..Offset(offsets.1.max(0) as u64).next(),
-            times_ms: times.0.div_euclid(1000)..times.1.div_euclid(1000) + 1,
+            times_ms: to_millis(times.0)..to_millis(times.1) + 1,
         }
     }
 
@@ -148,7 +149,7 @@ impl OpenFile {
                 index: index as u32,
                 offset: Offset(offsets.value(index) as u64),
                 skipped: skipped.value(index) as u64,
-                timestamp_ms: micros.value(index).div_euclid(1000),
+                timestamp_ms: to_millis(micros.value(index)),
             };
             let mut rows: Vec<_> = (0..batch.num_rows()).map(row).collect();
             rows.sort_by_key(|row| (row.partition, row.offset));
@@ -229,4 +230,9 @@ impl OpenFile {
 
 pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
     batch.column_by_name(name).with_context(|| format!("a file has no column {name}"))
+}
+
+/// Earlier files have -1 for a record without a timestamp.
+fn to_millis(micros: i64) -> i64 {
+    time::clamp_ms(micros.div_euclid(1000))
 }

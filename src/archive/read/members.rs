@@ -21,7 +21,8 @@ struct Leaf<'a> {
     is_in_list: bool,
 }
 
-/// Null for a row that must be read from its original bytes, and empty for one that is no event.
+/// Null for a row that must be read from its original bytes. So is one that was no event when it
+/// was archived, since it may be decodable now.
 pub fn rebuild(
     fetcher: &Fetcher,
     file: &OpenFile,
@@ -53,11 +54,13 @@ pub fn rebuild(
     for (row, untyped) in untyped.iter().enumerate() {
         let is_lacking = untyped
             .is_some_and(|list| *verdicts.entry(list).or_insert_with(|| bears_on(list, &paths)));
-        json.clear();
-        if is_event.value(row) && !is_lacking {
-            event.write(row, &mut json)?;
+        if is_lacking || !is_event.value(row) {
+            rebuilt.append_null();
+            continue;
         }
-        rebuilt.append_option((!is_lacking).then_some(&json));
+        json.clear();
+        event.write(row, &mut json)?;
+        rebuilt.append_value(&json);
     }
     Ok(rebuilt.finish())
 }

@@ -40,7 +40,7 @@ impl Version {
         wanted: &Wanted,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<()> {
-        let mut values = Values::new(fetcher, wanted, self.has_own_columns);
+        let mut values = Values::new(fetcher, wanted, self.may_use_columns);
         // Partitions share files and pages, so they go through the files together.
         let age = |(partition, range): (&Partition, &Range<Offset>)| {
             (
@@ -72,10 +72,7 @@ impl Version {
                 );
                 position = row.offset.next();
                 let (key, value) = values.of(&window.files[*file], *group, row.index as usize)?;
-                if pass(
-                    position,
-                    Some(Record { offset: row.offset, timestamp_ms: row.timestamp_ms, key, value }),
-                ) {
+                if pass(position, Some(Record::new(row.offset, row.timestamp_ms, key, value))) {
                     return Ok(());
                 }
             }

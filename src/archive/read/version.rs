@@ -16,6 +16,7 @@ use crate::archive::Result;
 use crate::archive::layout::{OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
 use crate::archive::ledger::{self, Fields, Ledger};
 use crate::archive::stream::StreamArchive;
+use crate::articles;
 use crate::history::{Holdings, Ranges};
 use crate::log::{Offset, Partition, PerPartition, Spans, TopicId};
 
@@ -28,8 +29,8 @@ pub struct Version {
     pub topic: TopicId,
     pub holdings: Arc<Holdings>,
     pub committed_ms: i64,
-    /// Whether every column that the table ever had is still there, under its name.
-    pub(super) has_own_columns: bool,
+    /// Whether the typed columns agree with the events, so that queries may read them instead.
+    pub(super) may_use_columns: bool,
     pub(super) files: Files,
     has_delete_files: bool,
     location: Option<String>,
@@ -69,14 +70,19 @@ impl Version {
         let catalog = &archive.shared.catalog;
         let table = catalog.find(&archive.stream, topic).await?;
         let location = table.as_ref().and_then(Table::metadata_location).map(str::to_owned);
-        if let Some(same) = earlier.as_ref().filter(|earlier| earlier.location == location) {
+        if let Some(same) = earlier
+            .as_ref()
+            .filter(|earlier| earlier.location == location && earlier.topic == topic)
+        {
             return Ok(same.clone());
         }
         let (mut ledger, mut fields, mut manifests) = <(Ledger, Fields, _)>::default();
         let mut name = catalog.name_of(&archive.stream);
         if let Some(table) = &table {
-            (ledger, fields) =
-                (ledger::property(table, ledger::OFFSETS)?, Fields::of(table, &archive.gate)?);
+            (ledger, fields) = (
+                ledger::property(table, ledger::OFFSETS)?,
+                Fields::of(table, &archive.scanner.gate)?,
+            );
             manifests = read_manifests(table, earlier.as_deref()).await?;
             name = table.identifier().clone();
         }
@@ -88,18 +94,27 @@ impl Version {
             spans = tokio::task::spawn_blocking(move || audit(&fetcher, &files, &ledger)).await??;
         }
         let bytes = files.iter().map(|file| file.bytes).sum();
+        let mut may_use_columns = table.as_ref().is_none_or(has_own_columns);
+        let mut schema = fields.into_shown();
+        // weir once archived articles under their Avro names. Such rows are renamed as they are read.
+        if archive.shared.config.uses_schema_registry()
+            && let Some(public) = articles::public_schema(&schema)
+        {
+            schema = public;
+            may_use_columns = false;
+        }
         Ok(Arc::new(Self {
             topic,
             by_partition: spans.map(|_, _| OnceLock::new()),
             holdings: Arc::new(Holdings {
                 table: name.to_string(),
                 spans,
-                schema: fields.into_shown(),
+                schema,
                 files: files.len(),
                 bytes,
             }),
             committed_ms: ledger.committed_ms,
-            has_own_columns: table.as_ref().is_none_or(has_own_columns),
+            may_use_columns,
             has_delete_files,
             files,
             location,

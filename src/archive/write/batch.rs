@@ -14,9 +14,9 @@ use crate::archive::Result;
 use crate::archive::ledger::{self, Fields, Ledger};
 use crate::archive::stream::StreamArchive;
 use crate::event::Event;
-use crate::event::time::{LAST_MS, now_ms};
-use crate::history::{Pool, Ranges, Sink, Source};
-use crate::log::{LogError, Offset, Partition, Step, TopicState};
+use crate::event::time::now_ms;
+use crate::history::{Pool, Ranges, ReadFor, Sink, Source};
+use crate::log::{LogError, Offset, Partition, Record, Step, TopicState, Undecoded};
 
 const GROUP_BYTES: usize = 32 << 20;
 const GROUP_ROWS: usize = 32_768;
@@ -52,11 +52,17 @@ pub struct Row {
     pub timestamp_ms: i64,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
+    undecoded: Option<Undecoded>,
 }
 
 impl Row {
     pub fn event(&self, max_depth: usize) -> Option<Event<'_>> {
         Event::scan(self.value.as_ref()?, None, max_depth).ok()
+    }
+
+    fn record(&self) -> Record<'_> {
+        let record = Record::new(self.offset, self.timestamp_ms, None, self.value.as_deref());
+        Record { undecoded: self.undecoded.as_ref(), ..record }
     }
 }
 
@@ -64,7 +70,7 @@ impl Batch {
     pub fn new(archive: Arc<StreamArchive>, table: Table, topic: TopicState) -> Result<Self> {
         let base: Ledger = ledger::property(&table, ledger::OFFSETS)?;
         Ok(Self {
-            fields: Fields::of(&table, &archive.gate)?,
+            fields: Fields::of(&table, &archive.scanner.gate)?,
             gathered: Gathered { ledger: base.clone(), ..Gathered::default() },
             archive,
             table,
@@ -167,14 +173,18 @@ impl Batch {
 
     async fn write_group(&mut self, guard: &Guard) -> Result<()> {
         let (rows, max_depth) =
-            (std::mem::take(&mut self.gathered.rows), self.archive.gate.max_depth);
+            (std::mem::take(&mut self.gathered.rows), self.archive.scanner.gate.max_depth);
         if rows.is_empty() {
             return Ok(());
         }
         self.copied_bytes += std::mem::take(&mut self.gathered.bytes);
-        let (mut fields, gate) = (std::mem::take(&mut self.fields), self.archive.gate.clone());
+        let mut fields = std::mem::take(&mut self.fields);
+        let scanner = self.archive.scanner.clone();
         let observe = move || {
-            growth::observe(&mut fields, &gate, rows.iter().filter_map(|row| row.event(max_depth)));
+            let events = rows.iter().filter_map(|row| {
+                scanner.scan_unfiltered(ReadFor::Archive, row.partition, &row.record()).ok()
+            });
+            growth::observe(&mut fields, &scanner.gate, events);
             (rows, fields)
         };
         let (rows, fields) = tokio::task::spawn_blocking(observe).await?;
@@ -259,10 +269,10 @@ impl Sink for Gathered {
                 partition: step.partition,
                 offset: record.offset,
                 skipped,
-                // Other engines fail on years beyond 9999, and events show such a stamp clamped too.
-                timestamp_ms: record.timestamp_ms.clamp(-1, LAST_MS),
+                timestamp_ms: record.timestamp_ms,
                 key: record.key.map(<[u8]>::to_vec),
                 value: record.value.map(<[u8]>::to_vec),
+                undecoded: record.undecoded.cloned(),
             });
         }
         ControlFlow::Continue(())

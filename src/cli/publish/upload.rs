@@ -54,7 +54,7 @@ impl Uploader {
         let url = server.url(&format!("/api/streams/{stream}/events?{}", query.finish()));
         let mut uploader = Self {
             server: server.clone(),
-            agent: outbound::settings(Some(Duration::from_secs(300))).build().into(),
+            agent: outbound::agent(Some(Duration::from_secs(300))),
             url,
             body: Vec::new(),
             events: Vec::new(),

@@ -123,7 +123,13 @@ impl Connection {
         let (mut frames, mut bytes, mut cause) = (Vec::new(), 0, None);
         let mut is_first = true;
         loop {
-            let frame = read_frame(&mut input, &mut cause);
+            let frame = read_frame(&mut input, |comment| {
+                if comment.starts_with("warning: ") {
+                    let _ = self.sender.send(Message::Warning(comment));
+                } else {
+                    cause = Some(comment);
+                }
+            });
             let is_end = matches!(&frame, Ok(Frame { kind: Kind::End, .. }));
             let outcome = frame.map(|frame| {
                 // Every response starts with a position, also one that then fails at once.
@@ -159,8 +165,11 @@ impl Connection {
     }
 }
 
-/// A frame counts only once its blank line has arrived. `comment` gets the last comment before it.
-fn read_frame(input: &mut impl BufRead, comment: &mut Option<String>) -> std::io::Result<Frame> {
+/// A frame counts only once its blank line has arrived. `on_comment` gets those before it.
+fn read_frame(
+    input: &mut impl BufRead,
+    mut on_comment: impl FnMut(String),
+) -> std::io::Result<Frame> {
     let (mut frame, mut line) = (Frame::default(), Vec::new());
     loop {
         line.clear();
@@ -179,7 +188,7 @@ fn read_frame(input: &mut impl BufRead, comment: &mut Option<String>) -> std::io
             Some((b"event", b"end")) => frame.kind = Kind::End,
             Some((b"data", data)) => frame.data = data.to_vec(),
             Some((b"id", id)) => frame.id = text(id),
-            Some((b"", said)) if !said.is_empty() => *comment = Some(text(said)),
+            Some((b"", said)) if !said.is_empty() => on_comment(text(said)),
             _ => {}
         }
     }

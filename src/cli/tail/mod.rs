@@ -63,6 +63,8 @@ enum Message {
     /// From the connection with this index.
     Frames(usize, Vec<Frame>),
     Notice(String),
+    /// From the server, which repeats it to every connection.
+    Warning(String),
     Failed(anyhow::Error),
     Signal(i32),
 }
@@ -175,6 +177,7 @@ impl Tail<'_> {
                         .for_each(|cursor| self.state.advance(&shares[index], &cursor));
                 }
                 Ok(Message::Notice(text)) => self.status.say(&text),
+                Ok(Message::Warning(text)) => self.status.warn_once(&text),
                 Ok(Message::Failed(error)) => return Err(error),
                 Ok(Message::Signal(signal)) => return Ok(Some(signal)),
                 Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}

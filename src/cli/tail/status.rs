@@ -17,6 +17,7 @@ pub struct Status {
     /// For each connection: what the server last said, less the events since.
     behind: BTreeMap<usize, u64>,
     ahead: BTreeSet<String>,
+    has_warned: bool,
     /// When the line was last drawn, and the count then.
     shown: (Instant, u64),
 }
@@ -34,6 +35,7 @@ impl Status {
             events: 0,
             behind: BTreeMap::new(),
             ahead: BTreeSet::new(),
+            has_warned: false,
             shown: (Instant::now(), 0),
         }
     }
@@ -56,6 +58,13 @@ impl Status {
                 }
             }
             Kind::Other => {}
+        }
+    }
+
+    pub fn warn_once(&mut self, text: &str) {
+        if !self.has_warned {
+            self.has_warned = true;
+            self.say(text);
         }
     }
 

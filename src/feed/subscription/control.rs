@@ -48,6 +48,17 @@ impl Subscription {
         behind.sum()
     }
 
+    /// Tells a client with control events, once, that the stream has records that are skipped.
+    pub(super) fn write_warning(&mut self, chunk: &mut Chunk) {
+        if self.has_control
+            && !self.has_warned
+            && let Some(record) = self.feed.sidecar.scanner.last_undecodable()
+        {
+            self.has_warned = true;
+            comment(&format!("warning: {record}"), chunk);
+        }
+    }
+
     pub(super) fn write_position(&mut self, chunk: &mut Chunk) {
         self.framer.control(
             "position",
@@ -57,6 +68,7 @@ impl Subscription {
     }
 
     pub fn write_heartbeat(&mut self, chunk: &mut Chunk) {
+        self.write_warning(chunk);
         if self.has_control && self.framer.has_moved {
             self.write_position(chunk);
         } else {

@@ -44,6 +44,7 @@ pub struct Subscription {
     is_strict: bool,
     /// Whether SSE control events are on.
     has_control: bool,
+    has_warned: bool,
     /// Holes in the archive that the client was told of at the start.
     announced: Vec<Gap>,
     /// Where the log starts, in the partitions that are read from the archive first. Rows that

@@ -68,6 +68,7 @@ impl Subscription {
             replay: None,
             is_strict: options.strict,
             has_control,
+            has_warned: false,
             announced,
             archived_to,
             is_catching_up: false,
@@ -127,7 +128,7 @@ impl Subscription {
         self.phase = Phase::Seeking;
         let cursor =
             Cursor { scope: self.framer.shape.scope, cut: self.framer.cut(), is_end: false };
-        let is_recreated = cursor.scope.topic != topic.id;
+        let is_recreated = !topic.continues(cursor.scope.topic);
         let mut start = Start::from_cursor(&topic, cursor.scope.share.parts, cursor)
             .map_err(Ending::Trouble)?;
         holdings.inspect(|holdings| start.reach_back(holdings));

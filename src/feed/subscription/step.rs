@@ -37,6 +37,7 @@ impl Subscription {
             self.take_slice(slice, chunk)?;
         }
         let next = if self.framer.is_full() { Next::Wait } else { self.read_ring(chunk)? };
+        self.write_warning(chunk);
         if self.framer.is_finished() {
             return Err(Ending::Complete);
         }
@@ -173,8 +174,11 @@ impl Subscription {
             let sighting = feed.clone().sight_patiently().await?;
             let topic = &sighting.topic;
             let is_behind = |(partition, state): (Partition, &PartitionState)| {
-                let position =
-                    if topic.id == id { cut.get(&partition).copied() } else { Some(Offset(0)) };
+                let position = if topic.continues(id) {
+                    cut.get(&partition).copied()
+                } else {
+                    Some(Offset(0))
+                };
                 position.zip(state.kept()).is_some_and(|(position, kept)| position < kept.start)
             };
             let holdings = if topic.partitions.iter().any(is_behind) {

@@ -31,12 +31,15 @@ pub const NAMES: [&str; 12] = [
     "control",
 ];
 
+const TIME_NAMES: [&str; 3] = ["since", "since_per_partition", "until"];
+
 /// What a request brings besides its options.
 pub struct Setting<'a> {
     pub stream: &'a str,
     pub last_event_id: Option<&'a str>,
     pub format: Format,
     pub control_by_default: bool,
+    pub strict_by_default: bool,
     pub limits: &'a Limits,
 }
 
@@ -46,8 +49,8 @@ pub struct Parsed {
 }
 
 pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result<Parsed, ApiError> {
-    let mut given = query::members(query, &NAMES)?;
-    given.overlay(Members::new(body, &NAMES, "option")?);
+    let mut given = query::members(query, &NAMES)?.without_unset_times(&TIME_NAMES);
+    given.overlay(Members::new(body, &NAMES, "option")?.without_unset_times(&TIME_NAMES));
     let (now_ms, limits) = (now_ms(), setting.limits);
     let time = |value: &Value| value::time(value, now_ms);
 
@@ -85,7 +88,7 @@ pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result
         filter: Arc::new(
             given.get("filters", |value| filters::parse(value, limits))?.unwrap_or_default(),
         ),
-        strict: given.get("strict", value::flag)?.unwrap_or(false),
+        strict: given.get("strict", value::flag)?.unwrap_or(setting.strict_by_default),
         control: given.get("control", value::flag)?.unwrap_or(setting.control_by_default),
         format: setting.format,
         ..Options::default()

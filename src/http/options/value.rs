@@ -30,6 +30,19 @@ impl Members {
         Ok(Self(members))
     }
 
+    /// Go's clients send the year 1 for a time that was not set, also for single partitions.
+    pub fn without_unset_times(mut self, names: &[&str]) -> Self {
+        let is_unset = |value: &Value| value.as_str().is_some_and(time::is_unset);
+        for name in names {
+            match self.0.get_mut(*name) {
+                Some(Value::Object(times)) => times.retain(|_, time| !is_unset(time)),
+                Some(time) if is_unset(time) => drop(self.0.remove(*name)),
+                _ => {}
+            }
+        }
+        self
+    }
+
     pub fn overlay(&mut self, winner: Self) {
         self.0.extend(winner.0);
     }

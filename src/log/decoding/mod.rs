@@ -1,25 +1,34 @@
 //! Turns values in Confluent's wire format into JSON as they leave the log, so that nothing above
-//! it knows of Avro.
+//! it knows of Avro or Protobuf.
 //!
-//! A value that cannot be decoded is passed on as it is, and is no event. One whose schema cannot
+//! A value that cannot be decoded is passed on as it is, with the reason. One whose schema cannot
 //! be fetched is waited for.
 
 pub mod avro;
-mod logical;
+mod client;
+mod decoder;
+mod framing;
+mod input;
+mod output;
+pub mod protobuf;
 mod registry;
-mod schema;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::avro::Bounds;
-use self::registry::{Format, Registry};
+use self::decoder::RecordDecoder;
+use self::framing::SchemaId;
+pub use self::output::Bounds;
+use self::registry::Registry;
 use super::{
-    Admin, COMPANION_PREFIX, Companions, Cut, Log, LogError, NewRecord, Partition, Purpose, Reader,
+    Admin, ArchiveDecoder, Companions, Cut, Log, LogError, NewRecord, Partition, Purpose, Reader,
     Record, Step, TopicState,
 };
 use crate::config::{Config, ConfigError};
+
+/// Raise it when a record decodes to other JSON than before, so that derived data is built anew.
+pub const VERSION: u32 = 2;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// How many times `limits.record` a decoded value may take.
@@ -27,38 +36,61 @@ const GROWTH: usize = 4;
 
 pub struct DecodingLog {
     log: Arc<dyn Log>,
-    registry: Arc<Registry>,
-    bounds: Bounds,
-    outage: Duration,
+    config: Arc<Config>,
+    registry: Option<Arc<Registry>>,
 }
 
 struct DecodingReader {
     reader: Box<dyn Reader>,
-    registry: Arc<Registry>,
-    bounds: Bounds,
-    /// How long to wait for a schema before giving up. The live reader never does.
-    patience: Option<Duration>,
+    decoder: RecordDecoder,
+    /// How long to wait for a schema before giving up. `None` in the live reader, which never does.
+    timeout: Option<Duration>,
     /// The schema that the next record needs, and since when.
-    awaited: Option<(u32, Instant)>,
+    awaited: Option<(SchemaId, Instant)>,
 }
 
 impl DecodingLog {
-    /// The log as it is, if no registry is configured.
-    pub fn over(log: Arc<dyn Log>, config: &Config) -> Result<Arc<dyn Log>, ConfigError> {
-        if config.schema_registry.url.is_empty() {
-            return Ok(log);
+    pub fn over(log: Arc<dyn Log>, config: Arc<Config>) -> Result<Arc<dyn Log>, ConfigError> {
+        let mut registry = None;
+        if config.uses_schema_registry() {
+            avro::allow_any_name();
+            let timeout = config.timeouts.lookup.0;
+            registry = Some(Arc::new(Registry::new(&config.schema_registry, timeout)?));
         }
-        schema::allow_any_name();
-        let registry = Arc::new(Registry::new(&config.schema_registry, config.timeouts.lookup.0)?);
-        let bounds =
-            Bounds { depth: config.limits.nesting, bytes: GROWTH * config.limits.record.0 };
-        Ok(Arc::new(Self { log, registry, bounds, outage: config.timeouts.outage.0 }))
+        Ok(Arc::new(Self { log, config, registry }))
+    }
+
+    fn decoder(&self, topic: &str) -> RecordDecoder {
+        let limits = &self.config.limits;
+        let bounds = Bounds { depth: limits.nesting, bytes: GROWTH * limits.record.0 };
+        RecordDecoder::new(topic, self.registry.clone(), bounds)
+    }
+}
+
+impl DecodingReader {
+    /// Whether the next record's schema is still missing. Fails once that has lasted too long.
+    fn is_waiting(&mut self) -> Result<bool, LogError> {
+        let (Some((id, since)), Some(registry)) = (self.awaited, &self.decoder.registry) else {
+            return Ok(false);
+        };
+        let Err(error) = registry.format(&self.decoder.topic, id) else {
+            self.awaited = None;
+            return Ok(false);
+        };
+        match self.timeout {
+            Some(timeout) if since.elapsed() > timeout => return Err(error),
+            Some(_) => {}
+            None => registry.note_live_wait(&self.decoder.topic, id),
+        }
+        Ok(true)
     }
 }
 
 impl Reader for DecodingReader {
     fn assign(&mut self, from: &Cut) -> Result<(), LogError> {
-        self.awaited.take_if(|_| from != self.reader.position());
+        if from != self.reader.position() {
+            self.awaited = None;
+        }
         self.reader.assign(from)
     }
 
@@ -71,32 +103,23 @@ impl Reader for DecodingReader {
         wait: Duration,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<(), LogError> {
-        if let Some((id, since)) = self.awaited {
-            match self.registry.format(id) {
-                Ok(_) => self.awaited = None,
-                Err(error) if self.patience.is_some_and(|patience| since.elapsed() > patience) => {
-                    return Err(error);
-                }
-                Err(_) => {
-                    std::thread::sleep(wait.min(RETRY_INTERVAL));
-                    return Ok(());
+        if self.is_waiting()? {
+            std::thread::sleep(wait.min(RETRY_INTERVAL));
+            return Ok(());
+        }
+        let mut held_back = None;
+        let outcome = self.reader.poll(wait, &mut |step| {
+            let Some(record) = step.record else { return sink(step) };
+            match self.decoder.decode(record) {
+                Ok(record) => sink(Step { record: Some(record), ..step }),
+                Err(unavailable) => {
+                    held_back = Some((unavailable.id, step.partition, record.offset));
+                    ControlFlow::Break(())
                 }
             }
-        }
-        let (mut json, mut held_back) = (Vec::new(), None);
-        self.reader.poll(wait, &mut |step| {
-            let Some((record, (id, body))) =
-                step.record.and_then(|record| Some((record, unframe(record.value?)?)))
-            else {
-                return sink(step);
-            };
-            let Ok(format) = self.registry.format(id) else {
-                held_back = Some((id, step.partition, record.offset));
-                return ControlFlow::Break(());
-            };
-            let value = format.decode(body, self.bounds, &mut json).or(record.value);
-            sink(Step { record: Some(Record { value, ..record }), ..step })
-        })?;
+        });
+        self.decoder.release_buffers();
+        outcome?;
         let Some((id, partition, offset)) = held_back else { return Ok(()) };
         self.awaited = Some((id, Instant::now()));
         let mut position = self.reader.position().clone();
@@ -105,46 +128,33 @@ impl Reader for DecodingReader {
     }
 }
 
-impl Format {
-    fn decode<'a>(
-        &self,
-        body: &'a [u8],
-        bounds: Bounds,
-        json: &'a mut Vec<u8>,
-    ) -> Option<&'a [u8]> {
-        match self {
-            Self::Json => Some(body),
-            Self::Avro(codec) => codec.decode(body, bounds, json).map(|()| &json[..]),
-            Self::Unknown => None,
-        }
+impl ArchiveDecoder for RecordDecoder {
+    fn decode<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, LogError> {
+        self.decode_archived(record)
     }
-}
-
-/// A zero byte, which starts no JSON, and then the schema's id.
-fn unframe(value: &[u8]) -> Option<(u32, &[u8])> {
-    let (id, body) = value.strip_prefix(&[0])?.split_first_chunk()?;
-    Some((u32::try_from(i32::from_be_bytes(*id)).ok()?, body))
 }
 
 impl Log for DecodingLog {
     fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError> {
         let reader = self.log.reader(topic, purpose)?;
-        if topic.starts_with(COMPANION_PREFIX) {
+        if self.config.is_metadata_topic(topic) {
             return Ok(reader);
         }
-        let patience = (purpose != Purpose::Live).then_some(self.outage);
+        let timeout = (purpose != Purpose::Live).then_some(self.config.timeouts.outage.0);
         Ok(Box::new(DecodingReader {
             reader,
-            registry: self.registry.clone(),
-            bounds: self.bounds,
-            patience,
+            decoder: self.decoder(topic),
+            timeout,
             awaited: None,
         }))
     }
 
-    fn decode(&self, value: &[u8]) -> Result<Option<Vec<u8>>, LogError> {
-        let Some((id, body)) = unframe(value) else { return Ok(None) };
-        Ok(self.registry.format(id)?.decode(body, self.bounds, &mut Vec::new()).map(<[u8]>::to_vec))
+    fn archive_decoder(&self, topic: &str) -> Option<Box<dyn ArchiveDecoder>> {
+        Some(Box::new(self.decoder(topic)))
+    }
+
+    fn stall(&self, topic: &str) -> Option<LogError> {
+        self.registry.as_ref()?.stall(topic)
     }
 
     fn describe(&self, topic: &str) -> Result<TopicState, LogError> {

@@ -136,5 +136,5 @@ pub fn decode_record<'a>(key: &[u8], stored: &'a [u8]) -> Result<Record<'a>, Log
     };
     let offset = decode_offset(key)?;
     let (timestamp_ms, key, value) = parts().ok_or_else(|| damaged("a record"))?;
-    Ok(Record { offset, timestamp_ms, key, value: Some(value) })
+    Ok(Record::new(offset, timestamp_ms, key, Some(value)))
 }

@@ -79,6 +79,8 @@ impl Topic {
         TopicState {
             id: TopicId(state.definition.id),
             first_partitions: state.definition.first_partitions,
+            // This log has always given ids, so it need not tell.
+            has_predecessor: false,
             partitions: state
                 .bounds
                 .map(|_, bounds| PartitionState::Kept(bounds.start..bounds.end)),

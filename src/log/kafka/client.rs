@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::ffi;
+use super::oauth::{Token, Tokens};
 use crate::config::Config;
 use crate::log::{LogError, Purpose};
 
@@ -23,6 +26,10 @@ const FIXED: [(&str, &str); 5] = [
     ("allow.auto.create.topics", "false"),
 ];
 
+/// librdkafka's least `message.max.bytes`.
+const MIN_MESSAGE_BYTES: usize = 1000;
+const TOKEN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
 /// For how long a connection's error may explain a failed look-up.
 const ERROR_MEMORY: Duration = Duration::from_secs(60);
 
@@ -30,6 +37,7 @@ const ERROR_MEMORY: Duration = Duration::from_secs(60);
 pub struct Settings {
     brokers: String,
     properties: BTreeMap<String, String>,
+    pub tokens: Option<Arc<Tokens>>,
     /// What one reader may hold: half in its queue, and half on the way there.
     prefetch_bytes: usize,
     pub record_bytes: usize,
@@ -37,7 +45,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(config: &Config) -> Result<Self, LogError> {
-        let properties = config.kafka.properties.clone();
+        let mut properties = config.kafka.properties.clone();
         for (key, fixed) in FIXED {
             if properties.get(key).is_some_and(|value| value != fixed) {
                 return Err(LogError::Refused(format!(
@@ -45,11 +53,15 @@ impl Settings {
                 )));
             }
         }
+        trust_system_authorities(&mut properties);
+        let tokens = Tokens::start(config, &mut properties)
+            .map_err(|error| LogError::Refused(error.to_string()))?;
         let prefetch_bytes =
             (config.memory.share() / (config.limits.replay_readers + 1)).clamp(2 << 20, 32 << 20);
         Ok(Self {
             brokers: config.brokers.clone(),
             properties,
+            tokens,
             prefetch_bytes,
             record_bytes: config.limits.record.0,
         })
@@ -60,11 +72,13 @@ impl Settings {
     }
 
     pub fn lookup_client(&self) -> Result<BaseConsumer<Context>, LogError> {
-        self.create(&[], Context::default())
+        self.create_consumer(&[])
     }
 
     pub fn admin(&self) -> Result<AdminClient<Context>, LogError> {
-        self.create(&[], Context::default())
+        let admin: AdminClient<Context> = create(&self.config(&[]), self.context())?;
+        admin.inner().context().update_token(admin.inner());
+        Ok(admin)
     }
 
     /// `None` if it cannot be read, which needs a right of its own.
@@ -83,14 +97,20 @@ impl Settings {
             .any(|key| self.properties.get(*key).is_some_and(|codec| codec != "none"))
     }
 
-    pub fn consumer(&self, purpose: Purpose) -> Result<BaseConsumer<Context>, LogError> {
+    pub fn sets(&self, property: &str) -> bool {
+        self.properties.contains_key(property)
+    }
+
+    pub fn consumer(
+        &self,
+        purpose: Purpose,
+        fetch_wait: Duration,
+    ) -> Result<BaseConsumer<Context>, LogError> {
         let fetch_bytes = (self.prefetch_bytes / 3).max(1 << 20);
-        // A new assignment waits behind the fetch before it, so a replay reader's must be short.
-        let wait_ms = if purpose == Purpose::Live { 500 } else { 5 };
         let defaults = [
             // `assign` needs a group, though weir neither joins it nor commits to it.
             ("group.id", "weir".to_owned()),
-            ("fetch.wait.max.ms", wait_ms.to_string()),
+            ("fetch.wait.max.ms", fetch_wait.as_millis().to_string()),
             ("fetch.max.bytes", fetch_bytes.to_string()),
             ("queued.max.messages.kbytes", (fetch_bytes >> 10).to_string()),
             (
@@ -102,14 +122,26 @@ impl Settings {
             // For this long a frozen broker holds up partitions that have new leaders already.
             ("socket.timeout.ms", "10000".to_owned()),
         ];
-        self.create(&defaults, Context::default())
+        self.create_consumer(&defaults)
     }
 
-    pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    fn create_consumer(
         &self,
         defaults: &[(&str, String)],
-        context: C,
-    ) -> Result<T, LogError> {
+    ) -> Result<BaseConsumer<Context>, LogError> {
+        let mut config = self.config(defaults);
+        // This limits no fetch, but librdkafka refuses a consumer whose fetches are smaller.
+        let fetch_bytes = config.get("fetch.max.bytes").and_then(|bytes| bytes.parse().ok());
+        let message_bytes = fetch_bytes.unwrap_or(usize::MAX).clamp(MIN_MESSAGE_BYTES, 1_000_000);
+        config.set("message.max.bytes", message_bytes.to_string());
+        create(&config, self.context())
+    }
+
+    pub fn context(&self) -> Context {
+        Context { tokens: self.tokens.clone(), ..Context::default() }
+    }
+
+    pub fn config(&self, defaults: &[(&str, String)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config
             .set("bootstrap.servers", &self.brokers)
@@ -130,23 +162,59 @@ impl Settings {
         {
             config.set(key, value);
         }
-        config.create_with_context(context).map_err(|error| match error {
-            // The library's own message would repeat the value, which may be a password.
-            KafkaError::ClientConfig(_, problem, key, _) => {
-                LogError::Refused(format!("kafka.properties: {key}: {problem}"))
-            }
-            error => LogError::Unavailable(format!("cannot make a Kafka client: {error}")),
-        })
+        config
     }
 }
 
-/// Remembers why a connection last failed, which says more than a look-up's "timed out".
+pub fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    config: &ClientConfig,
+    context: C,
+) -> Result<T, LogError> {
+    config.create_with_context(context).map_err(|error| match error {
+        // The library's own message would repeat the value, which may be a password.
+        KafkaError::ClientConfig(_, problem, key, _) => {
+            LogError::Refused(format!("kafka.properties: {key}: {problem}"))
+        }
+        error => LogError::Unavailable(format!("cannot make a Kafka client: {error}")),
+    })
+}
+
+/// The OpenSSL that is linked in would look for certificates only under its own prefix.
+fn trust_system_authorities(properties: &mut BTreeMap<String, String>) {
+    let has_property =
+        ["ssl.ca.location", "ssl.ca.pem"].iter().any(|key| properties.contains_key(*key));
+    let has_variable =
+        ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+    if !has_property && !has_variable {
+        properties.insert("ssl.ca.location".to_owned(), "probe".to_owned());
+    }
+}
+
+/// What weir keeps for each client.
 #[derive(Default)]
 pub struct Context {
+    /// Why a connection last failed, which says more than a look-up's "timed out".
     last_error: Mutex<Option<(Instant, String)>>,
+    tokens: Option<Arc<Tokens>>,
+    given_token: Mutex<Option<Arc<Token>>>,
 }
 
 impl Context {
+    /// Gives the client the current OAuth token, unless it has it. Call it before each use.
+    pub fn update_token(&self, client: &Client<impl ClientContext>) {
+        let Some(tokens) = &self.tokens else { return };
+        let Some(token) = tokens.current() else { return };
+        let mut given = self.given_token.lock();
+        if given.as_ref().is_some_and(|given| Arc::ptr_eq(given, &token)) {
+            return;
+        }
+        if let Err(cause) = ffi::set_token(client, &token, &tokens.extensions) {
+            let cause = format!("librdkafka refuses the OAuth token: {cause}");
+            *self.last_error.lock() = Some((Instant::now(), cause));
+        }
+        *given = Some(token);
+    }
+
     pub fn recent_error(&self) -> Option<String> {
         self.last_error
             .lock()
@@ -186,10 +254,13 @@ pub fn log_line(syslog_level: i32, facility: &str, message: &str) {
 
 /// Drains the logs and errors of a client that nothing else polls.
 pub fn serve_events(client: &Arc<BaseConsumer<Context>>) -> Result<(), LogError> {
+    let has_tokens = client.context().tokens.is_some();
+    let interval = if has_tokens { TOKEN_CHECK_INTERVAL } else { Duration::from_secs(1) };
     let client = Arc::downgrade(client);
     let serve = move || {
         while let Some(client) = client.upgrade() {
-            client.poll(Duration::from_secs(1));
+            client.context().update_token(client.client());
+            client.poll(interval);
         }
     };
     let thread = std::thread::Builder::new().name("kafka-events".to_owned()).spawn(serve);

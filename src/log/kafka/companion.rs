@@ -1,23 +1,50 @@
 //! Creates, writes and deletes the compacted topics in which weir keeps metadata.
 
-use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication, TopicResult};
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::admin::AdminOptions;
+use rdkafka::error::RDKafkaErrorCode;
 
+use super::ffi::{self, Failure};
 use super::producer::Message;
 use super::{KafkaLog, refusal};
 use crate::log::{COMPANION_RECORD_BYTES, Companions, Entry, LogError};
 
 impl Companions for KafkaLog {
     fn create(&self, name: &str, partitions: u32) -> Result<(), LogError> {
-        let record_bytes = (COMPANION_RECORD_BYTES + 4096).to_string();
-        let topic = NewTopic::new(name, partitions as i32, TopicReplication::Fixed(-1))
-            .set("cleanup.policy", "compact")
-            .set("max.message.bytes", &record_bytes)
+        let record_bytes = COMPANION_RECORD_BYTES.to_string();
+        let compaction = ("cleanup.policy", "compact");
+        let preferred = [
+            compaction,
+            ("max.message.bytes", record_bytes.as_str()),
             // Only closed segments are compacted.
-            .set("segment.bytes", "67108864")
-            .set("segment.ms", "3600000");
-        let admin = self.settings.admin()?;
-        self.judge(name, pollster::block_on(admin.create_topics([&topic], &self.admin_options())))
+            ("segment.bytes", "67108864"),
+            ("segment.ms", "3600000"),
+        ];
+        let create = |settings: &[_]| {
+            ffi::create_topic(&self.lookups, name, partitions as i32, settings, self.lookup_timeout)
+        };
+        let mut outcome = create(&preferred);
+        if let Err(failure) = &outcome
+            && is_against_the_rules(failure)
+        {
+            tracing::info!(
+                topic = name,
+                reason = failure.text,
+                "Kafka refuses the metadata topic; trying with no setting but compaction"
+            );
+            outcome = create(&[compaction]);
+        }
+        match outcome {
+            Ok(()) => Ok(()),
+            // Another replica was quicker.
+            Err(Failure { code: RDKafkaErrorCode::TopicAlreadyExists, .. }) => Ok(()),
+            Err(failure) if is_against_the_rules(&failure) => Err(LogError::Denied(format!(
+                "Kafka refuses to create \"{name}\": {}; create it yourself, or set kafka.metadata_prefix if the name is at fault",
+                failure.text
+            ))),
+            Err(Failure { code, text }) => {
+                Err(refusal(name, code).unwrap_or_else(|| self.unavailable(name, text)))
+            }
+        }
     }
 
     fn check(&self, name: &str) -> Result<(), LogError> {
@@ -36,29 +63,30 @@ impl Companions for KafkaLog {
             key: Some(entry.key.as_bytes()),
             value: entry.value.as_deref(),
         });
-        self.companion_producer.send_all(name, messages)
+        self.send_all(&self.companion_producer, name, messages)
     }
 
     fn delete(&self, name: &str) -> Result<(), LogError> {
-        let admin = self.settings.admin()?;
-        self.judge(name, pollster::block_on(admin.delete_topics(&[name], &self.admin_options())))
-    }
-}
-
-impl KafkaLog {
-    fn admin_options(&self) -> AdminOptions {
         let timeout = Some(self.lookup_timeout);
-        AdminOptions::new().request_timeout(timeout).operation_timeout(timeout)
-    }
-
-    fn judge(&self, name: &str, outcome: KafkaResult<Vec<TopicResult>>) -> Result<(), LogError> {
-        use RDKafkaErrorCode::{TopicAlreadyExists, UnknownTopicOrPartition};
+        let options = AdminOptions::new().request_timeout(timeout).operation_timeout(timeout);
+        let outcome = pollster::block_on(self.settings.admin()?.delete_topics(&[name], &options));
         match outcome.map_err(|error| self.unavailable(name, error))?.pop() {
-            // Another replica was quicker.
-            None | Some(Ok(_) | Err((_, TopicAlreadyExists | UnknownTopicOrPartition))) => Ok(()),
+            // Another replica may have been quicker.
+            None | Some(Ok(_) | Err((_, RDKafkaErrorCode::UnknownTopicOrPartition))) => Ok(()),
             Some(Err((_, code))) => {
                 Err(refusal(name, code).unwrap_or_else(|| self.unavailable(name, code)))
             }
         }
     }
+}
+
+/// Managed clusters limit the names and settings of topics, and differ in how they say so.
+fn is_against_the_rules(failure: &Failure) -> bool {
+    use RDKafkaErrorCode::{
+        InvalidConfig, InvalidPartitions, InvalidRequest, InvalidTopic, PolicyViolation,
+    };
+    matches!(
+        failure.code,
+        PolicyViolation | InvalidConfig | InvalidTopic | InvalidRequest | InvalidPartitions
+    )
 }

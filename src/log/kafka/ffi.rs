@@ -1,16 +1,20 @@
-//! The two things that rdkafka's safe API leaves out: a topic's id, and the offset at which a
-//! partition ended. Without the latter, offsets that hold no record could never be passed.
+//! What rdkafka's safe API leaves out: a topic's id, the broker's reason for refusing a topic, the
+//! extensions of an OAuth token, and the offset at which a partition ended. Without the last,
+//! offsets that hold no record could never be passed.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::{self, NonNull};
 use std::time::Duration;
 
+use rdkafka::ClientContext;
 use rdkafka::bindings as sys;
+use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::client::{Context, log_line};
+use super::oauth::Token;
 use crate::log::{Offset, Partition, Record, TopicId};
 
 /// An object of librdkafka's that is ours to destroy.
@@ -47,45 +51,140 @@ pub struct Description {
     pub led: Vec<Partition>,
 }
 
+impl Failure {
+    fn timed_out() -> Self {
+        Self { code: RDKafkaErrorCode::OperationTimedOut, text: "timed out".to_owned() }
+    }
+
+    fn invalid() -> Self {
+        Self { code: RDKafkaErrorCode::InvalidArgument, text: "an argument is invalid".to_owned() }
+    }
+}
+
+/// Sends an admin request through `send`, and waits for the reply.
+fn admin_call(
+    client: &BaseConsumer<Context>,
+    operation: sys::rd_kafka_admin_op_t,
+    timeout: Duration,
+    send: impl FnOnce(
+        *mut sys::rd_kafka_t,
+        *mut sys::rd_kafka_AdminOptions_t,
+        *mut sys::rd_kafka_queue_t,
+    ),
+) -> Result<Owned<sys::rd_kafka_event_t>, Failure> {
+    let client = client.client().native_ptr();
+    let timeout = millis(timeout);
+    // SAFETY: the client outlives this call, and the queue, the options and the reply are ours.
+    unsafe {
+        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy);
+        let queue = queue.ok_or_else(Failure::invalid)?;
+        let options = sys::rd_kafka_AdminOptions_new(client, operation);
+        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy);
+        let options = options.ok_or_else(Failure::invalid)?;
+        sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), timeout, ptr::null_mut(), 0);
+        send(client, options.get(), queue.get());
+
+        let reply = sys::rd_kafka_queue_poll(queue.get(), timeout);
+        let reply =
+            Owned::new(reply, sys::rd_kafka_event_destroy).ok_or_else(Failure::timed_out)?;
+        match sys::rd_kafka_event_error(reply.get()).into() {
+            RDKafkaErrorCode::NoError => Ok(reply),
+            _ => Err(failure(&reply)),
+        }
+    }
+}
+
 pub fn describe_topic(
     client: &BaseConsumer<Context>,
     broker: i32,
     topic: &str,
     timeout: Duration,
 ) -> Result<Description, Failure> {
-    let silent =
-        || Failure { code: RDKafkaErrorCode::OperationTimedOut, text: "timed out".to_owned() };
-    let (client, name, timeout) =
-        (client.client().native_ptr(), CString::new(topic).map_err(|_| silent())?, millis(timeout));
-    // SAFETY: the client outlives this call, librdkafka copies the request, and all that is read
-    // from the reply is copied before the reply is dropped.
+    let name = c_string(topic)?;
+    // SAFETY: librdkafka copies the request, and all that is read from the reply is copied before
+    // the reply is dropped.
     unsafe {
-        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy)
-            .ok_or_else(silent)?;
         let names = sys::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
-        let names = Owned::new(names, sys::rd_kafka_TopicCollection_destroy).ok_or_else(silent)?;
-        let options = sys::rd_kafka_AdminOptions_new(
-            client,
-            sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
-        );
-        let options = Owned::new(options, sys::rd_kafka_AdminOptions_destroy).ok_or_else(silent)?;
-        sys::rd_kafka_AdminOptions_set_request_timeout(options.get(), timeout, ptr::null_mut(), 0);
-        sys::rd_kafka_AdminOptions_set_broker(options.get(), broker, ptr::null_mut(), 0);
-        sys::rd_kafka_DescribeTopics(client, names.get(), options.get(), queue.get());
-
-        let reply =
-            Owned::new(sys::rd_kafka_queue_poll(queue.get(), timeout), sys::rd_kafka_event_destroy)
-                .ok_or_else(silent)?;
+        let names = Owned::new(names, sys::rd_kafka_TopicCollection_destroy);
+        let names = names.ok_or_else(Failure::invalid)?;
+        let operation = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
+        let reply = admin_call(client, operation, timeout, |client, options, queue| {
+            sys::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+            sys::rd_kafka_DescribeTopics(client, names.get(), options, queue);
+        })?;
         let result = sys::rd_kafka_event_DescribeTopics_result(reply.get());
-        if result.is_null()
-            || RDKafkaErrorCode::from(sys::rd_kafka_event_error(reply.get()))
-                != RDKafkaErrorCode::NoError
-        {
+        if result.is_null() {
             return Err(failure(&reply));
         }
         let mut count = 0;
         let topics = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);
-        read_description(*slice(topics, count).first().ok_or_else(silent)?)
+        read_description(*slice(topics, count).first().ok_or_else(Failure::timed_out)?)
+    }
+}
+
+/// With the brokers' default replication factor.
+pub fn create_topic(
+    client: &BaseConsumer<Context>,
+    topic: &str,
+    partitions: i32,
+    settings: &[(&str, &str)],
+    timeout: Duration,
+) -> Result<(), Failure> {
+    let name = c_string(topic)?;
+    // SAFETY: as in `describe_topic`.
+    unsafe {
+        let new = sys::rd_kafka_NewTopic_new(name.as_ptr(), partitions, -1, ptr::null_mut(), 0);
+        let new = Owned::new(new, sys::rd_kafka_NewTopic_destroy).ok_or_else(Failure::invalid)?;
+        for (key, value) in settings {
+            let (key, value) = (c_string(key)?, c_string(value)?);
+            sys::rd_kafka_NewTopic_set_config(new.get(), key.as_ptr(), value.as_ptr());
+        }
+        let operation = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_CREATETOPICS;
+        let reply = admin_call(client, operation, timeout, |client, options, queue| {
+            sys::rd_kafka_CreateTopics(client, [new.get()].as_mut_ptr(), 1, options, queue);
+        })?;
+        let result = sys::rd_kafka_event_CreateTopics_result(reply.get());
+        if result.is_null() {
+            return Err(failure(&reply));
+        }
+        let mut count = 0;
+        let topics = sys::rd_kafka_CreateTopics_result_topics(result, &mut count);
+        let outcome = *slice(topics, count).first().ok_or_else(Failure::timed_out)?;
+        match sys::rd_kafka_topic_result_error(outcome).into() {
+            RDKafkaErrorCode::NoError => Ok(()),
+            code => {
+                Err(Failure { code, text: text(sys::rd_kafka_topic_result_error_string(outcome)) })
+            }
+        }
+    }
+}
+
+pub fn set_token(
+    client: &Client<impl ClientContext>,
+    token: &Token,
+    extensions: &[(String, String)],
+) -> Result<(), String> {
+    let value = c_string(&token.value).map_err(|failure| failure.text)?;
+    let texts = extensions.iter().flat_map(|(name, value)| [c_string(name), c_string(value)]);
+    let texts = texts.collect::<Result<Vec<_>, _>>().map_err(|failure| failure.text)?;
+    let mut pointers: Vec<_> = texts.iter().map(|text| text.as_ptr()).collect();
+    // SAFETY: the client is alive, and librdkafka copies the strings. It gets no buffer for its
+    // message, which would quote the token.
+    let code = unsafe {
+        sys::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            token.expires_ms,
+            c"weir".as_ptr(),
+            pointers.as_mut_ptr(),
+            pointers.len(),
+            ptr::null_mut(),
+            0,
+        )
+    };
+    match RDKafkaErrorCode::from(code) {
+        RDKafkaErrorCode::NoError => Ok(()),
+        code => Err(code.to_string()),
     }
 }
 
@@ -177,10 +276,11 @@ fn read_event(event: &Owned<sys::rd_kafka_event_t>) -> Fetched<'_> {
                 let key = (!message.key.is_null())
                     .then(|| slice(message.key.cast::<u8>(), message.key_len));
                 let timestamp_ms = sys::rd_kafka_message_timestamp(message, ptr::null_mut());
-                Fetched::Record(
-                    Partition(message.partition as u32),
-                    Record { offset: Offset(message.offset as u64), timestamp_ms, key, value },
-                )
+                let record = Record {
+                    schema_id_header: last_header(message, c"__value_schema_id"),
+                    ..Record::new(Offset(message.offset as u64), timestamp_ms, key, value)
+                };
+                Fetched::Record(Partition(message.partition as u32), record)
             }
             sys::RD_KAFKA_EVENT_ERROR => {
                 let place = Owned::new(
@@ -206,6 +306,26 @@ fn read_event(event: &Owned<sys::rd_kafka_event_t>) -> Fetched<'_> {
             _ => Fetched::Other,
         }
     }
+}
+
+fn last_header<'a>(message: &'a sys::rd_kafka_message_t, name: &CStr) -> Option<&'a [u8]> {
+    let is_ok = |code| RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError;
+    let (mut headers, mut value, mut length) = (ptr::null_mut(), ptr::null(), 0);
+    // SAFETY: the message owns its headers, and they own the value.
+    unsafe {
+        let is_found = is_ok(sys::rd_kafka_message_headers(message, &mut headers))
+            && is_ok(sys::rd_kafka_header_get_last(
+                headers,
+                name.as_ptr(),
+                &mut value,
+                &mut length,
+            ));
+        (is_found && !value.is_null()).then(|| slice(value.cast::<u8>(), length))
+    }
+}
+
+fn c_string(text: &str) -> Result<CString, Failure> {
+    CString::new(text).map_err(|_| Failure::invalid())
 }
 
 fn failure(event: &Owned<sys::rd_kafka_event_t>) -> Failure {

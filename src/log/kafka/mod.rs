@@ -2,8 +2,10 @@
 
 mod client;
 mod companion;
+mod fetch_wait;
 mod ffi;
 mod first_seen;
+mod oauth;
 mod producer;
 mod reader;
 mod record_limit;
@@ -17,13 +19,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 
 use self::client::{Context, Settings};
-use self::first_seen::FirstSeen;
+use self::first_seen::{FirstSeen, Recalled};
 use self::producer::{Message, Producer};
 use self::reader::KafkaReader;
 use self::record_limit::RecordLimits;
 use super::{
-    Admin, COMPANION_PREFIX, Companions, Cut, Log, LogError, NewRecord, Offset, Partition,
-    PartitionState, Purpose, Reader, TopicState,
+    Admin, Companions, Cut, Log, LogError, NewRecord, Offset, Partition, PartitionState, Purpose,
+    Reader, TopicState,
 };
 use crate::config::Config;
 
@@ -32,6 +34,7 @@ const INFORMANT_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct KafkaLog {
     settings: Settings,
+    metadata_prefix: String,
     /// Never fetches, so no look-up waits behind a long poll.
     lookups: Arc<BaseConsumer<Context>>,
     lookup_timeout: Duration,
@@ -50,6 +53,7 @@ impl KafkaLog {
         let lookups = Arc::new(settings.lookup_client()?);
         client::serve_events(&lookups)?;
         Ok(Arc::new(Self {
+            metadata_prefix: config.kafka.metadata_prefix.clone(),
             lookups,
             lookup_timeout: config.timeouts.lookup.0,
             informant: Mutex::new(None),
@@ -59,7 +63,7 @@ impl KafkaLog {
                 .then(|| Producer::for_events(settings.clone()))
                 .transpose()?,
             companion_producer: Producer::for_companions(settings.clone()),
-            record_limits: RecordLimits::default(),
+            record_limits: RecordLimits::new(settings.clone(), config.timeouts.lookup.0),
             first_seen: FirstSeen::new(&config.data_dir),
             settings,
         }))
@@ -67,6 +71,10 @@ impl KafkaLog {
 
     /// Left to itself, librdkafka would wait for one particular broker, even a dead one.
     fn describe_topic(&self, topic: &str) -> Result<ffi::Description, LogError> {
+        // Without a token, the look-up could only time out.
+        if let Some(error) = self.settings.tokens.as_ref().and_then(|tokens| tokens.error()) {
+            return Err(LogError::Unavailable(format!("cannot log in to Kafka: {error}")));
+        }
         let ask = |broker, timeout| {
             ffi::describe_topic(&self.lookups, broker, topic, timeout).map_err(|error| match error
                 .code
@@ -122,6 +130,20 @@ impl KafkaLog {
         Ok(found)
     }
 
+    fn send_all<'a>(
+        &self,
+        producer: &Producer,
+        topic: &str,
+        messages: impl ExactSizeIterator<Item = Message<'a>>,
+    ) -> Result<(), LogError> {
+        let outcome = producer.send_all(topic, self.record_limits.batch_bytes(topic), messages);
+        if outcome.is_err() {
+            // The topic's limit may have been lowered.
+            self.record_limits.forget(topic);
+        }
+        outcome
+    }
+
     fn unavailable(&self, topic: &str, error: impl std::fmt::Display) -> LogError {
         let brokers = self.settings.brokers();
         let cause = self
@@ -138,9 +160,14 @@ impl KafkaLog {
 
 /// The error for a code that trying again will not change.
 fn refusal(topic: &str, code: RDKafkaErrorCode) -> Option<LogError> {
-    use RDKafkaErrorCode::{ClusterAuthorizationFailed, PolicyViolation, TopicAuthorizationFailed};
-    matches!(code, TopicAuthorizationFailed | ClusterAuthorizationFailed | PolicyViolation)
-        .then(|| LogError::Denied(format!("Kafka denies weir the topic \"{topic}\": {code}")))
+    use RDKafkaErrorCode::{
+        ClusterAuthorizationFailed, InvalidTopic, PolicyViolation, TopicAuthorizationFailed,
+    };
+    matches!(
+        code,
+        TopicAuthorizationFailed | ClusterAuthorizationFailed | PolicyViolation | InvalidTopic
+    )
+    .then(|| LogError::Denied(format!("Kafka denies weir the topic \"{topic}\": {code}")))
 }
 
 /// The error without the name of the call that met it.
@@ -151,7 +178,7 @@ fn cause(error: KafkaError) -> String {
 impl Log for KafkaLog {
     fn describe(&self, topic: &str) -> Result<TopicState, LogError> {
         let description = self.describe_topic(topic)?;
-        let is_companion = topic.starts_with(COMPANION_PREFIX);
+        let is_companion = topic.starts_with(&self.metadata_prefix);
         let producer =
             if is_companion { Some(&self.companion_producer) } else { self.producer.as_ref() };
         if let Some(producer) = producer {
@@ -166,26 +193,24 @@ impl Log for KafkaLog {
                 _ => PartitionState::Leaderless { last_known: None },
             }
         });
-        Ok(TopicState {
-            id: description.id,
-            first_partitions: match description.partitions {
-                count if is_companion => count,
-                count => self.first_seen.partitions(topic, description.id, count),
-            },
-            partitions: partitions.collect(),
-        })
+        let Recalled { id, first_partitions, has_predecessor } = if is_companion {
+            let first_partitions = description.partitions;
+            Recalled { id: description.id, first_partitions, has_predecessor: false }
+        } else {
+            self.first_seen.recall(topic, description.id, description.partitions)
+        };
+        Ok(TopicState { id, first_partitions, has_predecessor, partitions: partitions.collect() })
     }
 
     fn offsets_at(&self, topic: &str, times_ms: &[(Partition, i64)]) -> Result<Cut, LogError> {
-        // Negative times have special meanings to Kafka.
-        self.list_offsets(
-            topic,
-            times_ms.iter().map(|&(partition, time)| (partition, KafkaOffset::Offset(time.max(0)))),
-        )
+        // Kafka's search passes over records without a timestamp, which count as stamped 0.
+        let place =
+            |time| if time > 0 { KafkaOffset::Offset(time) } else { KafkaOffset::Beginning };
+        self.list_offsets(topic, times_ms.iter().map(|&(partition, time)| (partition, place(time))))
     }
 
     fn record_limit_below(&self, topic: &str, wanted: usize) -> Option<usize> {
-        self.record_limits.below(&self.settings, topic, wanted, self.lookup_timeout)
+        self.record_limits.below(topic, wanted)
     }
 
     fn append(&self, topic: &str, records: &[NewRecord]) -> Result<(), LogError> {
@@ -200,11 +225,11 @@ impl Log for KafkaLog {
             key: record.key.as_deref(),
             value: Some(&record.value),
         });
-        self.producer.as_ref().ok_or_else(forbidden)?.send_all(topic, messages)
+        self.send_all(self.producer.as_ref().ok_or_else(forbidden)?, topic, messages)
     }
 
     fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError> {
-        Ok(Box::new(KafkaReader::new(self.settings.consumer(purpose)?, topic)?))
+        Ok(Box::new(KafkaReader::new(self.settings.clone(), topic, purpose)?))
     }
 
     fn seek_bytes(&self) -> u64 {

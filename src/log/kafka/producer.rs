@@ -8,9 +8,12 @@ use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
+};
 
-use super::client::{Context, Settings};
+use super::client::{self, Context, Settings};
+use super::record_limit::DEFAULT_BATCH_BYTES;
 use super::refusal;
 use crate::log::{COMPANION_RECORD_BYTES, LogError, Partition, TopicId};
 
@@ -28,7 +31,8 @@ pub struct Message<'a> {
 pub struct Producer {
     settings: Settings,
     defaults: Vec<(&'static str, String)>,
-    client: Mutex<Option<Arc<Client>>>,
+    /// By their `batch.size`, which librdkafka cannot set for each topic.
+    clients: Mutex<HashMap<usize, Arc<Client>>>,
     /// Each topic's identity and partition count, as last seen.
     topics: Mutex<HashMap<String, (TopicId, u32)>>,
 }
@@ -38,7 +42,8 @@ impl Producer {
         // The key may be as long as the event that it comes from.
         let largest = 2 * settings.record_bytes;
         let producer = Self::new(settings, largest, ("enable.idempotence", "true"));
-        producer.client()?;
+        // Shows bad properties at start.
+        producer.client(DEFAULT_BATCH_BYTES)?;
         Ok(producer)
     }
 
@@ -54,23 +59,26 @@ impl Producer {
             ("message.timeout.ms", "30000".to_owned()),
             ("message.max.bytes", (largest + 1024).clamp(1_000_000, 1_000_000_000).to_string()),
         ];
-        Self { settings, defaults, client: Mutex::default(), topics: Mutex::default() }
+        Self { settings, defaults, clients: Mutex::default(), topics: Mutex::default() }
     }
 
     /// A client takes minutes to notice that a topic has grown or was recreated, so it is replaced.
     pub fn note(&self, topic: &str, id: TopicId, partitions: u32) {
         let earlier = self.topics.lock().insert(topic.to_owned(), (id, partitions));
         if earlier.is_some_and(|earlier| earlier != (id, partitions)) {
-            self.discard_client();
+            self.discard_clients();
         }
     }
 
     pub fn send_all<'a>(
         &self,
         topic: &str,
+        batch_bytes: usize,
         mut messages: impl ExactSizeIterator<Item = Message<'a>>,
     ) -> Result<(), LogError> {
-        let (client, (receipts, outcomes)) = (self.client()?, mpsc::channel());
+        let client = self.client(batch_bytes)?;
+        client.context().0.update_token(client.client());
+        let (receipts, outcomes) = mpsc::channel();
         let (receipts, count) = (Arc::new(receipts), messages.len());
         let mut failure =
             messages.try_for_each(|message| send(&client, topic, &message, &receipts)).err();
@@ -87,7 +95,7 @@ impl Producer {
             return Ok(());
         }
         // An idempotent producer does not get over some errors.
-        self.discard_client();
+        self.discard_clients();
         let error = failure.unwrap_or(KafkaError::Canceled);
         let message = format!(
             "Kafka acknowledged only {written} of {count} events for the topic \"{topic}\": {error}"
@@ -104,20 +112,22 @@ impl Producer {
         })
     }
 
-    fn client(&self) -> Result<Arc<Client>, LogError> {
-        match &mut *self.client.lock() {
-            Some(client) => Ok(client.clone()),
-            empty => Ok(empty
-                .insert(Arc::new(
-                    self.settings.create(&self.defaults, Reporter(Context::default()))?,
-                ))
-                .clone()),
+    fn client(&self, batch_bytes: usize) -> Result<Arc<Client>, LogError> {
+        let mut clients = self.clients.lock();
+        if let Some(client) = clients.get(&batch_bytes) {
+            return Ok(client.clone());
         }
+        let defaults = [&self.defaults[..], &[("batch.size", batch_bytes.to_string())]].concat();
+        let context = Reporter(self.settings.context());
+        let client: Arc<Client> =
+            Arc::new(client::create(&self.settings.config(&defaults), context)?);
+        clients.insert(batch_bytes, client.clone());
+        Ok(client)
     }
 
-    fn discard_client(&self) {
+    fn discard_clients(&self) {
         // Dropped after the lock is, since that blocks.
-        let _client = self.client.lock().take();
+        let _clients = std::mem::take(&mut *self.clients.lock());
     }
 }
 

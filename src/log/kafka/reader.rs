@@ -3,31 +3,58 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 
-use super::client::Context;
+use super::client::Settings;
+use super::fetch_wait::FetchWait;
 use super::ffi::{Failure, FetchQueue, Fetched};
-use crate::log::{Cut, LogError, Offset, Partition, Reader, Step};
+use crate::log::{Cut, LogError, Offset, Partition, Purpose, Reader, Step};
 
 const TRUNCATION_WINDOW: Duration = Duration::from_secs(2);
+/// How often a reader that gets nothing looks at its token and its fetch wait.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct KafkaReader {
+    settings: Settings,
+    purpose: Purpose,
+    fetch_wait: FetchWait,
     queue: FetchQueue,
     topic: String,
     position: Cut,
 }
 
+/// What one poll of the consumer has seen.
+#[derive(Default)]
+struct Activity {
+    has_steps: bool,
+    has_errors: bool,
+}
+
 impl KafkaReader {
-    pub fn new(consumer: BaseConsumer<Context>, topic: &str) -> Result<Self, LogError> {
-        let no_group =
-            || LogError::Refused("kafka.properties: group.id must not be empty".to_owned());
+    pub fn new(settings: Settings, topic: &str, purpose: Purpose) -> Result<Self, LogError> {
+        let fetch_wait = FetchWait::new(purpose, settings.sets("fetch.wait.max.ms"));
         Ok(Self {
-            queue: FetchQueue::new(consumer).ok_or_else(no_group)?,
+            queue: open_queue(&settings, purpose, fetch_wait.current())?,
+            settings,
+            purpose,
+            fetch_wait,
             topic: topic.to_owned(),
             position: Cut::new(),
         })
+    }
+
+    /// A consumer's `fetch.wait.max.ms` cannot be changed, so another takes its place.
+    fn replace_consumer(&mut self) -> Result<(), LogError> {
+        let wait = self.fetch_wait.current();
+        tracing::debug!(topic = self.topic, ?wait, "changing a reader's fetch.wait.max.ms");
+        let queue = open_queue(&self.settings, self.purpose, wait)?;
+        let old = std::mem::replace(&mut self.queue, queue);
+        // Closing a consumer blocks without a deadline.
+        drop(std::thread::Builder::new().name("close-readers".to_owned()).spawn(move || drop(old)));
+        let position = std::mem::take(&mut self.position);
+        self.assign(&position)
     }
 
     /// The entries of `cut` that `other` does not have as they are.
@@ -90,11 +117,39 @@ impl Reader for KafkaReader {
 
     fn poll(
         &mut self,
-        mut wait: Duration,
+        wait: Duration,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<(), LogError> {
-        let Self { queue, topic, position } = self;
+        if self.fetch_wait.reset_if_due() {
+            self.replace_consumer()?;
+        }
         let deadline = Instant::now() + wait;
+        loop {
+            let began = Instant::now();
+            let left = deadline.saturating_duration_since(began);
+            let activity = self.poll_consumer(left.min(POLL_INTERVAL), sink)?;
+            if activity.has_steps || activity.has_errors || self.position.is_empty() {
+                self.fetch_wait.note_activity();
+            } else if self.fetch_wait.grow_after_silence(began.elapsed()) {
+                self.replace_consumer()?;
+            }
+            if activity.has_steps || Instant::now() >= deadline {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl KafkaReader {
+    fn poll_consumer(
+        &mut self,
+        mut wait: Duration,
+        sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
+    ) -> Result<Activity, LogError> {
+        let Self { queue, topic, position, .. } = self;
+        queue.consumer.context().update_token(queue.consumer.client());
+        let deadline = Instant::now() + wait;
+        let mut activity = Activity::default();
         loop {
             let outcome = queue.poll(wait, |fetched| {
                 let step = match fetched {
@@ -103,6 +158,7 @@ impl Reader for KafkaReader {
                     }
                     Fetched::End(partition, next) => Step { partition, next, record: None },
                     Fetched::Failed(partition, failure) => {
+                        activity.has_errors = true;
                         return judge(topic, position, partition, failure).map(|()| None);
                     }
                     Fetched::Other => return Ok(None),
@@ -113,12 +169,13 @@ impl Reader for KafkaReader {
                     return Ok(None);
                 };
                 *place = step.next;
+                activity.has_steps = true;
                 Ok(Some(sink(step)))
             });
             match outcome.transpose() {
                 Err(LogError::Truncated { to, .. }) => return Err(self.gather_truncations(to)),
                 Err(error) => return Err(error),
-                Ok(None | Some(Some(ControlFlow::Break(())))) => return Ok(()),
+                Ok(None | Some(Some(ControlFlow::Break(())))) => return Ok(activity),
                 Ok(Some(Some(ControlFlow::Continue(())))) => wait = Duration::ZERO,
                 Ok(Some(None)) => {
                     wait = wait.min(deadline.saturating_duration_since(Instant::now()))
@@ -126,6 +183,15 @@ impl Reader for KafkaReader {
             }
         }
     }
+}
+
+fn open_queue(
+    settings: &Settings,
+    purpose: Purpose,
+    wait: Duration,
+) -> Result<FetchQueue, LogError> {
+    FetchQueue::new(settings.consumer(purpose, wait)?)
+        .ok_or_else(|| LogError::Refused("kafka.properties: group.id must not be empty".to_owned()))
 }
 
 /// Where the log parted from what was read. librdkafka says so in its message only.

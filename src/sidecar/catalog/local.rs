@@ -4,14 +4,15 @@
 //! with the key as a JSON string, and then the value.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Entries, FORMAT};
-use crate::log::{COMPANION_PREFIX, LogError};
+use crate::files;
+use crate::log::LogError;
 
 const EXTENSION: &str = "entry";
 
@@ -26,7 +27,7 @@ pub fn erase(data_dir: &Path, topic: &str) -> Result<(), LogError> {
 
 impl Folder {
     pub fn new(data_dir: &Path, topic: &str) -> Self {
-        Self(data_dir.join("metadata").join(format!("{COMPANION_PREFIX}{topic}")))
+        Self(data_dir.join("metadata").join(format!("_weir.meta.{topic}")))
     }
 
     /// A file that makes no sense is left as it is.
@@ -52,18 +53,14 @@ impl Folder {
     pub fn set(&self, key: &str, value: Option<&[u8]>) -> Result<(), LogError> {
         let path = self.0.join(format!("{:032x}.{EXTENSION}", xxh3_128(key.as_bytes())));
         let set = || -> io::Result<()> {
-            match value {
-                Some(value) => {
-                    fs::create_dir_all(&self.0)?;
-                    let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-                    file.write_all(&[FORMAT, &serde_json::to_vec(key)?, b"\n", value].concat())?;
-                    file.as_file().sync_all()?;
-                    file.persist(&path)?;
-                }
-                None if unless_absent(fs::remove_file(&path))?.is_none() => return Ok(()),
-                None => {}
+            if let Some(value) = value {
+                let content = [FORMAT, &serde_json::to_vec(key)?, b"\n", value].concat();
+                return files::write_atomically(&path, &content);
             }
-            self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+            if unless_absent(fs::remove_file(&path))?.is_some() {
+                File::open(&self.0)?.sync_all()?;
+            }
+            Ok(())
         };
         set().map_err(|error| self.failed(&error))
     }

@@ -19,7 +19,7 @@ pub use self::local::erase as erase_local;
 use self::reader::CompanionReader;
 use self::turn::{State, Turn};
 use super::Workshop;
-use crate::log::{self, COMPANION_PREFIX, Companions, Entry, LogError, Partition, TopicId};
+use crate::log::{self, Companions, Entry, LogError, Partition, TopicId};
 
 pub const SUMMARIES: Partition = Partition(1);
 /// Starts every stored value.
@@ -60,9 +60,10 @@ impl Link {
 
 impl Catalog {
     pub fn new(workshop: Arc<Workshop>, topic: &str) -> Self {
+        let name = format!("{}{topic}", workshop.config.kafka.metadata_prefix).into();
         Self {
             folder: Folder::new(&workshop.config.data_dir, topic),
-            link: Link { workshop, name: format!("{COMPANION_PREFIX}{topic}").into() },
+            link: Link { workshop, name },
             state: Default::default(),
             view: Mutex::default(),
             is_loaded: AtomicBool::new(false),
@@ -103,6 +104,11 @@ impl Catalog {
     /// `None` if there is no companion.
     pub async fn reader(&self, partition: Partition) -> Result<Option<CompanionReader>, LogError> {
         CompanionReader::open(&self.link, partition).await
+    }
+
+    /// Whether the companion takes a record of this size. Blocks.
+    pub fn takes(&self, bytes: usize) -> bool {
+        self.link.workshop.log.record_limit_below(&self.link.name, bytes).is_none()
     }
 
     /// Writes straight to the companion. Blocks.

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Parcel, identity, note_key};
-use crate::log::{
-    self, COMPANION_RECORD_BYTES, Entry, LogError, Offset, Partition, TopicId, TopicState,
-};
+use crate::log::{self, Entry, LogError, Offset, Partition, TopicId, TopicState};
 use crate::sidecar::catalog::SUMMARIES;
 use crate::sidecar::store::{FORMAT, Writes};
 use crate::sidecar::{Cover, Damage, Job, Progress, Reading, Sidecar, summary};
@@ -153,7 +151,7 @@ impl Shipment {
             .map_err(Damage::from)?;
         let bytes = value.as_ref().map_or(0, Vec::len) + key.len();
         // Without this block, a new replica reads the records from here on.
-        if bytes <= COMPANION_RECORD_BYTES {
+        if self.sidecar.catalog.takes(bytes) {
             self.bytes += bytes;
             self.entries.push(Entry { partition: SUMMARIES, key, value: value.map(Into::into) });
         }

@@ -15,7 +15,7 @@ pub use self::import::import;
 use super::Sidecar;
 use super::discovery::Discovered;
 use super::store::key;
-use crate::log::{Offset, Partition, PerPartition, TopicId};
+use crate::log::{Offset, Partition, PerPartition, TopicId, decoding};
 
 /// Owns parcels on their way in, and notes of what the companion holds.
 const EXCHANGE: u64 = 1;
@@ -28,10 +28,13 @@ pub enum Parcel {
 
 /// Summaries are good for one topic, read with one idea of what an event is.
 pub fn identity(sidecar: &Sidecar, topic: TopicId) -> String {
-    let filter = sidecar.gate.fingerprint.map(|hash| format!("-{hash:016x}")).unwrap_or_default();
-    let decoding =
-        if sidecar.workshop.config.schema_registry.url.is_empty() { "" } else { "-decoded" };
-    format!("{:016x}-{}{filter}{decoding}", topic.0, sidecar.gate.max_depth)
+    let gate = &sidecar.scanner.gate;
+    let filter = gate.fingerprint.map(|hash| format!("-{hash:016x}")).unwrap_or_default();
+    let mut identity = format!("{:016x}-{}{filter}", topic.0, gate.max_depth);
+    if sidecar.workshop.config.uses_schema_registry() {
+        identity += &format!("-decoded{}", decoding::VERSION);
+    }
+    identity
 }
 
 /// Where the store notes the partition and the end of the block that the companion has under a key.

@@ -5,6 +5,7 @@ pub mod client;
 pub mod cluster;
 mod hyperstream;
 pub mod process;
+pub mod registry;
 pub mod world;
 
 use std::time::{Duration, Instant};
@@ -21,15 +22,17 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Makes a test on each log out of each `async fn(Backend)` that is named.
 macro_rules! on_both_logs {
-    ($($name:ident),+ $(,)?) => {
+    ($($(#[$attribute:meta])* $name:ident),+ $(,)?) => {
         mod on_embedded {
-            $(#[tokio::test]
+            $($(#[$attribute])*
+            #[tokio::test]
             async fn $name() {
                 super::$name(crate::support::Backend::Embedded).await;
             })+
         }
         mod on_kafka {
-            $(#[tokio::test]
+            $($(#[$attribute])*
+            #[tokio::test]
             #[ignore = "needs Kafka: run scripts/test"]
             async fn $name() {
                 super::$name(crate::support::Backend::Kafka).await;
@@ -49,6 +52,17 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
+}
+
+/// Without the three fields that weir adds, and without `event` if it has no others.
+pub fn untagged(event: &Value) -> Value {
+    let mut event = event.clone();
+    let tags = event["event"].as_object_mut().unwrap();
+    tags.retain(|name, _| !["partition", "offset", "date_published"].contains(&name.as_str()));
+    if tags.is_empty() {
+        event.as_object_mut().unwrap().shift_remove("event");
+    }
+    event
 }
 
 /// An event's partition and offset.

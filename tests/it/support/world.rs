@@ -124,6 +124,10 @@ impl World {
             }
             return;
         }
+        self.append_raw_to_embedded("events", partition, values).await;
+    }
+
+    pub async fn append_raw_to_embedded(&mut self, topic: &str, partition: u32, values: &[&[u8]]) {
         self.weir.kill();
         let record = |value: &&[u8]| NewRecord {
             partition: Partition(partition),
@@ -133,7 +137,7 @@ impl World {
         };
         EmbeddedLog::open(self.dir.path())
             .unwrap()
-            .append("events", &values.iter().map(record).collect::<Vec<_>>())
+            .append(topic, &values.iter().map(record).collect::<Vec<_>>())
             .unwrap();
         let lock = std::fs::File::open(self.dir.path().join("log/lock")).unwrap();
         eventually("the log is closed", async || lock.try_lock().is_ok()).await;

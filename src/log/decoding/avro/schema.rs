@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Once;
 
+use anyhow::{Context, bail};
 use apache_avro::schema::{Name, Namespace};
 use apache_avro::validator::{
     self, EnumSymbolNameValidator, RecordFieldNameValidator, SchemaNameValidator,
     SchemaNamespaceValidator,
 };
 use apache_avro::{AvroResult, Schema};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Java takes any letter in a name. `apache-avro` takes ASCII only, and panics on some others.
 struct AnyName;
@@ -17,15 +18,18 @@ struct AnyName;
 /// Returns the schema, and each named type in it or in those that it refers to.
 pub fn parse(schema: &str, referenced: &[&str]) -> anyhow::Result<(Schema, HashMap<Name, Schema>)> {
     allow_any_name();
-    let plain = |text: &str| serde_json::from_str(text).map(|schema| simplify(schema).to_string());
-    let mut referenced =
-        referenced.iter().map(|text| plain(text)).collect::<Result<Vec<_>, _>>()?;
-    referenced.sort();
-    referenced.dedup();
-    let (root, others) = Schema::parse_str_with_list(&plain(schema)?, referenced)?;
+    // `apache-avro` parses a list of schemas in hash order, and then misses types that one of them
+    // defines inline. It parses the fields of a record in order, so each schema becomes a field.
+    let mut fields = Vec::new();
+    for (index, text) in referenced.iter().chain([&schema]).enumerate() {
+        let schema = simplify(serde_json::from_str(text)?);
+        fields.push(json!({"name": format!("schema{index}"), "type": schema}));
+    }
+    let all = Schema::parse(&json!({"type": "record", "name": "weir:all", "fields": fields}))?;
+    let Schema::Record(mut all) = all else { bail!("it is no schema") };
     let mut named = HashMap::new();
-    others.iter().chain([&root]).for_each(|schema| gather_names(schema, &mut named));
-    Ok((root, named))
+    all.fields.iter().for_each(|field| gather_names(&field.schema, &mut named));
+    Ok((all.fields.pop().context("it is no schema")?.schema, named))
 }
 
 /// Has an effect only before the process parses its first schema, which may be Iceberg's.
@@ -64,7 +68,10 @@ fn gather_names(schema: &Schema, named: &mut HashMap<Name, Schema>) {
         Schema::Decimal(decimal) => decimal.inner.name(),
         other => other.name(),
     };
-    named.extend(name.map(|name| (name.clone(), schema.clone())));
+    if let Some(name) = name {
+        // The first definition wins, as in Confluent's Java client.
+        named.entry(name.clone()).or_insert_with(|| schema.clone());
+    }
     match schema {
         Schema::Record(record) => {
             record.fields.iter().for_each(|field| gather_names(&field.schema, named))

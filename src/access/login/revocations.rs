@@ -1,0 +1,120 @@
+//! The logins that were revoked on this replica, in `revocations/<key>.json` in the data directory.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::token::Session;
+use crate::config::ConfigError;
+use crate::files;
+
+const FORMAT: u32 = 1;
+/// For each key. Beyond that, the oldest are replaced by the time of their login.
+const MAX_SESSIONS: usize = 10_000;
+
+pub struct Revocations {
+    folder: PathBuf,
+    by_key: Mutex<HashMap<String, Arc<Revoked>>>,
+    /// Held while a file is replaced, so that requests need not wait for the disk.
+    writing: Mutex<()>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Revoked {
+    format: u32,
+    /// Every login up to this time is revoked.
+    all_until: i64,
+    sessions: BTreeSet<Session>,
+}
+
+impl Revocations {
+    /// Fails on a file that cannot be read, since its tokens would work again.
+    pub fn load<'a>(
+        data_dir: &Path,
+        keys: impl Iterator<Item = &'a str>,
+    ) -> Result<Self, ConfigError> {
+        let folder = data_dir.join("revocations");
+        let mut by_key = HashMap::new();
+        for key in keys {
+            let path = file_of(&folder, key);
+            match read(&path) {
+                Ok(revoked) => drop(by_key.insert(key.to_owned(), Arc::new(revoked))),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
+                Err(error) => {
+                    let problem =
+                        format!("{error}; restore it, or change the key's secret and delete it");
+                    return Err(ConfigError::new(path.display(), problem));
+                }
+            }
+        }
+        Ok(Self { folder, by_key: Mutex::new(by_key), writing: Mutex::default() })
+    }
+
+    pub fn contains(&self, key: &str, session: Session) -> bool {
+        self.by_key.lock().get(key).is_some_and(|revoked| revoked.contains(session))
+    }
+
+    /// Returns once it is durable. Logins before `expired_before` need no entry any more. Blocks.
+    pub fn add(&self, key: &str, session: Session, expired_before: i64) -> io::Result<()> {
+        let _writing = self.writing.lock();
+        let earlier = self.by_key.lock().get(key).cloned().unwrap_or_default();
+        if earlier.contains(session) {
+            return Ok(());
+        }
+        let mut revoked = Revoked { format: FORMAT, ..(*earlier).clone() };
+        revoked.add(session, expired_before);
+        files::write_atomically(&file_of(&self.folder, key), &serde_json::to_vec(&revoked)?)?;
+        self.by_key.lock().insert(key.to_owned(), Arc::new(revoked));
+        Ok(())
+    }
+}
+
+impl Revoked {
+    fn contains(&self, session: Session) -> bool {
+        session.auth_time <= self.all_until || self.sessions.contains(&session)
+    }
+
+    fn add(&mut self, session: Session, expired_before: i64) {
+        self.sessions.retain(|session| session.auth_time >= expired_before);
+        self.sessions.insert(session);
+        if self.sessions.len() > MAX_SESSIONS
+            && let Some(oldest) = self.sessions.pop_first()
+        {
+            self.all_until = self.all_until.max(oldest.auth_time);
+        }
+    }
+}
+
+fn file_of(folder: &Path, key: &str) -> PathBuf {
+    folder.join(format!("{key}.json"))
+}
+
+fn read(path: &Path) -> io::Result<Revoked> {
+    let revoked: Revoked = serde_json::from_slice(&std::fs::read(path)?)?;
+    if revoked.format != FORMAT {
+        return Err(io::Error::other("the file has a format that this weir does not read"));
+    }
+    Ok(revoked)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_list_forgets_no_revocation() {
+        let session = |auth_time| Session { auth_time, sid: 7 };
+        let mut revoked = Revoked::default();
+        revoked.sessions.extend((100..).take(MAX_SESSIONS).map(session));
+        assert!(!revoked.contains(session(99)));
+        revoked.add(session(50_000), 0);
+        assert_eq!(revoked.sessions.len(), MAX_SESSIONS);
+        assert!([100, 101, 50_000].into_iter().all(|time| revoked.contains(session(time))));
+        assert!(!revoked.contains(Session { auth_time: 101, sid: 8 }));
+    }
+}

@@ -1,0 +1,163 @@
+//! Turns a stream's records into events. Every route reads through it, so that no record that
+//! cannot be decoded goes uncounted.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use metrics::{Counter, counter};
+use parking_lot::Mutex;
+
+use crate::event::{Event, Gate, Tags};
+use crate::labels;
+use crate::log::{DecodeError, DecodeErrorKind, Offset, Partition, Record, Undecoded};
+
+pub struct RecordScanner {
+    pub gate: Gate,
+    stream: String,
+    label: String,
+    logged_kinds: Mutex<HashSet<DecodeErrorKind>>,
+    last_undecodable: Mutex<Option<UndecodableRecord>>,
+    /// Spares the lock, since subscriptions ask for every batch.
+    has_undecodable: AtomicBool,
+}
+
+/// What a record is read for.
+#[derive(Clone, Copy)]
+pub enum ReadFor {
+    Live,
+    Replay,
+    Query,
+    Lookup,
+    Sidecar,
+    Archive,
+}
+
+/// Why a record is no event.
+pub enum Skip {
+    Tombstone,
+    /// By the standing filter, or as an internal message. It counts as no record at all.
+    Hidden,
+    Undecodable(DecodeError),
+}
+
+#[derive(Clone)]
+pub struct UndecodableRecord {
+    pub partition: Partition,
+    pub offset: Offset,
+    pub error: DecodeError,
+}
+
+impl RecordScanner {
+    pub fn new(stream: &str, gate: Gate) -> Self {
+        let scanner = Self {
+            gate,
+            stream: stream.to_owned(),
+            label: labels::STREAMS.of(stream),
+            logged_kinds: Mutex::default(),
+            last_undecodable: Mutex::default(),
+            has_undecodable: AtomicBool::new(false),
+        };
+        // A series that starts at zero lets `increase()` see the first fault. The sidecar reads
+        // every record, so its series are enough for an alert.
+        for kind in DecodeErrorKind::ALL {
+            scanner.counter(ReadFor::Sidecar, kind).increment(0);
+        }
+        scanner
+    }
+
+    /// Events that go to clients get their partition, offset and timestamp as tags.
+    #[inline]
+    pub fn scan<'a>(
+        &self,
+        purpose: ReadFor,
+        partition: Partition,
+        record: &Record<'a>,
+    ) -> Result<Event<'a>, Skip> {
+        let event = self.scan_unfiltered(purpose, partition, record)?;
+        if self.gate.shows(&event) { Ok(event) } else { Err(Skip::Hidden) }
+    }
+
+    /// Without the standing filter, which does not apply to what is archived.
+    #[inline]
+    pub fn scan_unfiltered<'a>(
+        &self,
+        purpose: ReadFor,
+        partition: Partition,
+        record: &Record<'a>,
+    ) -> Result<Event<'a>, Skip> {
+        let value = record.value.ok_or(Skip::Tombstone)?;
+        let tags = matches!(purpose, ReadFor::Live | ReadFor::Replay).then_some(Tags {
+            partition: partition.0,
+            offset: record.offset.0,
+            timestamp_ms: record.timestamp_ms,
+        });
+        let error = match record.undecoded {
+            Some(Undecoded::Hidden) => return Err(Skip::Hidden),
+            Some(Undecoded::Failed(error)) => error.clone(),
+            None => match Event::scan(value, tags, self.gate.max_depth) {
+                Ok(event) => return Ok(event),
+                Err(error) => error.into(),
+            },
+        };
+        let offset = record.offset;
+        self.report(purpose, UndecodableRecord { partition, offset, error: error.clone() });
+        Err(Skip::Undecodable(error))
+    }
+
+    /// The last that any reader has met since weir started.
+    pub fn last_undecodable(&self) -> Option<UndecodableRecord> {
+        if !self.has_undecodable.load(Ordering::Acquire) {
+            return None;
+        }
+        self.last_undecodable.lock().clone()
+    }
+
+    #[cold]
+    fn report(&self, purpose: ReadFor, record: UndecodableRecord) {
+        let kind = record.error.kind;
+        self.counter(purpose, kind).increment(1);
+        if self.logged_kinds.lock().insert(kind) {
+            tracing::warn!(
+                stream = self.stream,
+                partition = record.partition.0,
+                offset = record.offset.0,
+                kind = kind.label(),
+                cause = %record.error,
+                "a record cannot be decoded and is skipped; further ones of its kind are only counted"
+            );
+        }
+        *self.last_undecodable.lock() = Some(record);
+        self.has_undecodable.store(true, Ordering::Release);
+    }
+
+    fn counter(&self, purpose: ReadFor, kind: DecodeErrorKind) -> Counter {
+        counter!(
+            "weir_records_undecodable_total",
+            "stream" => self.label.clone(), "reader" => purpose.label(), "kind" => kind.label()
+        )
+    }
+}
+
+impl ReadFor {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Replay => "replay",
+            Self::Query => "query",
+            Self::Lookup => "lookup",
+            Self::Sidecar => "sidecar",
+            Self::Archive => "archive",
+        }
+    }
+}
+
+impl fmt::Display for UndecodableRecord {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { partition, offset, error } = self;
+        write!(
+            formatter,
+            "records that cannot be decoded are skipped, such as offset {offset} of partition {partition}: {error}"
+        )
+    }
+}

@@ -1,0 +1,44 @@
+//! The JSON spellings of Avro's logical types.
+
+use apache_avro::Schema;
+use num_bigint::BigInt;
+use serde_json::Value;
+
+use crate::log::decoding::output::{NANOS_PER_DAY, format_time};
+
+/// Converting a number to digits takes time with the square of its length.
+const MAX_DECIMAL_BYTES: usize = 512;
+const MAX_SCALE: usize = 2000;
+const TIME_OF_DAY: &str = "%T#";
+
+pub fn decimal(unscaled: &[u8], scale: usize) -> Option<String> {
+    if unscaled.len() > MAX_DECIMAL_BYTES || scale > MAX_SCALE {
+        return None;
+    }
+    let number = BigInt::from_signed_bytes_be(unscaled);
+    let digits = format!("{:0>1$}", number.magnitude().to_string(), scale + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - scale);
+    let sign = if number < BigInt::ZERO { "-" } else { "" };
+    Some(format!("{sign}{whole}{}{fraction}", if scale > 0 { "." } else { "" }))
+}
+
+/// A time outside the years 0 to 9999 stays a number. `None` if the type is no kind of time.
+pub fn temporal(schema: &Schema, count: i64) -> Option<Value> {
+    let (nanos_each, layout) = match schema {
+        Schema::Date => (NANOS_PER_DAY, "%F"),
+        Schema::TimeMillis => (1_000_000, TIME_OF_DAY),
+        Schema::TimeMicros => (1000, TIME_OF_DAY),
+        Schema::TimestampMillis => (1_000_000, "%FT%T#Z"),
+        Schema::TimestampMicros => (1000, "%FT%T#Z"),
+        Schema::TimestampNanos => (1, "%FT%T#Z"),
+        Schema::LocalTimestampMillis => (1_000_000, "%FT%T#"),
+        Schema::LocalTimestampMicros => (1000, "%FT%T#"),
+        Schema::LocalTimestampNanos => (1, "%FT%T#"),
+        _ => return None,
+    };
+    let nanos = i128::from(count) * nanos_each;
+    if layout == TIME_OF_DAY && !(0..NANOS_PER_DAY).contains(&nanos) {
+        return Some(count.into());
+    }
+    Some(format_time(nanos, layout).map_or(count.into(), Value::from))
+}
