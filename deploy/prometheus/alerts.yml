@@ -66,7 +66,7 @@ groups:
           summary: "{{ $labels.instance }} turns queries away. Raise sql.running, or add replicas."
 
       - alert: WeirRecordsSkipped
-        expr: sum by (stream, reason) (increase(weir_records_skipped_total{reason!="tombstone"}[15m])) > 0
+        expr: sum by (stream, reason) (increase(weir_records_skipped_total{reason!~"tombstone|hidden"}[15m])) > 0
         labels: { severity: info }
         annotations:
           summary: "Records of {{ $labels.stream }} reach no client: {{ $labels.reason }}."
