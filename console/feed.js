@@ -68,7 +68,7 @@ export class Feed {
     signal.addEventListener("abort", hangUp);
     try {
       const response = await send(`v2/${this.stream.name}`, {
-        body: { ...this.options, cursor: this.#cursor, control: true },
+        body: { ...this.options, cursor: this.#cursor, control: true, strict: false },
         accept: "text/event-stream",
         signal: connection.signal,
       });

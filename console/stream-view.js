@@ -150,7 +150,8 @@ class StreamView {
         if (this.#phase !== "Live") this.#enter(behind > 0 ? "Catching up" : "Live");
       },
       gaps: this.#gaps.add,
-      warning: (text) => fill(this.#skipped, warning(`Not every record is shown: ${messageOf(text)}`)),
+      warning: (text) =>
+        fill(this.#skipped, warning(`Not every record is shown: ${messageOf(text)}`)),
       dropped: (cause) => this.#enter("Reconnecting", cause),
     });
   }

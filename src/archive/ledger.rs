@@ -4,6 +4,7 @@
 //! |-----------------|--------------------------------------------------------------------|
 //! | `weir.format`   | `1`                                                                |
 //! | `weir.topic-id` | the topic's identity, in hex                                       |
+//! | `weir.decoding` | the version of weir's decoding that began the table; 1 if absent   |
 //! | `weir.offsets`  | a [`Ledger`], as JSON                                              |
 //! | `weir.fields`   | the [`Fields`], as JSON                                            |
 //!
@@ -20,10 +21,11 @@ use serde::{Deserialize, Serialize};
 use super::Result;
 use crate::event::Gate;
 use crate::event::schema::Schema;
-use crate::log::{Offset, PerPartition, Spans, TopicId};
+use crate::log::{Offset, PerPartition, Spans, TopicId, decoding};
 
 const FORMAT: (&str, &str) = ("weir.format", "1");
 const TOPIC_ID: &str = "weir.topic-id";
+const DECODING: &str = "weir.decoding";
 pub const OFFSETS: &str = "weir.offsets";
 pub const FIELDS: &str = "weir.fields";
 pub const RANGES: &str = "weir.ranges";
@@ -100,8 +102,13 @@ impl Trail {
     }
 }
 
-pub fn first_properties(topic: TopicId) -> [(String, String); 2] {
-    [(FORMAT.0.to_owned(), FORMAT.1.to_owned()), topic_property(topic)]
+pub fn first_properties(topic: TopicId) -> [(String, String); 3] {
+    let decoding = (DECODING.to_owned(), decoding::VERSION.to_string());
+    [(FORMAT.0.to_owned(), FORMAT.1.to_owned()), topic_property(topic), decoding]
+}
+
+pub fn predates_public_names(table: &Table) -> bool {
+    !table.metadata().properties().contains_key(DECODING)
 }
 
 pub fn topic_property(topic: TopicId) -> (String, String) {

@@ -171,7 +171,7 @@ async fn resolve_times(
         .into_iter()
         .filter(|&(partition, time)| has_lost_records(partition) && time < now_ms)
         .collect();
-    // After compaction, the oldest record need not be at the log's start.
+    // After compaction, the oldest record need not be at the log's start, which the time 0 gives.
     let oldest =
         cut_in_log(feed, topic, doubtful.iter().map(|&(partition, _)| (partition, 1)).collect())
             .await?;

@@ -65,6 +65,8 @@ pub struct Holdings {
     pub spans: PerPartition<Spans>,
     /// Of the stream's events that were ever archived.
     pub schema: Schema,
+    /// Whether an earlier weir archived articles here under their Avro names.
+    pub has_avro_names: bool,
     pub files: usize,
     pub bytes: u64,
 }

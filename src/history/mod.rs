@@ -157,7 +157,8 @@ impl Pool {
         log::blocking(move || {
             let (_turn, mut input_bytes, mut failure) = (turn, 0, None);
             // A record may have been archived before the schema registry was configured.
-            let mut decoder = self.log.archive_decoder(&source.topic);
+            let has_avro_names = archive.known(source.id).is_some_and(|held| held.has_avro_names);
+            let mut decoder = self.log.archive_decoder(&source.topic, has_avro_names);
             archive.read(source.id, ranges, &wanted, &mut |step| {
                 input_bytes += RECORD_OVERHEAD + step.value_bytes();
                 let record = match (step.record, &mut decoder) {

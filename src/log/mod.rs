@@ -42,7 +42,12 @@ pub trait Log: Send + Sync {
     fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError>;
 
     /// Gives the topic's archived records the form that a reader gives them, if that differs.
-    fn archive_decoder(&self, _topic: &str) -> Option<Box<dyn ArchiveDecoder>> {
+    /// With `has_avro_names`, some may be articles that were archived under their Avro names.
+    fn archive_decoder(
+        &self,
+        _topic: &str,
+        _has_avro_names: bool,
+    ) -> Option<Box<dyn ArchiveDecoder>> {
         None
     }
 

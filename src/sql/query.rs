@@ -183,9 +183,15 @@ impl<'a> Query<'a> {
     }
 
     fn fail(self, report: Report) -> SqlError {
-        let Report::Failed(mistake) = report else {
+        let Report::Failed(mut mistake) = report else {
             return SqlError::Engine("it spoke out of turn".to_owned());
         };
+        // A column may be unknown because the records that have it cannot be decoded.
+        for table in &self.tables {
+            if let Some(record) = table.feed.sidecar.scanner.last_undecodable() {
+                mistake.message += &format!(" (in \"{}\", {record})", table.feed.stream);
+            }
+        }
         self.engine.workers.give_back(self.worker);
         mistake.into()
     }

@@ -27,6 +27,7 @@ pub struct KnownPaths {
     declared: BTreeSet<String>,
     /// Prefixes, each ending with a dot, under which any path is known.
     open: Vec<String>,
+    may_be_avro: bool,
 }
 
 impl KnownPaths {
@@ -49,7 +50,7 @@ impl KnownPaths {
                 None => drop(declared.insert(leaf)),
             }
         }
-        Self { declared, open }
+        Self { declared, open, may_be_avro: shared.config.uses_schema_registry() }
     }
 
     pub async fn check(
@@ -59,7 +60,7 @@ impl KnownPaths {
     ) -> Result<(), UnknownPath> {
         let is_declared = |path: &String| {
             // A name from Wikimedia's Avro would match nothing, even under an open object.
-            let is_public = articles::public_path(path).as_ref() == Some(path);
+            let is_public = !self.may_be_avro || articles::public_path(path).as_ref() == Some(path);
             path.is_empty()
                 || self.declared.contains(path)
                 || (is_public && self.open.iter().any(|prefix| path.starts_with(prefix)))

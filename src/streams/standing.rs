@@ -10,16 +10,9 @@ pub fn gate(config: &Config, stream: &str) -> Result<Gate, ConfigError> {
     let filters = given.unwrap_or_else(|| {
         (stream == ARTICLES).then(FilterConfig::no_internal_messages).into_iter().collect()
     });
-    for FilterConfig { field, .. } in &filters {
-        // The default filter names a private field, for articles that were published as JSON.
-        let is_avro_name = articles::public_path(field).as_ref() != Some(field)
-            && *field != FilterConfig::no_internal_messages().field;
-        if is_avro_name && config.uses_schema_registry() {
-            tracing::warn!(
-                stream,
-                field,
-                "if the topic holds Wikimedia's Avro, no event has this field of the standing filter; use its public name"
-            );
+    if config.uses_schema_registry() {
+        for filter in &filters {
+            check_public_name(config, stream, &filter.field).map_err(wrong)?;
         }
     }
     let conditions = filters.iter().map(|filter| {
@@ -35,4 +28,21 @@ pub fn gate(config: &Config, stream: &str) -> Result<Gate, ConfigError> {
     });
     Gate::new(config.limits.nesting, conditions.collect::<Result<_, ConfigError>>()?)
         .map_err(|error| wrong(error.to_string()))
+}
+
+/// A name that only Wikimedia's Avro has is in no event, so the filter could stop hiding anything.
+fn check_public_name(config: &Config, stream: &str, field: &str) -> Result<(), String> {
+    let problem = match articles::public_path(field) {
+        // The default filter names a private field, for articles that were published as JSON.
+        _ if field == FilterConfig::no_internal_messages().field => return Ok(()),
+        Some(public) if public == field => return Ok(()),
+        Some(public) => format!("\"{field}\" is called \"{public}\" in Wikimedia's articles"),
+        None => format!("\"{field}\" is private in Wikimedia's articles, and no event has it"),
+    };
+    if config.topic_of(stream) == config.topic_of(ARTICLES) {
+        return Err(problem);
+    }
+    // Other topics may well have a field of that name.
+    tracing::warn!(stream, "if the topic holds them, mend the standing filter: {problem}");
+    Ok(())
 }

@@ -5,6 +5,7 @@ import re
 
 from harness import eventually
 from playwright.sync_api import expect
+from topics import new_topic
 
 pytest_plugins = ["console_page"]
 
@@ -113,6 +114,22 @@ def test_gaps_are_shown(console, pets):
     gap = "Partition 0: offsets 4 up to 6 are no longer kept."
     expect(console.page.get_by_role("alert")).to_contain_text(gap)
     expect(console.titles).to_have_text(["Kept", *NEWEST_FIRST])
+
+
+def test_records_that_need_a_registry_are_not_passed_over_in_silence(
+    console, brokers, start_weir, tmp_path
+):
+    with new_topic(brokers, partitions=1) as topic:
+        topic.write([b"\x00\x00\x00\x00\x07\x02", {"name": "Plain"}])
+        log = ["--brokers", brokers, "--stream", f"orders={topic.name}"]
+        weir = start_weir("serve", "--data-dir", tmp_path / "data", *log)
+        eventually("weir is ready", lambda: weir.call("GET", "/readyz"))
+        console.open(weir.url, "orders/stream")
+        expect(console.titles).to_have_text(["Plain"])
+        expect(console.page.get_by_role("alert")).to_contain_text("schema_registry.url")
+        console.go_to("SQL")
+        console.run_query("SELECT count(*) FROM orders")
+        expect(console.page.get_by_role("alert")).to_contain_text("1 record cannot be decoded")
 
 
 def test_empty_and_refused_requests_say_what_to_do(console, pets):

@@ -254,10 +254,11 @@ def test_a_broken_record_is_skipped_and_counted(serve, encode, topic):
     good = encode([order(1), order(2)])
     header = good[0][:5]
     no_indexes, no_such_message, not_utf8 = b"", b"\x02\x7e", b"\x00\x12\x03\x0a\x01\xff"
-    broken = [good[0][:-3], *(header + rest for rest in (no_indexes, no_such_message, not_utf8))]
-    # A field that the schema lacks is no damage.
-    topic.write([good[0], *broken, good[1] + b"\xf8\x01\x07"])
+    broken = [good[0][:-3], *(header + rest for rest in (no_indexes, no_such_message))]
+    # Neither a bad byte in a string nor a field that the schema lacks costs the whole event.
+    topic.write([good[0], *broken, header + not_utf8, good[1] + b"\xf8\x01\x07"])
 
     weir = serve()
-    assert untagged(replay(weir, "orders", topic)) == [as_json(order(1)), as_json(order(2))]
+    mended = {"customer": {"display_name": "\ufffd"}}
+    assert untagged(replay(weir, "orders", topic)) == [as_json(order(1)), mended, as_json(order(2))]
     assert metric(weir, "weir_records_skipped_total") >= len(broken)

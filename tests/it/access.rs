@@ -117,6 +117,11 @@ async fn every_route_but_the_public_ones_needs_its_scope_and_its_stream() {
             let reply = world.weir.call(&method.to_uppercase(), &path).key(key).send().await;
             reply.status
         };
+        if route.starts_with("/v1/") {
+            // The credentials belong in the body, which is empty here.
+            assert_eq!(status("", "").await, 422, "{route}");
+            continue;
+        }
         if public.contains(&route) {
             assert_eq!(status("", "").await, 200, "{route}");
             continue;

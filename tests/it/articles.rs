@@ -173,7 +173,7 @@ async fn sql_and_the_archive_have_the_public_names() {
 
 #[tokio::test]
 async fn articles_knows_the_public_paths_and_refuses_the_avro_ones() {
-    let world = World::new(Backend::Embedded, 1).await;
+    let world = registry().world(Backend::Embedded).await;
     let ask = |path: &str| world.weir.call("GET", &format!("/v2/articles?limit=0&fields={path}"));
     for path in [
         "version.scores.revertrisk.probability.true",
@@ -217,4 +217,59 @@ async fn a_stream_can_be_strict_by_default() {
     world.expire(0, 2).await;
     world.sse(json!({"offsets": {"0": 0}})).expect_error(409, &["strict"]).await;
     assert_eq!(world.read(json!({"offsets": {"0": 0}, "strict": false})).await.len(), 1);
+}
+
+#[tokio::test]
+async fn weir_tail_keeps_to_a_streams_strictness() {
+    let world = World::configured(Backend::Embedded, 1, "strict = true").await;
+    world.publish("", numbered(0..3, 0)).await;
+    world.expire(0, 2).await;
+    let mut tail = process::weir_command();
+    tail.args([
+        "tail",
+        "--url",
+        &world.weir.url(),
+        "--stream",
+        "events",
+        "--since",
+        "0",
+        "--until",
+        "now",
+    ]);
+    let output = tail.output().unwrap();
+    assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
+}
+
+#[test]
+fn a_standing_filter_on_an_avro_name_stops_the_start() {
+    let dir = tempfile::TempDir::new().unwrap();
+    let config = dir.path().join("weir.toml");
+    let filter = "{ field = 'version.sizes.value', op = 'exists', value = false }";
+    std::fs::write(
+        &config,
+        format!("streams.public = {{ topic = 'articles', filters = [{filter}] }}"),
+    )
+    .unwrap();
+    let mut command = world::serve(dir.path(), None);
+    command.env("WEIR_CONFIG", config).env("WEIR_SCHEMA_REGISTRY_URL", registry().url);
+    let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert!(
+        said.contains("error: streams.public.filters") && said.contains("version.size.value"),
+        "{said}"
+    );
+}
+
+#[cfg(feature = "sql")]
+#[tokio::test]
+async fn json_with_the_avro_names_comes_from_the_archive_as_it_was_published() {
+    let mut world = Archived::new(Backend::Embedded, 1).await;
+    world.set("WEIR_SCHEMA_REGISTRY_URL", registry().url);
+    world.restart().await;
+    let event = json!({
+        "name": "A", "identifier": 0, "abstract": "", "version_identifier": "/x/1", "watchers_count": 0,
+        "protection": [], "additional_entities": [], "redirects": [],
+    });
+    world.publish("", event.to_string()).await;
+    world.archive_and_expire().await;
+    assert_eq!(untagged(&world.read(json!({"since": 0})).await[0]), event);
 }

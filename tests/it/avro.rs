@@ -19,7 +19,7 @@ fn decode(schema: &str, bytes: &[u8]) -> Option<String> {
         .unwrap()
         .decode(bytes, BOUNDS, &mut json)
         .ok()
-        .map(|()| String::from_utf8(json).unwrap())
+        .map(|_| String::from_utf8(json).unwrap())
 }
 
 #[test]

@@ -220,3 +220,44 @@ async fn records_archived_before_the_registry_was_set_have_rows() {
     world.restart().await;
     assert_eq!(column(&world.weir.rows_in("COLD", "SELECT n FROM events").await.0), [1, 2]);
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka: run scripts/test"]
+async fn a_header_that_was_copied_from_another_record_invents_no_event() {
+    let registry = Registry::start();
+    registry.put_avro(1, &record("Order", json!({"id": "long", "paid": "boolean"})));
+    let world = registry.world(Backend::Kafka).await;
+    let producer: FutureProducer = client_config().create().unwrap();
+    for value in
+        [br#"{"id":7,"paid":false}"#.as_slice(), &framed(1, &[16, 1]), b"plain text", &[18, 0]]
+    {
+        let id = framed(1, &[]);
+        let headers =
+            OwnedHeaders::new().insert(Header { key: "__value_schema_id", value: Some(&id) });
+        let record = FutureRecord::<(), _>::to(&world.topic.as_ref().unwrap().name);
+        producer.send(record.payload(value).headers(headers), PATIENCE).await.unwrap();
+    }
+    let order = |id, paid| json!({"id": id, "paid": paid});
+    assert_eq!(replayed(&world).await, [order(7, false), order(8, true), order(9, false)]);
+    assert_eq!(world.weir.entry().await["undecodable"]["kind"], "bad_payload");
+}
+
+#[tokio::test]
+async fn a_registry_without_guids_or_with_forbidden_subjects_stalls_nothing() {
+    let registry = Registry::start();
+    registry.put_avro(1, &record("Row", json!({"n": "int"})));
+    registry.put("/schemas/ids/1?subject=events-value", json!(403));
+    registry.put("/schemas/guids/02020202-0202-0202-0202-020202020202", json!(404));
+    let mut world = registry.world(Backend::Embedded).await;
+    world.append_raw(0, &[&[[1].as_slice(), &[2; 20]].concat(), &framed(1, &[2])]).await;
+    assert_eq!(replayed(&world).await, [json!({"n": 1})]);
+    assert_eq!(world.weir.entry().await["undecodable"]["kind"], "unknown_schema");
+}
+
+#[cfg(feature = "sql")]
+#[tokio::test]
+async fn a_column_that_is_unknown_for_lack_of_a_registry_names_the_setting() {
+    let mut world = World::new(Backend::Embedded, 1).await;
+    world.append_raw(0, &[&framed(1, &[2])]).await;
+    world.weir.query("SELECT id FROM events").expect_error(422, &["schema_registry"]).await;
+}

@@ -94,22 +94,24 @@ impl Version {
             spans = tokio::task::spawn_blocking(move || audit(&fetcher, &files, &ledger)).await??;
         }
         let bytes = files.iter().map(|file| file.bytes).sum();
-        let mut may_use_columns = table.as_ref().is_none_or(has_own_columns);
-        let mut schema = fields.into_shown();
+        let schema = fields.into_shown();
         // weir once archived articles under their Avro names. Such rows are renamed as they are read.
+        let mut public_schema = None;
         if archive.shared.config.uses_schema_registry()
-            && let Some(public) = articles::public_schema(&schema)
+            && table.as_ref().is_some_and(ledger::predates_public_names)
         {
-            schema = public;
-            may_use_columns = false;
+            public_schema = articles::public_schema(&schema);
         }
+        let has_avro_names = public_schema.is_some();
+        let may_use_columns = !has_avro_names && table.as_ref().is_none_or(has_own_columns);
         Ok(Arc::new(Self {
             topic,
             by_partition: spans.map(|_, _| OnceLock::new()),
             holdings: Arc::new(Holdings {
                 table: name.to_string(),
                 spans,
-                schema,
+                schema: public_schema.unwrap_or(schema),
+                has_avro_names,
                 files: files.len(),
                 bytes,
             }),

@@ -65,7 +65,8 @@ impl Request {
             ("until", json!(self.until)),
             ("fields", json!(self.fields)),
             ("filters", json!(filters)),
-            ("strict", json!(self.strict)),
+            // Without the flag, the stream's default holds.
+            ("strict", json!(self.strict.then_some(true))),
             ("compress", json!(self.compress)),
             ("control", json!(true)),
         ];

@@ -57,6 +57,7 @@ enum Reply {
     Found(Answer),
     /// With the registry's error code. Without one, the 404 may be a proxy's, or a wrong URL's.
     NotFound(Option<u32>),
+    Forbidden,
 }
 
 impl RegistryClient {
@@ -87,8 +88,8 @@ impl RegistryClient {
         let answer = match (self.get_by_id(topic, id)?, id) {
             (Reply::Found(answer), _) => answer,
             (Reply::NotFound(Some(SCHEMA_NOT_FOUND)), _) => return Ok(None),
-            // Registries that have no GUIDs each have their own code for the missing route.
-            (Reply::NotFound(Some(_)), SchemaId::Guid(_)) => return Ok(None),
+            (Reply::NotFound(_), SchemaId::Guid(_)) if self.is_a_registry()? => return Ok(None),
+            (Reply::Forbidden, _) => bail!("it answered 403 Forbidden"),
             (Reply::NotFound(_), _) => bail!("it answered 404 Not Found"),
         };
         let kind = answer.kind.clone().unwrap_or_else(|| "AVRO".to_owned());
@@ -101,6 +102,12 @@ impl RegistryClient {
         Ok(Some(RegisteredSchema { kind, text: answer.schema, references }))
     }
 
+    /// A registry without the route for GUIDs answers 404 in any form, and so does a wrong URL.
+    fn is_a_registry(&self) -> anyhow::Result<bool> {
+        let reply = self.get(&["schemas", "ids", &i32::MAX.to_string()], None)?;
+        Ok(matches!(reply, Reply::Found(_) | Reply::NotFound(Some(SCHEMA_NOT_FOUND))))
+    }
+
     fn get_by_id(&self, topic: &str, id: SchemaId) -> anyhow::Result<Reply> {
         if let SchemaId::Guid(_) = id {
             return self.get(&["schemas", "guids", &id.to_string()], None);
@@ -109,7 +116,7 @@ impl RegistryClient {
         let path = ["schemas", "ids", &id.to_string()];
         match self.get(&path, Some(("subject", &format!("{topic}-value"))))? {
             // With another naming strategy, the topic has no subject of that name.
-            Reply::NotFound(_) => self.get(&path, None),
+            Reply::NotFound(_) | Reply::Forbidden => self.get(&path, None),
             found => Ok(found),
         }
     }
@@ -148,6 +155,7 @@ impl RegistryClient {
         match self.get(&path, Some(("deleted", "true")))? {
             Reply::Found(answer) => Ok(answer),
             Reply::NotFound(_) => bail!("it is gone"),
+            Reply::Forbidden => bail!("it answered 403 Forbidden"),
         }
     }
 
@@ -170,6 +178,7 @@ impl RegistryClient {
                 let answer = serde_json::from_slice(&body).ok();
                 answer.map(Reply::Found).context("its answer holds no schema")
             }
+            403 => Ok(Reply::Forbidden),
             404 => {
                 let error: ErrorBody = serde_json::from_slice(&body).unwrap_or_default();
                 Ok(Reply::NotFound(error.error_code))

@@ -6,23 +6,18 @@ use super::framing::{SchemaId, unframe};
 use super::output::Bounds;
 use super::registry::{Format, Registry};
 use crate::articles::{self, Visibility};
-use crate::log::decode_error::{DecodeError, DecodeErrorKind, PayloadError};
-use crate::log::{LogError, Record, Undecoded};
+use crate::event::Event;
+use crate::log::{DecodeError, DecodeErrorKind, LogError, PayloadError, Record, Undecoded};
 
 /// Decodes the records of one topic, with buffers that serve one record at a time.
 pub struct RecordDecoder {
     pub(super) topic: String,
     pub(super) registry: Option<Arc<Registry>>,
     bounds: Bounds,
-    framed: Vec<u8>,
-    buffers: Buffers,
+    /// The value that is passed on, where that is not the record's own.
+    value: Vec<u8>,
+    scratch: Vec<u8>,
     undecoded: Option<Undecoded>,
-}
-
-#[derive(Default)]
-struct Buffers {
-    decoded: Vec<u8>,
-    public: Vec<u8>,
 }
 
 /// The record's schema cannot be fetched for now.
@@ -31,113 +26,137 @@ pub struct SchemaUnavailable {
     pub error: LogError,
 }
 
+/// After `Ok`, the JSON is in [`RecordDecoder::value`].
+type Outcome = Result<(), Undecoded>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum IdSource {
+    Prefix,
+    Header,
+}
+
 impl RecordDecoder {
     pub(super) fn new(topic: &str, registry: Option<Arc<Registry>>, bounds: Bounds) -> Self {
         Self {
             topic: topic.to_owned(),
             registry,
             bounds,
-            framed: Vec::new(),
-            buffers: Buffers::default(),
+            value: Vec::new(),
+            scratch: Vec::new(),
             undecoded: None,
         }
     }
 
     /// The record with its value as JSON, or else with the reason in `undecoded`.
     pub fn decode<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, SchemaUnavailable> {
-        let Some(mut value) = record.value else { return Ok(record) };
-        let header = record.schema_id_header.filter(|header| unframe(header).is_some());
-        if let Some(header) = header {
-            // JSON Schema values need no registry.
-            if self.registry.is_none() && value.starts_with(b"{") {
-                return Ok(record);
+        let Some(value) = record.value else { return Ok(record) };
+        // Kafka Streams and Connect copy headers to the records that they write. So a header counts
+        // only if the value is not JSON already, and fits its schema.
+        let mut mismatch = None;
+        if let Some(header) = record.schema_id_header
+            && let Some((id, indexes)) = unframe(header)
+            && Event::scan(value, None, self.bounds.depth).is_err()
+        {
+            // For Protobuf, the message indexes follow the id in the header.
+            match self.decode_with(id, &[indexes, value].concat(), IdSource::Header)? {
+                Err(Undecoded::Failed(error)) if error.kind == DecodeErrorKind::BadPayload => {
+                    mismatch = Some(Undecoded::Failed(error));
+                }
+                Err(reason) => {
+                    // The archive keeps no headers, and can decode this form later.
+                    self.value = [header, value].concat();
+                    let undecoded = Some(&*self.undecoded.insert(reason));
+                    return Ok(Record { value: Some(&self.value), undecoded, ..record });
+                }
+                Ok(()) => return Ok(self.apply(Ok(()), record)),
             }
-            // The header holds what would else stand before the payload. Joined, they can also be
-            // decoded later from the archive, which keeps no headers.
-            self.framed.clear();
-            self.framed.extend_from_slice(header);
-            self.framed.extend_from_slice(value);
-            value = &self.framed;
         }
-        let Some((id, payload)) = unframe(value) else { return Ok(record) };
-        let outcome = match &self.registry {
-            Some(registry) => {
-                let format = registry.format(&self.topic, id);
-                let format = format.map_err(|error| SchemaUnavailable { id, error })?;
-                self.buffers.decode(&format, id, payload, self.bounds)
-            }
-            None => Err(Undecoded::Failed(DecodeError::new(
-                DecodeErrorKind::NoRegistry,
-                format!(
-                    "the value starts with a schema id ({id}), as Avro and Protobuf do; set schema_registry.url to decode it"
-                ),
-            ))),
+        let outcome = match (unframe(value), mismatch) {
+            (Some((id, payload)), _) => self.decode_with(id, payload, IdSource::Prefix)?,
+            (None, Some(reason)) => Err(reason),
+            (None, None) => return Ok(record),
         };
-        Ok(with_outcome(record, value, outcome, &mut self.undecoded))
+        Ok(self.apply(outcome, record))
     }
 
-    /// Like `decode`. The archive also has articles that weir once stored under their Avro names.
-    pub fn decode_archived<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, LogError> {
-        match record.value {
-            Some(value) if self.registry.is_some() && articles::has_avro_names(value) => {
-                let outcome = public_json(value, &mut self.buffers.public);
-                Ok(with_outcome(record, value, outcome, &mut self.undecoded))
-            }
-            _ => self.decode(record).map_err(|unavailable| unavailable.error),
-        }
+    /// For an article that an earlier weir archived as JSON, under its Avro names.
+    pub fn rename_article<'a>(&'a mut self, record: Record<'a>) -> Record<'a> {
+        let outcome = public_json(record.value.unwrap_or_default(), &mut self.value);
+        self.apply(outcome, record)
     }
 
     /// Frees the buffers, which are as large as the largest record so far.
     pub(super) fn release_buffers(&mut self) {
-        self.framed = Vec::new();
-        self.buffers = Buffers::default();
+        self.value = Vec::new();
+        self.scratch = Vec::new();
     }
-}
 
-impl Buffers {
-    fn decode<'a>(
-        &'a mut self,
+    fn apply<'a>(&'a mut self, outcome: Outcome, record: Record<'a>) -> Record<'a> {
+        match outcome {
+            Ok(()) => Record { value: Some(&self.value), ..record },
+            Err(reason) => Record { undecoded: Some(self.undecoded.insert(reason)), ..record },
+        }
+    }
+
+    fn decode_with(
+        &mut self,
+        id: SchemaId,
+        payload: &[u8],
+        source: IdSource,
+    ) -> Result<Outcome, SchemaUnavailable> {
+        let Some(registry) = &self.registry else {
+            let cause = format!(
+                "the record has a schema id ({id}), as Avro and Protobuf do; set schema_registry.url to decode it"
+            );
+            return Ok(Err(failed(DecodeErrorKind::NoRegistry, cause)));
+        };
+        let format =
+            registry.format(&self.topic, id).map_err(|error| SchemaUnavailable { id, error })?;
+        Ok(self.decode_payload(&format, id, payload, source))
+    }
+
+    fn decode_payload(
+        &mut self,
         format: &Format,
         id: SchemaId,
-        payload: &'a [u8],
-        bounds: Bounds,
-    ) -> Result<&'a [u8], Undecoded> {
-        let failed = |error: PayloadError| {
-            Undecoded::Failed(DecodeError::new(error.kind(), format!("schema {id}: {error}")))
-        };
+        payload: &[u8],
+        source: IdSource,
+    ) -> Outcome {
+        let misfit = |error: PayloadError| failed(error.kind(), format!("schema {id}: {error}"));
         match format {
-            Format::Json => return Ok(payload),
-            Format::Unusable(error) => return Err(Undecoded::Failed(error.clone())),
-            Format::Protobuf(codec) => codec.decode(payload, bounds, &mut self.decoded),
-            Format::Avro(codec) | Format::Article(codec) => {
-                codec.decode(payload, bounds, &mut self.decoded)
+            Format::Unusable(error) => Err(Undecoded::Failed(error.clone())),
+            // With the id in a header, a value that is JSON does not get here.
+            Format::Json if source == IdSource::Header => Err(misfit(PayloadError::Mismatch)),
+            Format::Json => {
+                payload.clone_into(&mut self.value);
+                Ok(())
             }
-        }
-        .map_err(failed)?;
-        match format {
-            Format::Article(_) => public_json(&self.decoded, &mut self.public),
-            _ => Ok(&self.decoded),
+            Format::Protobuf(codec) => {
+                codec.decode(payload, self.bounds, &mut self.value).map_err(misfit)
+            }
+            Format::Avro(codec) | Format::Article(codec) => {
+                let unread = codec.decode(payload, self.bounds, &mut self.value).map_err(misfit)?;
+                // Almost any bytes start a valid Avro value. After a prefix, other clients allow more.
+                if unread > 0 && source == IdSource::Header {
+                    return Err(misfit(PayloadError::Mismatch));
+                }
+                if let Format::Article(_) = format {
+                    std::mem::swap(&mut self.value, &mut self.scratch);
+                    return public_json(&self.scratch, &mut self.value);
+                }
+                Ok(())
+            }
         }
     }
 }
 
-fn public_json<'a>(article: &[u8], public: &'a mut Vec<u8>) -> Result<&'a [u8], Undecoded> {
+fn public_json(article: &[u8], public: &mut Vec<u8>) -> Outcome {
     match articles::write_public_json(article, public) {
-        Visibility::Public => Ok(public),
+        Visibility::Public => Ok(()),
         Visibility::Internal => Err(Undecoded::Hidden),
     }
 }
 
-fn with_outcome<'a>(
-    record: Record<'a>,
-    original: &'a [u8],
-    outcome: Result<&'a [u8], Undecoded>,
-    slot: &'a mut Option<Undecoded>,
-) -> Record<'a> {
-    match outcome {
-        Ok(json) => Record { value: Some(json), ..record },
-        Err(reason) => {
-            Record { value: Some(original), undecoded: Some(slot.insert(reason)), ..record }
-        }
-    }
+fn failed(kind: DecodeErrorKind, cause: String) -> Undecoded {
+    Undecoded::Failed(DecodeError::new(kind, cause))
 }

@@ -25,6 +25,7 @@ use super::{
     Admin, ArchiveDecoder, Companions, Cut, Log, LogError, NewRecord, Partition, Purpose, Reader,
     Record, Step, TopicState,
 };
+use crate::articles;
 use crate::config::{Config, ConfigError};
 
 /// Raise it when a record decodes to other JSON than before, so that derived data is built anew.
@@ -47,6 +48,11 @@ struct DecodingReader {
     timeout: Option<Duration>,
     /// The schema that the next record needs, and since when.
     awaited: Option<(SchemaId, Instant)>,
+}
+
+struct ArchivedRecords {
+    decoder: RecordDecoder,
+    has_avro_names: bool,
 }
 
 impl DecodingLog {
@@ -128,9 +134,12 @@ impl Reader for DecodingReader {
     }
 }
 
-impl ArchiveDecoder for RecordDecoder {
+impl ArchiveDecoder for ArchivedRecords {
     fn decode<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, LogError> {
-        self.decode_archived(record)
+        if self.has_avro_names && record.value.is_some_and(articles::has_avro_names) {
+            return Ok(self.decoder.rename_article(record));
+        }
+        self.decoder.decode(record).map_err(|unavailable| unavailable.error)
     }
 }
 
@@ -149,8 +158,12 @@ impl Log for DecodingLog {
         }))
     }
 
-    fn archive_decoder(&self, topic: &str) -> Option<Box<dyn ArchiveDecoder>> {
-        Some(Box::new(self.decoder(topic)))
+    fn archive_decoder(
+        &self,
+        topic: &str,
+        has_avro_names: bool,
+    ) -> Option<Box<dyn ArchiveDecoder>> {
+        Some(Box::new(ArchivedRecords { decoder: self.decoder(topic), has_avro_names }))
     }
 
     fn stall(&self, topic: &str) -> Option<LogError> {

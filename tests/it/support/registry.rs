@@ -15,7 +15,8 @@ pub struct Registry {
 
 #[derive(Default)]
 struct State {
-    /// By path, with or without the query string. One with it is tried first.
+    /// By path, with or without the query string. One with it is tried first. Null is the registry's
+    /// own 404, and a number is a bare status.
     answers: HashMap<String, Value>,
     is_down: bool,
     token: Option<&'static str>,
@@ -80,6 +81,9 @@ impl State {
         }
         match self.answers.get(&uri.to_string()).or(self.answers.get(uri.path())) {
             Some(answer) if answer.is_null() => not_found(40401),
+            Some(Value::Number(status)) => {
+                (StatusCode::from_u16(status.as_u64().unwrap() as u16).unwrap(), String::new())
+            }
             Some(answer) => (StatusCode::OK, answer.to_string()),
             None if uri.path().starts_with("/schemas/") => not_found(40403),
             None => not_found(40401),

@@ -48,10 +48,12 @@ impl Codec {
         self.root.name().map(|name| name.fullname(None))
     }
 
-    pub fn decode(&self, input: &[u8], bounds: Bounds, json: &mut Vec<u8>) -> Result {
+    /// Returns how many bytes of the input are left over.
+    pub fn decode(&self, input: &[u8], bounds: Bounds, json: &mut Vec<u8>) -> Result<usize> {
         let mut decoder = Decoder { codec: self, input, output: Output::new(json, bounds.bytes) };
         let root = decoder.branch(&self.root)?;
-        decoder.value(root, bounds.depth)
+        decoder.value(root, bounds.depth)?;
+        Ok(decoder.input.len())
     }
 
     fn resolve<'a>(&'a self, schema: &'a Schema) -> Result<&'a Schema> {

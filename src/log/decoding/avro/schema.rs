@@ -25,7 +25,8 @@ pub fn parse(schema: &str, referenced: &[&str]) -> anyhow::Result<(Schema, HashM
         let schema = simplify(serde_json::from_str(text)?);
         fields.push(json!({"name": format!("schema{index}"), "type": schema}));
     }
-    let all = Schema::parse(&json!({"type": "record", "name": "weir:all", "fields": fields}))?;
+    let all =
+        Schema::parse(&json!({"type": "record", "name": "WeirAllSchemas", "fields": fields}))?;
     let Schema::Record(mut all) = all else { bail!("it is no schema") };
     let mut named = HashMap::new();
     all.fields.iter().for_each(|field| gather_names(&field.schema, &mut named));
