@@ -6,14 +6,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::{AskedRange, MetadataError, Order, Page, Step, Survey, record_lag, records};
+use super::{
+    MetadataError, Page, PageOrder, PageStep, RangeRequest, StreamSummaries, record_lag, records,
+};
 use crate::event::{Event, Projection, Tags};
 use crate::feed::Feed;
 use crate::history::{Ranges, Selection};
 use crate::log::{DecodeError, Offset, Partition, Record, Spans, TopicId};
 
-pub enum Paging {
-    First(AskedRange, Order, Step),
+pub enum PageRequest {
+    First(RangeRequest, PageOrder, PageStep),
     Next(Page),
 }
 
@@ -23,8 +25,8 @@ pub async fn event(
     offset: Offset,
     projection: &Projection,
 ) -> Result<Vec<u8>, MetadataError> {
-    let copied = records::read_one(feed, &*feed.describe().await?, partition, offset).await?;
-    let record = Record::new(offset, copied.timestamp_ms, None, Some(&copied.value));
+    let owned = records::read_one(feed, &*feed.describe().await?, partition, offset).await?;
+    let record = Record::new(offset, owned.timestamp_ms, None, Some(&owned.value));
     let line = render(partition, record, projection, usize::MAX).unwrap_or_default();
     let rest = json!({"head": {partition.to_string(): offset}, "tail": {partition.to_string(): offset.next()}, "record_lag": 0});
     Ok(object_with("event", line.trim_ascii_end(), &rest))
@@ -32,41 +34,43 @@ pub async fn event(
 
 pub async fn events(
     feed: &Arc<Feed>,
-    paging: Paging,
+    request: PageRequest,
     limit: usize,
     projection: Projection,
 ) -> Result<Vec<u8>, MetadataError> {
-    let survey = Survey::begin(feed, None).await?;
-    let mut page = match paging {
-        Paging::First(wanted, order, step) => {
-            Page::first(survey.topic.id.0, survey.resolve(&wanted).await?, order, step)
+    let summaries = StreamSummaries::open(feed, None).await?;
+    let mut page = match request {
+        PageRequest::First(wanted, order, step) => {
+            Page::first(summaries.topic.id.0, summaries.resolve(&wanted).await?, order, step)
         }
-        Paging::Next(page) if survey.topic.continues(TopicId(page.topic)) => page,
-        Paging::Next(_) => {
+        PageRequest::Next(page) if summaries.topic.continues(TopicId(page.topic)) => page,
+        PageRequest::Next(_) => {
             return Err(MetadataError::Invalid(
                 "page: it is of another stream, or of an earlier topic of this name".to_owned(),
             ));
         }
     };
     let mut gaps = Vec::new();
-    for lane in &mut page.lanes {
-        let (from, to) =
-            (lane.unread.start, survey.topic.kept(lane.partition)?.start.min(lane.unread.end));
+    for cursor in &mut page.cursors {
+        let (from, to) = (
+            cursor.unread.start,
+            summaries.topic.kept(cursor.partition)?.start.min(cursor.unread.end),
+        );
         if from < to {
             gaps.push(
-                json!({"partition": lane.partition, "reason": "expired", "from": from, "to": to}),
+                json!({"partition": cursor.partition, "reason": "expired", "from": from, "to": to}),
             );
-            lane.unread.start = to;
+            cursor.unread.start = to;
         }
     }
-    let turn = survey.work(move |_, tallies| {
-        let picked = page.turn(tallies, limit)?;
-        page.lanes.retain(|lane| !lane.unread.is_empty());
+    let advance = summaries.run_blocking(move |_, tallies| {
+        let picked = page.advance(tallies, limit)?;
+        page.cursors.retain(|cursor| !cursor.unread.is_empty());
         let unread: Ranges =
-            page.lanes.iter().map(|lane| (lane.partition, lane.unread.clone())).collect();
-        Ok((picked, page.token(), record_lag(&unread, tallies.cover())))
+            page.cursors.iter().map(|cursor| (cursor.partition, cursor.unread.clone())).collect();
+        Ok((picked, page.token(), record_lag(&unread, tallies.processed())))
     });
-    let (picked, next, lag) = turn.await?;
+    let (picked, next, lag) = advance.await?;
 
     let mut wanted = BTreeMap::<Partition, Vec<_>>::new();
     picked.iter().for_each(|&(partition, offset)| {
@@ -74,10 +78,10 @@ pub async fn events(
     });
     let wanted =
         wanted.into_iter().map(|(partition, offsets)| (partition, Spans::from_iter(offsets)));
-    let workshop = &feed.sidecar.workshop;
+    let context = &feed.sidecar.context;
     let (selection, max_depth) = (
-        Selection::new(wanted, survey.progress.stride(&*workshop.log)),
-        workshop.config.limits.nesting,
+        Selection::new(wanted, summaries.progress.stride(&*context.log)),
+        context.config.limits.nesting,
     );
     let keep = move |lines: &mut BTreeMap<_, _>, partition, record: Result<Record, DecodeError>| {
         let Ok(record) = record else { return };
@@ -86,11 +90,11 @@ pub async fn events(
                 .map(|line| ((partition, record.offset), line)),
         );
     };
-    let lines = records::read(feed, &survey.topic, selection, BTreeMap::new(), keep).await?;
+    let lines = records::read(feed, &summaries.topic, selection, BTreeMap::new(), keep).await?;
 
     // Compaction may have removed what the sidecar saw.
     let lines: Vec<_> =
-        picked.iter().filter_map(|place| Some(lines.get(place)?.trim_ascii_end())).collect();
+        picked.iter().filter_map(|position| Some(lines.get(position)?.trim_ascii_end())).collect();
     let mut rest = json!({"next": next, "record_lag": lag});
     if !gaps.is_empty() {
         rest["gaps"] = gaps.into();

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{AskedRange, MetadataError, Survey, cuts, record_lag, records};
+use super::{MetadataError, RangeRequest, StreamSummaries, cuts, record_lag, records};
 use crate::event::{Event, Leaves, Number, walk};
 use crate::feed::Feed;
 use crate::history::{Ranges, Selection};
 use crate::log::{LogError, Offset, Partition, Record, Spans};
-use crate::sidecar::summary::{Block, Field, Gathered, Next, Profile, Tallies, Tree};
-use crate::sidecar::{Damage, Job};
+use crate::sidecar::summary::{Block, FieldProfile, Next, PendingProfile, Profile, Tallies, Tree};
+use crate::sidecar::{Job, StoreError};
 
 /// Where a range ends inside blocks, this much is read from the log. The rest is rounded out.
 const MAX_EDGE_BYTES: u64 = 32 << 20;
@@ -31,17 +31,19 @@ struct Merged {
 
 pub async fn fields(
     feed: &Arc<Feed>,
-    wanted: &AskedRange,
+    request: &RangeRequest,
     top: usize,
 ) -> Result<Value, MetadataError> {
-    let survey = Survey::begin(feed, Some(Job::Profile)).await?;
-    let ranges = survey.resolve(wanted).await?;
+    let summaries = StreamSummaries::open(feed, Some(Job::Profile)).await?;
+    let ranges = summaries.resolve(request).await?;
     let merge = |edge_bytes| {
         let ranges = ranges.clone();
-        survey.work(move |survey, tallies| merge_blocks(survey, tallies, &ranges, edge_bytes))
+        summaries.run_blocking(move |summaries, tallies| {
+            merge_blocks(summaries, tallies, &ranges, edge_bytes)
+        })
     };
     let mut merged = merge(MAX_EDGE_BYTES).await?;
-    let edges = match read_edges(&survey, std::mem::take(&mut merged.edges)).await {
+    let edges = match read_edges(&summaries, std::mem::take(&mut merged.edges)).await {
         // Retention has moved on meanwhile.
         Err(LogError::OutOfRange { .. }) => {
             merged = merge(0).await?;
@@ -49,9 +51,9 @@ pub async fn fields(
         }
         edges => edges?,
     };
-    let describe = survey.work(move |_, _| {
+    let describe = summaries.run_blocking(move |_, _| {
         let Merged { mut profile, covered, lag, .. } = merged;
-        edges.into_values().for_each(|gathered| profile.extend(gathered));
+        edges.into_values().for_each(|pending| profile.extend(pending));
         let listed: Vec<_> = profile.fields.iter().map(|(path, field)| describe(path, field, top)).collect();
         let (is_truncated, (from, to)) = (profile.is_truncated, cuts(&covered));
         Ok(json!({"fields": listed, "events": profile.events, "truncated": is_truncated, "from": from, "to": to, "record_lag": lag}))
@@ -60,19 +62,19 @@ pub async fn fields(
 }
 
 fn merge_blocks(
-    survey: &Survey,
+    summaries: &StreamSummaries,
     tallies: &Tallies,
     ranges: &Ranges,
     mut edge_bytes: u64,
-) -> Result<Merged, Damage> {
-    let tree = Tree::open::<Profile>(&Job::Profile, &survey.stored)?;
-    let mut merged = Merged { lag: record_lag(ranges, &tree.cover), ..Merged::default() };
+) -> Result<Merged, StoreError> {
+    let tree = Tree::open::<Profile>(&Job::Profile, &summaries.stored)?;
+    let mut merged = Merged { lag: record_lag(ranges, &tree.processed), ..Merged::default() };
     for (&partition, range) in ranges {
         let range = tree.clamp(partition, range);
         let mut covered = range.clone();
         tree.visit(partition, &range, &mut |node| {
             let edge = node.offsets.start.max(range.start)..node.offsets.end.min(range.end);
-            if !node.is_whole && tallies.clamp(partition, &edge) == edge {
+            if !node.is_within_range && tallies.clamp(partition, &edge) == edge {
                 let totals = tallies.totals(partition, &edge)?;
                 if let Some(left) =
                     edge_bytes.checked_sub(totals.bytes + RECORD_OVERHEAD * totals.records)
@@ -97,24 +99,25 @@ fn merge_blocks(
 
 /// By partition, since the order in which partitions arrive is chance.
 async fn read_edges(
-    survey: &Survey,
+    summaries: &StreamSummaries,
     edges: BTreeMap<Partition, Vec<Range<Offset>>>,
-) -> Result<BTreeMap<Partition, Gathered>, LogError> {
+) -> Result<BTreeMap<Partition, PendingProfile>, LogError> {
     let selection = Selection::new(
         edges.into_iter().map(|(partition, edges)| (partition, Spans::from_iter(edges))),
         0,
     );
-    let max_depth = survey.feed.sidecar.workshop.config.limits.nesting;
-    let gather = move |all: &mut BTreeMap<_, Gathered>, partition, record: Result<Record, _>| {
-        let value = record.ok().and_then(|record| record.value);
-        if let Some(event) = value.and_then(|value| Event::scan(value, None, max_depth).ok()) {
-            all.entry(partition).or_default().add(&Leaves::of(&event));
-        }
-    };
-    records::read(&survey.feed, &survey.topic, selection, BTreeMap::new(), gather).await
+    let max_depth = summaries.feed.sidecar.context.config.limits.nesting;
+    let gather =
+        move |all: &mut BTreeMap<_, PendingProfile>, partition, record: Result<Record, _>| {
+            let value = record.ok().and_then(|record| record.value);
+            if let Some(event) = value.and_then(|value| Event::scan(value, None, max_depth).ok()) {
+                all.entry(partition).or_default().add(&Leaves::of(&event));
+            }
+        };
+    records::read(&summaries.feed, &summaries.topic, selection, BTreeMap::new(), gather).await
 }
 
-fn describe(path: &str, field: &Field, top: usize) -> Value {
+fn describe(path: &str, field: &FieldProfile, top: usize) -> Value {
     let kind = match (field.lengths, field.numbers, field.booleans) {
         (None, None, _) => "boolean",
         (None, Some(_), 0) if field.has_fractions => "double",
@@ -158,11 +161,12 @@ fn describe(path: &str, field: &Field, top: usize) -> Value {
                 .find(|bound| bound.to_f64() == value)
                 .unwrap_or(Number::Float(value))
         };
-        let at = |share| sorted.quantile(share).map(|value| Value::from(exact(value).canonical()));
+        let at =
+            |fraction| sorted.quantile(fraction).map(|value| Value::from(exact(value).canonical()));
         answer["quantiles"] = json!({"p50": at(0.5), "p90": at(0.9), "p99": at(0.99)});
     }
     answer["error"] = json!({
-        "distinct": if is_exact { 0.0 } else { Field::DISTINCT_ERROR },
+        "distinct": if is_exact { 0.0 } else { FieldProfile::DISTINCT_ERROR },
         "top": field.frequent.error,
         "quantiles": sorted.rank_error(),
     });

@@ -13,23 +13,23 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-pub use self::events::{Paging, event, events};
+pub use self::events::{PageRequest, event, events};
 pub use self::fields::fields;
-pub use self::page::{Order, Page, Step};
-pub use self::range::{AskedRange, cut};
+pub use self::page::{Page, PageOrder, PageStep};
+pub use self::range::{RangeRequest, cut};
 pub use self::similar::similar;
 pub use self::stats::{sources, stats};
 use crate::feed::Feed;
 use crate::history::{self, Ranges};
 use crate::log::{Cut, LogError, TopicState};
 use crate::sidecar::summary::Tallies;
-use crate::sidecar::{Damage, Job, Progress, Reading, record_lag};
+use crate::sidecar::{Job, Progress, StoreError, StoreSnapshot, record_lag};
 
 /// How long an answer waits for the sidecar, before it states its lag instead.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SIDECAR_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Bounds the threads and the memory that answers take.
-static TURNS: Semaphore = Semaphore::const_new(4);
+static PERMITS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Debug, thiserror::Error)]
 pub enum MetadataError {
@@ -43,42 +43,46 @@ pub enum MetadataError {
 
 /// A stream's topic and its summaries, as one request sees them.
 #[derive(Clone)]
-struct Survey {
+struct StreamSummaries {
     feed: Arc<Feed>,
     topic: Arc<TopicState>,
     progress: Arc<Progress>,
-    stored: Reading,
+    stored: StoreSnapshot,
 }
 
-impl Survey {
+impl StreamSummaries {
     /// Waits a moment for the tallies, and for one more job.
-    async fn begin(feed: &Arc<Feed>, job: Option<Job>) -> Result<Self, LogError> {
+    async fn open(feed: &Arc<Feed>, job: Option<Job>) -> Result<Self, LogError> {
         let (topic, sidecar) = (feed.describe().await?, &feed.sidecar);
-        let (tally, began) = (Job::Tally(sidecar.source_field()), std::time::Instant::now());
+        let (tally, started) = (Job::Tally(sidecar.source_field()), std::time::Instant::now());
         let mut progress = None;
         for job in job.iter().chain([&tally]) {
-            progress = sidecar.reach(job, &topic, PATIENCE.saturating_sub(began.elapsed())).await;
+            progress = sidecar
+                .wait_for_job(job, &topic, SIDECAR_TIMEOUT.saturating_sub(started.elapsed()))
+                .await;
         }
-        let unready = || {
+        let not_ready = || {
             LogError::Unavailable(format!("the summaries of \"{}\" are not open yet", feed.stream))
         };
-        let progress = progress.ok_or_else(unready)?;
+        let progress = progress.ok_or_else(not_ready)?;
         Ok(Self { feed: feed.clone(), topic, stored: progress.read(), progress })
     }
 
     /// Runs work that reads the store, away from the network threads.
-    async fn work<T: Send + 'static>(
+    async fn run_blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Self, &Tallies) -> Result<T, Damage> + Send + 'static,
+        run_blocking: impl FnOnce(&Self, &Tallies) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, LogError> {
-        let (turn, survey) = (TURNS.acquire().await, self.clone());
-        let outcome = self.feed.sidecar.workshop.runtime.spawn_blocking(move || {
-            let _turn = turn;
-            let outcome = Tallies::open(&survey.progress.tally_job(), &survey.stored)
-                .and_then(|tallies| work(&survey, &tallies));
-            outcome.inspect_err(|damage| survey.feed.sidecar.report(damage, &survey.progress))
+        let (permit, summaries) = (PERMITS.acquire().await, self.clone());
+        let outcome = self.feed.sidecar.context.runtime.spawn_blocking(move || {
+            let _permit = permit;
+            let outcome = Tallies::open(&summaries.progress.tally_job(), &summaries.stored)
+                .and_then(|tallies| run_blocking(&summaries, &tallies));
+            outcome.inspect_err(|error| {
+                summaries.feed.sidecar.discard_store(error, &summaries.progress)
+            })
         });
-        Ok(outcome.await.map_err(Damage::from)??)
+        Ok(outcome.await.map_err(StoreError::from)??)
     }
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::history::Ranges;
 use crate::log::{Offset, Partition};
-use crate::sidecar::Damage;
+use crate::sidecar::StoreError;
 use crate::sidecar::summary::{Entry, Tallies};
 
 const VERSION: u8 = 1;
@@ -18,14 +18,14 @@ const VERSION: u8 = 1;
 const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Order {
+pub enum PageOrder {
     #[default]
     Offset,
     Time,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Step {
+pub enum PageStep {
     Offsets(u64),
     Millis(i64),
 }
@@ -34,24 +34,24 @@ pub enum Step {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Page {
     pub(super) topic: u64,
-    order: Order,
-    step: Step,
+    order: PageOrder,
+    step: PageStep,
     /// Only the unfinished ones.
-    pub(super) lanes: Vec<Lane>,
+    pub(super) cursors: Vec<PartitionCursor>,
     /// Where the last step of time has led.
     not_before_ms: i64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Lane {
+pub(super) struct PartitionCursor {
     pub partition: Partition,
     pub unread: Range<Offset>,
     /// The greatest timestamp from the range's start up to what is unread.
-    greatest_ms: i64,
+    max_timestamp_ms: i64,
 }
 
 /// A lane's next event.
-enum Head {
+enum NextEvent {
     /// With the greatest timestamp up to it.
     At(Entry, i64),
     End,
@@ -60,13 +60,13 @@ enum Head {
 }
 
 impl Page {
-    pub(super) fn first(topic: u64, ranges: Ranges, order: Order, step: Step) -> Self {
-        let lanes = ranges.into_iter().map(|(partition, unread)| Lane {
+    pub(super) fn first(topic: u64, ranges: Ranges, order: PageOrder, step: PageStep) -> Self {
+        let cursors = ranges.into_iter().map(|(partition, unread)| PartitionCursor {
             partition,
             unread,
-            greatest_ms: 0,
+            max_timestamp_ms: 0,
         });
-        Self { topic, order, step, lanes: lanes.collect(), not_before_ms: 0 }
+        Self { topic, order, step, cursors: cursors.collect(), not_before_ms: 0 }
     }
 
     pub fn parse(token: &str) -> Option<Self> {
@@ -79,79 +79,85 @@ impl Page {
     /// `None` after the last page.
     pub(super) fn token(&self) -> Option<String> {
         let mut bytes =
-            postcard::to_extend(self, vec![VERSION]).ok().filter(|_| !self.lanes.is_empty())?;
+            postcard::to_extend(self, vec![VERSION]).ok().filter(|_| !self.cursors.is_empty())?;
         bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
         Some(URL_SAFE_NO_PAD.encode(bytes))
     }
 
     /// Picks the next events, and moves past them.
-    pub(super) fn turn(
+    pub(super) fn advance(
         &mut self,
         tallies: &Tallies,
         limit: usize,
-    ) -> Result<Vec<(Partition, Offset)>, Damage> {
+    ) -> Result<Vec<(Partition, Offset)>, StoreError> {
         // A lane's key is at most that of its next event, which is looked up when its turn comes.
         let mut queue: BinaryHeap<_> =
-            (0..self.lanes.len()).map(|index| Reverse((i64::MIN, index))).collect();
+            (0..self.cursors.len()).map(|index| Reverse((i64::MIN, index))).collect();
         let (mut picked, mut bytes) = (Vec::new(), 0);
         while let Some(Reverse((key, index))) = queue.pop() {
-            let lane = &mut self.lanes[index];
-            let (entry, greatest_ms) = match lane.head(tallies, self.not_before_ms)? {
-                Head::At(entry, greatest_ms) => (entry, greatest_ms),
-                Head::Unknown => break,
-                Head::End => {
-                    lane.unread.start = lane.unread.end;
-                    if self.order == Order::Offset {
+            let cursor = &mut self.cursors[index];
+            let (entry, max_timestamp_ms) = match cursor.next_event(tallies, self.not_before_ms)? {
+                NextEvent::At(entry, max_timestamp_ms) => (entry, max_timestamp_ms),
+                NextEvent::Unknown => break,
+                NextEvent::End => {
+                    cursor.unread.start = cursor.unread.end;
+                    if self.order == PageOrder::Offset {
                         self.not_before_ms = 0;
                     }
                     continue;
                 }
             };
-            if self.order == Order::Time && key < greatest_ms {
-                queue.push(Reverse((greatest_ms, index)));
+            if self.order == PageOrder::Time && key < max_timestamp_ms {
+                queue.push(Reverse((max_timestamp_ms, index)));
                 continue;
             }
             bytes += u64::from(entry.bytes);
             if picked.len() == limit || (bytes > MAX_BYTES && !picked.is_empty()) {
                 break;
             }
-            picked.push((lane.partition, entry.offset));
+            picked.push((cursor.partition, entry.offset));
             let next = match self.step {
-                Step::Offsets(count) => Offset(entry.offset.0.saturating_add(count.max(1))),
-                Step::Millis(span) => {
-                    self.not_before_ms = greatest_ms.saturating_add(span);
+                PageStep::Offsets(count) => Offset(entry.offset.0.saturating_add(count.max(1))),
+                PageStep::Millis(span) => {
+                    self.not_before_ms = max_timestamp_ms.saturating_add(span);
                     entry.offset.next()
                 }
             };
-            (lane.unread.start, lane.greatest_ms) = (entry.offset.next(), greatest_ms);
-            lane.skip_to(next, tallies)?;
+            (cursor.unread.start, cursor.max_timestamp_ms) =
+                (entry.offset.next(), max_timestamp_ms);
+            cursor.skip_to(next, tallies)?;
             queue.push(Reverse((key, index)));
         }
         Ok(picked)
     }
 }
 
-impl Lane {
-    fn head(&mut self, tallies: &Tallies, not_before_ms: i64) -> Result<Head, Damage> {
+impl PartitionCursor {
+    fn next_event(
+        &mut self,
+        tallies: &Tallies,
+        not_before_ms: i64,
+    ) -> Result<NextEvent, StoreError> {
         let known = tallies.clamp(self.partition, &self.unread);
-        if self.greatest_ms < not_before_ms {
+        if self.max_timestamp_ms < not_before_ms {
             let found = tallies.first_at(self.partition, &known, not_before_ms)?;
             self.unread.start = found.map_or(known.end, |entry| entry.offset);
         }
         Ok(match tallies.first_event(self.partition, &self.unread)? {
             Some(entry) => {
                 self.skip_to(entry.offset, tallies)?;
-                Head::At(entry, self.greatest_ms.max(entry.timestamp_ms))
+                NextEvent::At(entry, self.max_timestamp_ms.max(entry.timestamp_ms))
             }
-            None if known.end < self.unread.end => Head::Unknown,
-            None => Head::End,
+            None if known.end < self.unread.end => NextEvent::Unknown,
+            None => NextEvent::End,
         })
     }
 
-    fn skip_to(&mut self, offset: Offset, tallies: &Tallies) -> Result<(), Damage> {
+    fn skip_to(&mut self, offset: Offset, tallies: &Tallies) -> Result<(), StoreError> {
         let skipped = self.unread.start..offset.min(self.unread.end);
         let times = tallies.totals(self.partition, &skipped)?.times;
-        self.greatest_ms = times.map_or(self.greatest_ms, |(_, last)| last.max(self.greatest_ms));
+        self.max_timestamp_ms =
+            times.map_or(self.max_timestamp_ms, |(_, last)| last.max(self.max_timestamp_ms));
         self.unread.start = skipped.end;
         Ok(())
     }

@@ -7,15 +7,15 @@ use crate::feed::Feed;
 use crate::history::{ReadFor, Selection, Sink, Skip, Source};
 use crate::log::{DecodeError, LogError, Offset, Partition, Record, Step, TopicState};
 
-struct Reading<T, F> {
+struct SelectionSink<T, F> {
     selection: Selection,
-    has_moved: bool,
+    has_advanced: bool,
     state: T,
     take: F,
 }
 
 /// A record that was copied out of the log.
-pub struct Copied {
+pub struct OwnedRecord {
     pub timestamp_ms: i64,
     pub value: Vec<u8>,
 }
@@ -39,19 +39,19 @@ pub async fn read<T: Send + 'static>(
         Err(Skip::Undecodable(error)) => take(state, partition, Err(error)),
         Err(Skip::Tombstone | Skip::Hidden) => {}
     };
-    let mut reading = Reading { selection, has_moved: true, state, take };
-    while reading.selection.first_partition().is_some() {
-        if !std::mem::take(&mut reading.has_moved) {
+    let mut sink = SelectionSink { selection, has_advanced: true, state, take };
+    while sink.selection.first_partition().is_some() {
+        if !std::mem::take(&mut sink.has_advanced) {
             return Err(LogError::Unavailable(format!(
                 "the topic \"{}\" does not answer",
                 feed.topic
             )));
         }
         let (pool, ranges) =
-            (feed.sidecar.workshop.query_pool.clone(), reading.selection.ranges(u64::MAX));
-        reading = pool.read(Source::new(&feed.topic, topic), ranges, reading).await?;
+            (feed.sidecar.context.query_pool.clone(), sink.selection.ranges(u64::MAX));
+        sink = pool.read(Source::new(&feed.topic, topic), ranges, sink).await?;
     }
-    Ok(reading.state)
+    Ok(sink.state)
 }
 
 pub async fn read_one(
@@ -59,7 +59,7 @@ pub async fn read_one(
     topic: &TopicState,
     partition: Partition,
     offset: Offset,
-) -> Result<Copied, MetadataError> {
+) -> Result<OwnedRecord, MetadataError> {
     let missing = |why: String| {
         MetadataError::NoEvent(format!(
             "there is no event at offset {offset} of partition {partition}: {why}"
@@ -81,13 +81,13 @@ pub async fn read_one(
     }
     let selection = Selection::new([(partition, (offset..offset.next()).into())], 0);
     let copy = |found: &mut Option<_>, _, record: Result<Record, DecodeError>| {
-        *found = Some(record.map(|record| Copied {
+        *found = Some(record.map(|record| OwnedRecord {
             timestamp_ms: record.timestamp_ms,
             value: record.value.unwrap_or_default().to_vec(),
         }));
     };
     match read(feed, topic, selection, None, copy).await? {
-        Some(Ok(copied)) => Ok(copied),
+        Some(Ok(owned)) => Ok(owned),
         Some(Err(error)) => Err(missing(format!("the record there is opaque ({error})"))),
         None => Err(missing(
             "it holds a tombstone or a marker, was compacted away, or is not part of this stream"
@@ -97,10 +97,10 @@ pub async fn read_one(
 }
 
 impl<T: Send + 'static, F: FnMut(&mut T, Partition, Record) + Send + 'static> Sink
-    for Reading<T, F>
+    for SelectionSink<T, F>
 {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        self.has_moved = true;
+        self.has_advanced = true;
         if let (true, Some(record)) = (self.selection.pass(&step), step.record) {
             (self.take)(&mut self.state, step.partition, record);
         }

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::fields::value_of;
-use super::{MetadataError, Survey, cuts, record_lag, records};
+use super::{MetadataError, StreamSummaries, cuts, record_lag, records};
 use crate::event::{Event, Leaf, Leaves};
 use crate::feed::Feed;
 use crate::history::{self, Ranges};
 use crate::log::{Offset, Partition};
 use crate::sidecar::index::{Index, KeyRange, Postings};
 use crate::sidecar::summary::features;
-use crate::sidecar::{Damage, Job};
+use crate::sidecar::{Job, StoreError};
 
 /// A longer shared value is shown up to here.
 const MAX_SHOWN_BYTES: usize = 256;
 
 /// One of the event's values, and the other events in the window that have it.
-struct Shared<'a> {
+struct SharedValue<'a> {
     leaf: Leaf<'a>,
     others: Postings,
     weight: f64,
@@ -32,29 +32,29 @@ pub async fn similar(
     limit: usize,
     size: u64,
 ) -> Result<Value, MetadataError> {
-    let survey = Survey::begin(feed, Some(Job::Similar)).await?;
-    let copied = records::read_one(feed, &survey.topic, partition, offset).await?;
-    let rank = survey.work(move |survey, tallies| {
+    let summaries = StreamSummaries::open(feed, Some(Job::Similar)).await?;
+    let owned = records::read_one(feed, &summaries.topic, partition, offset).await?;
+    let rank = summaries.run_blocking(move |summaries, tallies| {
         let (index, kept) =
-            (Index::open(Job::Similar.id(), &survey.stored)?, history::kept(&survey.topic));
+            (Index::open(Job::Similar.id(), &summaries.stored)?, history::kept(&summaries.topic));
         let mut wanted = tallies.latest(&kept, size)?;
         wanted.values_mut().zip(kept.values()).for_each(|(range, kept)| range.end = kept.end);
         let covered = wanted.iter().filter_map(|(&partition, range)| {
-            let covered = index.cover.get(partition)?;
+            let covered = index.processed.get(partition)?;
             let start = range.start.max(covered.start);
             Some((partition, start..range.end.min(covered.end).max(start)))
         });
         let covered: Ranges = covered.collect();
         let count = history::count(&covered);
 
-        let event = Event::scan(&copied.value, None, usize::MAX).ok();
+        let event = Event::scan(&owned.value, None, usize::MAX).ok();
         let leaves = event.as_ref().map(Leaves::of);
         let mut values = Vec::new();
         for (hash, leaf) in leaves.iter().flat_map(features) {
             let others = others_with(&index, hash, &covered, (partition, offset))?;
             let holders: u64 = 1 + others.values().map(|offsets| offsets.len()).sum::<u64>();
             // Inverse document frequency, kept above zero for a value that all have.
-            values.push(Shared {
+            values.push(SharedValue {
                 leaf,
                 others,
                 weight: ((count + 2) as f64 / holders as f64).ln(),
@@ -65,14 +65,14 @@ pub async fn similar(
         });
 
         let (from, to) = cuts(&covered);
-        let similar: Value = best(&values, &covered, limit)
+        let similar: Value = top_matches(&values, &covered, limit)
             .into_iter()
-            .map(|place| describe(&values, place))
+            .map(|position| describe(&values, position))
             .collect();
         Ok(json!({
             "similar": similar,
             "window": {"from": from, "to": to, "records": count},
-            "record_lag": record_lag(&wanted, &index.cover),
+            "record_lag": record_lag(&wanted, &index.processed),
         }))
     });
     Ok(rank.await?)
@@ -83,7 +83,7 @@ fn others_with(
     hash: u64,
     window: &Ranges,
     own: (Partition, Offset),
-) -> Result<Postings, Damage> {
+) -> Result<Postings, StoreError> {
     let mut found = index
         .find(&[KeyRange::of(&hash.to_be_bytes())], window, &mut { u64::MAX })?
         .unwrap_or_default();
@@ -98,8 +98,8 @@ fn others_with(
 }
 
 /// Of equals, the later offset wins.
-fn best(values: &[Shared], window: &Ranges, limit: usize) -> Vec<(Partition, u64)> {
-    let mut best = BTreeSet::new();
+fn top_matches(values: &[SharedValue], window: &Ranges, limit: usize) -> Vec<(Partition, u64)> {
+    let mut top_matches = BTreeSet::new();
     for (&partition, range) in window {
         let mut scores = vec![0f32; range.start.distance_to(range.end) as usize];
         for value in values {
@@ -112,18 +112,18 @@ fn best(values: &[Shared], window: &Ranges, limit: usize) -> Vec<(Partition, u64
         {
             // The bits of positive floats sort as the floats do.
             let key = (score.to_bits(), range.start.0 + index as u64, partition);
-            if best.len() < limit || best.first().is_some_and(|worst| *worst < key) {
-                best.insert(key);
+            if top_matches.len() < limit || top_matches.first().is_some_and(|worst| *worst < key) {
+                top_matches.insert(key);
             }
-            if best.len() > limit {
-                best.pop_first();
+            if top_matches.len() > limit {
+                top_matches.pop_first();
             }
         }
     }
-    best.into_iter().rev().map(|(_, offset, partition)| (partition, offset)).collect()
+    top_matches.into_iter().rev().map(|(_, offset, partition)| (partition, offset)).collect()
 }
 
-fn describe(values: &[Shared], (partition, offset): (Partition, u64)) -> Value {
+fn describe(values: &[SharedValue], (partition, offset): (Partition, u64)) -> Value {
     let shared = || {
         values.iter().filter(|value| {
             value.others.get(&partition).is_some_and(|offsets| offsets.contains(offset))
@@ -131,7 +131,7 @@ fn describe(values: &[Shared], (partition, offset): (Partition, u64)) -> Value {
     };
     let score = shared().map(|value| value.weight).sum::<f64>()
         / values.iter().map(|value| value.weight).sum::<f64>();
-    let shown = shared().map(|Shared { leaf, .. }| {
+    let shown = shared().map(|SharedValue { leaf, .. }| {
         let mut shown =
             json!({"field": String::from_utf8_lossy(leaf.path), "value": value_of(leaf.json)});
         if let Value::String(text) = &mut shown["value"]

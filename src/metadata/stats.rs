@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{AskedRange, MetadataError, Survey, cuts, record_lag};
+use super::{MetadataError, RangeRequest, StreamSummaries, cuts, record_lag};
 use crate::event::time::format_millis;
 use crate::feed::Feed;
 use crate::log::Partition;
 use crate::sidecar::Job;
-use crate::sidecar::summary::{Share, Sources, Totals};
+use crate::sidecar::summary::{SourceTotals, Sources, Totals};
 
 const MAX_INTERVALS: usize = 10_000;
 const MAX_LISTED_SOURCES: usize = 10_000;
@@ -18,16 +18,16 @@ const MAX_LISTED_SOURCES: usize = 10_000;
 /// A record counts once for each range that it is in.
 pub async fn stats(
     feed: &Arc<Feed>,
-    wanted: &[AskedRange],
+    request: &[RangeRequest],
     interval_ms: Option<i64>,
 ) -> Result<Value, MetadataError> {
-    let (survey, mut all) = (Survey::begin(feed, None).await?, Vec::new());
-    for wanted in wanted {
-        all.push(survey.resolve(wanted).await?);
+    let (summaries, mut all) = (StreamSummaries::open(feed, None).await?, Vec::new());
+    for request in request {
+        all.push(summaries.resolve(request).await?);
     }
     let only =
         Some(&*all).and_then(|all| <&[_; 1]>::try_from(all).ok()).map(|[ranges]| cuts(ranges));
-    let count = survey.work(move |_, tallies| {
+    let count = summaries.run_blocking(move |_, tallies| {
         let (mut partitions, mut timeline) =
             (BTreeMap::<Partition, Totals>::new(), BTreeMap::new());
         for (&partition, range) in all.iter().flatten() {
@@ -45,7 +45,7 @@ pub async fn stats(
         Ok((
             partitions,
             timeline,
-            all.iter().map(|ranges| record_lag(ranges, tallies.cover())).sum::<u64>(),
+            all.iter().map(|ranges| record_lag(ranges, tallies.processed())).sum::<u64>(),
         ))
     });
     let (partitions, timeline, lag) = count.await?;
@@ -82,20 +82,20 @@ fn describe(Totals { records, bytes, opaque, times }: Totals) -> Value {
     json!({"records": records, "bytes": bytes, "opaque": opaque, "first_time": first, "last_time": last})
 }
 
-pub async fn sources(feed: &Arc<Feed>, wanted: &AskedRange) -> Result<Value, MetadataError> {
+pub async fn sources(feed: &Arc<Feed>, request: &RangeRequest) -> Result<Value, MetadataError> {
     // Another replica may have just been told the field.
     if feed.sidecar.source_field().is_none() {
         feed.sidecar.refresh().await?;
     }
-    let survey = Survey::begin(feed, None).await?;
-    let Job::Tally(Some(field)) = survey.progress.tally_job() else {
+    let summaries = StreamSummaries::open(feed, None).await?;
+    let Job::Tally(Some(field)) = summaries.progress.tally_job() else {
         let name = &feed.stream;
         return Err(MetadataError::Invalid(format!(
             "\"{name}\" has no source_field; set streams.{name}.source_field in config or, on the embedded log, send it with PUT /api/streams/{name}"
         )));
     };
-    let ranges = survey.resolve(wanted).await?;
-    let count = survey.work(move |_, tallies| {
+    let ranges = summaries.resolve(request).await?;
+    let count = summaries.run_blocking(move |_, tallies| {
         let (mut sources, mut totals) = (Sources::new(), Totals::default());
         for (&partition, range) in &ranges {
             totals.add(tallies.totals(partition, range)?);
@@ -104,18 +104,19 @@ pub async fn sources(feed: &Arc<Feed>, wanted: &AskedRange) -> Result<Value, Met
                 sources = largest(sources, 5 * MAX_LISTED_SOURCES).into_iter().collect();
             }
         }
-        Ok((largest(sources, MAX_LISTED_SOURCES), totals, record_lag(&ranges, tallies.cover())))
+        Ok((largest(sources, MAX_LISTED_SOURCES), totals, record_lag(&ranges, tallies.processed())))
     });
     let (sources, totals, lag) = count.await?;
-    let (records, bytes) =
-        sources.iter().fold((0, 0), |sum, (_, share)| (sum.0 + share.records, sum.1 + share.bytes));
-    let listed = sources.into_iter().map(|(source, share)| {
+    let (records, bytes) = sources.iter().fold((0, 0), |sum, (_, source_totals)| {
+        (sum.0 + source_totals.records, sum.1 + source_totals.bytes)
+    });
+    let listed = sources.into_iter().map(|(source, source_totals)| {
         json!({
             "source": serde_json::from_str::<Value>(&source).unwrap_or_default(),
-            "records": share.records,
-            "bytes": share.bytes,
-            "share": share.records as f64 / totals.records as f64,
-            "last_time": format_millis(share.last_ms),
+            "records": source_totals.records,
+            "bytes": source_totals.bytes,
+            "share": source_totals.records as f64 / totals.records as f64,
+            "last_time": format_millis(source_totals.last_ms),
         })
     });
     Ok(json!({
@@ -126,9 +127,9 @@ pub async fn sources(feed: &Arc<Feed>, wanted: &AskedRange) -> Result<Value, Met
     }))
 }
 
-fn largest(sources: Sources, count: usize) -> Vec<(String, Share)> {
+fn largest(sources: Sources, count: usize) -> Vec<(String, SourceTotals)> {
     let mut sources: Vec<_> = sources.into_iter().collect();
-    sources.sort_by_key(|(_, share)| std::cmp::Reverse(share.records));
+    sources.sort_by_key(|(_, source_totals)| std::cmp::Reverse(source_totals.records));
     sources.truncate(count);
     sources
 }

@@ -24,29 +24,29 @@ const MAX_KEY_BYTES: usize = 256;
 
 /// What config says about a topic, through all the streams that serve it.
 #[derive(Default)]
-pub struct Declared {
+pub struct DeclaredSettings {
     pub indexes: Vec<Definition>,
     source_field: Option<Path>,
     is_articles: bool,
 }
 
-impl Declared {
+impl DeclaredSettings {
     pub fn of(config: &Config, topic: &str) -> Result<Self, ConfigError> {
         let mut declared =
             Self { is_articles: config.topic_of(ARTICLES) == topic, ..Self::default() };
         for (name, stream) in
             config.streams.iter().filter(|(name, _)| config.topic_of(name) == topic)
         {
-            let wrong = |key, problem| ConfigError::new(format!("streams.{name}.{key}"), problem);
+            let invalid = |key, problem| ConfigError::new(format!("streams.{name}.{key}"), problem);
             for index in &stream.indexes {
                 let index = Definition::new(&index.field, index.transformer.as_deref());
-                declared.indexes.push(index.map_err(|problem| wrong("indexes", problem))?);
+                declared.indexes.push(index.map_err(|problem| invalid("indexes", problem))?);
             }
             if let Some(field) = &stream.source_field {
                 let field =
-                    Path::parse(field).map_err(|error| wrong(SOURCE_FIELD, error.to_string()))?;
+                    Path::parse(field).map_err(|error| invalid(SOURCE_FIELD, error.to_string()))?;
                 if *declared.source_field.get_or_insert(field.clone()) != field {
-                    return Err(wrong(
+                    return Err(invalid(
                         SOURCE_FIELD,
                         "streams that share a topic must agree on it".to_owned(),
                     ));
@@ -75,8 +75,8 @@ impl Sidecar {
     }
 
     pub async fn add_index(&self, index: &Definition) -> Result<(), LogError> {
-        let (mut turn, limit) =
-            (self.catalog.refresh().await?, self.workshop.config.limits.indexes);
+        let (mut guard, limit) =
+            (self.catalog.refresh().await?, self.context.config.limits.indexes);
         match self.indexes() {
             all if all.contains(index) => Ok(()),
             all if all.len() >= limit => Err(LogError::Refused(format!(
@@ -84,7 +84,7 @@ impl Sidecar {
             ))),
             _ => {
                 let value = json!({"field": index.field.to_string(), "transformerFunction": index.transformer});
-                turn.set(&index_key(index), Some(value.to_string().into())).await
+                guard.set(&index_key(index), Some(value.to_string().into())).await
             }
         }
     }
@@ -108,9 +108,9 @@ impl Sidecar {
             )
             .ok()
         };
-        let of_articles =
+        let articles_default =
             || Path::parse("is_part_of.identifier").ok().filter(|_| self.declared.is_articles);
-        self.declared.source_field.clone().or_else(stored).or_else(of_articles)
+        self.declared.source_field.clone().or_else(stored).or_else(articles_default)
     }
 
     pub async fn set_source_field(&self, field: &Path) -> Result<(), LogError> {
@@ -136,7 +136,7 @@ impl Sidecar {
         key: &str,
         value: Option<Bytes>,
     ) -> Result<(), LogError> {
-        let (mut turn, limits) = (self.catalog.refresh().await?, &self.workshop.config.limits);
+        let (mut guard, limits) = (self.catalog.refresh().await?, &self.context.config.limits);
         let mut others = self.entries_under(APPLICATION);
         others.retain(|(other, _)| other != key);
         let bytes: usize =
@@ -154,7 +154,7 @@ impl Sidecar {
                 "the stream's metadata would be over the limit of {} (limits.metadata)",
                 limits.metadata
             ))),
-            _ => turn.set(&format!("{APPLICATION}{key}"), value).await,
+            _ => guard.set(&format!("{APPLICATION}{key}"), value).await,
         }
     }
 
@@ -174,7 +174,7 @@ impl Sidecar {
     }
 
     pub(super) fn jobs(&self) -> Vec<Job> {
-        let similar = (self.workshop.config.sidecar.similar_window > 0).then_some(Job::Similar);
+        let similar = (self.context.config.sidecar.similar_window > 0).then_some(Job::Similar);
         let always = [Job::Schema, Job::Tally(self.source_field()), Job::Profile];
         always
             .into_iter()

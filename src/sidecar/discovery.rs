@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::exchange::Parcel;
-use super::job::{Follower, Item};
-use super::store::{Damage, Reading, Writes, key};
-use super::{Cover, Progress};
+use super::exchange::Payload;
+use super::job::{Processor, ScannedRecord};
+use super::store::{StoreError, StoreSnapshot, WriteBatch, key};
+use super::{ProcessedRanges, Progress};
 use crate::event::schema::Schema;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,20 +30,20 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    pub fn load(id: u64, stored: &Reading) -> Result<Self, Damage> {
+    pub fn load(id: u64, stored: &StoreSnapshot) -> Result<Self, StoreError> {
         let key = key(id, b's', &[]);
         let found: Discovered = stored.load(&key)?;
         Ok(Self { key, committed: Arc::new(found.clone()), found })
     }
 
-    fn save(&mut self, writes: &mut Writes) -> Result<(), Damage> {
+    fn save(&mut self, writes: &mut WriteBatch) -> Result<(), StoreError> {
         self.committed = Arc::new(self.found.clone());
         writes.save(self.key.clone(), &self.found)
     }
 }
 
-impl Follower for Discovery {
-    fn take(&mut self, item: &Item) {
+impl Processor for Discovery {
+    fn process(&mut self, item: &ScannedRecord) {
         self.found.records += 1;
         self.found.bytes += item.record.value_bytes() as u64;
         if let Some(event) = item.event {
@@ -55,28 +55,33 @@ impl Follower for Discovery {
         0
     }
 
-    fn commit(&mut self, _: &Cover, _: &Cover, writes: &mut Writes) -> Result<(), Damage> {
+    fn commit(
+        &mut self,
+        _: &ProcessedRanges,
+        _: &ProcessedRanges,
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
         self.save(writes)
     }
 
-    fn adopt(
+    fn import_summary(
         &mut self,
-        parcel: &Parcel,
-        cover: &mut Cover,
-        writes: &mut Writes,
-    ) -> Result<(), Damage> {
-        let Parcel::Schema { ends, discovered } = parcel else { return Ok(()) };
+        payload: &Payload,
+        processed: &mut ProcessedRanges,
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
+        let Payload::Schema { ends, discovered } = payload else { return Ok(()) };
         self.found.schema.merge(discovered.schema.clone());
         if self.found.records < discovered.records {
             (self.found.records, self.found.bytes) = (discovered.records, discovered.bytes);
         }
-        for (partition, covered) in cover.iter_mut() {
+        for (partition, covered) in processed.iter_mut() {
             covered.end = ends.get(partition).map_or(covered.end, |end| covered.end.max(*end));
         }
         self.save(writes)
     }
 
-    fn show(&self, progress: &mut Progress) {
+    fn report_progress(&self, progress: &mut Progress) {
         progress.discovered = self.committed.clone();
     }
 }

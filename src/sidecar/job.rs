@@ -6,16 +6,16 @@ use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::discovery::Discovery;
-use super::exchange::Parcel;
+use super::exchange::Payload;
 use super::index::{Builder, Definition};
-use super::store::{Damage, Reading, Writes, key};
+use super::store::{StoreError, StoreSnapshot, WriteBatch, key};
 use super::summary::{Levels, Profile, Tally};
-use super::{Progress, Workshop};
+use super::{Progress, SidecarContext};
 use crate::event::{Event, Leaves, Path};
 use crate::log::{Offset, Partition, PerPartition, Record};
 
 /// The offsets that a job's results reflect.
-pub type Cover = PerPartition<Range<Offset>>;
+pub type ProcessedRanges = PerPartition<Range<Offset>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Job {
@@ -29,7 +29,7 @@ pub enum Job {
     Index(Definition),
 }
 
-pub struct Item<'a> {
+pub struct ScannedRecord<'a> {
     pub partition: Partition,
     pub record: Record<'a>,
     /// Untagged.
@@ -37,26 +37,36 @@ pub struct Item<'a> {
     leaves: OnceCell<Option<Leaves<'a>>>,
 }
 
-pub trait Follower: Send {
-    fn take(&mut self, item: &Item);
+pub trait Processor: Send {
+    fn process(&mut self, item: &ScannedRecord);
 
     /// The memory that a commit would free.
     fn pending_bytes(&self) -> usize;
 
     /// Writes what was taken as the cover went from one state to the other, and forgets what has
     /// left the cover.
-    fn commit(&mut self, from: &Cover, to: &Cover, writes: &mut Writes) -> Result<(), Damage>;
+    fn commit(
+        &mut self,
+        from: &ProcessedRanges,
+        to: &ProcessedRanges,
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError>;
 
     /// Takes another replica's results in place of reading the records, and moves the cover on.
-    fn adopt(&mut self, _: &Parcel, _: &mut Cover, _: &mut Writes) -> Result<(), Damage> {
+    fn import_summary(
+        &mut self,
+        _: &Payload,
+        _: &mut ProcessedRanges,
+        _: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
         Ok(())
     }
 
     /// Adds what requests need without reading the store.
-    fn show(&self, _: &mut Progress) {}
+    fn report_progress(&self, _: &mut Progress) {}
 }
 
-impl<'a> Item<'a> {
+impl<'a> ScannedRecord<'a> {
     pub fn new(partition: Partition, record: Record<'a>, event: Option<&'a Event<'a>>) -> Self {
         Self { partition, record, event, leaves: OnceCell::new() }
     }
@@ -80,22 +90,22 @@ impl Job {
         xxh3_64(name.as_bytes())
     }
 
-    pub(super) fn cover_key(&self) -> Vec<u8> {
-        cover_key(self.id())
+    pub(super) fn processed_key(&self) -> Vec<u8> {
+        processed_key(self.id())
     }
 
     /// `None` for a job that this build cannot run.
-    pub(super) fn follower(
+    pub(super) fn processor(
         &self,
-        workshop: &Workshop,
-        stored: &Reading,
-    ) -> Result<Option<Box<dyn Follower>>, Damage> {
+        context: &SidecarContext,
+        stored: &StoreSnapshot,
+    ) -> Result<Option<Box<dyn Processor>>, StoreError> {
         Ok(Some(match self {
             Self::Schema => Box::new(Discovery::load(self.id(), stored)?),
             Self::Tally(source) => Box::new(Levels::<Tally>::new(self.id(), source.clone())),
             Self::Profile => Box::new(Levels::<Profile>::new(self.id(), ())),
-            Self::Similar => Box::new(Builder::of_features(self.id(), stored)?),
-            Self::Index(definition) => match Builder::of_field(definition, workshop, stored)? {
+            Self::Similar => Box::new(Builder::for_similar_events(self.id(), stored)?),
+            Self::Index(definition) => match Builder::for_field(definition, context, stored)? {
                 Some(builder) => Box::new(builder),
                 None => return Ok(None),
             },
@@ -103,6 +113,6 @@ impl Job {
     }
 }
 
-pub fn cover_key(job: u64) -> Vec<u8> {
+pub fn processed_key(job: u64) -> Vec<u8> {
     key(job, b'c', &[])
 }

@@ -2,20 +2,20 @@
 //!
 //! All of that is derived, and may lag or be lost. What users wrote is in the [`Catalog`].
 
+mod cache;
 mod catalog;
 mod definitions;
 mod discovery;
 mod exchange;
 pub mod index;
+mod indexer;
 mod job;
-mod keeper;
-mod meters;
-mod pass;
+mod job_set;
+mod metadata_sync;
+mod metrics;
 mod progress;
-mod settled;
 mod store;
 pub mod summary;
-mod tracks;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -27,23 +27,23 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::catalog::Catalog;
-pub use self::definitions::Declared;
+pub use self::definitions::DeclaredSettings;
 use self::index::Transformer;
-pub use self::job::{Cover, Job};
+pub use self::job::{Job, ProcessedRanges};
 use self::progress::lag;
 pub use self::progress::{Progress, record_lag};
 use self::store::Store;
-pub use self::store::{Damage, Reading};
+pub use self::store::{StoreError, StoreSnapshot};
 use crate::config::Config;
 use crate::history::{Archive, Pool, RecordScanner};
 use crate::log::{Log, LogError, Purpose, TopicState};
 
-const PASS_READERS: usize = 2;
+const INDEXER_READERS: usize = 2;
 const QUERY_READERS: usize = 4;
 const PROBE_READERS: usize = 4;
 
 /// What all sidecars share.
-pub struct Workshop {
+pub struct SidecarContext {
     pub config: Arc<Config>,
     pub log: Arc<dyn Log>,
     /// For work that delivery must not wait for.
@@ -53,7 +53,7 @@ pub struct Workshop {
     /// For replays that an index sends to single records.
     pub probe_pool: Arc<Pool>,
     pub transformer: Option<Arc<dyn Transformer>>,
-    pass_pool: Arc<Pool>,
+    indexer_pool: Arc<Pool>,
     /// Sidecars hold back while clients use it.
     replay_pool: Arc<Pool>,
     store: Store,
@@ -63,17 +63,17 @@ pub struct Workshop {
 
 pub struct Sidecar {
     pub topic: Arc<str>,
-    pub workshop: Arc<Workshop>,
+    pub context: Arc<SidecarContext>,
     pub scanner: Arc<RecordScanner>,
     /// Tells its derived data from that of the topic's other sidecars. Empty for the first.
     variant: String,
     /// The name of a stream that serves the topic, for logs and metrics.
     stream: String,
-    declared: Declared,
+    declared: DeclaredSettings,
     /// Indexes reach back into it.
     archive: Option<Arc<dyn Archive>>,
     catalog: Arc<Catalog>,
-    presence: Mutex<Presence>,
+    topic_status: Mutex<TopicStatus>,
     progress: watch::Sender<Option<Arc<Progress>>>,
     wake: Notify,
     /// How many requests wait for progress.
@@ -83,23 +83,23 @@ pub struct Sidecar {
 }
 
 /// What a sidecar follows.
-pub struct Subject<'a> {
+pub struct SidecarSpec<'a> {
     pub stream: &'a str,
     pub topic: &'a str,
     pub scanner: Arc<RecordScanner>,
-    pub declared: Declared,
+    pub declared: DeclaredSettings,
     pub archive: Option<Arc<dyn Archive>>,
 }
 
 #[derive(Clone)]
-enum Presence {
+enum TopicStatus {
     /// The log does not answer, which says nothing about the topic.
     Unknown,
     Present(Arc<TopicState>),
     MissingSince(Instant),
 }
 
-impl Workshop {
+impl SidecarContext {
     pub fn new(
         config: Arc<Config>,
         log: Arc<dyn Log>,
@@ -109,7 +109,7 @@ impl Workshop {
     ) -> Arc<Self> {
         Arc::new(Self {
             query_pool: Pool::new(log.clone(), Purpose::Replay, QUERY_READERS),
-            pass_pool: Pool::new(log.clone(), Purpose::Replay, PASS_READERS),
+            indexer_pool: Pool::new(log.clone(), Purpose::Replay, INDEXER_READERS),
             probe_pool: Pool::new(log.clone(), Purpose::Probe, PROBE_READERS),
             store: Store::new(&config.data_dir),
             pending_bytes: AtomicUsize::new(0),
@@ -122,7 +122,7 @@ impl Workshop {
     }
 
     pub fn pools(&self) -> [&Arc<Pool>; 4] {
-        [&self.replay_pool, &self.probe_pool, &self.query_pool, &self.pass_pool]
+        [&self.replay_pool, &self.probe_pool, &self.query_pool, &self.indexer_pool]
     }
 
     /// Removes all that is stored about a topic that has no sidecar. Blocks.
@@ -134,51 +134,55 @@ impl Workshop {
 
 impl Sidecar {
     /// `sibling` follows the same topic behind another standing filter.
-    pub fn start(workshop: Arc<Workshop>, subject: Subject, sibling: Option<&Self>) -> Arc<Self> {
-        let Subject { stream, topic, scanner, declared, archive } = subject;
+    pub fn start(
+        context: Arc<SidecarContext>,
+        spec: SidecarSpec,
+        sibling: Option<&Self>,
+    ) -> Arc<Self> {
+        let SidecarSpec { stream, topic, scanner, declared, archive } = spec;
         let sidecar = Arc::new(Self {
             topic: topic.into(),
             scanner,
             variant: sibling.map(|_| stream.to_owned()).unwrap_or_default(),
             stream: stream.to_owned(),
             catalog: sibling.map_or_else(
-                || Arc::new(Catalog::new(workshop.clone(), topic)),
+                || Arc::new(Catalog::new(context.clone(), topic)),
                 |sibling| sibling.catalog.clone(),
             ),
-            workshop,
+            context,
             declared,
             archive,
-            presence: Mutex::new(Presence::Unknown),
+            topic_status: Mutex::new(TopicStatus::Unknown),
             progress: watch::Sender::new(None),
             wake: Notify::new(),
             waiters: AtomicUsize::new(0),
             is_profile_wanted: AtomicBool::new(false),
             stop: CancellationToken::new(),
         });
-        let (runtime, stop) = (&sidecar.workshop.runtime, &sidecar.stop);
-        runtime.spawn(stop.clone().run_until_cancelled_owned(pass::run(sidecar.clone())));
-        runtime.spawn(stop.clone().run_until_cancelled_owned(keeper::run(sidecar.clone())));
+        let (runtime, stop) = (&sidecar.context.runtime, &sidecar.stop);
+        runtime.spawn(stop.clone().run_until_cancelled_owned(indexer::run(sidecar.clone())));
+        runtime.spawn(stop.clone().run_until_cancelled_owned(metadata_sync::run(sidecar.clone())));
         sidecar
     }
 
-    pub fn retire(&self) {
+    pub fn shut_down(&self) {
         self.stop.cancel();
         self.progress.send_replace(None);
     }
 
     /// Takes the outcome of a look-up of the topic. The sidecar makes none of its own.
-    pub fn notice(&self, outcome: Result<&TopicState, &LogError>) {
-        let mut presence = self.presence.lock();
-        *presence = match (outcome, &*presence) {
+    pub fn observe_topic(&self, outcome: Result<&TopicState, &LogError>) {
+        let mut topic_status = self.topic_status.lock();
+        *topic_status = match (outcome, &*topic_status) {
             (Ok(topic), earlier) => {
-                if !matches!(earlier, Presence::Present(earlier) if earlier.id == topic.id) {
+                if !matches!(earlier, TopicStatus::Present(earlier) if earlier.id == topic.id) {
                     self.wake.notify_one();
                 }
-                Presence::Present(Arc::new(topic.clone()))
+                TopicStatus::Present(Arc::new(topic.clone()))
             }
-            (Err(LogError::Missing(_)), Presence::MissingSince(_)) => return,
-            (Err(LogError::Missing(_)), _) => Presence::MissingSince(Instant::now()),
-            (Err(_), _) => Presence::Unknown,
+            (Err(LogError::Missing(_)), TopicStatus::MissingSince(_)) => return,
+            (Err(LogError::Missing(_)), _) => TopicStatus::MissingSince(Instant::now()),
+            (Err(_), _) => TopicStatus::Unknown,
         };
     }
 
@@ -189,56 +193,58 @@ impl Sidecar {
 
     /// How many of the offsets that the topic keeps the job does not reflect yet.
     pub fn lag(&self, job: &Job, topic: &TopicState) -> u64 {
-        self.progress(topic)
-            .map_or_else(|| lag(&Cover::default(), topic), |progress| progress.lag(job, topic))
+        self.progress(topic).map_or_else(
+            || lag(&ProcessedRanges::default(), topic),
+            |progress| progress.lag(job, topic),
+        )
     }
 
-    /// Waits until the job has reached the topic's end, or else for as long as `patience`.
-    pub async fn reach(
+    /// Waits until the job has reached the topic's end, or else for as long as `timeout`.
+    pub async fn wait_for_job(
         &self,
         job: &Job,
         topic: &TopicState,
-        patience: Duration,
+        timeout: Duration,
     ) -> Option<Arc<Progress>> {
         let mut progress = self.progress.subscribe();
         let has_reached = |progress: &Option<Arc<Progress>>| {
             progress.as_ref().is_some_and(|progress| progress.has_reached(job, topic))
         };
         if !has_reached(&progress.borrow()) {
-            let _waiting = Waiting::on(self);
+            let _waiting = WaiterGuard::new(self);
             self.is_profile_wanted.fetch_or(*job == Job::Profile, Ordering::Relaxed);
             self.wake.notify_one();
             let reached = self.stop.run_until_cancelled(progress.wait_for(has_reached));
-            drop(tokio::time::timeout(patience, reached).await);
+            drop(tokio::time::timeout(timeout, reached).await);
         }
         self.progress(topic)
     }
 
     /// Drops all derived data, which every sidecar then builds anew.
-    pub fn report(&self, damage: &Damage, progress: &Progress) {
-        self.workshop.store.discard(&progress.space, damage);
+    pub fn discard_store(&self, error: &StoreError, progress: &Progress) {
+        self.context.store.discard(&progress.namespace, error);
         self.wake.notify_one();
     }
 
-    fn sighting(&self) -> Option<Arc<TopicState>> {
-        match &*self.presence.lock() {
-            Presence::Present(topic) => Some(topic.clone()),
-            Presence::Unknown | Presence::MissingSince(_) => None,
+    fn current_topic(&self) -> Option<Arc<TopicState>> {
+        match &*self.topic_status.lock() {
+            TopicStatus::Present(topic) => Some(topic.clone()),
+            TopicStatus::Unknown | TopicStatus::MissingSince(_) => None,
         }
     }
 }
 
 /// Counts as one waiter until it is dropped.
-struct Waiting<'a>(&'a AtomicUsize);
+struct WaiterGuard<'a>(&'a AtomicUsize);
 
-impl<'a> Waiting<'a> {
-    fn on(sidecar: &'a Sidecar) -> Self {
+impl<'a> WaiterGuard<'a> {
+    fn new(sidecar: &'a Sidecar) -> Self {
         sidecar.waiters.fetch_add(1, Ordering::Relaxed);
         Self(&sidecar.waiters)
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for WaiterGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }

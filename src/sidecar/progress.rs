@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use super::discovery::Discovered;
 use super::index::Definition;
-use super::store::Space;
-use super::{Cover, Job, Reading};
+use super::store::Namespace;
+use super::{Job, ProcessedRanges, StoreSnapshot};
 use crate::event::schema::Schema;
 use crate::history::{self, Ranges};
 use crate::log::{Log, TopicId, TopicState};
@@ -19,9 +19,9 @@ pub struct Progress {
     /// Tells this run of the pass from earlier ones.
     pub(super) opened: Instant,
     pub(super) jobs: Vec<Job>,
-    pub(super) covers: HashMap<u64, Cover>,
+    pub(super) processed_by_job: HashMap<u64, ProcessedRanges>,
     pub(super) discovered: Arc<Discovered>,
-    pub(super) space: Space,
+    pub(super) namespace: Namespace,
 }
 
 impl Progress {
@@ -30,8 +30,8 @@ impl Progress {
     }
 
     /// The store as it is now, which may be further on.
-    pub fn read(&self) -> Reading {
-        self.space.read()
+    pub fn read(&self) -> StoreSnapshot {
+        self.namespace.read()
     }
 
     pub fn tally_job(&self) -> Job {
@@ -52,22 +52,25 @@ impl Progress {
     }
 
     pub fn lag(&self, job: &Job, topic: &TopicState) -> u64 {
-        lag(self.covers.get(&job.id()).unwrap_or(&Cover::default()), topic)
+        lag(self.processed_by_job.get(&job.id()).unwrap_or(&ProcessedRanges::default()), topic)
     }
 
     pub fn has_reached(&self, job: &Job, topic: &TopicState) -> bool {
         self.topic == topic.id
-            && self.space.is_current()
-            && self.covers.get(&job.id()).is_some_and(|cover| lag(cover, topic) == 0)
+            && self.namespace.is_current()
+            && self
+                .processed_by_job
+                .get(&job.id())
+                .is_some_and(|processed| lag(processed, topic) == 0)
     }
 }
 
 /// How many of the offsets that the topic keeps lie beyond the cover.
-pub fn lag(cover: &Cover, topic: &TopicState) -> u64 {
-    record_lag(&history::kept(topic), cover)
+pub fn lag(processed: &ProcessedRanges, topic: &TopicState) -> u64 {
+    record_lag(&history::kept(topic), processed)
 }
 
 /// How many of the offsets in the ranges lie beyond the cover.
-pub fn record_lag(ranges: &Ranges, cover: &Cover) -> u64 {
-    history::lag(ranges, |partition| Some(cover.get(partition)?.end))
+pub fn record_lag(ranges: &Ranges, processed: &ProcessedRanges) -> u64 {
+    history::lag(ranges, |partition| Some(processed.get(partition)?.end))
 }

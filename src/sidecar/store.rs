@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::settled::Settled;
+use super::cache::SummaryCache;
 use crate::log::LogError;
 
 /// Raise it with any change to what a job stores, or to how it reads events.
@@ -23,61 +23,66 @@ pub const FORMAT: u8 = 1;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Damage(pub String);
+pub struct StoreError(pub String);
 
-macro_rules! damage_from {
+macro_rules! store_error_from {
     ($($error:ty),+) => {$(
-        impl From<$error> for Damage {
+        impl From<$error> for StoreError {
             fn from(error: $error) -> Self {
                 Self(error.to_string())
             }
         }
     )+};
 }
-damage_from!(fjall::Error, postcard::Error, std::io::Error, tokio::task::JoinError);
+store_error_from!(fjall::Error, postcard::Error, std::io::Error, tokio::task::JoinError);
 
-impl From<Damage> for LogError {
-    fn from(damage: Damage) -> Self {
-        Self::Unavailable(format!("indexes and summaries are being built anew: {damage}"))
+impl From<StoreError> for LogError {
+    fn from(error: StoreError) -> Self {
+        Self::Unavailable(format!("indexes and summaries are being built anew: {error}"))
     }
 }
 
 pub struct Store {
     folder: PathBuf,
     state: Mutex<State>,
-    settled: Arc<Settled>,
+    cache: Arc<SummaryCache>,
 }
 
 #[derive(Default)]
 struct State {
-    home: Option<Home>,
+    directory: Option<Directory>,
     open: Option<(Database, Arc<AtomicBool>)>,
     generation: u64,
-    spaces_opened: u64,
+    namespaces_opened: u64,
 }
 
-enum Home {
-    Own { _lock: File },
+enum Directory {
+    Locked { _lock: File },
     Temporary(TempDir),
 }
 
 /// One sidecar's part of the store.
 #[derive(Clone)]
-pub struct Space {
+pub struct Namespace {
     database: Database,
     keyspace: Keyspace,
     is_discarded: Arc<AtomicBool>,
     /// With a number that no other space has had.
-    settled: (Arc<Settled>, u64),
+    cache: (Arc<SummaryCache>, u64),
 }
 
 impl Store {
     pub fn new(data_dir: &Path) -> Self {
-        Self { folder: data_dir.join("derived"), state: Mutex::default(), settled: Arc::default() }
+        Self { folder: data_dir.join("derived"), state: Mutex::default(), cache: Arc::default() }
     }
 
     /// Also drops what belongs to the variant under any other identity. Blocks.
-    pub fn space(&self, topic: &str, variant: &str, identity: &str) -> Result<Space, Damage> {
+    pub fn open_namespace(
+        &self,
+        topic: &str,
+        variant: &str,
+        identity: &str,
+    ) -> Result<Namespace, StoreError> {
         let mut state = self.state.lock();
         let (database, is_discarded) = match state.open.clone() {
             Some(open) => open,
@@ -94,12 +99,12 @@ impl Store {
         let keyspace = drop_keyspaces(&database, &prefix, &name)
             .and_then(|()| database.keyspace(&name, options))
             .inspect_err(|_| state.discard())?;
-        state.spaces_opened += 1;
-        Ok(Space {
+        state.namespaces_opened += 1;
+        Ok(Namespace {
             database,
             keyspace,
             is_discarded,
-            settled: (self.settled.clone(), state.spaces_opened),
+            cache: (self.cache.clone(), state.namespaces_opened),
         })
     }
 
@@ -115,26 +120,26 @@ impl Store {
         }
     }
 
-    pub fn discard(&self, damaged: &Space, damage: &Damage) {
+    pub fn discard(&self, damaged: &Namespace, error: &StoreError) {
         let mut state = self.state.lock();
         if damaged.is_current() {
-            tracing::warn!(%damage, "indexes and summaries are damaged, and are built anew");
+            tracing::warn!(damage = %error, "indexes and summaries are damaged, and are built anew");
             state.discard();
         }
     }
 
-    fn open(&self, state: &mut State) -> Result<Database, Damage> {
-        if state.home.is_none() {
-            state.home = Some(self.claim().or_else(|error| {
+    fn open(&self, state: &mut State) -> Result<Database, StoreError> {
+        if state.directory.is_none() {
+            state.directory = Some(self.lock_directory().or_else(|error| {
                 tracing::warn!(
                     path = %self.folder.display(), %error,
                     "indexes and summaries go to a temporary directory, and will not outlast a restart"
                 );
-                TempDir::with_prefix("weir-derived-").map(Home::Temporary)
+                TempDir::with_prefix("weir-derived-").map(Directory::Temporary)
             })?);
         }
-        let folder = match &state.home {
-            Some(Home::Temporary(folder)) => folder.path().to_owned(),
+        let folder = match &state.directory {
+            Some(Directory::Temporary(folder)) => folder.path().to_owned(),
             _ => self.folder.clone(),
         };
         let names: Vec<_> =
@@ -160,11 +165,11 @@ impl Store {
     }
 
     /// Over Kafka, nothing else stops two processes from sharing a data directory.
-    fn claim(&self) -> std::io::Result<Home> {
+    fn lock_directory(&self) -> std::io::Result<Directory> {
         fs::create_dir_all(&self.folder)?;
         let lock = File::create(self.folder.join("lock"))?;
         lock.try_lock().map_err(|_| std::io::Error::other("another weir is using it"))?;
-        Ok(Home::Own { _lock: lock })
+        Ok(Directory::Locked { _lock: lock })
     }
 }
 
@@ -197,50 +202,50 @@ pub fn key(owner: u64, kind: u8, parts: &[&[u8]]) -> Vec<u8> {
     key
 }
 
-impl Space {
+impl Namespace {
     pub fn is_current(&self) -> bool {
         !self.is_discarded.load(Ordering::Relaxed)
             && self.database.keyspace_exists(self.keyspace.name())
     }
 
-    pub fn read(&self) -> Reading {
-        Reading {
+    pub fn read(&self) -> StoreSnapshot {
+        StoreSnapshot {
             snapshot: self.database.snapshot(),
             keyspace: self.keyspace.clone(),
-            settled: self.settled.clone(),
+            cache: self.cache.clone(),
         }
     }
 
-    pub fn write(&self) -> Writes {
-        Writes { space: self.clone(), before: self.read(), changes: BTreeMap::new() }
+    pub fn write(&self) -> WriteBatch {
+        WriteBatch { namespace: self.clone(), before: self.read(), changes: BTreeMap::new() }
     }
 }
 
 /// A space as it was at one moment. Every call may block.
 #[derive(Clone)]
-pub struct Reading {
+pub struct StoreSnapshot {
     snapshot: Snapshot,
-    settled: (Arc<Settled>, u64),
+    cache: (Arc<SummaryCache>, u64),
     keyspace: Keyspace,
 }
 
-type Pair = Result<(Slice, Slice), Damage>;
+type KeyValue = Result<(Slice, Slice), StoreError>;
 
-impl Reading {
-    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, Damage> {
+impl StoreSnapshot {
+    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, StoreError> {
         Ok(self.snapshot.get(&self.keyspace, key)?)
     }
 
     /// Like `get`, for a small value that will never change.
-    pub fn get_settled(&self, key: Vec<u8>) -> Result<Option<Slice>, Damage> {
-        let (settled, place) = (&self.settled.0, (self.settled.1, key));
-        match settled.get(&place) {
-            None => Ok(self.get(&place.1)?.inspect(|value| settled.keep(place, value))),
+    pub fn get_cached(&self, key: Vec<u8>) -> Result<Option<Slice>, StoreError> {
+        let (cache, cache_key) = (&self.cache.0, (self.cache.1, key));
+        match cache.get(&cache_key) {
+            None => Ok(self.get(&cache_key.1)?.inspect(|value| cache.insert(cache_key, value))),
             known => Ok(known),
         }
     }
 
-    pub fn load<T: DeserializeOwned + Default>(&self, key: &[u8]) -> Result<T, Damage> {
+    pub fn load<T: DeserializeOwned + Default>(&self, key: &[u8]) -> Result<T, StoreError> {
         Ok(self
             .get(key)?
             .map(|bytes| postcard::from_bytes(&bytes))
@@ -248,25 +253,25 @@ impl Reading {
             .unwrap_or_default())
     }
 
-    pub fn range(&self, keys: Range<Vec<u8>>) -> impl Iterator<Item = Pair> + use<> {
+    pub fn range(&self, keys: Range<Vec<u8>>) -> impl Iterator<Item = KeyValue> + use<> {
         self.snapshot.range(&self.keyspace, keys).map(|entry| Ok(entry.into_inner()?))
     }
 
-    pub fn prefix(&self, prefix: &[u8]) -> impl Iterator<Item = Pair> + use<> {
+    pub fn prefix(&self, prefix: &[u8]) -> impl Iterator<Item = KeyValue> + use<> {
         self.snapshot.prefix(&self.keyspace, prefix).map(|entry| Ok(entry.into_inner()?))
     }
 }
 
 /// Changes that take effect together or not at all.
-pub struct Writes {
-    space: Space,
-    pub before: Reading,
+pub struct WriteBatch {
+    namespace: Namespace,
+    pub before: StoreSnapshot,
     changes: BTreeMap<Vec<u8>, Option<Slice>>,
 }
 
-impl Writes {
+impl WriteBatch {
     /// Sees the changes too.
-    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, Damage> {
+    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, StoreError> {
         self.changes.get(key).map_or_else(|| self.before.get(key), |change| Ok(change.clone()))
     }
 
@@ -274,7 +279,7 @@ impl Writes {
         self.changes.insert(key, Some(value.into()));
     }
 
-    pub fn save(&mut self, key: Vec<u8>, value: &impl Serialize) -> Result<(), Damage> {
+    pub fn save(&mut self, key: Vec<u8>, value: &impl Serialize) -> Result<(), StoreError> {
         self.put(key, &postcard::to_stdvec(value)?);
         Ok(())
     }
@@ -283,14 +288,14 @@ impl Writes {
         self.changes.insert(key.to_vec(), None);
     }
 
-    pub fn remove_range(&mut self, keys: Range<Vec<u8>>) -> Result<(), Damage> {
+    pub fn remove_range(&mut self, keys: Range<Vec<u8>>) -> Result<(), StoreError> {
         self.changes.range_mut(keys.clone()).for_each(|(_, change)| *change = None);
         self.before.range(keys).try_for_each(|pair| pair.map(|(key, _)| self.remove(&key)))
     }
 
     /// Does not wait for the disk: a power cut loses whole commits from the end, and only time.
-    pub fn commit(self) -> Result<(), Damage> {
-        let Space { database, keyspace, .. } = &self.space;
+    pub fn commit(self) -> Result<(), StoreError> {
+        let Namespace { database, keyspace, .. } = &self.namespace;
         let mut batch = database.batch().durability(Some(PersistMode::Buffer));
         for (key, change) in self.changes {
             match change {

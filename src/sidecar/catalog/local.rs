@@ -17,15 +17,17 @@ use crate::log::LogError;
 const EXTENSION: &str = "entry";
 
 #[derive(Clone)]
-pub struct Folder(PathBuf);
+pub struct LocalStore(PathBuf);
 
 /// Blocks.
 pub fn erase(data_dir: &Path, topic: &str) -> Result<(), LogError> {
-    let folder = Folder::new(data_dir, topic);
-    unless_absent(fs::remove_dir_all(&folder.0)).map(drop).map_err(|error| folder.failed(&error))
+    let folder = LocalStore::new(data_dir, topic);
+    ignore_not_found(fs::remove_dir_all(&folder.0))
+        .map(drop)
+        .map_err(|error| folder.log_error(&error))
 }
 
-impl Folder {
+impl LocalStore {
     pub fn new(data_dir: &Path, topic: &str) -> Self {
         Self(data_dir.join("metadata").join(format!("_weir.meta.{topic}")))
     }
@@ -34,7 +36,7 @@ impl Folder {
     pub fn read(&self) -> Result<Entries, LogError> {
         let read = || -> io::Result<Entries> {
             let mut entries = Entries::new();
-            for file in unless_absent(fs::read_dir(&self.0))?.into_iter().flatten() {
+            for file in ignore_not_found(fs::read_dir(&self.0))?.into_iter().flatten() {
                 let path = file?.path();
                 if path.extension().is_some_and(|extension| extension == EXTENSION) {
                     match parse(&fs::read(&path)?) {
@@ -47,7 +49,7 @@ impl Folder {
             }
             Ok(entries)
         };
-        read().map_err(|error| self.failed(&error))
+        read().map_err(|error| self.log_error(&error))
     }
 
     pub fn set(&self, key: &str, value: Option<&[u8]>) -> Result<(), LogError> {
@@ -57,15 +59,15 @@ impl Folder {
                 let content = [FORMAT, &serde_json::to_vec(key)?, b"\n", value].concat();
                 return files::write_atomically(&path, &content);
             }
-            if unless_absent(fs::remove_file(&path))?.is_some() {
+            if ignore_not_found(fs::remove_file(&path))?.is_some() {
                 File::open(&self.0)?.sync_all()?;
             }
             Ok(())
         };
-        set().map_err(|error| self.failed(&error))
+        set().map_err(|error| self.log_error(&error))
     }
 
-    fn failed(&self, error: &io::Error) -> LogError {
+    fn log_error(&self, error: &io::Error) -> LogError {
         LogError::Unavailable(format!("cannot use the metadata in {}: {error}", self.0.display()))
     }
 }
@@ -77,7 +79,7 @@ fn parse(file: &[u8]) -> Option<(String, Bytes)> {
     Some((serde_json::from_slice(key).ok()?, Bytes::copy_from_slice(value)))
 }
 
-fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+fn ignore_not_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)

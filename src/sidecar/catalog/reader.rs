@@ -5,40 +5,43 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Link;
+use super::MetadataTopic;
 use crate::history::{Pool, Sink, Source};
 use crate::log::{self, Entry, LogError, Offset, Partition, Step, TopicId};
 
-pub struct CompanionReader {
-    pub companion: TopicId,
+pub struct MetadataTopicReader {
+    pub metadata_topic_id: TopicId,
     pool: Arc<Pool>,
     source: Source,
     partition: Partition,
     unread: Range<Offset>,
 }
 
-struct Slice {
+struct EntrySink {
     entries: Vec<Entry>,
     reached: Offset,
 }
 
-impl CompanionReader {
-    pub(super) async fn open(link: &Link, partition: Partition) -> Result<Option<Self>, LogError> {
-        if link.companions().is_none() {
+impl MetadataTopicReader {
+    pub(super) async fn open(
+        metadata_topic: &MetadataTopic,
+        partition: Partition,
+    ) -> Result<Option<Self>, LogError> {
+        if metadata_topic.client().is_none() {
             return Ok(None);
         }
-        let (log, name) = (link.workshop.log.clone(), link.name.clone());
+        let (log, name) = (metadata_topic.context.log.clone(), metadata_topic.name.clone());
         let topic = match log::blocking(move || log.describe(&name)).await {
             Err(LogError::Missing(_)) => return Ok(None),
             outcome => outcome?,
         };
         let unread = topic.kept(partition).map_err(|error| {
-            LogError::Unavailable(format!("the topic \"{}\": {error}", link.name))
+            LogError::Unavailable(format!("the topic \"{}\": {error}", metadata_topic.name))
         })?;
         Ok(Some(Self {
-            companion: topic.id,
-            pool: link.workshop.query_pool.clone(),
-            source: Source::new(&link.name, &topic),
+            metadata_topic_id: topic.id,
+            pool: metadata_topic.context.query_pool.clone(),
+            source: Source::new(&metadata_topic.name, &topic),
             partition,
             unread: unread.clone(),
         }))
@@ -57,17 +60,17 @@ impl CompanionReader {
             return Ok(None);
         }
         let ranges = [(self.partition, self.unread.clone())].into();
-        let slice = Slice { entries: Vec::new(), reached: self.unread.start };
-        let slice = self.pool.clone().read(self.source.clone(), ranges, slice).await?;
-        if std::mem::replace(&mut self.unread.start, slice.reached) == slice.reached {
+        let sink = EntrySink { entries: Vec::new(), reached: self.unread.start };
+        let sink = self.pool.clone().read(self.source.clone(), ranges, sink).await?;
+        if std::mem::replace(&mut self.unread.start, sink.reached) == sink.reached {
             let name = &self.source.topic;
             return Err(LogError::Unavailable(format!("the topic \"{name}\" does not answer")));
         }
-        Ok(Some(slice.entries))
+        Ok(Some(sink.entries))
     }
 }
 
-impl Sink for Slice {
+impl Sink for EntrySink {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
         self.reached = step.next;
         self.entries.extend(step.record.and_then(|record| {

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Parcel, identity, note_key};
+use super::{Payload, identity, sent_marker_key};
 use crate::log::{self, Entry, LogError, Offset, Partition, TopicId, TopicState};
-use crate::sidecar::catalog::SUMMARIES;
-use crate::sidecar::store::{FORMAT, Writes};
-use crate::sidecar::{Cover, Damage, Job, Progress, Reading, Sidecar, summary};
+use crate::sidecar::catalog::SUMMARIES_PARTITION;
+use crate::sidecar::store::{FORMAT, WriteBatch};
+use crate::sidecar::{Job, ProcessedRanges, Progress, Sidecar, StoreError, StoreSnapshot, summary};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// Open blocks are sent whole each time, so they go when the stream pauses, and else rarely.
-const WHEN_QUIET: Duration = Duration::from_secs(30);
-const WHEN_BUSY: Duration = Duration::from_secs(900);
+const QUIET_EXPORT_INTERVAL: Duration = Duration::from_secs(30);
+const BUSY_EXPORT_INTERVAL: Duration = Duration::from_secs(900);
 /// Longer than the pass rests between its rounds.
-const PAUSE: Duration = Duration::from_secs(5);
+const QUIET_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Exporter {
@@ -24,9 +24,9 @@ pub struct Exporter {
     /// The offset before which each job's closed blocks have been sent.
     sent: HashMap<(u64, Partition), Offset>,
     /// When the schema's cover last changed, and to what.
-    last_change: Option<(Instant, Cover)>,
+    last_change: Option<(Instant, ProcessedRanges)>,
     /// When open blocks were last sent, and the schema's cover then.
-    last_full: Option<(Instant, Cover)>,
+    last_full_export: Option<(Instant, ProcessedRanges)>,
 }
 
 impl Exporter {
@@ -34,56 +34,61 @@ impl Exporter {
         &mut self,
         sidecar: &Arc<Sidecar>,
         topic: &Arc<TopicState>,
-        companion: TopicId,
+        metadata_topic_id: TopicId,
     ) -> Result<(), LogError> {
         let Some(progress) = sidecar.progress(topic) else { return Ok(()) };
-        if self.pair != Some((progress.opened, companion)) {
-            *self = Self { pair: Some((progress.opened, companion)), ..Self::default() };
+        if self.pair != Some((progress.opened, metadata_topic_id)) {
+            *self = Self { pair: Some((progress.opened, metadata_topic_id)), ..Self::default() };
         }
-        let cover = progress.covers.get(&Job::Schema.id()).cloned().unwrap_or_default();
-        let is_settled = [progress.tally_job(), Job::Profile]
+        let processed =
+            progress.processed_by_job.get(&Job::Schema.id()).cloned().unwrap_or_default();
+        let jobs_agree = [progress.tally_job(), Job::Profile]
             .iter()
-            .all(|job| progress.covers.get(&job.id()) == Some(&cover));
-        self.last_change.take_if(|(_, earlier)| *earlier != cover);
-        let (changed, _) = self.last_change.get_or_insert_with(|| (Instant::now(), cover.clone()));
-        let is_quiet = is_settled && changed.elapsed() > PAUSE;
-        let is_full = match &self.last_full {
-            None => is_settled && cover.values().iter().any(|covered| !covered.is_empty()),
+            .all(|job| progress.processed_by_job.get(&job.id()) == Some(&processed));
+        self.last_change.take_if(|(_, earlier)| *earlier != processed);
+        let (changed, _) =
+            self.last_change.get_or_insert_with(|| (Instant::now(), processed.clone()));
+        let is_quiet = jobs_agree && changed.elapsed() > QUIET_AFTER;
+        let is_full = match &self.last_full_export {
+            None => jobs_agree && processed.values().iter().any(|covered| !covered.is_empty()),
             Some((when, sent)) => {
-                *sent != cover && when.elapsed() > if is_quiet { WHEN_QUIET } else { WHEN_BUSY }
+                *sent != processed
+                    && when.elapsed()
+                        > if is_quiet { QUIET_EXPORT_INTERVAL } else { BUSY_EXPORT_INTERVAL }
             }
         };
-        let mut shipment = Shipment {
+        let mut batch = ExportBatch {
             identity: identity(sidecar, topic.id),
-            writes: progress.space.write(),
+            writes: progress.namespace.write(),
             sidecar: sidecar.clone(),
-            companion,
+            metadata_topic_id,
             entries: Vec::new(),
             bytes: 0,
         };
         let mut sent = self.sent.clone();
-        self.sent =
-            log::blocking(move || shipment.ship(&progress, &mut sent, is_full).map(|()| sent))
-                .await?;
+        self.sent = log::blocking(move || {
+            batch.export_blocks(&progress, &mut sent, is_full).map(|()| sent)
+        })
+        .await?;
         if is_full {
-            self.last_full = Some((Instant::now(), cover));
+            self.last_full_export = Some((Instant::now(), processed));
         }
         Ok(())
     }
 }
 
-struct Shipment {
+struct ExportBatch {
     sidecar: Arc<Sidecar>,
     identity: String,
-    companion: TopicId,
+    metadata_topic_id: TopicId,
     entries: Vec<Entry>,
     bytes: usize,
     /// The notes to keep once the entries are acknowledged.
-    writes: Writes,
+    writes: WriteBatch,
 }
 
-impl Shipment {
-    fn ship(
+impl ExportBatch {
+    fn export_blocks(
         &mut self,
         progress: &Progress,
         sent: &mut HashMap<(u64, Partition), Offset>,
@@ -91,46 +96,51 @@ impl Shipment {
     ) -> Result<(), LogError> {
         let stored = progress.read();
         for job in [progress.tally_job(), Job::Profile] {
-            let cover: Cover = stored.load(&job.cover_key())?;
-            for (partition, covered) in cover.iter() {
+            let processed: ProcessedRanges = stored.load(&job.processed_key())?;
+            for (partition, covered) in processed.iter() {
                 let sent = sent.entry((job.id(), partition)).or_default();
                 let offsets = covered.start.max(*sent)..covered.end;
                 for block in summary::blocks(&stored, &job, partition, offsets, is_full) {
-                    let (number, parcel) = block?;
-                    let Parcel::Block { to, .. } = parcel else { continue };
+                    let (number, payload) = block?;
+                    let Payload::Block { to, .. } = payload else { continue };
                     let name =
                         number.map_or_else(|| "open".to_owned(), |number| number.to_string());
                     let name = format!("{}/{:016x}/{partition}/{name}", self.identity, job.id());
-                    let note = note_key(self.companion, name.as_bytes());
-                    if noted_end(&stored, &note)? < to {
-                        self.writes.save(note, &(partition, to))?;
-                        self.add(name, Some(&parcel), progress)?;
+                    let marker = sent_marker_key(self.metadata_topic_id, name.as_bytes());
+                    if sent_end(&stored, &marker)? < to {
+                        self.writes.save(marker, &(partition, to))?;
+                        self.add(name, Some(&payload), progress)?;
                     }
                     *sent = number.map_or(*sent, |_| to);
                 }
             }
         }
-        if let (true, Some(cover)) = (is_full, progress.covers.get(&Job::Schema.id())) {
+        if let (true, Some(processed)) = (is_full, progress.processed_by_job.get(&Job::Schema.id()))
+        {
             let (ends, discovered) =
-                (cover.map(|_, covered| covered.end), (*progress.discovered).clone());
+                (processed.map(|_, covered| covered.end), (*progress.discovered).clone());
             let name = format!("{}/{:016x}/schema", self.identity, Job::Schema.id());
-            self.add(name, Some(&Parcel::Schema { ends, discovered }), progress)?;
-            self.retract_expired(cover, progress)?;
+            self.add(name, Some(&Payload::Schema { ends, discovered }), progress)?;
+            self.delete_expired(processed, progress)?;
         }
         self.flush(progress)
     }
 
-    fn retract_expired(&mut self, cover: &Cover, progress: &Progress) -> Result<(), LogError> {
-        let prefix = note_key(self.companion, b"");
+    fn delete_expired(
+        &mut self,
+        processed: &ProcessedRanges,
+        progress: &Progress,
+    ) -> Result<(), LogError> {
+        let prefix = sent_marker_key(self.metadata_topic_id, b"");
         self.flush(progress)?;
         for pair in progress.read().prefix(&prefix) {
-            let (note, place) = pair?;
+            let (marker, value) = pair?;
             let (partition, to): (Partition, Offset) =
-                postcard::from_bytes(&place).map_err(Damage::from)?;
-            if cover.get(partition).is_some_and(|covered| to <= covered.start) {
-                self.writes.remove(&note);
+                postcard::from_bytes(&value).map_err(StoreError::from)?;
+            if processed.get(partition).is_some_and(|covered| to <= covered.start) {
+                self.writes.remove(&marker);
                 self.add(
-                    String::from_utf8_lossy(&note[prefix.len()..]).into_owned(),
+                    String::from_utf8_lossy(&marker[prefix.len()..]).into_owned(),
                     None,
                     progress,
                 )?;
@@ -142,18 +152,22 @@ impl Shipment {
     fn add(
         &mut self,
         key: String,
-        parcel: Option<&Parcel>,
+        payload: Option<&Payload>,
         progress: &Progress,
     ) -> Result<(), LogError> {
-        let value = parcel
-            .map(|parcel| postcard::to_extend(parcel, vec![FORMAT]))
+        let value = payload
+            .map(|payload| postcard::to_extend(payload, vec![FORMAT]))
             .transpose()
-            .map_err(Damage::from)?;
+            .map_err(StoreError::from)?;
         let bytes = value.as_ref().map_or(0, Vec::len) + key.len();
         // Without this block, a new replica reads the records from here on.
-        if self.sidecar.catalog.takes(bytes) {
+        if self.sidecar.catalog.accepts_record_size(bytes) {
             self.bytes += bytes;
-            self.entries.push(Entry { partition: SUMMARIES, key, value: value.map(Into::into) });
+            self.entries.push(Entry {
+                partition: SUMMARIES_PARTITION,
+                key,
+                value: value.map(Into::into),
+            });
         }
         if self.bytes < BATCH_BYTES { Ok(()) } else { self.flush(progress) }
     }
@@ -163,11 +177,12 @@ impl Shipment {
         let bytes = std::mem::take(&mut self.bytes) as u64;
         let stream = crate::labels::STREAMS.of(&self.sidecar.stream);
         metrics::counter!("weir_metadata_bytes_written_total", "stream" => stream).increment(bytes);
-        Ok(std::mem::replace(&mut self.writes, progress.space.write()).commit()?)
+        Ok(std::mem::replace(&mut self.writes, progress.namespace.write()).commit()?)
     }
 }
 
-fn noted_end(stored: &Reading, note: &[u8]) -> Result<Offset, Damage> {
-    let place = stored.get(note)?.map(|place| postcard::from_bytes::<(Partition, Offset)>(&place));
-    Ok(place.transpose()?.map_or(Offset(0), |(_, to)| to))
+fn sent_end(stored: &StoreSnapshot, marker: &[u8]) -> Result<Offset, StoreError> {
+    let value =
+        stored.get(marker)?.map(|value| postcard::from_bytes::<(Partition, Offset)>(&value));
+    Ok(value.transpose()?.map_or(Offset(0), |(_, to)| to))
 }

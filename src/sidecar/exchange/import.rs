@@ -5,93 +5,109 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{EXCHANGE, Parcel, identity, note_key};
+use super::{EXCHANGE_OWNER, Payload, identity, sent_marker_key};
 use crate::log::{Entry, Offset, Partition, TopicId, TopicState};
-use crate::sidecar::catalog::SUMMARIES;
-use crate::sidecar::pass::with_tracks;
-use crate::sidecar::store::{FORMAT, Writes, key};
-use crate::sidecar::tracks::Tracks;
-use crate::sidecar::{Damage, Sidecar};
+use crate::sidecar::catalog::SUMMARIES_PARTITION;
+use crate::sidecar::indexer::with_job_set;
+use crate::sidecar::job_set::JobSet;
+use crate::sidecar::store::{FORMAT, WriteBatch, key};
+use crate::sidecar::{Sidecar, StoreError};
 
 /// Moves the followers over all that the companion has summaries for.
 pub async fn import(
     sidecar: &Arc<Sidecar>,
-    tracks: &Arc<Mutex<Tracks>>,
+    job_set: &Arc<Mutex<JobSet>>,
     topic: &Arc<TopicState>,
-) -> Result<(), Damage> {
-    let Ok(Some(mut reader)) = sidecar.catalog.reader(SUMMARIES).await else { return Ok(()) };
-    let (own, companion) = (format!("{}/", identity(sidecar, topic.id)), reader.companion);
+) -> Result<(), StoreError> {
+    let Ok(Some(mut reader)) = sidecar.catalog.reader(SUMMARIES_PARTITION).await else {
+        return Ok(());
+    };
+    let (own_prefix, metadata_topic_id) =
+        (format!("{}/", identity(sidecar, topic.id)), reader.metadata_topic_id);
     // What an earlier topic of this name has left is removed.
-    let (this_topic, mut foreign) = (format!("{:016x}-", topic.id.0), BTreeSet::new());
+    let (topic_prefix, mut stale_keys) = (format!("{:016x}-", topic.id.0), BTreeSet::new());
     // Compaction reorders blocks, so they are sorted in the store first. After a failure, the
     // pass reads the records instead.
     while let Ok(Some(entries)) = reader.next().await {
         let (entries, others): (Vec<_>, Vec<_>) =
-            entries.into_iter().partition(|entry| entry.key.starts_with(&own));
+            entries.into_iter().partition(|entry| entry.key.starts_with(&own_prefix));
         for Entry { key, value, .. } in
-            others.into_iter().filter(|entry| !entry.key.starts_with(&this_topic))
+            others.into_iter().filter(|entry| !entry.key.starts_with(&topic_prefix))
         {
             if value.is_some() {
-                foreign.insert(key)
+                stale_keys.insert(key)
             } else {
-                foreign.remove(&key)
+                stale_keys.remove(&key)
             };
         }
-        with_tracks(tracks, move |tracks| {
-            let mut writes = tracks.space.write();
-            entries.iter().try_for_each(|entry| stage(entry, companion, &mut writes))?;
+        with_job_set(job_set, move |job_set| {
+            let mut writes = job_set.namespace.write();
+            entries.iter().try_for_each(|entry| stage(entry, metadata_topic_id, &mut writes))?;
             writes.commit()
         })
         .await?;
     }
     let topic =
-        sidecar.sighting().filter(|seen| seen.id == topic.id).unwrap_or_else(|| topic.clone());
-    with_tracks(tracks, move |tracks| adopt_staged(tracks, &topic)).await?;
+        sidecar.current_topic().filter(|seen| seen.id == topic.id).unwrap_or_else(|| topic.clone());
+    with_job_set(job_set, move |job_set| import_staged(job_set, &topic)).await?;
 
     let sidecar = sidecar.clone();
-    let tombstones =
-        foreign.into_iter().map(|key| Entry { partition: SUMMARIES, key, value: None });
+    let tombstones = stale_keys.into_iter().map(|key| Entry {
+        partition: SUMMARIES_PARTITION,
+        key,
+        value: None,
+    });
     let tombstones: Vec<_> = tombstones.collect();
     tokio::task::spawn_blocking(move || sidecar.catalog.send(&tombstones));
     Ok(())
 }
 
-fn stage(entry: &Entry, companion: TopicId, writes: &mut Writes) -> Result<(), Damage> {
+fn stage(
+    entry: &Entry,
+    metadata_topic_id: TopicId,
+    writes: &mut WriteBatch,
+) -> Result<(), StoreError> {
     let job = entry.key.split('/').nth(1).and_then(|job| u64::from_str_radix(job, 16).ok());
     let bytes = entry.value.as_ref().and_then(|value| value.strip_prefix(&[FORMAT]));
     let (Some(job), Some(bytes)) = (job, bytes) else { return Ok(()) };
     let (partition, to) = match postcard::from_bytes(bytes) {
-        Ok(Parcel::Block { partition, to, .. }) => {
-            writes.save(note_key(companion, entry.key.as_bytes()), &(partition, to))?;
+        Ok(Payload::Block { partition, to, .. }) => {
+            writes
+                .save(sent_marker_key(metadata_topic_id, entry.key.as_bytes()), &(partition, to))?;
             (partition, to)
         }
-        Ok(Parcel::Schema { .. }) => (Partition(0), Offset(0)),
+        Ok(Payload::Schema { .. }) => (Partition(0), Offset(0)),
         Err(_) => return Ok(()),
     };
     writes.put(
-        key(EXCHANGE, b'i', &[&job.to_be_bytes(), &partition.0.to_be_bytes(), &to.0.to_be_bytes()]),
+        key(
+            EXCHANGE_OWNER,
+            b'i',
+            &[&job.to_be_bytes(), &partition.0.to_be_bytes(), &to.0.to_be_bytes()],
+        ),
         bytes,
     );
     Ok(())
 }
 
-fn adopt_staged(tracks: &mut Tracks, topic: &TopicState) -> Result<(), Damage> {
-    tracks.commit_all()?;
-    let (mut writes, inbox) = (tracks.space.write(), key(EXCHANGE, b'i', &[]));
+fn import_staged(job_set: &mut JobSet, topic: &TopicState) -> Result<(), StoreError> {
+    job_set.commit_all()?;
+    let (mut writes, staging_prefix) = (job_set.namespace.write(), key(EXCHANGE_OWNER, b'i', &[]));
     let end = |partition| topic.kept(partition).map_or(Offset(0), |kept| kept.end);
-    for pair in writes.before.prefix(&inbox) {
+    for pair in writes.before.prefix(&staging_prefix) {
         let (key, bytes) = pair?;
         writes.remove(&key);
-        let job = key[inbox.len()..].first_chunk().map_or(0, |job| u64::from_be_bytes(*job));
-        let mut parcel = postcard::from_bytes(&bytes)?;
-        match &mut parcel {
-            Parcel::Block { partition, to, .. } if *to > end(*partition) => continue,
-            Parcel::Block { .. } => {}
-            Parcel::Schema { ends, .. } => {
+        let job =
+            key[staging_prefix.len()..].first_chunk().map_or(0, |job| u64::from_be_bytes(*job));
+        let mut payload = postcard::from_bytes(&bytes)?;
+        match &mut payload {
+            Payload::Block { partition, to, .. } if *to > end(*partition) => continue,
+            Payload::Block { .. } => {}
+            Payload::Schema { ends, .. } => {
                 *ends = ends.map(|partition, to| end(partition).min(*to))
             }
         }
-        tracks.adopt(job, &parcel)?;
+        job_set.import_summary(job, &payload)?;
     }
     writes.commit()
 }

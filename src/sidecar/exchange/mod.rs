@@ -1,7 +1,7 @@
 //! Passes summaries between replicas, through the companion's second partition.
 //!
 //! A key is `<identity>/<job>/<partition>/<block>`, with `open` for the block that is still
-//! growing, or `<identity>/<job>/schema`. A value is the format's number and a [`Parcel`]. Every
+//! growing, or `<identity>/<job>/schema`. A value is the format's number and a [`Payload`]. Every
 //! replica makes the same block under the same key, so it does not matter who writes it, or how
 //! often. Upper levels are not sent, since a replica merges its own.
 
@@ -18,10 +18,10 @@ use super::store::key;
 use crate::log::{Offset, Partition, PerPartition, TopicId, decoding};
 
 /// Owns parcels on their way in, and notes of what the companion holds.
-const EXCHANGE: u64 = 1;
+const EXCHANGE_OWNER: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub enum Parcel {
+pub enum Payload {
     Block { partition: Partition, from: Offset, to: Offset, body: Vec<u8> },
     Schema { ends: PerPartition<Offset>, discovered: Discovered },
 }
@@ -31,13 +31,13 @@ pub fn identity(sidecar: &Sidecar, topic: TopicId) -> String {
     let gate = &sidecar.scanner.gate;
     let filter = gate.fingerprint.map(|hash| format!("-{hash:016x}")).unwrap_or_default();
     let mut identity = format!("{:016x}-{}{filter}", topic.0, gate.max_depth);
-    if sidecar.workshop.config.uses_schema_registry() {
+    if sidecar.context.config.uses_schema_registry() {
         identity += &format!("-decoded{}", decoding::VERSION);
     }
     identity
 }
 
 /// Where the store notes the partition and the end of the block that the companion has under a key.
-fn note_key(companion: TopicId, name: &[u8]) -> Vec<u8> {
-    key(EXCHANGE, b'n', &[&companion.0.to_be_bytes(), name])
+fn sent_marker_key(metadata_topic_id: TopicId, name: &[u8]) -> Vec<u8> {
+    key(EXCHANGE_OWNER, b'n', &[&metadata_topic_id.0.to_be_bytes(), name])
 }

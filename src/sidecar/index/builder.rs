@@ -7,64 +7,68 @@ use super::runs::{Entries, Runs};
 use super::{Definition, Input, Key, Transformer, UNKNOWN};
 use crate::event::{Filter, Number, Scalar};
 use crate::log::{Offset, Partition};
-use crate::sidecar::job::{Follower, Item};
-use crate::sidecar::store::{Damage, Reading, Writes};
-use crate::sidecar::{Cover, Progress, Workshop, summary};
+use crate::sidecar::job::{Processor, ScannedRecord};
+use crate::sidecar::store::{StoreError, StoreSnapshot, WriteBatch};
+use crate::sidecar::{ProcessedRanges, Progress, SidecarContext, summary};
 
 /// An event with more values at the path is a candidate for everything.
 const MAX_VALUES: usize = 10_000;
 /// A transformer that has failed is left alone this long, so that it holds up no other job.
-const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
+const FAILURE_BACKOFF: Duration = Duration::from_secs(60);
 
 pub struct Builder {
     id: u64,
     /// `None` for the index of similar events.
     definition: Option<Definition>,
-    transforming: Option<Transforming>,
+    transform_batch: Option<TransformBatch>,
     entries: Entries,
     runs: Runs,
 }
 
-struct Transforming {
+struct TransformBatch {
     transformer: Arc<dyn Transformer>,
     expression: String,
     inputs: Vec<Input>,
-    places: Vec<(Partition, Offset)>,
+    positions: Vec<(Partition, Offset)>,
     bytes: usize,
     last_failure: Option<Instant>,
 }
 
 impl Builder {
-    pub fn of_features(id: u64, stored: &Reading) -> Result<Self, Damage> {
+    pub fn for_similar_events(id: u64, stored: &StoreSnapshot) -> Result<Self, StoreError> {
         let runs = Runs::load(id, stored)?;
-        Ok(Self { id, definition: None, transforming: None, entries: Entries::default(), runs })
+        Ok(Self { id, definition: None, transform_batch: None, entries: Entries::default(), runs })
     }
 
     /// `None` if the index needs a transformer and there is none.
-    pub fn of_field(
+    pub fn for_field(
         index: &Definition,
-        workshop: &Workshop,
-        stored: &Reading,
-    ) -> Result<Option<Self>, Damage> {
-        let transforming = match (&index.transformer, &workshop.transformer) {
+        context: &SidecarContext,
+        stored: &StoreSnapshot,
+    ) -> Result<Option<Self>, StoreError> {
+        let transform_batch = match (&index.transformer, &context.transformer) {
             (None, _) => None,
             (Some(_), None) => return Ok(None),
-            (Some(expression), Some(transformer)) => Some(Transforming {
+            (Some(expression), Some(transformer)) => Some(TransformBatch {
                 transformer: transformer.clone(),
                 expression: expression.clone(),
                 inputs: Vec::new(),
-                places: Vec::new(),
+                positions: Vec::new(),
                 bytes: 0,
                 last_failure: None,
             }),
         };
         let definition = Some(index.clone());
-        Ok(Some(Self { definition, transforming, ..Self::of_features(index.id(), stored)? }))
+        Ok(Some(Self {
+            definition,
+            transform_batch,
+            ..Self::for_similar_events(index.id(), stored)?
+        }))
     }
 }
 
-impl Follower for Builder {
-    fn take(&mut self, item: &Item) {
+impl Processor for Builder {
+    fn process(&mut self, item: &ScannedRecord) {
         let (partition, offset) = (item.partition, item.record.offset);
         let mut add = |key: &[u8]| self.entries.add(key, partition, offset);
         let Some(event) = item.event else { return };
@@ -74,10 +78,10 @@ impl Follower for Builder {
         };
         let values = Filter::values(event, &index.field);
         self.runs.is_multi_valued |= values.len() > 1;
-        match &mut self.transforming {
+        match &mut self.transform_batch {
             _ if values.len() > MAX_VALUES => add(UNKNOWN),
-            Some(transforming) => {
-                values.iter().for_each(|value| transforming.add(value, (partition, offset)))
+            Some(transform_batch) => {
+                values.iter().for_each(|value| transform_batch.add(value, (partition, offset)))
             }
             None => {
                 values.iter().for_each(|value| Key::all_of(value, |key| add(&key.into_bytes())))
@@ -86,25 +90,31 @@ impl Follower for Builder {
     }
 
     fn pending_bytes(&self) -> usize {
-        self.entries.weight() + self.transforming.as_ref().map_or(0, |pending| pending.bytes)
+        self.entries.memory_bytes()
+            + self.transform_batch.as_ref().map_or(0, |pending| pending.bytes)
     }
 
-    fn commit(&mut self, _: &Cover, to: &Cover, writes: &mut Writes) -> Result<(), Damage> {
+    fn commit(
+        &mut self,
+        _: &ProcessedRanges,
+        to: &ProcessedRanges,
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
         let mut entries = std::mem::take(&mut self.entries);
-        if let Some(transforming) = &mut self.transforming {
-            transforming.finish(&mut entries);
+        if let Some(transform_batch) = &mut self.transform_batch {
+            transform_batch.finish(&mut entries);
         }
         self.runs.commit(self.id, entries, to, writes)
     }
 
-    fn show(&self, progress: &mut Progress) {
+    fn report_progress(&self, progress: &mut Progress) {
         progress.indexes.extend(self.definition.clone().map(|index| (index, self.runs.bytes())));
     }
 }
 
-impl Transforming {
+impl TransformBatch {
     /// An integer goes in as both types of number, since its column may yet widen.
-    fn add(&mut self, value: &Scalar, place: (Partition, Offset)) {
+    fn add(&mut self, value: &Scalar, position: (Partition, Offset)) {
         let inputs = match value.boolean() {
             _ if value.is_string => {
                 [Some(Input::Text(String::from_utf8_lossy(&value.text).into())), None]
@@ -118,22 +128,23 @@ impl Transforming {
         for input in inputs.into_iter().flatten() {
             self.bytes += 2 * size_of::<Input>() + value.text.len();
             self.inputs.push(input);
-            self.places.push(place);
+            self.positions.push(position);
         }
     }
 
     fn finish(&mut self, entries: &mut Entries) {
-        let (inputs, places) = (std::mem::take(&mut self.inputs), std::mem::take(&mut self.places));
+        let (inputs, positions) =
+            (std::mem::take(&mut self.inputs), std::mem::take(&mut self.positions));
         self.bytes = 0;
-        let is_resting = self.last_failure.is_some_and(|when| when.elapsed() < REST_AFTER_FAILURE);
-        let keys = (!is_resting && !inputs.is_empty())
+        let is_backing_off = self.last_failure.is_some_and(|when| when.elapsed() < FAILURE_BACKOFF);
+        let keys = (!is_backing_off && !inputs.is_empty())
             .then(|| self.transformer.keys(&self.expression, inputs));
         if let Some(Err(error)) = &keys {
             tracing::warn!(transformer = self.expression, %error, "the transformer failed; queries will read these records");
             self.last_failure = Some(Instant::now());
         }
         let mut keys = keys.and_then(Result::ok).unwrap_or_default().into_iter();
-        for (partition, offset) in places {
+        for (partition, offset) in positions {
             if let Some(key) = keys.next().unwrap_or_else(|| Some(UNKNOWN.to_vec())) {
                 entries.add(&key, partition, offset);
             }

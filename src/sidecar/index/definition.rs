@@ -66,22 +66,24 @@ fn canonical(expression: &str) -> String {
     if ["\\", "$$", "--", "/*"].iter().any(|mark| expression.contains(mark)) {
         return expression.to_owned();
     }
-    let is_tight = |letter: char| "(),".contains(letter);
-    let (mut text, mut quote, mut is_spaced) = (String::new(), None, false);
-    for letter in expression.chars() {
+    let is_delimiter = |character: char| "(),".contains(character);
+    let (mut text, mut quote, mut has_pending_space) = (String::new(), None, false);
+    for character in expression.chars() {
         match quote {
             Some(opener) => {
-                quote = (letter != opener).then_some(opener);
-                text.push(letter);
+                quote = (character != opener).then_some(opener);
+                text.push(character);
             }
-            None if letter.is_whitespace() => is_spaced = true,
+            None if character.is_whitespace() => has_pending_space = true,
             None => {
-                if std::mem::take(&mut is_spaced) && !is_tight(letter) && !text.ends_with(is_tight)
+                if std::mem::take(&mut has_pending_space)
+                    && !is_delimiter(character)
+                    && !text.ends_with(is_delimiter)
                 {
                     text.push(' ');
                 }
-                quote = "'\"`".contains(letter).then_some(letter);
-                text.push(letter.to_ascii_lowercase());
+                quote = "'\"`".contains(character).then_some(character);
+                text.push(character.to_ascii_lowercase());
             }
         }
     }

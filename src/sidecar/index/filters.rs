@@ -1,11 +1,11 @@
 //! Finds the keys that a `/v2` filter can match.
 
-use super::{Definition, Input, Key, KeyRange, Narrowing, UNKNOWN};
+use super::{Definition, Input, Key, KeyRange, Predicate, UNKNOWN};
 use crate::event::{Filter, Op, Scalar};
 use crate::sidecar::{Progress, Sidecar};
 
 impl Progress {
-    pub fn may_narrow(&self, filter: &Filter) -> bool {
+    pub fn has_index_for(&self, filter: &Filter) -> bool {
         filter
             .demands()
             .any(|(path, ..)| self.indexes.iter().any(|(index, _)| index.field == *path))
@@ -14,8 +14,8 @@ impl Progress {
 
 impl Sidecar {
     /// Blocks.
-    pub fn narrow(&self, progress: &Progress, filter: &Filter) -> Narrowing {
-        Narrowing::and(filter.demands().map(|(path, op, values)| {
+    pub fn predicate_for(&self, progress: &Progress, filter: &Filter) -> Predicate {
+        Predicate::and(filter.demands().map(|(path, op, values)| {
             let indexes = progress
                 .indexes
                 .iter()
@@ -23,19 +23,19 @@ impl Sidecar {
                 .filter(|index| index.field == *path);
             match indexes.min_by_key(|index| index.transformer.is_some()) {
                 Some(index) if index.transformer.is_some() => {
-                    self.through_transformer(index, op, &values)
+                    self.transformed_predicate(index, op, &values)
                 }
-                Some(index) if op != Op::Contains => Narrowing::or(values.iter().map(|value| {
-                    Narrowing::Keys { index: index.id(), ranges: spellings(op, value) }
+                Some(index) if op != Op::Contains => Predicate::or(values.iter().map(|value| {
+                    Predicate::Keys { index: index.id(), ranges: matching_key_ranges(op, value) }
                 })),
-                _ => Narrowing::All,
+                _ => Predicate::All,
             }
         }))
     }
 
     /// Only for plain words, each of which has one spelling.
-    fn through_transformer(&self, index: &Definition, op: Op, values: &[&Scalar]) -> Narrowing {
-        let narrow = || {
+    fn transformed_predicate(&self, index: &Definition, op: Op, values: &[&Scalar]) -> Predicate {
+        let build = || {
             let inputs = values.iter().map(|value| {
                 let is_plain = value.number().is_none()
                     && value.boolean().is_none()
@@ -44,20 +44,20 @@ impl Sidecar {
                     .then(|| Input::Text(String::from_utf8_lossy(&value.text).into()))
             });
             let (transformer, expression) =
-                (self.workshop.transformer.as_ref()?, index.transformer.as_ref()?);
+                (self.context.transformer.as_ref()?, index.transformer.as_ref()?);
             let keys = transformer.keys(expression, inputs.collect::<Option<_>>()?).ok()?;
             let terms = keys.into_iter().map(|key| {
                 let ranges = vec![KeyRange::of(&key.filter(|key| key != UNKNOWN)?)];
-                Some(Narrowing::Keys { index: index.id(), ranges })
+                Some(Predicate::Keys { index: index.id(), ranges })
             });
-            terms.collect::<Option<Vec<_>>>().map(Narrowing::or)
+            terms.collect::<Option<Vec<_>>>().map(Predicate::or)
         };
-        narrow().unwrap_or(Narrowing::All)
+        build().unwrap_or(Predicate::All)
     }
 }
 
 /// The keys of every stored value that `Scalar::compare` can relate to this one.
-fn spellings(op: Op, wanted: &Scalar) -> Vec<KeyRange> {
+fn matching_key_ranges(op: Op, wanted: &Scalar) -> Vec<KeyRange> {
     let as_text = Key::text(&wanted.text);
     let by_meaning =
         wanted.number().map(Key::number).or_else(|| wanted.boolean().map(Key::boolean));

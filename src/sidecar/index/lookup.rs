@@ -9,8 +9,8 @@ use super::runs::{Offsets, Posting, Run, Runs, page_key, postings};
 use super::{KeyRange, UNKNOWN};
 use crate::history::Ranges;
 use crate::log::Partition;
-use crate::sidecar::job::cover_key;
-use crate::sidecar::{Cover, Damage, Reading};
+use crate::sidecar::job::processed_key;
+use crate::sidecar::{ProcessedRanges, StoreError, StoreSnapshot};
 
 /// What reading a page counts as, against a look-up's budget of offsets.
 const PAGE_COST: u64 = 16;
@@ -19,16 +19,16 @@ pub type Postings = BTreeMap<Partition, RoaringTreemap>;
 
 /// An index as it was at one moment.
 pub struct Index {
-    pub cover: Cover,
+    pub processed: ProcessedRanges,
     id: u64,
     runs: Runs,
-    stored: Reading,
+    stored: StoreSnapshot,
 }
 
 impl Index {
-    pub fn open(id: u64, stored: &Reading) -> Result<Self, Damage> {
-        let cover = stored.load(&cover_key(id))?;
-        Ok(Self { cover, id, runs: Runs::load(id, stored)?, stored: stored.clone() })
+    pub fn open(id: u64, stored: &StoreSnapshot) -> Result<Self, StoreError> {
+        let processed = stored.load(&processed_key(id))?;
+        Ok(Self { processed, id, runs: Runs::load(id, stored)?, stored: stored.clone() })
     }
 
     pub(super) fn is_multi_valued(&self) -> bool {
@@ -42,7 +42,7 @@ impl Index {
         keys: &[KeyRange],
         within: &Ranges,
         budget: &mut u64,
-    ) -> Result<Option<Postings>, Damage> {
+    ) -> Result<Option<Postings>, StoreError> {
         let unknown = KeyRange::of(UNKNOWN);
         let mut found = Postings::new();
         for run in self.runs.runs.iter().filter(|run| overlaps(&run.offsets, within)) {
@@ -66,7 +66,7 @@ impl Index {
         within: &Ranges,
         found: &mut Postings,
         budget: &mut u64,
-    ) -> Result<bool, Damage> {
+    ) -> Result<bool, StoreError> {
         let mut spend = |cost: u64| budget.checked_sub(cost).map(|left| *budget = left).is_some();
         let pages =
             page_key(self.id, run.number, &keys.start)..page_key(self.id, run.number + 1, b"");

@@ -7,7 +7,7 @@ mod definition;
 mod filters;
 mod key;
 mod lookup;
-mod narrowing;
+mod predicate;
 mod runs;
 mod select;
 
@@ -17,7 +17,7 @@ pub use self::builder::Builder;
 pub use self::definition::Definition;
 pub use self::key::{Key, KeyRange, UNKNOWN};
 pub use self::lookup::{Index, Postings};
-pub use self::narrowing::{Narrowing, Tag};
+pub use self::predicate::{Predicate, Tag};
 pub use self::select::Candidates;
 use crate::log::LogError;
 

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::UNKNOWN;
 use crate::history::Ranges;
 use crate::log::{Offset, Partition};
-use crate::sidecar::Cover;
-use crate::sidecar::store::{Damage, Reading, Writes, key};
+use crate::sidecar::ProcessedRanges;
+use crate::sidecar::store::{StoreError, StoreSnapshot, WriteBatch, key};
 
 const PAGE_BYTES: usize = 4096;
 /// Runs are merged in memory, up to this size.
 const MAX_RUN_ENTRIES: u64 = 1 << 19;
 /// Fewer offsets take less room one by one than as a bitmap.
-const BITMAP_FROM: usize = 8;
+const MIN_BITMAP_OFFSETS: usize = 8;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Runs {
@@ -60,8 +60,8 @@ pub struct Entries {
 #[derive(Clone, Copy)]
 struct Entry {
     /// The key's first bytes, which settle most comparisons.
-    head: u128,
-    at: u32,
+    prefix: u128,
+    key_start: u32,
     length: u16,
     partition: u16,
     offset: u64,
@@ -72,7 +72,7 @@ impl Entries {
         self.add_all(key, partition, [offset.0]);
     }
 
-    pub fn weight(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.keys.len() + size_of_val(&*self.list)
     }
 
@@ -82,16 +82,16 @@ impl Entries {
         partition: Partition,
         offsets: impl IntoIterator<Item = u64>,
     ) {
-        let (mut head, shared) = ([0; 16], key.len().min(16));
-        head[..shared].copy_from_slice(&key[..shared]);
-        let (head, at, length) =
-            (u128::from_be_bytes(head), self.keys.len() as u32, key.len() as u16);
+        let (mut prefix, shared) = ([0; 16], key.len().min(16));
+        prefix[..shared].copy_from_slice(&key[..shared]);
+        let (prefix, key_start, length) =
+            (u128::from_be_bytes(prefix), self.keys.len() as u32, key.len() as u16);
         self.keys.extend_from_slice(key);
         // limits.partitions is at most 10,000.
         let partition = partition.0 as u16;
         self.list.extend(offsets.into_iter().map(|offset| Entry {
-            head,
-            at,
+            prefix,
+            key_start,
             length,
             partition,
             offset,
@@ -108,7 +108,7 @@ pub fn page_key(id: u64, run: u64, last: &[u8]) -> Vec<u8> {
 }
 
 impl Runs {
-    pub fn load(id: u64, stored: &Reading) -> Result<Self, Damage> {
+    pub fn load(id: u64, stored: &StoreSnapshot) -> Result<Self, StoreError> {
         stored.load(&state_key(id))
     }
 
@@ -121,23 +121,23 @@ impl Runs {
         &mut self,
         id: u64,
         mut entries: Entries,
-        cover: &Cover,
-        writes: &mut Writes,
-    ) -> Result<(), Damage> {
+        processed: &ProcessedRanges,
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
         // As in a binary counter, so that few small runs are left.
         while let Some(run) = self.runs.pop_if(|run| {
             let count = entries.list.len() as u64;
             run.entries <= 2 * count && run.entries + count <= MAX_RUN_ENTRIES
         }) {
-            run.take(id, cover, &mut entries, writes)?;
+            run.drain_into(id, processed, &mut entries, writes)?;
         }
         let mut runs = Vec::new();
         for run in std::mem::take(&mut self.runs) {
-            if 2 * run.offsets_within(cover) > run.offsets_within(&Cover::default()) {
+            if 2 * run.offsets_within(processed) > run.offsets_within(&ProcessedRanges::default()) {
                 runs.push(run);
             } else {
                 let mut rest = Entries::default();
-                run.take(id, cover, &mut rest, writes)?;
+                run.drain_into(id, processed, &mut rest, writes)?;
                 runs.extend(self.write(id, rest, writes)?);
             }
         }
@@ -150,12 +150,12 @@ impl Runs {
         &mut self,
         id: u64,
         entries: Entries,
-        writes: &mut Writes,
-    ) -> Result<Option<Run>, Damage> {
+        writes: &mut WriteBatch,
+    ) -> Result<Option<Run>, StoreError> {
         let Entries { keys, mut list } = entries;
-        let key_of = |entry: &Entry| &keys[entry.at as usize..][..entry.length.into()];
+        let key_of = |entry: &Entry| &keys[entry.key_start as usize..][..entry.length.into()];
         let by_key = |left: &Entry, right: &Entry| {
-            left.head.cmp(&right.head).then_with(|| match left.length.max(right.length) {
+            left.prefix.cmp(&right.prefix).then_with(|| match left.length.max(right.length) {
                 ..=16 => left.length.cmp(&right.length),
                 _ => key_of(left).cmp(key_of(right)),
             })
@@ -196,7 +196,7 @@ impl Run {
         mut key: &[u8],
         entries: &[Entry],
         mut page: Vec<u8>,
-    ) -> Result<Vec<u8>, Damage> {
+    ) -> Result<Vec<u8>, StoreError> {
         for entries in entries.chunk_by(|left, right| left.partition == right.partition) {
             let partition = Partition(entries[0].partition.into());
             let span = Offset(entries[0].offset)..Offset(entries[entries.len() - 1].offset).next();
@@ -210,7 +210,7 @@ impl Run {
                 )
             };
             let mut bytes = Vec::new();
-            if entries.len() < BITMAP_FROM {
+            if entries.len() < MIN_BITMAP_OFFSETS {
                 page = entries
                     .iter()
                     .try_fold(page, |page, entry| add(Offsets::One(entry.offset), page))?;
@@ -227,30 +227,30 @@ impl Run {
     }
 
     /// How many of the offsets that it spans are not before the cover.
-    fn offsets_within(&self, cover: &Cover) -> u64 {
+    fn offsets_within(&self, processed: &ProcessedRanges) -> u64 {
         let spans = self.offsets.iter();
         spans
             .map(|(partition, span)| {
-                span.start.max(start_of(cover, *partition)).distance_to(span.end)
+                span.start.max(start_of(processed, *partition)).distance_to(span.end)
             })
             .sum()
     }
 
     /// Removes the run, and hands over the entries that are still needed.
-    fn take(
+    fn drain_into(
         self,
         id: u64,
-        cover: &Cover,
+        processed: &ProcessedRanges,
         entries: &mut Entries,
-        writes: &mut Writes,
-    ) -> Result<(), Damage> {
-        let is_needed = self.offsets_within(cover) > 0;
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
+        let is_needed = self.offsets_within(processed) > 0;
         for pair in writes.before.prefix(&page_key(id, self.number, b"")) {
             let (page_key, page) = pair?;
             writes.remove(&page_key);
             for posting in postings(if is_needed { &page } else { &[] }) {
                 let Posting { key, partition, offsets } = posting?;
-                let is_kept = |offset: &u64| *offset >= start_of(cover, partition).0;
+                let is_kept = |offset: &u64| *offset >= start_of(processed, partition).0;
                 match offsets {
                     Offsets::One(offset) => {
                         entries.add_all(key, partition, Some(offset).filter(is_kept))
@@ -269,16 +269,16 @@ impl Run {
     }
 }
 
-fn start_of(cover: &Cover, partition: Partition) -> Offset {
-    cover.get(partition).map_or(Offset(0), |covered| covered.start)
+fn start_of(processed: &ProcessedRanges, partition: Partition) -> Offset {
+    processed.get(partition).map_or(Offset(0), |covered| covered.start)
 }
 
 /// A page's postings, each with its key.
-pub fn postings(mut page: &[u8]) -> impl Iterator<Item = Result<Posting<'_>, Damage>> {
+pub fn postings(mut page: &[u8]) -> impl Iterator<Item = Result<Posting<'_>, StoreError>> {
     let mut key: &[u8] = &[];
     std::iter::from_fn(move || {
         let bytes = Some(std::mem::take(&mut page)).filter(|bytes| !bytes.is_empty())?;
-        Some(postcard::take_from_bytes::<Posting>(bytes).map_err(Damage::from).map(
+        Some(postcard::take_from_bytes::<Posting>(bytes).map_err(StoreError::from).map(
             |(posting, rest)| {
                 page = rest;
                 if !posting.key.is_empty() {

@@ -1,13 +1,13 @@
-//! Turns a [`Narrowing`] into offsets, with the indexes and the summaries of times.
+//! Turns a [`Predicate`] into offsets, with the indexes and the summaries of times.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Index, KeyRange, Narrowing, Tag};
+use super::{Index, KeyRange, Predicate, Tag};
 use crate::history::Ranges;
 use crate::log::{Offset, Partition, Spans};
 use crate::sidecar::summary::Tallies;
-use crate::sidecar::{Damage, Progress, Reading, Sidecar};
+use crate::sidecar::{Progress, Sidecar, StoreError, StoreSnapshot};
 
 /// Where matches can be in one partition.
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ enum Resolved {
 
 struct Resolver<'a> {
     progress: &'a Progress,
-    stored: Reading,
+    stored: StoreSnapshot,
     within: &'a Ranges,
     /// A look-up that finds more is passed over: a scan is as quick then.
     max_offsets: u64,
@@ -43,7 +43,7 @@ impl Sidecar {
     pub fn select(
         &self,
         progress: &Progress,
-        narrowing: &Narrowing,
+        predicate: &Predicate,
         within: &Ranges,
         max_offsets: u64,
     ) -> BTreeMap<Partition, Candidates> {
@@ -54,8 +54,8 @@ impl Sidecar {
             max_offsets,
             budget: 4 * max_offsets,
         };
-        let resolved = resolver.resolve(narrowing).unwrap_or_else(|damage| {
-            self.report(&damage, progress);
+        let resolved = resolver.resolve(predicate).unwrap_or_else(|error| {
+            self.discard_store(&error, progress);
             Resolved::All
         });
         let candidates = within.iter().map(|(&partition, range)| {
@@ -70,18 +70,18 @@ impl Sidecar {
 }
 
 impl Resolver<'_> {
-    fn resolve(&mut self, narrowing: &Narrowing) -> Result<Resolved, Damage> {
+    fn resolve(&mut self, predicate: &Predicate) -> Result<Resolved, StoreError> {
         let offset = |bound: i128| Offset(bound.clamp(0, u64::MAX.into()) as u64);
-        Ok(match narrowing {
-            Narrowing::All => Resolved::All,
-            Narrowing::Tag(Tag::Partition, range) => Resolved::Partitions(range.clone()),
-            Narrowing::Tag(Tag::Offset, range) => {
+        Ok(match predicate {
+            Predicate::All => Resolved::All,
+            Predicate::Tag(Tag::Partition, range) => Resolved::Partitions(range.clone()),
+            Predicate::Tag(Tag::Offset, range) => {
                 Resolved::Offsets(offset(range.start)..offset(range.end))
             }
-            Narrowing::Tag(Tag::Timestamp, range) => self.stamped(range)?,
-            Narrowing::Keys { index, ranges } => self.look_up(*index, ranges)?,
-            Narrowing::And(terms) => Resolved::And(self.resolve_joined(terms, Self::intersect)?),
-            Narrowing::Or(terms) => {
+            Predicate::Tag(Tag::Timestamp, range) => self.offsets_in_time_range(range)?,
+            Predicate::Keys { index, ranges } => self.look_up(*index, ranges)?,
+            Predicate::And(terms) => Resolved::And(self.resolve_joined(terms, Self::intersect)?),
+            Predicate::Or(terms) => {
                 Resolved::Or(self.resolve_joined(terms, |_, _, ranges, others| {
                     ranges.extend_from_slice(others);
                     Ok(true)
@@ -93,12 +93,12 @@ impl Resolver<'_> {
     /// Makes one look-up of the terms on an index, as far as `join` can.
     fn resolve_joined(
         &mut self,
-        terms: &[Narrowing],
-        join: impl Fn(&Self, u64, &mut Vec<KeyRange>, &[KeyRange]) -> Result<bool, Damage>,
-    ) -> Result<Vec<Resolved>, Damage> {
+        terms: &[Predicate],
+        join: impl Fn(&Self, u64, &mut Vec<KeyRange>, &[KeyRange]) -> Result<bool, StoreError>,
+    ) -> Result<Vec<Resolved>, StoreError> {
         let (mut resolved, mut look_ups) = (Vec::new(), Vec::<(u64, Vec<KeyRange>)>::new());
         for term in terms {
-            let Narrowing::Keys { index, ranges } = term else {
+            let Predicate::Keys { index, ranges } = term else {
                 resolved.push(self.resolve(term)?);
                 continue;
             };
@@ -119,7 +119,7 @@ impl Resolver<'_> {
         index: u64,
         ranges: &mut Vec<KeyRange>,
         others: &[KeyRange],
-    ) -> Result<bool, Damage> {
+    ) -> Result<bool, StoreError> {
         if ranges.len() != others.len() || Index::open(index, &self.stored)?.is_multi_valued() {
             return Ok(false);
         }
@@ -128,7 +128,7 @@ impl Resolver<'_> {
         Ok(both.map(|both| *ranges = both).is_some())
     }
 
-    fn look_up(&mut self, index: u64, keys: &[KeyRange]) -> Result<Resolved, Damage> {
+    fn look_up(&mut self, index: u64, keys: &[KeyRange]) -> Result<Resolved, StoreError> {
         let index = Index::open(index, &self.stored)?;
         let allowed = self.max_offsets.min(self.budget);
         let mut left = allowed;
@@ -136,7 +136,7 @@ impl Resolver<'_> {
         self.budget -= if found.is_some() { allowed - left } else { allowed };
         let Some(found) = found else { return Ok(Resolved::All) };
         let candidates = self.within.keys().filter_map(|&partition| {
-            let covered = index.cover.get(partition)?;
+            let covered = index.processed.get(partition)?;
             let hits = found.get(&partition).into_iter().flatten();
             let hits = hits.map(|offset| Offset(offset)..Offset(offset).next());
             let spans = with_uncovered(hits, covered);
@@ -148,12 +148,14 @@ impl Resolver<'_> {
         Ok(Resolved::Known(candidates.collect()))
     }
 
-    fn stamped(&mut self, times: &Range<i128>) -> Result<Resolved, Damage> {
+    fn offsets_in_time_range(&mut self, times: &Range<i128>) -> Result<Resolved, StoreError> {
         let tallies = Tallies::open(&self.progress.tally_job(), &self.stored)?;
         let mut known = BTreeMap::new();
         for (&partition, range) in self.within {
-            let Some(covered) = tallies.cover().get(partition) else { continue };
-            let Some(hits) = tallies.stamped(partition, range, times, &mut self.budget)? else {
+            let Some(covered) = tallies.processed().get(partition) else { continue };
+            let Some(hits) =
+                tallies.offsets_in_time_range(partition, range, times, &mut self.budget)?
+            else {
                 return Ok(Resolved::All);
             };
             known.insert(

@@ -9,7 +9,7 @@ const MAX_FEATURES: usize = 128;
 const MAX_UNESCAPED_BYTES: usize = 2048;
 
 /// A hash that all spellings of a string, a number or a boolean share.
-pub fn identity(json: &[u8]) -> u64 {
+pub fn value_hash(json: &[u8]) -> u64 {
     match json.first() {
         Some(b'"') if json.len() <= MAX_UNESCAPED_BYTES => {
             xxh3_64_with_seed(&walk::unquote(json), 0)
@@ -26,7 +26,7 @@ pub fn identity(json: &[u8]) -> u64 {
 /// first, and then those with the lowest hashes, which similar events will have picked as well.
 pub fn features<'a>(leaves: &'a Leaves) -> Vec<(u64, Leaf<'a>)> {
     let hashed =
-        leaves.iter().map(|leaf| (xxh3_64_with_seed(leaf.path, identity(leaf.json)), leaf));
+        leaves.iter().map(|leaf| (xxh3_64_with_seed(leaf.path, value_hash(leaf.json)), leaf));
     let mut features: Vec<_> = hashed.collect();
     features.sort_unstable_by_key(|(hash, leaf)| (leaf.is_in_array, *hash));
     features.dedup_by_key(|(hash, _)| *hash);

@@ -4,8 +4,8 @@ use datasketches::hll::{HllSketch, HllType, HllUnion};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::frequent::Frequent;
-use super::identity;
 use super::quantiles::Quantiles;
+use super::value_hash;
 use crate::event::{Number, walk};
 
 /// Of a string with more bytes between its quotes, only the length and a hash are kept.
@@ -14,7 +14,7 @@ pub const LONG_TEXT_BYTES: usize = 256;
 const DISTINCT_BITS: u8 = 15;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Field {
+pub struct FieldProfile {
     /// The events that have a value there.
     pub events: u64,
     pub booleans: u64,
@@ -42,15 +42,15 @@ pub struct Lengths {
 #[derive(Default)]
 struct Distinct(Option<HllUnion>);
 
-impl Field {
+impl FieldProfile {
     /// Three standard errors.
     pub const DISTINCT_ERROR: f64 = 0.018;
 
     pub fn add(&mut self, json: &[u8]) {
-        let identity = identity(json);
-        let is_known = self.frequent.add(identity, json);
+        let value_hash = value_hash(json);
+        let is_known = self.frequent.add(value_hash, json);
         if !is_known {
-            self.distinct.change(|sketch| sketch.update_value(identity));
+            self.distinct.change(|sketch| sketch.update_value(value_hash));
         }
         match json.first() {
             Some(b'"') => {
@@ -69,8 +69,8 @@ impl Field {
         }
     }
 
-    pub fn add_long(&mut self, identity: u64, length: usize) {
-        self.distinct.change(|sketch| sketch.update_value(identity));
+    pub fn add_long(&mut self, value_hash: u64, length: usize) {
+        self.distinct.change(|sketch| sketch.update_value(value_hash));
         self.add_lengths(Lengths::of(length));
     }
 

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::tree::{HEADINGS, LEVEL_BITS, children, node_key, open_node, seal_node, span};
+use super::tree::{HEADER_LEVEL, LEVEL_BITS, children, decode_node, encode_node, node_key, span};
 use crate::log::{Offset, Partition};
-use crate::sidecar::exchange::Parcel;
-use crate::sidecar::job::{Follower, Item};
-use crate::sidecar::store::Writes;
-use crate::sidecar::{Cover, Damage};
+use crate::sidecar::exchange::Payload;
+use crate::sidecar::job::{Processor, ScannedRecord};
+use crate::sidecar::store::WriteBatch;
+use crate::sidecar::{ProcessedRanges, StoreError};
 
 /// A block must come out the same however its records were split between commits, so that
 /// replicas and restarts agree.
@@ -17,35 +17,35 @@ pub trait Block: Default {
     const BITS: u32;
     /// Whether a lowest block holds more than merging it keeps.
     const HAS_DETAILS: bool = false;
-    type Setting: Send;
+    type Config: Send;
     /// Records on their way into a block.
-    type Gathered: Default + Send;
+    type Pending: Default + Send;
 
     /// Returns about how many bytes that added.
-    fn gather(gathered: &mut Self::Gathered, item: &Item, setting: &Self::Setting) -> usize;
+    fn buffer(pending: &mut Self::Pending, item: &ScannedRecord, config: &Self::Config) -> usize;
 
-    fn extend(&mut self, gathered: Self::Gathered);
+    fn extend(&mut self, pending: Self::Pending);
 
     fn merge(&mut self, other: Self);
 
     /// Nothing more will be added.
     fn close(&mut self);
 
-    fn encode(&self) -> Result<Vec<u8>, Damage>;
+    fn encode(&self) -> Result<Vec<u8>, StoreError>;
 
-    fn decode(body: &[u8]) -> Result<Self, Damage>;
+    fn decode(body: &[u8]) -> Result<Self, StoreError>;
 }
 
 pub struct Levels<B: Block> {
     id: u64,
-    setting: B::Setting,
-    gathered: BTreeMap<(Partition, u64), B::Gathered>,
+    config: B::Config,
+    pending: BTreeMap<(Partition, u64), B::Pending>,
     bytes: usize,
 }
 
 impl<B: Block> Levels<B> {
-    pub fn new(id: u64, setting: B::Setting) -> Self {
-        Self { id, setting, gathered: BTreeMap::new(), bytes: 0 }
+    pub fn new(id: u64, config: B::Config) -> Self {
+        Self { id, config, pending: BTreeMap::new(), bytes: 0 }
     }
 
     /// Each level that has a whole block before this offset, with the bits of its size.
@@ -58,58 +58,58 @@ impl<B: Block> Levels<B> {
         &mut self,
         partition: Partition,
         new: Range<Offset>,
-        writes: &mut Writes,
-    ) -> Result<(), Damage> {
-        let gathered = self.gathered.range((partition, 0)..=(partition, u64::MAX));
-        let mut numbers: BTreeSet<u64> = gathered.map(|((_, number), _)| *number).collect();
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
+        let pending = self.pending.range((partition, 0)..=(partition, u64::MAX));
+        let mut numbers: BTreeSet<u64> = pending.map(|((_, number), _)| *number).collect();
         // Even if they get no record, so that the blocks account for every offset.
         numbers.extend([new.start.0 >> B::BITS, (new.end.0 - 1) >> B::BITS]);
         let mut position = new.start;
         for number in numbers {
             let (key, span) = (node_key(self.id, partition, 0, number), span(B::BITS, number));
             let (from, mut block) = match writes.get(&key)? {
-                Some(stored) => open_node(&stored)
+                Some(stored) => decode_node(&stored)
                     .and_then(|(offsets, body)| Ok((offsets.start, B::decode(body)?)))?,
                 None => (position, B::default()),
             };
-            block.extend(self.gathered.remove(&(partition, number)).unwrap_or_default());
+            block.extend(self.pending.remove(&(partition, number)).unwrap_or_default());
             let to = span.end.min(new.end);
             if to == span.end {
                 block.close();
             }
-            self.put_lowest(partition, from..to, &block.encode()?, block, writes)?;
-            self.rise(partition, position..to, writes)?;
+            self.put_leaf(partition, from..to, &block.encode()?, block, writes)?;
+            self.merge_upper_levels(partition, position..to, writes)?;
             position = to;
         }
         Ok(())
     }
 
-    fn put_lowest(
+    fn put_leaf(
         &self,
         partition: Partition,
         offsets: Range<Offset>,
         body: &[u8],
         block: B,
-        writes: &mut Writes,
-    ) -> Result<(), Damage> {
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
         let key = |row| node_key(self.id, partition, row, (offsets.end.0 - 1) >> B::BITS);
-        writes.put(key(0), &seal_node(offsets.clone(), body));
+        writes.put(key(0), &encode_node(offsets.clone(), body));
         if B::HAS_DETAILS {
-            let mut heading = B::default();
-            heading.merge(block);
-            writes.put(key(HEADINGS), &seal_node(offsets.clone(), &heading.encode()?));
+            let mut header = B::default();
+            header.merge(block);
+            writes.put(key(HEADER_LEVEL), &encode_node(offsets.clone(), &header.encode()?));
         }
         Ok(())
     }
 
     /// Makes the upper blocks that end within these offsets, of which at most the first and the
     /// last lowest block hold records.
-    fn rise(
+    fn merge_upper_levels(
         &self,
         partition: Partition,
         new: Range<Offset>,
-        writes: &mut Writes,
-    ) -> Result<(), Damage> {
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
         for (level, bits) in Self::levels(new.end).skip(1) {
             for number in BTreeSet::from([new.start.0 >> bits, (new.end.0 - 1) >> bits]) {
                 let (span, mut merged) = (span(bits, number), None::<B>);
@@ -117,14 +117,14 @@ impl<B: Block> Levels<B> {
                     if let Some(stored) =
                         writes.get(&node_key(self.id, partition, level - 1, child))?
                     {
-                        merged.get_or_insert_default().merge(B::decode(open_node(&stored)?.1)?);
+                        merged.get_or_insert_default().merge(B::decode(decode_node(&stored)?.1)?);
                     }
                 }
                 if let Some(mut merged) = merged {
                     merged.close();
                     writes.put(
                         node_key(self.id, partition, level, number),
-                        &seal_node(span, &merged.encode()?),
+                        &encode_node(span, &merged.encode()?),
                     );
                 }
             }
@@ -132,14 +132,14 @@ impl<B: Block> Levels<B> {
         Ok(())
     }
 
-    fn forget(
+    fn remove_expired(
         &self,
         partition: Partition,
         expired: Range<Offset>,
-        writes: &mut Writes,
-    ) -> Result<(), Damage> {
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
         for (level, bits) in
-            Self::levels(expired.end).chain(B::HAS_DETAILS.then_some((HEADINGS, B::BITS)))
+            Self::levels(expired.end).chain(B::HAS_DETAILS.then_some((HEADER_LEVEL, B::BITS)))
         {
             let [first, end] = [expired.start, expired.end]
                 .map(|offset| node_key(self.id, partition, level, offset.0 >> bits));
@@ -151,41 +151,46 @@ impl<B: Block> Levels<B> {
     }
 }
 
-impl<B: Block> Follower for Levels<B> {
-    fn take(&mut self, item: &Item) {
-        let gathered =
-            self.gathered.entry((item.partition, item.record.offset.0 >> B::BITS)).or_default();
-        self.bytes += B::gather(gathered, item, &self.setting);
+impl<B: Block> Processor for Levels<B> {
+    fn process(&mut self, item: &ScannedRecord) {
+        let pending =
+            self.pending.entry((item.partition, item.record.offset.0 >> B::BITS)).or_default();
+        self.bytes += B::buffer(pending, item, &self.config);
     }
 
     fn pending_bytes(&self) -> usize {
         self.bytes
     }
 
-    fn commit(&mut self, from: &Cover, to: &Cover, writes: &mut Writes) -> Result<(), Damage> {
+    fn commit(
+        &mut self,
+        from: &ProcessedRanges,
+        to: &ProcessedRanges,
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
         for ((partition, before), after) in from.iter().zip(to.values()) {
             if before.end < after.end {
                 self.advance(partition, before.end..after.end, writes)?;
             }
-            self.forget(partition, before.start..after.start, writes)?;
+            self.remove_expired(partition, before.start..after.start, writes)?;
         }
         self.bytes = 0;
         Ok(())
     }
 
-    fn adopt(
+    fn import_summary(
         &mut self,
-        parcel: &Parcel,
-        cover: &mut Cover,
-        writes: &mut Writes,
-    ) -> Result<(), Damage> {
-        let &Parcel::Block { partition, from, to, ref body } = parcel else { return Ok(()) };
-        let Some(end) = cover.get(partition).map(|covered| covered.end) else { return Ok(()) };
+        payload: &Payload,
+        processed: &mut ProcessedRanges,
+        writes: &mut WriteBatch,
+    ) -> Result<(), StoreError> {
+        let &Payload::Block { partition, from, to, ref body } = payload else { return Ok(()) };
+        let Some(end) = processed.get(partition).map(|covered| covered.end) else { return Ok(()) };
         // It must continue what is here, and what came from outside must not count as damage later.
         if let Some(Ok(block)) = (from..to).contains(&end).then(|| B::decode(body)) {
-            self.put_lowest(partition, from..to, body, block, writes)?;
-            self.rise(partition, end..to, writes)?;
-            cover[partition].end = to;
+            self.put_leaf(partition, from..to, body, block, writes)?;
+            self.merge_upper_levels(partition, end..to, writes)?;
+            processed[partition].end = to;
         }
         Ok(())
     }

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::field::{Field, LONG_TEXT_BYTES};
-use super::{Block, identity};
+use super::field::{FieldProfile, LONG_TEXT_BYTES};
+use super::{Block, value_hash};
 use crate::event::Leaves;
 use crate::event::schema::MAX_MEMBERS;
-use crate::sidecar::Damage;
-use crate::sidecar::job::Item;
+use crate::sidecar::StoreError;
+use crate::sidecar::job::ScannedRecord;
 
 const MAX_PATHS: usize = 1000;
 const MAX_PATH_BYTES: usize = 1024;
@@ -19,16 +19,16 @@ const MAX_DECODED_BYTES: u64 = 256 << 20;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Profile {
     pub events: u64,
-    pub fields: BTreeMap<String, Field>,
+    pub fields: BTreeMap<String, FieldProfile>,
     /// Whether some paths found no room.
     pub is_truncated: bool,
     /// How many members each object has, so that one with unbounded keys crowds out no other.
-    members: BTreeMap<String, usize>,
+    field_counts: BTreeMap<String, usize>,
 }
 
 /// Values by path, in the order in which they came.
 #[derive(Default)]
-pub struct Gathered {
+pub struct PendingProfile {
     events: u64,
     columns: Vec<Column>,
     by_path: foldhash::HashMap<Box<[u8]>, usize>,
@@ -46,7 +46,7 @@ struct Column {
     long: Vec<(u64, usize)>,
 }
 
-impl Gathered {
+impl PendingProfile {
     /// Returns about how many bytes that added.
     pub fn add(&mut self, leaves: &Leaves) -> usize {
         self.events += 1;
@@ -69,7 +69,7 @@ impl Gathered {
                 column.lengths.push(leaf.json.len() as u16);
                 bytes += leaf.json.len() + 2;
             } else {
-                column.long.push((identity(leaf.json), leaf.json.len() - 2));
+                column.long.push((value_hash(leaf.json), leaf.json.len() - 2));
                 bytes += 16;
             }
         }
@@ -79,18 +79,19 @@ impl Gathered {
 
 impl Profile {
     /// `None` if the path is new and there is no room for it.
-    fn field(&mut self, path: String) -> Option<&mut Field> {
+    fn field(&mut self, path: String) -> Option<&mut FieldProfile> {
         if !self.fields.contains_key(&path) {
             let objects = || path.rmatch_indices('.').map(|(dot, _)| &path[..dot]);
-            let known = objects().position(|object| self.members.contains_key(object));
-            let members = objects().find_map(|object| self.members.get(object));
-            if self.fields.len() >= MAX_PATHS || members.is_some_and(|count| *count >= MAX_MEMBERS)
+            let known = objects().position(|object| self.field_counts.contains_key(object));
+            let field_counts = objects().find_map(|object| self.field_counts.get(object));
+            if self.fields.len() >= MAX_PATHS
+                || field_counts.is_some_and(|count| *count >= MAX_MEMBERS)
             {
                 self.is_truncated = true;
                 return None;
             }
             for object in objects().take(known.map_or(usize::MAX, |new| new + 1)) {
-                *self.members.entry(object.to_owned()).or_default() += 1;
+                *self.field_counts.entry(object.to_owned()).or_default() += 1;
             }
         }
         Some(self.fields.entry(path).or_default())
@@ -100,16 +101,16 @@ impl Profile {
 impl Block for Profile {
     /// Larger than a tally's, since sketches of few small records would outweigh them.
     const BITS: u32 = 12;
-    type Setting = ();
-    type Gathered = Gathered;
+    type Config = ();
+    type Pending = PendingProfile;
 
-    fn gather(gathered: &mut Gathered, item: &Item, (): &()) -> usize {
-        item.leaves().map_or(0, |leaves| gathered.add(leaves))
+    fn buffer(pending: &mut PendingProfile, item: &ScannedRecord, (): &()) -> usize {
+        item.leaves().map_or(0, |leaves| pending.add(leaves))
     }
 
-    fn extend(&mut self, gathered: Gathered) {
-        self.events += gathered.events;
-        for column in gathered.columns {
+    fn extend(&mut self, pending: PendingProfile) {
+        self.events += pending.events;
+        for column in pending.columns {
             let Some(field) = self.field(String::from_utf8_lossy(&column.path).into_owned()) else {
                 continue;
             };
@@ -120,7 +121,10 @@ impl Block for Profile {
                 field.add(json);
                 rest = after;
             }
-            column.long.into_iter().for_each(|(identity, length)| field.add_long(identity, length));
+            column
+                .long
+                .into_iter()
+                .for_each(|(value_hash, length)| field.add_long(value_hash, length));
         }
     }
 
@@ -138,11 +142,11 @@ impl Block for Profile {
         self.fields.values_mut().for_each(|field| field.quantiles.close());
     }
 
-    fn encode(&self) -> Result<Vec<u8>, Damage> {
+    fn encode(&self) -> Result<Vec<u8>, StoreError> {
         Ok(zstd::bulk::compress(&postcard::to_stdvec(self)?, 1)?)
     }
 
-    fn decode(body: &[u8]) -> Result<Self, Damage> {
+    fn decode(body: &[u8]) -> Result<Self, StoreError> {
         let size = zstd::zstd_safe::get_frame_content_size(body).ok().flatten().unwrap_or(0);
         let bytes = zstd::bulk::decompress(body, size.min(MAX_DECODED_BYTES) as usize)?;
         Ok(postcard::from_bytes(&bytes)?)

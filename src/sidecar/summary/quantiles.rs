@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 /// Thinning a chunk to this many points moves any rank by a 1,024th at most.
 const POINTS: u64 = 512;
-const FRESH: usize = 4096;
+const BUFFER_SIZE: usize = 4096;
 /// This many chunks of one tier become one of the next.
 const FAN_IN: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Quantiles {
-    fresh: Vec<f64>,
+    buffer: Vec<f64>,
     chunks: Vec<(u8, Chunk)>,
 }
 
@@ -27,10 +27,10 @@ pub struct Chunk {
 
 impl Quantiles {
     pub fn add(&mut self, value: f64) {
-        self.fresh.push(value);
-        if self.fresh.len() == FRESH {
-            let fresh = Self { fresh: std::mem::take(&mut self.fresh), chunks: Vec::new() };
-            self.push(fresh.sorted().thinned());
+        self.buffer.push(value);
+        if self.buffer.len() == BUFFER_SIZE {
+            let buffer = Self { buffer: std::mem::take(&mut self.buffer), chunks: Vec::new() };
+            self.push(buffer.sorted().compacted());
         }
     }
 
@@ -39,11 +39,11 @@ impl Quantiles {
     }
 
     pub fn close(&mut self) {
-        *self = Self { chunks: vec![(0, self.sorted().thinned())], fresh: Vec::new() };
+        *self = Self { chunks: vec![(0, self.sorted().compacted())], buffer: Vec::new() };
     }
 
     pub fn sorted(&self) -> Chunk {
-        Chunk::of(self.chunks.iter().map(|(_, chunk)| chunk), &self.fresh)
+        Chunk::of(self.chunks.iter().map(|(_, chunk)| chunk), &self.buffer)
     }
 
     fn push(&mut self, chunk: Chunk) {
@@ -54,7 +54,7 @@ impl Quantiles {
                 break;
             }
             let merged =
-                Chunk::of(self.chunks[first..].iter().map(|(_, chunk)| chunk), &[]).thinned();
+                Chunk::of(self.chunks[first..].iter().map(|(_, chunk)| chunk), &[]).compacted();
             self.chunks.splice(first.., [(tier.saturating_add(1), merged)]);
         }
     }
@@ -62,8 +62,8 @@ impl Quantiles {
 
 impl Chunk {
     /// The least value that has this share of all at or below it.
-    pub fn quantile(&self, share: f64) -> Option<f64> {
-        let (wanted, mut rank) = ((self.count() as f64 * share).ceil() as u64, 0);
+    pub fn quantile(&self, fraction: f64) -> Option<f64> {
+        let (wanted, mut rank) = ((self.count() as f64 * fraction).ceil() as u64, 0);
         let reaches = |(_, weight): &&(f64, u64)| {
             rank += weight;
             rank >= wanted
@@ -75,8 +75,8 @@ impl Chunk {
         self.error as f64 / self.count().max(1) as f64
     }
 
-    fn of<'a>(chunks: impl Iterator<Item = &'a Self>, fresh: &[f64]) -> Self {
-        let mut all = Self { points: fresh.iter().map(|value| (*value, 1)).collect(), error: 0 };
+    fn of<'a>(chunks: impl Iterator<Item = &'a Self>, buffer: &[f64]) -> Self {
+        let mut all = Self { points: buffer.iter().map(|value| (*value, 1)).collect(), error: 0 };
         for chunk in chunks {
             all.points.extend(&chunk.points);
             all.error += chunk.error;
@@ -99,20 +99,20 @@ impl Chunk {
     }
 
     /// Lets the middle value of each of equal stretches stand for all of it.
-    fn thinned(self) -> Self {
+    fn compacted(self) -> Self {
         if self.points.len() as u64 <= POINTS {
             return self;
         }
         let count = self.count();
-        let (stretch, mut points, mut start, mut rank) =
+        let (bucket_size, mut points, mut start, mut rank) =
             (count.div_ceil(POINTS).max(1), Vec::new(), 0, 0);
         for (value, weight) in self.points {
             rank += weight;
-            while start < count && start + stretch.min(count - start) / 2 < rank {
-                points.push((value, stretch.min(count - start)));
-                start += stretch;
+            while start < count && start + bucket_size.min(count - start) / 2 < rank {
+                points.push((value, bucket_size.min(count - start)));
+                start += bucket_size;
             }
         }
-        Self { points, error: self.error + stretch / 2 }.join_equals()
+        Self { points, error: self.error + bucket_size / 2 }.join_equals()
     }
 }

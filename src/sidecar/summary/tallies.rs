@@ -3,28 +3,28 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::tally::Stored;
-use super::tree::open_node;
-use super::{Entry, Next, Share, Sources, Tally, Totals, Tree};
+use super::tally::StoredTally;
+use super::tree::decode_node;
+use super::{Entry, Next, SourceTotals, Sources, Tally, Totals, Tree};
 use crate::log::{Offset, Partition};
-use crate::sidecar::{Cover, Damage, Job, Reading};
+use crate::sidecar::{Job, ProcessedRanges, StoreError, StoreSnapshot};
 
 pub struct Tallies(Tree);
 
-enum Seen<'a> {
+enum Visited<'a> {
     /// With its offsets, if all of them are in the range.
-    Block(&'a Stored<'a>, Option<Range<Offset>>),
+    Block(&'a StoredTally<'a>, Option<Range<Offset>>),
     /// Of the block that was last descended into.
     Record(Entry),
 }
 
 impl Tallies {
-    pub fn open(job: &Job, stored: &Reading) -> Result<Self, Damage> {
+    pub fn open(job: &Job, stored: &StoreSnapshot) -> Result<Self, StoreError> {
         Tree::open::<Tally>(job, stored).map(Self)
     }
 
-    pub fn cover(&self) -> &Cover {
-        &self.0.cover
+    pub fn processed(&self) -> &ProcessedRanges {
+        &self.0.processed
     }
 
     /// The part of the range that is covered.
@@ -32,13 +32,17 @@ impl Tallies {
         self.0.clamp(partition, range)
     }
 
-    pub fn totals(&self, partition: Partition, range: &Range<Offset>) -> Result<Totals, Damage> {
+    pub fn totals(
+        &self,
+        partition: Partition,
+        range: &Range<Offset>,
+    ) -> Result<Totals, StoreError> {
         let mut totals = Totals::default();
-        self.visit(partition, range, |seen| {
-            match seen {
-                Seen::Block(_, None) => return Ok(Next::Descend),
-                Seen::Block(block, Some(_)) => totals.add(block.totals),
-                Seen::Record(entry) => totals.add(entry.totals()),
+        self.visit(partition, range, |visited| {
+            match visited {
+                Visited::Block(_, None) => return Ok(Next::Descend),
+                Visited::Block(block, Some(_)) => totals.add(block.totals),
+                Visited::Record(entry) => totals.add(entry.totals()),
             }
             Ok(Next::Skip)
         })?;
@@ -53,12 +57,12 @@ impl Tallies {
         interval_ms: i64,
         timeline: &mut BTreeMap<i64, Totals>,
         max_intervals: usize,
-    ) -> Result<(), Damage> {
-        self.visit(partition, range, |seen| {
-            let totals = match seen {
-                Seen::Block(_, None) => return Ok(Next::Descend),
-                Seen::Block(block, Some(_)) => block.totals,
-                Seen::Record(entry) => entry.totals(),
+    ) -> Result<(), StoreError> {
+        self.visit(partition, range, |visited| {
+            let totals = match visited {
+                Visited::Block(_, None) => return Ok(Next::Descend),
+                Visited::Block(block, Some(_)) => block.totals,
+                Visited::Record(entry) => entry.totals(),
             };
             let Some((first, last)) = totals.times else { return Ok(Next::Skip) };
             if first.div_euclid(interval_ms) != last.div_euclid(interval_ms) {
@@ -74,25 +78,26 @@ impl Tallies {
         partition: Partition,
         range: &Range<Offset>,
         sources: &mut Sources,
-    ) -> Result<(), Damage> {
-        let mut add = |source: &str, share| match sources.get_mut(source) {
-            Some(known) => Share::add(known, share),
-            None => drop(sources.insert(source.to_owned(), share)),
+    ) -> Result<(), StoreError> {
+        let mut add = |source: &str, source_totals| match sources.get_mut(source) {
+            Some(known) => SourceTotals::add(known, source_totals),
+            None => drop(sources.insert(source.to_owned(), source_totals)),
         };
         let mut names: Vec<String> = Vec::new();
-        self.visit(partition, range, |seen| {
-            match seen {
-                Seen::Block(block, None) => {
+        self.visit(partition, range, |visited| {
+            match visited {
+                Visited::Block(block, None) => {
                     names =
                         block.sources()?.into_iter().map(|(source, _)| source.to_owned()).collect();
                     return Ok(Next::Descend);
                 }
-                Seen::Block(block, Some(_)) => {
-                    block.sources()?.into_iter().for_each(|(source, share)| add(source, share))
-                }
-                Seen::Record(entry) => {
+                Visited::Block(block, Some(_)) => block
+                    .sources()?
+                    .into_iter()
+                    .for_each(|(source, source_totals)| add(source, source_totals)),
+                Visited::Record(entry) => {
                     let source = entry.source.and_then(|index| names.get(usize::from(index)));
-                    source.into_iter().for_each(|source| add(source, entry.share()));
+                    source.into_iter().for_each(|source| add(source, entry.source_totals()));
                 }
             }
             Ok(Next::Skip)
@@ -105,16 +110,16 @@ impl Tallies {
         partition: Partition,
         range: &Range<Offset>,
         time_ms: i64,
-    ) -> Result<Option<Entry>, Damage> {
+    ) -> Result<Option<Entry>, StoreError> {
         let mut found = None;
-        self.visit(partition, range, |seen| {
-            Ok(match seen {
-                Seen::Block(block, _)
+        self.visit(partition, range, |visited| {
+            Ok(match visited {
+                Visited::Block(block, _)
                     if block.totals.times.is_some_and(|(_, last)| last >= time_ms) =>
                 {
                     Next::Descend
                 }
-                Seen::Record(entry) if entry.timestamp_ms >= time_ms => {
+                Visited::Record(entry) if entry.timestamp_ms >= time_ms => {
                     found = Some(entry);
                     Next::Stop
                 }
@@ -129,14 +134,14 @@ impl Tallies {
         &self,
         partition: Partition,
         range: &Range<Offset>,
-    ) -> Result<Option<Entry>, Damage> {
+    ) -> Result<Option<Entry>, StoreError> {
         let mut found = None;
-        self.visit(partition, range, |seen| {
-            Ok(match seen {
-                Seen::Block(block, _) if block.totals.records > block.totals.opaque => {
+        self.visit(partition, range, |visited| {
+            Ok(match visited {
+                Visited::Block(block, _) if block.totals.records > block.totals.opaque => {
                     Next::Descend
                 }
-                Seen::Record(entry) if entry.is_event => {
+                Visited::Record(entry) if entry.is_event => {
                     found = Some(entry);
                     Next::Stop
                 }
@@ -147,18 +152,18 @@ impl Tallies {
     }
 
     /// The offsets of the records stamped within `times`, unless that takes more than the budget.
-    pub fn stamped(
+    pub fn offsets_in_time_range(
         &self,
         partition: Partition,
         range: &Range<Offset>,
         times: &Range<i128>,
         budget: &mut u64,
-    ) -> Result<Option<Vec<Range<Offset>>>, Damage> {
+    ) -> Result<Option<Vec<Range<Offset>>>, StoreError> {
         let mut found = Vec::new();
-        self.visit(partition, range, |seen| {
-            let (totals, offsets) = match seen {
-                Seen::Block(block, offsets) => (block.totals, offsets),
-                Seen::Record(entry) => (entry.totals(), Some(entry.offset..entry.offset.next())),
+        self.visit(partition, range, |visited| {
+            let (totals, offsets) = match visited {
+                Visited::Block(block, offsets) => (block.totals, offsets),
+                Visited::Record(entry) => (entry.totals(), Some(entry.offset..entry.offset.next())),
             };
             *budget = budget.saturating_sub(1);
             Ok(
@@ -187,21 +192,22 @@ impl Tallies {
         &self,
         partition: Partition,
         range: &Range<Offset>,
-        mut visit: impl FnMut(Seen) -> Result<Next, Damage>,
-    ) -> Result<(), Damage> {
+        mut visit: impl FnMut(Visited) -> Result<Next, StoreError>,
+    ) -> Result<(), StoreError> {
         let range = self.clamp(partition, range);
         self.0.visit(partition, &range, &mut |node| {
-            let block: Stored = postcard::from_bytes(node.body)?;
-            let next = visit(Seen::Block(&block, node.is_whole.then(|| node.offsets.clone())))?;
-            if next != Next::Descend || !node.is_lowest {
+            let block: StoredTally = postcard::from_bytes(node.body)?;
+            let next =
+                visit(Visited::Block(&block, node.is_within_range.then(|| node.offsets.clone())))?;
+            if next != Next::Descend || !node.is_leaf {
                 return Ok(next);
             }
-            let whole = self.0.whole_block(partition, &node)?;
-            for entry in postcard::from_bytes::<Stored>(open_node(&whole)?.1)?.entries() {
+            let whole = self.0.block_with_details(partition, &node)?;
+            for entry in postcard::from_bytes::<StoredTally>(decode_node(&whole)?.1)?.entries() {
                 match entry? {
                     entry if entry.offset < range.start => {}
                     entry if entry.offset >= range.end => break,
-                    entry if visit(Seen::Record(entry))? == Next::Stop => return Ok(Next::Stop),
+                    entry if visit(Visited::Record(entry))? == Next::Stop => return Ok(Next::Stop),
                     _ => {}
                 }
             }

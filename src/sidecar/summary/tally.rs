@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Block;
 use crate::event::{Filter, Number, Path, Scalar};
 use crate::log::Offset;
-use crate::sidecar::Damage;
-use crate::sidecar::job::Item;
+use crate::sidecar::StoreError;
+use crate::sidecar::job::ScannedRecord;
 
 /// An upper block names this many sources, the largest. No lowest block has as many.
 const MAX_SOURCES: usize = 4096;
@@ -35,26 +35,26 @@ pub struct Entry {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Share {
+pub struct SourceTotals {
     pub records: u64,
     pub bytes: u64,
     pub last_ms: i64,
 }
 
 /// By the JSON of each source.
-pub type Sources = BTreeMap<String, Share>;
+pub type Sources = BTreeMap<String, SourceTotals>;
 
 #[derive(Default)]
 pub struct Tally {
     totals: Totals,
     /// In a lowest block, in the order of their first records.
-    sources: Vec<(String, Share)>,
+    sources: Vec<(String, SourceTotals)>,
     entries: Vec<Entry>,
 }
 
 /// Parts that a reader may not need stay encoded.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Stored<'a> {
+pub(super) struct StoredTally<'a> {
     pub totals: Totals,
     sources: &'a [u8],
     /// Each offset and timestamp is the difference from the one before.
@@ -73,14 +73,14 @@ impl Totals {
     }
 }
 
-impl Share {
+impl SourceTotals {
     pub fn add(&mut self, other: Self) {
         self.records += other.records;
         self.bytes += other.bytes;
         self.last_ms = self.last_ms.max(other.last_ms);
     }
 
-    pub const NONE: Self = Self { records: 0, bytes: 0, last_ms: i64::MIN };
+    pub const EMPTY: Self = Self { records: 0, bytes: 0, last_ms: i64::MIN };
 }
 
 impl Entry {
@@ -89,21 +89,21 @@ impl Entry {
         Totals { records: 1, bytes: self.bytes.into(), opaque: (!self.is_event).into(), times }
     }
 
-    pub fn share(&self) -> Share {
-        Share { records: 1, bytes: self.bytes.into(), last_ms: self.timestamp_ms }
+    pub fn source_totals(&self) -> SourceTotals {
+        SourceTotals { records: 1, bytes: self.bytes.into(), last_ms: self.timestamp_ms }
     }
 }
 
-impl<'a> Stored<'a> {
-    pub fn sources(&self) -> Result<Vec<(&'a str, Share)>, Damage> {
+impl<'a> StoredTally<'a> {
+    pub fn sources(&self) -> Result<Vec<(&'a str, SourceTotals)>, StoreError> {
         Ok(postcard::from_bytes(self.sources)?)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Result<Entry, Damage>> + use<'a> {
+    pub fn entries(&self) -> impl Iterator<Item = Result<Entry, StoreError>> + use<'a> {
         let (mut rest, mut offset, mut timestamp_ms) = (self.entries, 0u64, 0i64);
         std::iter::from_fn(move || {
             let bytes = Some(std::mem::take(&mut rest)).filter(|bytes| !bytes.is_empty())?;
-            Some(postcard::take_from_bytes::<Entry>(bytes).map_err(Damage::from).map(
+            Some(postcard::take_from_bytes::<Entry>(bytes).map_err(StoreError::from).map(
                 |(entry, after)| {
                     rest = after;
                     offset = offset.wrapping_add(entry.offset.0);
@@ -119,10 +119,10 @@ impl Block for Tally {
     const BITS: u32 = 10;
     const HAS_DETAILS: bool = true;
     /// The source field.
-    type Setting = Option<Path>;
-    type Gathered = Vec<(Entry, Option<String>)>;
+    type Config = Option<Path>;
+    type Pending = Vec<(Entry, Option<String>)>;
 
-    fn gather(gathered: &mut Self::Gathered, item: &Item, field: &Option<Path>) -> usize {
+    fn buffer(pending: &mut Self::Pending, item: &ScannedRecord, field: &Option<Path>) -> usize {
         let values =
             item.event.zip(field.as_ref()).map(|(event, field)| Filter::values(event, field));
         let source = values.and_then(|values| values.first().map(source_json));
@@ -134,24 +134,24 @@ impl Block for Tally {
             source: None,
         };
         let bytes = size_of::<(Entry, String)>() + source.as_ref().map_or(0, String::len);
-        gathered.push((entry, source));
+        pending.push((entry, source));
         bytes
     }
 
-    fn extend(&mut self, gathered: Self::Gathered) {
+    fn extend(&mut self, pending: Self::Pending) {
         let mut known: foldhash::HashMap<String, usize> = self
             .sources
             .iter()
             .enumerate()
             .map(|(index, (source, _))| (source.clone(), index))
             .collect();
-        for (entry, source) in gathered {
+        for (entry, source) in pending {
             let source = source.map(|source| {
                 let index = *known.entry(source).or_insert_with_key(|source| {
-                    self.sources.push((source.clone(), Share::NONE));
+                    self.sources.push((source.clone(), SourceTotals::EMPTY));
                     self.sources.len() - 1
                 });
-                self.sources[index].1.add(entry.share());
+                self.sources[index].1.add(entry.source_totals());
                 index as u16
             });
             self.totals.add(entry.totals());
@@ -167,16 +167,16 @@ impl Block for Tally {
     fn close(&mut self) {
         if self.entries.is_empty() {
             let mut merged = Sources::new();
-            for (source, share) in self.sources.drain(..) {
-                merged.entry(source).or_insert(Share::NONE).add(share);
+            for (source, source_totals) in self.sources.drain(..) {
+                merged.entry(source).or_insert(SourceTotals::EMPTY).add(source_totals);
             }
             self.sources.extend(merged);
-            self.sources.sort_by_key(|(_, share)| std::cmp::Reverse(share.records));
+            self.sources.sort_by_key(|(_, source_totals)| std::cmp::Reverse(source_totals.records));
             self.sources.truncate(MAX_SOURCES);
         }
     }
 
-    fn encode(&self) -> Result<Vec<u8>, Damage> {
+    fn encode(&self) -> Result<Vec<u8>, StoreError> {
         let (mut entries, mut last) = (Vec::with_capacity(8 * self.entries.len()), (0, 0));
         for entry in &self.entries {
             let (offset, timestamp_ms) =
@@ -186,15 +186,15 @@ impl Block for Tally {
             entries = postcard::to_extend(&Entry { offset, timestamp_ms, ..*entry }, entries)?;
         }
         let sources = postcard::to_stdvec(&self.sources)?;
-        Ok(postcard::to_stdvec(&Stored {
+        Ok(postcard::to_stdvec(&StoredTally {
             totals: self.totals,
             sources: &sources,
             entries: &entries,
         })?)
     }
 
-    fn decode(body: &[u8]) -> Result<Self, Damage> {
-        let stored: Stored = postcard::from_bytes(body)?;
+    fn decode(body: &[u8]) -> Result<Self, StoreError> {
+        let stored: StoredTally = postcard::from_bytes(body)?;
         let (sources, entries) =
             (postcard::from_bytes(stored.sources)?, stored.entries().collect::<Result<_, _>>()?);
         Ok(Self { totals: stored.totals, sources, entries })

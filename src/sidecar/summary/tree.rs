@@ -11,11 +11,11 @@ use fjall::Slice;
 use super::Block;
 use crate::log::{Offset, Partition};
 use crate::sidecar::store::key;
-use crate::sidecar::{Cover, Damage, Job, Reading};
+use crate::sidecar::{Job, ProcessedRanges, StoreError, StoreSnapshot};
 
 pub const LEVEL_BITS: u32 = 3;
 /// In place of a level: a lowest block without its details, which is much quicker to pass over.
-pub const HEADINGS: u32 = 255;
+pub const HEADER_LEVEL: u32 = 255;
 
 pub fn node_key(id: u64, partition: Partition, level: u32, number: u64) -> Vec<u8> {
     key(id, b'n', &[&partition.0.to_be_bytes(), &[level as u8], &number.to_be_bytes()])
@@ -23,17 +23,17 @@ pub fn node_key(id: u64, partition: Partition, level: u32, number: u64) -> Vec<u
 
 /// A stored block starts with the offsets that it accounts for. They start before its own where
 /// those in between hold no record, and end early while it is open.
-pub fn seal_node(offsets: Range<Offset>, body: &[u8]) -> Vec<u8> {
+pub fn encode_node(offsets: Range<Offset>, body: &[u8]) -> Vec<u8> {
     [&offsets.start.0.to_be_bytes(), &offsets.end.0.to_be_bytes(), body].concat()
 }
 
-pub fn open_node(stored: &[u8]) -> Result<(Range<Offset>, &[u8]), Damage> {
+pub fn decode_node(stored: &[u8]) -> Result<(Range<Offset>, &[u8]), StoreError> {
     let parts = || {
         let (from, rest) = stored.split_first_chunk()?;
         let (to, body) = rest.split_first_chunk()?;
         Some((Offset(u64::from_be_bytes(*from))..Offset(u64::from_be_bytes(*to)), body))
     };
-    parts().ok_or_else(|| Damage("a block is cut short".to_owned()))
+    parts().ok_or_else(|| StoreError("a block is cut short".to_owned()))
 }
 
 pub fn span(bits: u32, number: u64) -> Range<Offset> {
@@ -43,18 +43,18 @@ pub fn span(bits: u32, number: u64) -> Range<Offset> {
 
 /// One job's blocks as they were at one moment.
 pub struct Tree {
-    pub cover: Cover,
+    pub processed: ProcessedRanges,
     id: u64,
     bits: u32,
-    has_headings: bool,
-    stored: Reading,
+    has_headers: bool,
+    stored: StoreSnapshot,
 }
 
 pub struct Node<'a> {
     pub offsets: Range<Offset>,
     /// Only a lowest block can reach outside the range.
-    pub is_whole: bool,
-    pub is_lowest: bool,
+    pub is_within_range: bool,
+    pub is_leaf: bool,
     pub body: &'a [u8],
 }
 
@@ -65,24 +65,28 @@ pub enum Next {
     Stop,
 }
 
-type Visit<'a> = &'a mut dyn FnMut(Node) -> Result<Next, Damage>;
+type Visit<'a> = &'a mut dyn FnMut(Node) -> Result<Next, StoreError>;
 
 impl Tree {
-    pub fn open<B: Block>(job: &Job, stored: &Reading) -> Result<Self, Damage> {
-        let (cover, has_headings) = (stored.load(&job.cover_key())?, B::HAS_DETAILS);
-        Ok(Self { cover, id: job.id(), bits: B::BITS, has_headings, stored: stored.clone() })
+    pub fn open<B: Block>(job: &Job, stored: &StoreSnapshot) -> Result<Self, StoreError> {
+        let (processed, has_headers) = (stored.load(&job.processed_key())?, B::HAS_DETAILS);
+        Ok(Self { processed, id: job.id(), bits: B::BITS, has_headers, stored: stored.clone() })
     }
 
     /// A lowest block with its details.
-    pub fn whole_block(&self, partition: Partition, node: &Node) -> Result<Slice, Damage> {
+    pub fn block_with_details(
+        &self,
+        partition: Partition,
+        node: &Node,
+    ) -> Result<Slice, StoreError> {
         let block =
             self.stored.get(&node_key(self.id, partition, 0, node.offsets.start.0 >> self.bits))?;
-        block.ok_or_else(|| Damage("a block is missing".to_owned()))
+        block.ok_or_else(|| StoreError("a block is missing".to_owned()))
     }
 
     /// The part of the range that is covered.
     pub fn clamp(&self, partition: Partition, range: &Range<Offset>) -> Range<Offset> {
-        let covered = self.cover.get(partition).cloned().unwrap_or_default();
+        let covered = self.processed.get(partition).cloned().unwrap_or_default();
         let start = range.start.max(covered.start);
         start..range.end.min(covered.end).max(start)
     }
@@ -94,7 +98,7 @@ impl Tree {
         partition: Partition,
         range: &Range<Offset>,
         visit: Visit,
-    ) -> Result<(), Damage> {
+    ) -> Result<(), StoreError> {
         let range = self.clamp(partition, range);
         if range.is_empty() {
             return Ok(());
@@ -112,22 +116,22 @@ impl Tree {
         level: u32,
         number: u64,
         visit: Visit,
-    ) -> Result<Next, Damage> {
+    ) -> Result<Next, StoreError> {
         let span = span(self.bits + LEVEL_BITS * level, number);
         if span.end <= range.start || range.end <= span.start {
             return Ok(Next::Skip);
         }
         if level == 0 || (range.start <= span.start && span.end <= range.end) {
-            let row = if level == 0 && self.has_headings { HEADINGS } else { level };
+            let row = if level == 0 && self.has_headers { HEADER_LEVEL } else { level };
             let key = node_key(self.id, partition, row, number);
-            let is_settled = self.has_headings && span.end <= self.cover[partition].end;
+            let is_settled = self.has_headers && span.end <= self.processed[partition].end;
             let stored =
-                if is_settled { self.stored.get_settled(key) } else { self.stored.get(&key) };
+                if is_settled { self.stored.get_cached(key) } else { self.stored.get(&key) };
             let Some(stored) = stored? else { return Ok(Next::Skip) };
-            let (accounted, body) = open_node(&stored)?;
+            let (accounted, body) = decode_node(&stored)?;
             let offsets = span.start..accounted.end;
-            let is_whole = range.start <= offsets.start && offsets.end <= range.end;
-            let next = visit(Node { offsets, is_whole, is_lowest: level == 0, body })?;
+            let is_within_range = range.start <= offsets.start && offsets.end <= range.end;
+            let next = visit(Node { offsets, is_within_range, is_leaf: level == 0, body })?;
             if next != Next::Descend || level == 0 {
                 return Ok(next);
             }

@@ -3,7 +3,7 @@
 use super::{Tallies, Totals};
 use crate::history::{Ranges, count};
 use crate::log::Offset;
-use crate::sidecar::Damage;
+use crate::sidecar::StoreError;
 
 /// The search stops at a stretch of time with this share of the wanted offsets.
 const PRECISION: u64 = 100;
@@ -11,13 +11,13 @@ const PRECISION: u64 = 100;
 impl Tallies {
     /// The last `size` covered offsets of the ranges, in the order of their running greatest
     /// timestamps. More records in the ranges can only move a start forward.
-    pub fn latest(&self, ranges: &Ranges, size: u64) -> Result<Ranges, Damage> {
+    pub fn latest(&self, ranges: &Ranges, size: u64) -> Result<Ranges, StoreError> {
         let mut window: Ranges = ranges
             .iter()
             .map(|(&partition, range)| (partition, self.clamp(partition, range)))
             .collect();
         // What is still in doubt, and how much of it belongs to the window.
-        let (mut doubtful, mut wanted, mut totals) = (window.clone(), size, Totals::default());
+        let (mut undecided, mut wanted, mut totals) = (window.clone(), size, Totals::default());
         if count(&window) <= size {
             return Ok(window);
         }
@@ -25,31 +25,31 @@ impl Tallies {
             totals.add(self.totals(partition, range)?);
         }
         let (mut earliest, mut latest) = totals.times.unwrap_or_default();
-        while earliest < latest && count(&doubtful) > size / PRECISION {
+        while earliest < latest && count(&undecided) > size / PRECISION {
             let (middle, mut later) =
-                (earliest.midpoint(latest).max(earliest + 1), doubtful.clone());
+                (earliest.midpoint(latest).max(earliest + 1), undecided.clone());
             for (&partition, range) in &mut later {
                 range.start = self
                     .first_at(partition, range, middle)?
                     .map_or(range.end, |entry| entry.offset);
             }
             if count(&later) >= wanted {
-                (doubtful, earliest) = (later, middle);
+                (undecided, earliest) = (later, middle);
             } else {
                 (wanted, latest) = (wanted - count(&later), middle - 1);
-                doubtful
+                undecided
                     .values_mut()
                     .zip(later.values())
                     .for_each(|(range, later)| range.end = later.start);
             }
         }
         // Records of one moment are taken from each partition in proportion.
-        let mut left = count(&doubtful);
-        for (range, doubtful) in window.values_mut().zip(doubtful.values()) {
-            let own = doubtful.start.distance_to(doubtful.end);
+        let mut left = count(&undecided);
+        for (range, undecided) in window.values_mut().zip(undecided.values()) {
+            let own = undecided.start.distance_to(undecided.end);
             let share = (u128::from(own) * u128::from(wanted)).div_ceil(left.max(1).into()) as u64;
             (left, wanted) = (left - own, wanted - share);
-            range.start = Offset(doubtful.end.0 - share);
+            range.start = Offset(undecided.end.0 - share);
         }
         Ok(window)
     }

@@ -9,27 +9,27 @@ const ENTRY_OVERHEAD: usize = 128;
 
 /// Shared by all topics. It starts empty again when it is full.
 #[derive(Default)]
-pub struct Settled(Mutex<Held>);
+pub struct SummaryCache(Mutex<Inner>);
 
 #[derive(Default)]
-struct Held {
+struct Inner {
     /// By the number of a space and a key in it.
     values: foldhash::HashMap<(u64, Vec<u8>), Slice>,
     bytes: usize,
 }
 
-impl Settled {
-    pub fn get(&self, place: &(u64, Vec<u8>)) -> Option<Slice> {
-        self.0.lock().values.get(place).cloned()
+impl SummaryCache {
+    pub fn get(&self, key: &(u64, Vec<u8>)) -> Option<Slice> {
+        self.0.lock().values.get(key).cloned()
     }
 
-    pub fn keep(&self, place: (u64, Vec<u8>), value: &[u8]) {
-        let mut held = self.0.lock();
-        if held.bytes > MAX_BYTES {
-            *held = Held::default();
+    pub fn insert(&self, key: (u64, Vec<u8>), value: &[u8]) {
+        let mut inner = self.0.lock();
+        if inner.bytes > MAX_BYTES {
+            *inner = Inner::default();
         }
-        held.bytes += ENTRY_OVERHEAD + value.len();
+        inner.bytes += ENTRY_OVERHEAD + value.len();
         // A copy, since the store's own slice holds on to a whole block of its file.
-        held.values.insert(place, value.into());
+        inner.values.insert(key, value.into());
     }
 }

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 
 use metrics::{Counter, Gauge, counter, gauge};
 
-use super::{Cover, Job, Progress, lag};
+use super::{Job, ProcessedRanges, Progress, lag};
 use crate::labels;
 use crate::log::TopicState;
 
-pub struct Meters {
+pub struct SidecarMetrics {
     stream: String,
     records: Counter,
     /// For each job its lag, and for an index also its progress and its size.
     gauges: HashMap<u64, Vec<Gauge>>,
 }
 
-impl Meters {
+impl SidecarMetrics {
     pub fn new(stream: &str) -> Self {
         let stream = labels::STREAMS.of(stream);
         let records = counter!("weir_sidecar_records_total", "stream" => stream.clone());
@@ -24,23 +24,23 @@ impl Meters {
 
     pub fn update(&mut self, progress: &Progress, topic: &TopicState, records_read: u64) {
         self.records.increment(records_read);
-        let ended = self.gauges.extract_if(|id, _| !progress.covers.contains_key(id));
+        let ended = self.gauges.extract_if(|id, _| !progress.processed_by_job.contains_key(id));
         ended.flat_map(|(_, gauges)| gauges).for_each(|gauge| gauge.set(0));
 
-        let kept = lag(&Cover::default(), topic).max(1) as f64;
+        let kept = lag(&ProcessedRanges::default(), topic).max(1) as f64;
         for job in &progress.jobs {
-            let behind = progress.lag(job, topic) as f64;
+            let job_lag = progress.lag(job, topic) as f64;
             let index = progress.indexes.iter().find(|(index, _)| index.id() == job.id());
             let bytes = index.map_or(0, |(_, bytes)| *bytes) as f64;
             let gauges =
                 self.gauges.entry(job.id()).or_insert_with(|| gauges_of(&self.stream, job));
-            let values = [behind, 1.0 - behind / kept, bytes];
+            let values = [job_lag, 1.0 - job_lag / kept, bytes];
             gauges.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));
         }
     }
 }
 
-impl Drop for Meters {
+impl Drop for SidecarMetrics {
     fn drop(&mut self) {
         self.gauges.values().flatten().for_each(|gauge| gauge.set(0));
     }

@@ -17,7 +17,7 @@ pub enum Tag {
 
 /// Holds for every record that matches, and perhaps for others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Narrowing {
+pub enum Predicate {
     All,
     /// `i128::MIN` and `i128::MAX` stand for no bound.
     Tag(Tag, Range<i128>),
@@ -26,11 +26,11 @@ pub enum Narrowing {
         index: u64,
         ranges: Vec<KeyRange>,
     },
-    And(Vec<Narrowing>),
-    Or(Vec<Narrowing>),
+    And(Vec<Predicate>),
+    Or(Vec<Predicate>),
 }
 
-impl Narrowing {
+impl Predicate {
     pub fn and(terms: impl IntoIterator<Item = Self>) -> Self {
         let mut flat = Vec::new();
         for term in terms {

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{Catalog, Entries, FORMAT, SUMMARIES};
+use super::{Catalog, Entries, FORMAT, SUMMARIES_PARTITION};
 use crate::log::{self, Entry, LogError, Offset, Partition, TopicId};
 
-const ENTRIES: Partition = Partition(0);
+const ENTRIES_PARTITION: Partition = Partition(0);
 /// Written at each start, which shows whether weir may write.
-const PROBE: &str = "about";
+const PROBE_KEY: &str = "about";
 
 #[derive(Default)]
 pub struct State {
@@ -21,48 +21,48 @@ pub struct State {
     /// What a deleted companion held, and the next one has not had a word on.
     orphans: Entries,
     /// The companion as last seen, and how far it has been read.
-    companion: Option<(TopicId, Offset)>,
+    read_position: Option<(TopicId, Offset)>,
     is_writable: bool,
     is_unreadable: bool,
 }
 
 /// Proof that the catalog is fresh, and that nobody in this process changes it meanwhile.
-pub struct Turn<'a> {
+pub struct CatalogGuard<'a> {
     catalog: &'a Catalog,
     state: tokio::sync::MutexGuard<'a, State>,
 }
 
-impl<'a> Turn<'a> {
-    pub(super) async fn begin(catalog: &'a Catalog) -> Result<Self, LogError> {
-        let mut turn = Self { catalog, state: catalog.state.lock().await };
-        turn.read().await.map(|()| turn)
+impl<'a> CatalogGuard<'a> {
+    pub(super) async fn acquire(catalog: &'a Catalog) -> Result<Self, LogError> {
+        let mut guard = Self { catalog, state: catalog.state.lock().await };
+        guard.read().await.map(|()| guard)
     }
 
     pub(super) fn drop_orphans(&mut self) {
         self.state.orphans.clear();
-        self.show();
+        self.publish_entries();
     }
 
     pub(super) async fn erase(&mut self) -> Result<bool, LogError> {
-        if self.state.companion.is_some() {
-            match self.catalog.link.call(|log, name| log.delete(name)).await {
+        if self.state.read_position.is_some() {
+            match self.catalog.metadata_topic.call(|log, name| log.delete(name)).await {
                 Ok(()) | Err(LogError::Denied(_)) => {}
                 Err(error) => return Err(error),
             }
         }
         let had_entries = !self.catalog.entries().is_empty();
         *self.state = State { local: Some(Entries::new()), ..State::default() };
-        self.show();
+        self.publish_entries();
         Ok(had_entries)
     }
 
     /// Stores a value durably, or removes its key.
     pub async fn set(&mut self, key: &str, value: Option<Bytes>) -> Result<(), LogError> {
-        if self.establish().await?.is_some() {
+        if self.ensure_topic().await?.is_some() {
             return self.write(vec![(key.to_owned(), value)]).await;
         }
         if value.is_none() && self.state.shared.contains_key(key) {
-            let name = &self.catalog.link.name;
+            let name = &self.catalog.metadata_topic.name;
             return Err(LogError::Refused(format!(
                 "that is stored in the topic \"{name}\", which this replica may not write; use one that may"
             )));
@@ -75,7 +75,7 @@ impl<'a> Turn<'a> {
         log::blocking(move || folder.set(&name, stored.as_deref())).await?;
         self.state.orphans.remove(key);
         apply(self.state.local.get_or_insert_default(), key.to_owned(), value);
-        self.show();
+        self.publish_entries();
         Ok(())
     }
 
@@ -83,21 +83,21 @@ impl<'a> Turn<'a> {
         if self.state.local.is_none() {
             let folder = self.catalog.folder.clone();
             self.state.local = Some(log::blocking(move || folder.read()).await?);
-            self.show();
-            if self.catalog.link.workshop.log.companions().is_some()
-                && self.catalog.link.companions().is_none()
+            self.publish_entries();
+            if self.catalog.metadata_topic.context.log.companions().is_some()
+                && self.catalog.metadata_topic.client().is_none()
             {
                 tracing::info!(
-                    topic = &*self.catalog.link.name,
+                    topic = &*self.catalog.metadata_topic.name,
                     "metadata is kept locally (kafka.local_metadata)"
                 );
             }
         }
         if !self.state.is_unreadable {
-            match self.read_companion().await {
+            match self.read_metadata_topic().await {
                 Err(LogError::Denied(cause)) => {
                     self.state.is_unreadable = true;
-                    self.catalog.deny(&cause);
+                    self.catalog.mark_denied(&cause);
                 }
                 outcome => outcome?,
             }
@@ -106,15 +106,16 @@ impl<'a> Turn<'a> {
         Ok(())
     }
 
-    async fn read_companion(&mut self) -> Result<(), LogError> {
-        let reader = self.catalog.reader(ENTRIES).await?;
-        let (state, seen) = (&mut *self.state, reader.as_ref().map(|reader| reader.companion));
-        if state.companion.map(|(id, _)| id) != seen {
+    async fn read_metadata_topic(&mut self) -> Result<(), LogError> {
+        let reader = self.catalog.reader(ENTRIES_PARTITION).await?;
+        let (state, seen) =
+            (&mut *self.state, reader.as_ref().map(|reader| reader.metadata_topic_id));
+        if state.read_position.map(|(id, _)| id) != seen {
             // Someone has deleted the companion. What it held goes into the next one.
             state.orphans.append(&mut state.shared);
-            (state.companion, state.is_writable) = (seen.map(|id| (id, Offset(0))), false);
+            (state.read_position, state.is_writable) = (seen.map(|id| (id, Offset(0))), false);
         }
-        let (Some(mut reader), Some((id, position))) = (reader, state.companion) else {
+        let (Some(mut reader), Some((id, position))) = (reader, state.read_position) else {
             return Ok(());
         };
         reader.skip_to(position);
@@ -128,39 +129,39 @@ impl<'a> Turn<'a> {
                 has_changed = true;
             }
         }
-        state.companion = Some((id, reader.position()));
+        state.read_position = Some((id, reader.position()));
         if has_changed {
-            self.show();
+            self.publish_entries();
         }
         Ok(())
     }
 
-    pub(super) async fn establish(&mut self) -> Result<Option<TopicId>, LogError> {
-        if self.catalog.link.companions().is_none() || self.catalog.is_denied() {
+    pub(super) async fn ensure_topic(&mut self) -> Result<Option<TopicId>, LogError> {
+        if self.catalog.metadata_topic.client().is_none() || self.catalog.is_denied() {
             return Ok(None);
         }
         if !self.state.is_writable {
-            match self.move_in().await {
-                Err(LogError::Denied(cause)) => self.catalog.deny(&cause),
+            match self.prepare_topic().await {
+                Err(LogError::Denied(cause)) => self.catalog.mark_denied(&cause),
                 outcome => outcome?,
             }
         }
-        Ok(self.state.companion.filter(|_| self.state.is_writable).map(|(id, _)| id))
+        Ok(self.state.read_position.filter(|_| self.state.is_writable).map(|(id, _)| id))
     }
 
-    async fn move_in(&mut self) -> Result<(), LogError> {
-        let link = &self.catalog.link;
-        if self.state.companion.is_none() {
-            link.call(|log, name| log.create(name, SUMMARIES.0 + 1)).await?;
-            let deadline = Instant::now() + link.workshop.config.timeouts.lookup.0;
-            while (self.read_companion().await.is_err() || self.state.companion.is_none())
+    async fn prepare_topic(&mut self) -> Result<(), LogError> {
+        let metadata_topic = &self.catalog.metadata_topic;
+        if self.state.read_position.is_none() {
+            metadata_topic.call(|log, name| log.create(name, SUMMARIES_PARTITION.0 + 1)).await?;
+            let deadline = Instant::now() + metadata_topic.context.config.timeouts.lookup.0;
+            while (self.read_metadata_topic().await.is_err() || self.state.read_position.is_none())
                 && Instant::now() < deadline
             {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
-            self.read_companion().await?;
+            self.read_metadata_topic().await?;
         } else {
-            link.call(|log, name| log.check(name)).await?;
+            metadata_topic.call(|log, name| log.check(name)).await?;
         }
         let local = self.state.local.clone().unwrap_or_default();
         let absent = self
@@ -172,7 +173,7 @@ impl<'a> Turn<'a> {
         let mut changes: Vec<_> =
             absent.map(|(key, value)| (key.clone(), Some(value.clone()))).collect();
         changes.push((
-            PROBE.to_owned(),
+            PROBE_KEY.to_owned(),
             Some(Bytes::from_static(b"\"weir keeps a stream's metadata here\"")),
         ));
         self.write(changes).await?;
@@ -185,23 +186,23 @@ impl<'a> Turn<'a> {
 
     async fn write(&mut self, changes: Vec<(String, Option<Bytes>)>) -> Result<(), LogError> {
         let entries = changes.into_iter().map(|(key, value)| Entry {
-            partition: ENTRIES,
+            partition: ENTRIES_PARTITION,
             key,
             value: value.map(|value| [FORMAT, &value].concat().into()),
         });
         let entries: Vec<Entry> = entries.collect();
-        self.catalog.link.call(move |log, name| log.write(name, &entries)).await?;
-        self.read_companion().await
+        self.catalog.metadata_topic.call(move |log, name| log.write(name, &entries)).await?;
+        self.read_metadata_topic().await
     }
 
-    fn show(&self) {
+    fn publish_entries(&self) {
         let all = self
             .state
             .orphans
             .iter()
             .chain(&self.state.shared)
             .chain(self.state.local.iter().flatten());
-        *self.catalog.view.lock() =
+        *self.catalog.merged_entries.lock() =
             Arc::new(all.map(|(key, value)| (key.clone(), value.clone())).collect());
     }
 }
