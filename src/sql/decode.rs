@@ -19,13 +19,13 @@ use crate::event::{Event, Number, walk};
 use crate::log::{Partition, Record};
 
 /// An array of empty objects takes far more room as columns than as JSON.
-const MAX_WEIGHT: usize = 256 << 20;
+const MAX_DECODED_BYTES: usize = 256 << 20;
 const CELL_BYTES: usize = 8;
 
 pub struct Decoder {
     origins: Vec<Origin>,
     schema: SchemaRef,
-    members: Members,
+    members: FieldBuilders,
     /// With the names of the members that have columns.
     others: Option<(StringBuilder, foldhash::HashSet<Vec<u8>>)>,
     keys: Option<StringBuilder>,
@@ -33,18 +33,18 @@ pub struct Decoder {
     offsets: Vec<i64>,
     timestamps: Vec<i64>,
     /// About the bytes that the rows so far take.
-    pub weight: usize,
+    pub decoded_bytes: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Misfit {
+pub enum DecodeError {
     #[error("\"{0}\" has a value that its column's type cannot hold; run the query again")]
     Type(String),
-    #[error("the event takes over {} MiB as columns; select fewer", MAX_WEIGHT >> 20)]
+    #[error("the event takes over {} MiB as columns; select fewer", MAX_DECODED_BYTES >> 20)]
     Size,
 }
 
-struct Members {
+struct FieldBuilders {
     names: Vec<String>,
     /// Empty where there are few, and none stands for a lone surrogate.
     by_name: foldhash::HashMap<Vec<u8>, usize>,
@@ -56,7 +56,7 @@ enum Builder {
     BigInt(Int64Builder),
     Double(Float64Builder),
     Boolean(BooleanBuilder),
-    Struct(Members, Fields, NullBufferBuilder),
+    Struct(FieldBuilders, Fields, NullBufferBuilder),
     Array(Box<Builder>, Vec<usize>, NullBufferBuilder),
 }
 
@@ -64,7 +64,7 @@ impl Decoder {
     pub fn new(wanted: &[Column], all: &[Column]) -> Self {
         fn members(columns: &[Column]) -> impl Iterator<Item = (&String, &Type)> {
             columns.iter().filter_map(|column| match &column.origin {
-                Origin::Member(name, kind) => Some((name, kind)),
+                Origin::Field(name, kind) => Some((name, kind)),
                 _ => None,
             })
         }
@@ -73,7 +73,7 @@ impl Decoder {
             |origin| origins.contains(&origin).then(|| StringBuilder::with_capacity(0, 0));
         Self {
             schema: arrow_schema(wanted),
-            members: Members::new(members(wanted)),
+            members: FieldBuilders::new(members(wanted)),
             others: builder_for(Origin::Others).map(|builder| {
                 (builder, members(all).map(|(name, _)| name.clone().into()).collect())
             }),
@@ -82,7 +82,7 @@ impl Decoder {
             partitions: Vec::new(),
             offsets: Vec::new(),
             timestamps: Vec::new(),
-            weight: 0,
+            decoded_bytes: 0,
         }
     }
 
@@ -91,13 +91,13 @@ impl Decoder {
         partition: Partition,
         record: &Record,
         event: &Event,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), DecodeError> {
         self.partitions.push(partition);
         self.offsets.push(record.offset.0 as i64);
         self.timestamps.push(record.timestamp_ms);
-        self.weight += 3 * CELL_BYTES;
+        self.decoded_bytes += 3 * CELL_BYTES;
         if let Some(keys) = &mut self.keys {
-            self.weight += record.key.map_or(0, <[u8]>::len);
+            self.decoded_bytes += record.key.map_or(0, <[u8]>::len);
             keys.append_option(record.key.map(key_text));
         }
         if let Some((others, known)) = &mut self.others {
@@ -106,10 +106,10 @@ impl Decoder {
                 .filter(|(name, _)| !known.contains(text_of(name).as_bytes()));
             let pairs: Vec<_> = unknown.map(|(name, value)| [name, b":", value].concat()).collect();
             let object = format!("{{{}}}", String::from_utf8_lossy(&pairs.join(&b',')));
-            self.weight += object.len();
+            self.decoded_bytes += object.len();
             others.append_option((!pairs.is_empty()).then_some(object));
         }
-        self.members.add(event.stored_members(), &mut self.weight)
+        self.members.add(event.stored_members(), &mut self.decoded_bytes)
     }
 
     /// Takes the rows so far.
@@ -119,7 +119,7 @@ impl Decoder {
         for origin in &self.origins {
             let text = |builder: &mut StringBuilder| Arc::new(builder.finish()) as ArrayRef;
             arrays.extend(match origin {
-                Origin::Member(..) => builders.next().map(Builder::finish).transpose()?,
+                Origin::Field(..) => builders.next().map(Builder::finish).transpose()?,
                 Origin::Others => self.others.as_mut().map(|(others, _)| text(others)),
                 Origin::Key => self.keys.as_mut().map(text),
                 Origin::Partition => Some(Arc::new(Int64Array::from_iter_values(
@@ -134,13 +134,13 @@ impl Decoder {
         self.partitions.clear();
         self.offsets.clear();
         self.timestamps.clear();
-        self.weight = 0;
+        self.decoded_bytes = 0;
         RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)
     }
 }
 
-impl Members {
-    const FEW: usize = 8;
+impl FieldBuilders {
+    const MAX_LINEAR_SEARCH: usize = 8;
 
     fn new<'a>(members: impl Iterator<Item = (&'a String, &'a Type)>) -> Self {
         let (names, builders): (Vec<_>, _) =
@@ -149,29 +149,29 @@ impl Members {
             .iter()
             .map(|name| name.clone().into())
             .zip(0..)
-            .filter(|_| names.len() > Self::FEW);
+            .filter(|_| names.len() > Self::MAX_LINEAR_SEARCH);
         Self { by_name: by_name.collect(), names, builders }
     }
 
     fn add<'a>(
         &mut self,
         members: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-        weight: &mut usize,
-    ) -> Result<(), Misfit> {
-        let (mut few, mut many) = ([&b"null"[..]; Self::FEW], Vec::new());
-        let values = few.get_mut(..self.names.len()).unwrap_or_else(|| {
-            many.resize(self.names.len(), &b"null"[..]);
-            &mut many
+        decoded_bytes: &mut usize,
+    ) -> Result<(), DecodeError> {
+        let (mut on_stack, mut on_heap) = ([&b"null"[..]; Self::MAX_LINEAR_SEARCH], Vec::new());
+        let values = on_stack.get_mut(..self.names.len()).unwrap_or_else(|| {
+            on_heap.resize(self.names.len(), &b"null"[..]);
+            &mut on_heap
         });
         // Of members with one name the last counts.
         for (quoted, value) in members.take(if values.is_empty() { 0 } else { usize::MAX }) {
             self.position(quoted).into_iter().for_each(|index| values[index] = value);
         }
         for ((builder, value), name) in self.builders.iter_mut().zip(values).zip(&self.names) {
-            builder.add(value, weight).map_err(|misfit| match misfit {
-                Misfit::Type(inner) if inner.is_empty() => Misfit::Type(name.clone()),
-                Misfit::Type(inner) => Misfit::Type(format!("{name}.{inner}")),
-                Misfit::Size => Misfit::Size,
+            builder.add(value, decoded_bytes).map_err(|error| match error {
+                DecodeError::Type(inner) if inner.is_empty() => DecodeError::Type(name.clone()),
+                DecodeError::Type(inner) => DecodeError::Type(format!("{name}.{inner}")),
+                DecodeError::Size => DecodeError::Size,
             })?;
         }
         Ok(())
@@ -194,7 +194,7 @@ impl Builder {
             Type::Double => Self::Double(Float64Builder::with_capacity(0)),
             Type::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
             Type::Struct(members) => {
-                let builders = Members::new(members.iter().map(|(name, kind)| (name, kind)));
+                let builders = FieldBuilders::new(members.iter().map(|(name, kind)| (name, kind)));
                 Self::Struct(builders, arrow_fields(members), NullBufferBuilder::new(0))
             }
             Type::Array(element) => {
@@ -203,16 +203,16 @@ impl Builder {
         }
     }
 
-    fn add(&mut self, json: &[u8], weight: &mut usize) -> Result<(), Misfit> {
-        *weight += CELL_BYTES;
-        if *weight > MAX_WEIGHT {
-            return Err(Misfit::Size);
+    fn add(&mut self, json: &[u8], decoded_bytes: &mut usize) -> Result<(), DecodeError> {
+        *decoded_bytes += CELL_BYTES;
+        if *decoded_bytes > MAX_DECODED_BYTES {
+            return Err(DecodeError::Size);
         }
-        let misfit = || Misfit::Type(String::new());
+        let error = || DecodeError::Type(String::new());
         match (self, json.first().copied().unwrap_or(b'n')) {
             (Self::Text(builder), b'n') => builder.append_null(),
             (Self::Text(builder), first) => {
-                *weight += json.len();
+                *decoded_bytes += json.len();
                 builder.append_value(if first == b'"' {
                     text_of(json)
                 } else {
@@ -221,12 +221,12 @@ impl Builder {
             }
             (Self::BigInt(builder), b'n') => builder.append_null(),
             (Self::BigInt(builder), b'-' | b'0'..=b'9') => {
-                builder.append_value(Number::read(json).to_i64().ok_or_else(misfit)?)
+                builder.append_value(Number::read(json).to_i64().ok_or_else(error)?)
             }
             (Self::Double(builder), b'n') => builder.append_null(),
             (Self::Double(builder), b'-' | b'0'..=b'9') => match Number::read(json) {
                 Number::Integer(integer) if integer.unsigned_abs() > 1 << 53 => {
-                    return Err(misfit());
+                    return Err(error());
                 }
                 number => builder.append_value(number.to_f64()),
             },
@@ -235,17 +235,17 @@ impl Builder {
             // DataFusion reads a member without looking at its parent, so it must be null too.
             (Self::Struct(members, _, nulls), first @ (b'{' | b'n')) => {
                 nulls.append(first == b'{');
-                members.add(walk::members(if first == b'{' { json } else { b"{}" }), weight)?;
+                members
+                    .add(walk::members(if first == b'{' { json } else { b"{}" }), decoded_bytes)?;
             }
             (Self::Array(element, lengths, nulls), first @ (b'[' | b'n')) => {
                 nulls.append(first == b'[');
                 let mut items = walk::elements(if first == b'[' { json } else { b"[]" });
-                lengths
-                    .push(items.try_fold(0, |count, item| {
-                        element.add(item, weight).map(|()| count + 1)
-                    })?);
+                lengths.push(items.try_fold(0, |count, item| {
+                    element.add(item, decoded_bytes).map(|()| count + 1)
+                })?);
             }
-            _ => return Err(misfit()),
+            _ => return Err(error()),
         }
         Ok(())
     }

@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::SqlError;
-use super::open::OpenTable;
-use super::protocol::Site;
+use super::open_table::OpenTable;
+use super::protocol::EnrichTarget;
 use crate::log::{Offset, Partition, Spans};
 use crate::sidecar::index::Candidates;
 
-const BUCKET: u64 = 1000;
+const BUCKET_OFFSETS: u64 = 1000;
 /// Beyond this many ranges for a table, the closest are joined.
 const MAX_RANGES: usize = 1000;
 /// Parsers recurse on a chain of `OR`s, so a longer one is put into groups.
@@ -18,11 +18,11 @@ const MAX_CHAIN: usize = 128;
 
 pub async fn rewrite(
     mut sql: String,
-    mut sites: Vec<Site>,
+    mut targets: Vec<EnrichTarget>,
     tables: &[Arc<OpenTable>],
 ) -> Result<String, SqlError> {
-    sites.sort_by_key(|site| std::cmp::Reverse(site.bytes.start));
-    for Site { table, bytes, alias, narrowing } in sites {
+    targets.sort_by_key(|site| std::cmp::Reverse(site.bytes.start));
+    for EnrichTarget { table, bytes, alias, predicate } in targets {
         // Also what the log no longer keeps, or does not have yet.
         let within = tables[table]
             .topic
@@ -30,7 +30,7 @@ pub async fn rewrite(
             .iter()
             .map(|(partition, _)| (partition, Offset(0)..Offset::NEVER));
         let candidates =
-            tables[table].candidates(narrowing.without_tags(), within.collect()).await?;
+            tables[table].candidates(predicate.without_tags(), within.collect()).await?;
         if let (Some(condition), Some(name)) = (condition(&candidates), sql.get(bytes.clone())) {
             let subquery =
                 format!("(SELECT *  FROM {name} WHERE {condition}) {}", alias.unwrap_or_default());
@@ -63,7 +63,8 @@ fn buckets(candidates: &BTreeMap<Partition, Candidates>) -> Vec<(Partition, Rang
         let indexed =
             found.spans.intersect(&(Offset(0)..found.indexed_to.unwrap_or_default()).into());
         let rounded = indexed.ranges().iter().map(|range| {
-            Offset(range.start.0 / BUCKET * BUCKET)..Offset(range.end.0.next_multiple_of(BUCKET))
+            Offset(range.start.0 / BUCKET_OFFSETS * BUCKET_OFFSETS)
+                ..Offset(range.end.0.next_multiple_of(BUCKET_OFFSETS))
         });
         ranges.extend(
             rounded.collect::<Spans>().ranges().iter().map(|range| (partition, range.clone())),

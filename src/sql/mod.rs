@@ -6,14 +6,14 @@
 
 mod decode;
 mod enrich;
-mod open;
+mod open_table;
+mod pool;
 mod protocol;
 mod query;
 mod scan;
 mod stopwatch;
 mod table;
 pub mod worker;
-mod workers;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,10 +23,10 @@ use futures_util::future::try_join_all;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::protocol::{Mistake, RowFormat};
+pub use self::pool::WorkerPool;
+pub use self::protocol::{QueryError, RowFormat};
 use self::query::Query;
 pub use self::table::Column;
-pub use self::workers::Workers;
 use crate::config::{Config, Span};
 use crate::event::schema::Schema;
 use crate::log::LogError;
@@ -34,11 +34,11 @@ use crate::sidecar::Job;
 use crate::streams::Stream;
 
 /// How long a listing of the tables waits for field discovery.
-const SCHEMA_PATIENCE: Duration = Duration::from_secs(10);
+const SCHEMA_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Engine {
     config: Arc<Config>,
-    workers: Arc<Workers>,
+    workers: Arc<WorkerPool>,
     /// For queries that run or wait.
     admitted: Semaphore,
     running: Semaphore,
@@ -64,14 +64,14 @@ pub struct Request {
 }
 
 /// A query that has its first row, or is open for changes. Dropping it stops the query.
-pub struct Answer {
-    pub head: Head,
+pub struct ResultStream {
+    pub head: ResultHead,
     /// `None` marks a good end.
     chunks: mpsc::Receiver<Option<Bytes>>,
     _task: AbortOnDropHandle<()>,
 }
 
-pub struct Head {
+pub struct ResultHead {
     pub records_planned: u64,
     /// Among the records that were read before the first row was sent.
     pub records_undecodable: u64,
@@ -82,7 +82,7 @@ pub struct Head {
 #[derive(Debug, thiserror::Error)]
 pub enum SqlError {
     #[error("{0}")]
-    Mistake(Mistake),
+    Query(QueryError),
     #[error(transparent)]
     Log(#[from] LogError),
     #[error("the query did not finish within {0} (sql.timeout)")]
@@ -94,7 +94,7 @@ pub enum SqlError {
 }
 
 impl Engine {
-    pub fn new(config: Arc<Config>, workers: Arc<Workers>) -> Arc<Self> {
+    pub fn new(config: Arc<Config>, workers: Arc<WorkerPool>) -> Arc<Self> {
         let sql = &config.sql;
         let [admitted, running, following] =
             [sql.running + sql.queued, sql.running, sql.following].map(Semaphore::new);
@@ -110,10 +110,10 @@ impl Engine {
         let columns = |stream: Arc<Stream>| async move {
             let (feed, mut schema) = (&stream.feed, Schema::default());
             if let Ok(topic) = feed.describe().await {
-                let progress = feed.sidecar.reach(&Job::Schema, &topic, SCHEMA_PATIENCE).await;
-                schema = open::schema(
+                let progress = feed.sidecar.reach(&Job::Schema, &topic, SCHEMA_TIMEOUT).await;
+                schema = open_table::schema(
                     progress.as_deref(),
-                    open::holdings(feed, &topic, set).await?.as_deref(),
+                    open_table::archived_offsets(feed, &topic, set).await?.as_deref(),
                 );
             }
             Ok((feed.stream.clone(), table::columns(&schema)))
@@ -121,17 +121,19 @@ impl Engine {
         try_join_all(streams.into_iter().map(columns)).await
     }
 
-    pub async fn query(self: &Arc<Self>, request: Request) -> Result<Answer, SqlError> {
-        let ((start, started), (sender, chunks)) = (oneshot::channel(), mpsc::channel(1));
+    pub async fn query(self: &Arc<Self>, request: Request) -> Result<ResultStream, SqlError> {
+        let ((head_sender, head_receiver), (sender, chunks)) =
+            (oneshot::channel(), mpsc::channel(1));
         let engine = self.clone();
         let task = self
             .workers
             .runtime
-            .spawn(async move { Query::answer(&engine, request, start, sender).await });
+            .spawn(async move { Query::answer(&engine, request, head_sender, sender).await });
         let task = AbortOnDropHandle::new(task);
-        let head =
-            started.await.map_err(|_| SqlError::Engine("the query was lost".to_owned()))??;
-        Ok(Answer { head, chunks, _task: task })
+        let head = head_receiver
+            .await
+            .map_err(|_| SqlError::Engine("the query was lost".to_owned()))??;
+        Ok(ResultStream { head, chunks, _task: task })
     }
 
     pub async fn enrich(self: &Arc<Self>, request: Request) -> Result<String, SqlError> {
@@ -141,15 +143,15 @@ impl Engine {
     }
 }
 
-impl Answer {
+impl ResultStream {
     /// The next bytes of the body, `None` at its end, or an error if it must be aborted.
     pub async fn next(&mut self) -> std::io::Result<Option<Bytes>> {
         self.chunks.recv().await.ok_or_else(|| std::io::Error::other("the query failed"))
     }
 }
 
-impl From<Mistake> for SqlError {
-    fn from(mistake: Mistake) -> Self {
-        Self::Mistake(mistake)
+impl From<QueryError> for SqlError {
+    fn from(error: QueryError) -> Self {
+        Self::Query(error)
     }
 }

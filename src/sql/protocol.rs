@@ -11,7 +11,7 @@ use super::table::{Column, Table};
 use crate::sidecar::index::{Input, Narrowing};
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum WorkerRequest {
     /// `format` is `None` to enrich it.
     Query {
         sql: String,
@@ -33,7 +33,7 @@ pub enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Report {
+pub enum WorkerResponse {
     /// By their indexes among the streams.
     NeedsTables(Vec<usize>),
     Scan(ScanPlan),
@@ -52,9 +52,9 @@ pub enum Report {
     },
     Rows,
     Done,
-    Sites(Vec<Site>),
+    EnrichTargets(Vec<EnrichTarget>),
     Keys(Vec<Option<Vec<u8>>>),
-    Failed(Mistake),
+    Failed(QueryError),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,7 +71,7 @@ pub enum RowFormat {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Manner {
+pub enum ScanMode {
     /// By partition, then offset.
     Ordered,
     /// In this many lanes at once, in any order.
@@ -86,38 +86,38 @@ pub struct ScanPlan {
     /// An index into the tables.
     pub table: usize,
     pub columns: Vec<Column>,
-    pub narrowing: Narrowing,
+    pub predicate: Narrowing,
     pub limit: Option<usize>,
-    pub manner: Manner,
+    pub mode: ScanMode,
 }
 
 /// A place where the SQL names a table.
 #[derive(Serialize, Deserialize)]
-pub struct Site {
+pub struct EnrichTarget {
     pub table: usize,
     pub bytes: Range<usize>,
     /// What a subquery in its place must be called.
     pub alias: Option<String>,
-    pub narrowing: Narrowing,
+    pub predicate: Narrowing,
 }
 
 /// What is wrong with a query.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Mistake {
+pub struct QueryError {
     pub message: String,
     /// The line and the column, in characters and from 1.
-    pub place: Option<(u64, u64)>,
+    pub position: Option<(u64, u64)>,
 }
 
-impl Mistake {
+impl QueryError {
     pub fn new(message: impl ToString) -> Self {
-        Self { message: message.to_string(), place: None }
+        Self { message: message.to_string(), position: None }
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for QueryError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self.place {
+        match self.position {
             Some((line, column)) => {
                 write!(formatter, "line {line}, column {column}: {}", self.message)
             }
@@ -126,22 +126,22 @@ impl fmt::Display for Mistake {
     }
 }
 
-pub const LENGTHS_BYTES: usize = 8;
+pub const LENGTH_PREFIX_BYTES: usize = 8;
 
 /// All of a frame but its payload.
-pub fn frame_head(message: &impl Serialize, payload: &[u8]) -> std::io::Result<Vec<u8>> {
-    let mut head =
-        postcard::to_extend(message, vec![0; LENGTHS_BYTES]).map_err(std::io::Error::other)?;
-    let [message, payload] = [head.len() - LENGTHS_BYTES, payload.len()].map(u32::try_from);
+pub fn encode_frame_head(message: &impl Serialize, payload: &[u8]) -> std::io::Result<Vec<u8>> {
+    let mut head = postcard::to_extend(message, vec![0; LENGTH_PREFIX_BYTES])
+        .map_err(std::io::Error::other)?;
+    let [message, payload] = [head.len() - LENGTH_PREFIX_BYTES, payload.len()].map(u32::try_from);
     let (message, payload) =
         (message.map_err(std::io::Error::other)?, payload.map_err(std::io::Error::other)?);
-    head[..LENGTHS_BYTES]
+    head[..LENGTH_PREFIX_BYTES]
         .copy_from_slice(&(u64::from(message) << 32 | u64::from(payload)).to_be_bytes());
     Ok(head)
 }
 
 /// The lengths of the message and of the payload.
-pub fn lengths(bytes: [u8; LENGTHS_BYTES]) -> (usize, usize) {
+pub fn decode_lengths(bytes: [u8; LENGTH_PREFIX_BYTES]) -> (usize, usize) {
     let both = u64::from_be_bytes(bytes);
     ((both >> 32) as usize, both as u32 as usize)
 }

@@ -14,16 +14,16 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout_at};
 
-use super::open::OpenTable;
-use super::protocol::{Order, Report, StreamName};
+use super::open_table::OpenTable;
+use super::pool::{RequestSender, Worker};
+use super::protocol::{StreamName, WorkerRequest, WorkerResponse};
 use super::scan::{Reader, Scan};
 use super::stopwatch::Stopwatch;
-use super::workers::{Orders, Worker};
-use super::{Engine, Head, Request, Set, SqlError, enrich};
+use super::{Engine, Request, ResultHead, Set, SqlError, enrich};
 use crate::streams::Stream;
 
 /// Lets a query that waits for discovery say so, before its deadline says less.
-const MARGIN: Duration = Duration::from_millis(20);
+const DISCOVERY_MARGIN: Duration = Duration::from_millis(20);
 
 pub struct Query<'a> {
     engine: &'a Engine,
@@ -33,7 +33,7 @@ pub struct Query<'a> {
     uses_indexes: bool,
     /// `None` once the query follows changes.
     deadline: Option<Instant>,
-    seats: Vec<Seat<'a>>,
+    permits: Vec<QueryPermit<'a>>,
     tables: Vec<Arc<OpenTable>>,
     scans: HashMap<u64, Arc<Scan>>,
     /// Each with a permit for every batch that the worker has asked for.
@@ -42,29 +42,32 @@ pub struct Query<'a> {
 }
 
 /// A place among the queries that are admitted, running or following.
-struct Seat<'a> {
+struct QueryPermit<'a> {
     _permit: SemaphorePermit<'a>,
     gauge: Gauge,
 }
 
-type Start = oneshot::Sender<Result<Head, SqlError>>;
+type HeadSender = oneshot::Sender<Result<ResultHead, SqlError>>;
 
 impl<'a> Query<'a> {
     pub async fn answer(
         engine: &'a Engine,
         request: Request,
-        start: Start,
+        head_sender: HeadSender,
         chunks: mpsc::Sender<Option<Bytes>>,
     ) {
-        let (mut start, mut stopwatch) = (Some(start), Stopwatch::start());
+        let (mut head_sender, mut stopwatch) = (Some(head_sender), Stopwatch::start());
         let run = async {
-            Self::begin(engine, request).await?.relay(&mut start, &chunks, &mut stopwatch).await
+            Self::begin(engine, request)
+                .await?
+                .stream_rows(&mut head_sender, &chunks, &mut stopwatch)
+                .await
         };
         let outcome = run.await;
         stopwatch.stop(outcome.as_ref().err());
-        match (outcome, start) {
+        match (outcome, head_sender) {
             (Ok(()), _) => drop(chunks.send(None).await),
-            (Err(error), Some(start)) => drop(start.send(Err(error))),
+            (Err(error), Some(head_sender)) => drop(head_sender.send(Err(error))),
             (Err(error), None) => {
                 tracing::info!(%error, "a query failed after its first row, and its response is aborted")
             }
@@ -75,11 +78,11 @@ impl<'a> Query<'a> {
         let sql = request.sql.clone();
         let mut query = Self::begin(engine, request).await?;
         match query.next().await? {
-            (Report::Sites(sites), _) => {
-                engine.workers.give_back(query.worker);
-                enrich::rewrite(sql, sites, &query.tables).await
+            (WorkerResponse::EnrichTargets(targets), _) => {
+                engine.workers.release(query.worker);
+                enrich::rewrite(sql, targets, &query.tables).await
             }
-            (report, _) => Err(query.fail(report)),
+            (response, _) => Err(query.into_error(response)),
         }
     }
 
@@ -93,11 +96,13 @@ impl<'a> Query<'a> {
                 limits.running, limits.queued
             ))
         };
-        let admitted =
-            Seat::new(engine.admitted.try_acquire().map_err(|_| busy())?, "weir_queries_admitted");
+        let admitted = QueryPermit::new(
+            engine.admitted.try_acquire().map_err(|_| busy())?,
+            "weir_queries_admitted",
+        );
         let running =
             timeout_at(deadline, engine.running.acquire()).await.ok().and_then(Result::ok);
-        let running = Seat::new(running.ok_or_else(busy)?, "weir_queries_running");
+        let running = QueryPermit::new(running.ok_or_else(busy)?, "weir_queries_running");
 
         let worker = engine.workers.take()?;
         let names = streams.iter().map(|stream| StreamName {
@@ -105,11 +110,11 @@ impl<'a> Query<'a> {
             topic: stream.feed.topic.to_string(),
         });
         worker
-            .orders
-            .send(Order::Query { sql, format, streams: names.collect() }, Vec::new())
+            .requests
+            .send(WorkerRequest::Query { sql, format, streams: names.collect() }, Vec::new())
             .await;
         let (tables, scans, readers, tasks) = Default::default();
-        let (deadline, seats) = (Some(deadline), vec![admitted, running]);
+        let (deadline, permits) = (Some(deadline), vec![admitted, running]);
         Ok(Self {
             engine,
             worker,
@@ -117,7 +122,7 @@ impl<'a> Query<'a> {
             set,
             uses_indexes,
             deadline,
-            seats,
+            permits,
             tables,
             scans,
             readers,
@@ -127,19 +132,19 @@ impl<'a> Query<'a> {
 
     /// Passes the rows on. The head waits for the first of them, so that an early failure still
     /// gets a status of its own.
-    async fn relay(
+    async fn stream_rows(
         mut self,
-        start: &mut Option<Start>,
+        head_sender: &mut Option<HeadSender>,
         chunks: &mpsc::Sender<Option<Bytes>>,
         stopwatch: &mut Stopwatch,
     ) -> Result<(), SqlError> {
         let head = match self.next().await? {
-            (Report::Planned { format, is_following }, _) => {
+            (WorkerResponse::Planned { format, is_following }, _) => {
                 let records_planned = self.scans.values().map(|scan| scan.selection.count()).sum();
                 metrics::counter!("weir_query_records_planned_total").increment(records_planned);
-                Head { records_planned, records_undecodable: 0, format, is_following }
+                ResultHead { records_planned, records_undecodable: 0, format, is_following }
             }
-            (report, _) => return Err(self.fail(report)),
+            (response, _) => return Err(self.into_error(response)),
         };
         if head.is_following {
             let limit = self.engine.config.sql.following;
@@ -148,7 +153,7 @@ impl<'a> Query<'a> {
                     "{limit} queries are emitting changes, which is the limit (sql.following)"
                 ))
             };
-            self.seats = vec![Seat::new(
+            self.permits = vec![QueryPermit::new(
                 self.engine.following.try_acquire().map_err(busy)?,
                 "weir_queries_following",
             )];
@@ -156,9 +161,9 @@ impl<'a> Query<'a> {
         }
         let scans: Vec<_> = self.scans.values().cloned().collect();
         let mut send_head = || {
-            if let Some(start) = start.take() {
+            if let Some(head_sender) = head_sender.take() {
                 let records_undecodable = scans.iter().map(|scan| scan.undecodable()).sum();
-                let _ = start.send(Ok(Head { records_undecodable, ..head }));
+                let _ = head_sender.send(Ok(ResultHead { records_undecodable, ..head }));
             }
         };
         if self.deadline.is_none() {
@@ -166,38 +171,39 @@ impl<'a> Query<'a> {
         }
         loop {
             match self.next().await? {
-                (Report::Rows, rows) => {
+                (WorkerResponse::Rows, rows) => {
                     send_head();
-                    let _ = within(self.deadline, self.engine, chunks.send(Some(rows))).await?;
+                    let _ =
+                        with_deadline(self.deadline, self.engine, chunks.send(Some(rows))).await?;
                 }
-                (Report::Done, _) => {
+                (WorkerResponse::Done, _) => {
                     send_head();
-                    self.engine.workers.give_back(self.worker);
+                    self.engine.workers.release(self.worker);
                     return Ok(());
                 }
                 // The worker is not used again, since parts of the query may still be running.
-                (Report::Failed(mistake), _) => return Err(mistake.into()),
-                (report, _) => return Err(self.fail(report)),
+                (WorkerResponse::Failed(error), _) => return Err(error.into()),
+                (response, _) => return Err(self.into_error(response)),
             }
         }
     }
 
-    fn fail(self, report: Report) -> SqlError {
-        let Report::Failed(mut mistake) = report else {
+    fn into_error(self, response: WorkerResponse) -> SqlError {
+        let WorkerResponse::Failed(mut error) = response else {
             return SqlError::Engine("it spoke out of turn".to_owned());
         };
         // A column may be unknown because the records that have it cannot be decoded.
         for table in &self.tables {
             if let Some(record) = table.feed.sidecar.scanner.last_undecodable() {
-                mistake.message += &format!(" (in \"{}\", {record})", table.feed.stream);
+                error.message += &format!(" (in \"{}\", {record})", table.feed.stream);
             }
         }
-        self.engine.workers.give_back(self.worker);
-        mistake.into()
+        self.engine.workers.release(self.worker);
+        error.into()
     }
 
     /// Serves the worker until it has something to say that is not a request.
-    async fn next(&mut self) -> Result<(Report, Bytes), SqlError> {
+    async fn next(&mut self) -> Result<(WorkerResponse, Bytes), SqlError> {
         let (deadline, engine) = (self.deadline, self.engine);
         let serve = async {
             loop {
@@ -209,28 +215,28 @@ impl<'a> Query<'a> {
                     },
                     received = self.worker.receive() => received,
                 };
-                let Some((report, payload)) = received else {
-                    return Err(self.worker.cause_of_death().await);
+                let Some((response, payload)) = received else {
+                    return Err(self.worker.exit_error().await);
                 };
-                match report {
-                    Report::NeedsTables(wanted) => self.open_tables(&wanted).await?,
-                    Report::Scan(plan) => {
+                match response {
+                    WorkerResponse::NeedsTables(wanted) => self.open_tables(&wanted).await?,
+                    WorkerResponse::Scan(plan) => {
                         let table = self.tables[plan.table].clone();
                         self.scans.insert(plan.id, Arc::new(Scan::plan(table, plan).await?));
                     }
-                    Report::Pull { reader, scan, lane } => self.pull(reader, scan, lane),
-                    Report::Close { reader } => {
+                    WorkerResponse::Pull { reader, scan, lane } => self.pull(reader, scan, lane),
+                    WorkerResponse::Close { reader } => {
                         self.readers.remove(&reader).into_iter().for_each(|(_, task)| task.abort())
                     }
-                    report => return Ok((report, payload)),
+                    response => return Ok((response, payload)),
                 }
             }
         };
-        within(deadline, engine, serve).await?
+        with_deadline(deadline, engine, serve).await?
     }
 
     async fn open_tables(&mut self, wanted: &[usize]) -> Result<(), SqlError> {
-        let left = self
+        let remaining = self
             .deadline
             .map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(Instant::now()));
         let opening = wanted.iter().map(|index| {
@@ -238,12 +244,12 @@ impl<'a> Query<'a> {
                 &self.streams[*index],
                 self.set,
                 self.uses_indexes,
-                left.saturating_sub(MARGIN),
+                remaining.saturating_sub(DISCOVERY_MARGIN),
             )
         });
         self.tables = try_join_all(opening).await?.into_iter().map(Arc::new).collect();
         let tables = self.tables.iter().map(|open| open.table.clone()).collect();
-        self.worker.orders.send(Order::Tables(tables), Vec::new()).await;
+        self.worker.requests.send(WorkerRequest::Tables(tables), Vec::new()).await;
         Ok(())
     }
 
@@ -254,39 +260,39 @@ impl<'a> Query<'a> {
             let (wanted, reader) = (Arc::new(Semaphore::new(0)), Reader::new(scan.clone(), lane));
             (
                 wanted.clone(),
-                self.tasks.spawn(supply(reader, id, wanted, self.worker.orders.clone())),
+                self.tasks.spawn(send_batches(reader, id, wanted, self.worker.requests.clone())),
             )
         });
         wanted.add_permits(1);
     }
 }
 
-async fn within<T>(
+async fn with_deadline<T>(
     deadline: Option<Instant>,
     engine: &Engine,
     work: impl Future<Output = T>,
 ) -> Result<T, SqlError> {
-    let late = || SqlError::Deadline(engine.config.sql.timeout);
+    let timed_out = || SqlError::Deadline(engine.config.sql.timeout);
     match deadline {
         // Work that is always ready would never meet the timer.
-        Some(deadline) if deadline < Instant::now() => Err(late()),
-        Some(deadline) => timeout_at(deadline, work).await.map_err(|_| late()),
+        Some(deadline) if deadline < Instant::now() => Err(timed_out()),
+        Some(deadline) => timeout_at(deadline, work).await.map_err(|_| timed_out()),
         None => Ok(work.await),
     }
 }
 
-async fn supply(
+async fn send_batches(
     mut reader: Reader,
     id: u64,
     wanted: Arc<Semaphore>,
-    orders: Orders,
+    requests: RequestSender,
 ) -> Result<(), SqlError> {
     while let Some(batch) = reader.next().await? {
         let payload = encode(&batch).map_err(|error| SqlError::Engine(error.to_string()))?;
         wanted.acquire().await.into_iter().for_each(SemaphorePermit::forget);
-        orders.send(Order::Batch { reader: id, rows: batch.num_rows() }, payload).await;
+        requests.send(WorkerRequest::Batch { reader: id, rows: batch.num_rows() }, payload).await;
     }
-    orders.send(Order::End { reader: id }, Vec::new()).await;
+    requests.send(WorkerRequest::End { reader: id }, Vec::new()).await;
     Ok(())
 }
 
@@ -296,7 +302,7 @@ fn encode(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     writer.into_inner()
 }
 
-impl<'a> Seat<'a> {
+impl<'a> QueryPermit<'a> {
     fn new(permit: SemaphorePermit<'a>, metric: &'static str) -> Self {
         let gauge = gauge!(metric);
         gauge.increment(1);
@@ -304,7 +310,7 @@ impl<'a> Seat<'a> {
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for QueryPermit<'_> {
     fn drop(&mut self) {
         self.gauge.decrement(1);
     }

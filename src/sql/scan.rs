@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use datafusion::arrow::array::RecordBatch;
 
 use super::decode::Decoder;
-use super::open::{self, OpenTable};
-use super::protocol::{Manner, ScanPlan};
-use super::{Mistake, Set, SqlError, table};
+use super::open_table::{self, OpenTable};
+use super::protocol::{ScanMode, ScanPlan};
+use super::{QueryError, Set, SqlError, table};
 use crate::event::Event;
 use crate::history::{
     self, Holdings, Ranges, ReadFor, RecordScanner, Selection, Sink, Skip, Source, Wanted,
@@ -19,8 +19,8 @@ use crate::log::{LogError, Offset, Partition, PerPartition, Record, Spans, Step,
 
 const BATCH_BYTES: usize = 2 << 20;
 /// An ordered scan reads short stretches of later partitions early, until it holds this much.
-const MAX_HELD_BYTES: usize = 8 << 20;
-const SHORT_STRETCH: u64 = 1024;
+const MAX_BUFFERED_BYTES: usize = 8 << 20;
+const MAX_READ_AHEAD_OFFSETS: u64 = 1024;
 
 pub struct Scan {
     table: Arc<OpenTable>,
@@ -34,13 +34,13 @@ pub struct Scan {
 pub struct Reader {
     scan: Arc<Scan>,
     source: Source,
-    holdings: Option<Arc<Holdings>>,
+    archived_offsets: Option<Arc<Holdings>>,
     /// `None` while the pool has it, and after a failure.
     slice: Option<Slice>,
     /// Batches that wait for earlier partitions, each with its weight.
-    held: BTreeMap<Partition, VecDeque<(RecordBatch, usize)>>,
+    buffered: BTreeMap<Partition, VecDeque<(RecordBatch, usize)>>,
     /// In a scan that follows, where the selection ends.
-    reached: PerPartition<Offset>,
+    end_offsets: PerPartition<Offset>,
 }
 
 struct Slice {
@@ -49,23 +49,23 @@ struct Slice {
     rows_left: usize,
     scanner: Arc<RecordScanner>,
     undecodable: Arc<AtomicU64>,
-    failure: Option<Mistake>,
+    failure: Option<QueryError>,
 }
 
 impl Scan {
     pub async fn plan(table: Arc<OpenTable>, plan: ScanPlan) -> Result<Self, SqlError> {
-        let mut within = table.offsets_at(&plan.narrowing).await?;
-        if plan.manner == Manner::Following {
+        let mut within = table.offsets_matching(&plan.predicate).await?;
+        if plan.mode == ScanMode::Following {
             if table.set == Set::Cold {
-                return Err(Mistake::new("EMIT CHANGES needs the set HOT or MERGED").into());
+                return Err(QueryError::new("EMIT CHANGES needs the set HOT or MERGED").into());
             }
-            within.retain(|partition, _| plan.narrowing.has_floor(*partition));
+            within.retain(|partition, _| plan.predicate.has_floor(*partition));
         }
         let wanted = Arc::new(table::wanted(&plan.columns, &table.feed.sidecar.scanner.gate));
-        let selection = table.select(&plan.narrowing, within).await?;
+        let selection = table.select(&plan.predicate, within).await?;
         let scan = Self { table, plan, wanted, selection, undecodable: Arc::default() };
-        if scan.plan.manner == Manner::Following {
-            scan.refuse_holes()?;
+        if scan.plan.mode == ScanMode::Following {
+            scan.reject_gaps()?;
         }
         Ok(scan)
     }
@@ -75,18 +75,23 @@ impl Scan {
     }
 
     /// A subscription must not run over a gap in silence.
-    fn refuse_holes(&self) -> Result<(), Mistake> {
-        let OpenTable { set, topic, holdings, .. } = &*self.table;
+    fn reject_gaps(&self) -> Result<(), QueryError> {
+        let OpenTable { set, topic, archived_offsets, .. } = &*self.table;
         for (partition, kept) in history::kept(topic) {
             let ahead =
                 Spans::from(self.selection.first_offset(partition).unwrap_or(kept.end)..kept.end);
-            if let Some(hole) = ahead
-                .without(&open::offsets(*set, topic, holdings.as_deref(), partition))
+            if let Some(gap) = ahead
+                .without(&open_table::available_spans(
+                    *set,
+                    topic,
+                    archived_offsets.as_deref(),
+                    partition,
+                ))
                 .ranges()
                 .last()
             {
-                let (from, to) = (hole.start, hole.end);
-                return Err(Mistake::new(format!(
+                let (from, to) = (gap.start, gap.end);
+                return Err(QueryError::new(format!(
                     "in partition {partition}, the offsets from {from} to before {to} have expired; start EMIT CHANGES at {to} or later"
                 )));
             }
@@ -97,17 +102,17 @@ impl Scan {
 
 impl Reader {
     pub fn new(scan: Arc<Scan>, lane: u64) -> Self {
-        let OpenTable { feed, topic, holdings, .. } = &*scan.table;
-        let selection = match scan.plan.manner {
-            Manner::Parallel(lanes) => scan.selection.share(lane, lanes),
-            Manner::Ordered | Manner::Following => scan.selection.clone(),
+        let OpenTable { feed, topic, archived_offsets, .. } = &*scan.table;
+        let selection = match scan.plan.mode {
+            ScanMode::Parallel(lanes) => scan.selection.share(lane, lanes),
+            ScanMode::Ordered | ScanMode::Following => scan.selection.clone(),
         };
         Self {
             source: Source::new(&feed.topic, topic),
             slice: Some(Slice::new(&scan, selection, scan.plan.limit.unwrap_or(usize::MAX))),
-            held: BTreeMap::new(),
-            reached: history::kept(topic).values().map(|kept| kept.end).collect(),
-            holdings: holdings.clone(),
+            buffered: BTreeMap::new(),
+            end_offsets: history::kept(topic).values().map(|kept| kept.end).collect(),
+            archived_offsets: archived_offsets.clone(),
             scan,
         }
     }
@@ -116,7 +121,7 @@ impl Reader {
         while let Some(slice) = &mut self.slice {
             let unread = slice.selection.first_partition().filter(|_| slice.rows_left > 0);
             if let Some(mut first) = self
-                .held
+                .buffered
                 .first_entry()
                 .filter(|first| unread.is_none_or(|unread| *first.key() <= unread))
             {
@@ -126,8 +131,8 @@ impl Reader {
                 }
             } else if unread.is_some() {
                 self.read().await?;
-            } else if self.scan.plan.manner == Manner::Following && slice.rows_left > 0 {
-                self.await_more().await?;
+            } else if self.scan.plan.mode == ScanMode::Following && slice.rows_left > 0 {
+                self.wait_for_records().await?;
             } else {
                 break;
             }
@@ -138,14 +143,15 @@ impl Reader {
     async fn read(&mut self) -> Result<(), SqlError> {
         let Some(slice) = self.slice.take() else { return Ok(()) };
         let (plan, feed) = (&self.scan.plan, &self.scan.table.feed);
-        let held: usize = self.held.values().flatten().map(|(_, weight)| weight).sum();
-        let company = match plan.manner {
-            Manner::Ordered if plan.limit.is_some() || held > MAX_HELD_BYTES => 0,
-            Manner::Ordered => SHORT_STRETCH,
-            Manner::Parallel(_) | Manner::Following => u64::MAX,
+        let buffered: usize =
+            self.buffered.values().flatten().map(|(_, decoded_bytes)| decoded_bytes).sum();
+        let read_ahead = match plan.mode {
+            ScanMode::Ordered if plan.limit.is_some() || buffered > MAX_BUFFERED_BYTES => 0,
+            ScanMode::Ordered => MAX_READ_AHEAD_OFFSETS,
+            ScanMode::Parallel(_) | ScanMode::Following => u64::MAX,
         };
-        let (mut before, rows_left) = (slice.selection.clone(), slice.rows_left);
-        let (pool, ranges) = (feed.sidecar.workshop.query_pool.clone(), before.ranges(company));
+        let (mut unread, rows_left) = (slice.selection.clone(), slice.rows_left);
+        let (pool, ranges) = (feed.sidecar.workshop.query_pool.clone(), unread.ranges(read_ahead));
         let outcome = match feed.archive.clone().zip(self.archived(&ranges)) {
             Some((archive, archived)) => {
                 pool.read_archive(
@@ -162,69 +168,77 @@ impl Reader {
         let mut slice = match outcome {
             Err(error @ LogError::OutOfRange { partition, offset, .. }) => {
                 let (topic, set) = (feed.describe().await?, self.scan.table.set);
-                self.check_identity(Some(&topic))?;
+                self.check_same_topic(Some(&topic))?;
                 // What has left the log since the query began may be in the archive by now.
-                self.holdings = open::holdings(feed, &topic, set).await?;
-                let held = |partition| open::held(self.holdings.as_deref(), partition);
-                let there =
-                    |partition| open::offsets(set, &topic, self.holdings.as_deref(), partition);
-                let is_gone = !there(partition).contains(offset);
-                match plan.manner {
-                    _ if held(partition).contains(offset) => {}
+                self.archived_offsets = open_table::archived_offsets(feed, &topic, set).await?;
+                let buffered = |partition| {
+                    open_table::archived_spans(self.archived_offsets.as_deref(), partition)
+                };
+                let available = |partition| {
+                    open_table::available_spans(
+                        set,
+                        &topic,
+                        self.archived_offsets.as_deref(),
+                        partition,
+                    )
+                };
+                let is_gone = !available(partition).contains(offset);
+                match plan.mode {
+                    _ if buffered(partition).contains(offset) => {}
                     // What nothing keeps any more has left the table.
-                    Manner::Ordered | Manner::Parallel(_) if is_gone => before.keep(there),
+                    ScanMode::Ordered | ScanMode::Parallel(_) if is_gone => unread.keep(available),
                     _ => return Err(error.into()),
                 }
-                Slice::new(&self.scan, before, rows_left)
+                Slice::new(&self.scan, unread, rows_left)
             }
             outcome => {
-                self.check_identity(feed.last_seen().as_deref())?;
+                self.check_same_topic(feed.last_seen().as_deref())?;
                 outcome?
             }
         };
         slice.failure.take().map_or(Ok(()), Err)?;
-        self.hold(&mut slice.decoder)?;
+        self.buffer_rows(&mut slice.decoder)?;
         self.slice = Some(slice);
         Ok(())
     }
 
     /// The archive's columns are quicker to read than the log, so it serves what both have.
     fn archived(&self, ranges: &Ranges) -> Option<Ranges> {
-        let archived = self.holdings.as_ref()?.within(ranges);
+        let archived = self.archived_offsets.as_ref()?.within(ranges);
         (archived.keys().next() == ranges.keys().next()).then_some(archived)
     }
 
-    fn hold(&mut self, decoder: &mut Decoder) -> Result<(), SqlError> {
+    fn buffer_rows(&mut self, decoder: &mut Decoder) -> Result<(), SqlError> {
         let runs = decoder
             .partitions
-            .chunk_by(|left, right| left == right || self.scan.plan.manner != Manner::Ordered);
+            .chunk_by(|left, right| left == right || self.scan.plan.mode != ScanMode::Ordered);
         let runs: Vec<_> = runs.map(|run| (run[0], run.len())).collect();
-        let (weight, mut start) = (decoder.weight, 0);
+        let (decoded_bytes, mut start) = (decoder.decoded_bytes, 0);
         let batch = decoder.finish().map_err(|error| SqlError::Engine(error.to_string()))?;
         for (partition, rows) in runs {
             let place =
-                if self.scan.plan.manner == Manner::Ordered { partition } else { Partition(0) };
-            self.held
+                if self.scan.plan.mode == ScanMode::Ordered { partition } else { Partition(0) };
+            self.buffered
                 .entry(place)
                 .or_default()
-                .push_back((batch.slice(start, rows), weight * rows / batch.num_rows()));
+                .push_back((batch.slice(start, rows), decoded_bytes * rows / batch.num_rows()));
             start += rows;
         }
         Ok(())
     }
 
-    async fn await_more(&mut self) -> Result<(), SqlError> {
-        let (topic, more) = self.scan.table.feed.beyond(self.source.id, &self.reached).await?;
-        self.check_identity(Some(&topic))?;
+    async fn wait_for_records(&mut self) -> Result<(), SqlError> {
+        let (topic, more) = self.scan.table.feed.beyond(self.source.id, &self.end_offsets).await?;
+        self.check_same_topic(Some(&topic))?;
         self.source = Source::new(&self.source.topic, &topic);
-        more.iter().for_each(|(partition, range)| *self.reached.entry(*partition) = range.end);
+        more.iter().for_each(|(partition, range)| *self.end_offsets.entry(*partition) = range.end);
         let more = more.into_iter().map(|(partition, range)| (partition, range.into())).collect();
-        let selection = self.scan.table.select(&self.scan.plan.narrowing, more).await?;
+        let selection = self.scan.table.select(&self.scan.plan.predicate, more).await?;
         self.slice.iter_mut().for_each(|slice| slice.selection = selection.clone());
         Ok(())
     }
 
-    fn check_identity(&self, topic: Option<&TopicState>) -> Result<(), LogError> {
+    fn check_same_topic(&self, topic: Option<&TopicState>) -> Result<(), LogError> {
         match topic {
             Some(topic) if topic.continues(self.source.id) => Ok(()),
             _ => Err(LogError::Unavailable(format!(
@@ -258,14 +272,14 @@ impl Sink for Slice {
         let event = record.and_then(|record| self.event_of(step.partition, &record));
         if let Some((record, event)) = record.zip(event) {
             self.rows_left -= 1;
-            if let Err(misfit) = self.decoder.add(step.partition, &record, &event) {
+            if let Err(error) = self.decoder.add(step.partition, &record, &event) {
                 let message =
-                    format!("partition {}, offset {}: {misfit}", step.partition, record.offset);
-                self.failure = Some(Mistake::new(message));
+                    format!("partition {}, offset {}: {error}", step.partition, record.offset);
+                self.failure = Some(QueryError::new(message));
                 return ControlFlow::Break(());
             }
         }
-        if self.rows_left > 0 && self.decoder.weight < BATCH_BYTES {
+        if self.rows_left > 0 && self.decoder.decoded_bytes < BATCH_BYTES {
             ControlFlow::Continue(())
         } else {
             ControlFlow::Break(())

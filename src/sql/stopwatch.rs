@@ -7,20 +7,20 @@ use super::SqlError;
 
 /// Records a query's time when it is dropped, however that comes.
 pub struct Stopwatch {
-    began: Instant,
+    started: Instant,
     /// `None` for a query that follows changes, whose time says nothing.
     pub outcome: Option<&'static str>,
 }
 
 impl Stopwatch {
     pub fn start() -> Self {
-        Self { began: Instant::now(), outcome: Some("left") }
+        Self { started: Instant::now(), outcome: Some("left") }
     }
 
     pub fn stop(mut self, error: Option<&SqlError>) {
         self.outcome = self.outcome.map(|_| match error {
             None => "complete",
-            Some(SqlError::Mistake(_)) => "mistake",
+            Some(SqlError::Query(_)) => "mistake",
             Some(SqlError::Deadline(_)) => "deadline",
             Some(SqlError::Busy(_)) => "busy",
             Some(SqlError::Log(_) | SqlError::Engine(_)) => "failed",
@@ -32,7 +32,7 @@ impl Drop for Stopwatch {
     fn drop(&mut self) {
         if let Some(outcome) = self.outcome {
             histogram!("weir_query_duration_seconds", "outcome" => outcome)
-                .record(self.began.elapsed());
+                .record(self.started.elapsed());
         }
     }
 }

@@ -35,7 +35,7 @@ pub struct Column {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
-    Member(String, Type),
+    Field(String, Type),
     /// The top-level members that found no room as columns, as a JSON object.
     Others,
     Partition,
@@ -45,26 +45,27 @@ pub enum Origin {
 }
 
 pub fn columns(schema: &Schema) -> Vec<Column> {
-    let own = [
+    let built_in = [
         (PARTITION, Origin::Partition),
         (OFFSET, Origin::Offset),
         (TIMESTAMP, Origin::Timestamp),
         (KEY, Origin::Key),
     ];
-    let own = schema.is_open().then_some((OTHERS, Origin::Others)).into_iter().chain(own);
-    let own: Vec<_> = own.map(|(name, origin)| Column { name: name.to_owned(), origin }).collect();
+    let built_in = schema.is_open().then_some((OTHERS, Origin::Others)).into_iter().chain(built_in);
+    let built_in: Vec<_> =
+        built_in.map(|(name, origin)| Column { name: name.to_owned(), origin }).collect();
     let members = schema.columns();
-    let columns = members.iter().map(|(member, kind)| {
-        let mut name = member.clone();
+    let columns = members.iter().map(|(field, kind)| {
+        let mut name = field.clone();
         // A member must not hide one of weir's columns, nor be hidden by it.
         let is_taken =
-            |name: &String| name != member && members.iter().any(|(other, _)| other == name);
-        while is_taken(&name) || own.iter().any(|column| column.name == name) {
+            |name: &String| name != field && members.iter().any(|(other, _)| other == name);
+        while is_taken(&name) || built_in.iter().any(|column| column.name == name) {
             name.push('_');
         }
-        Column { name, origin: Origin::Member(member.clone(), kind.clone()) }
+        Column { name, origin: Origin::Field(field.clone(), kind.clone()) }
     });
-    columns.chain(own.iter().cloned()).collect()
+    columns.chain(built_in.iter().cloned()).collect()
 }
 
 /// What must be read of each record to pass the gate and fill these columns.
@@ -83,7 +84,7 @@ pub fn wanted(columns: &[Column], gate: &Gate) -> Wanted {
         .map(|path| Need { path: path.segments().to_vec(), is_verbatim: false })
         .collect();
     for column in columns {
-        if let Origin::Member(name, kind) = &column.origin {
+        if let Origin::Field(name, kind) = &column.origin {
             add(vec![name.clone()], kind, &mut needs);
         }
     }
@@ -95,20 +96,20 @@ impl Column {
     /// As Spark names types.
     pub fn type_name(&self) -> String {
         match &self.origin {
-            Origin::Member(_, kind) => kind.to_string(),
+            Origin::Field(_, kind) => kind.to_string(),
             Origin::Others | Origin::Key => "string".to_owned(),
             Origin::Partition | Origin::Offset => "bigint".to_owned(),
             Origin::Timestamp => "timestamp".to_owned(),
         }
     }
 
-    pub fn member_type(&self) -> Option<&Type> {
-        if let Origin::Member(_, kind) = &self.origin { Some(kind) } else { None }
+    pub fn field_type(&self) -> Option<&Type> {
+        if let Origin::Field(_, kind) = &self.origin { Some(kind) } else { None }
     }
 
     fn field(&self) -> Field {
         let (kind, is_nullable) = match &self.origin {
-            Origin::Member(_, kind) => (arrow_type(kind), true),
+            Origin::Field(_, kind) => (arrow_type(kind), true),
             Origin::Others | Origin::Key => (DataType::Utf8, true),
             Origin::Partition | Origin::Offset => (DataType::Int64, false),
             Origin::Timestamp => {

@@ -1,9 +1,8 @@
 //! A worker process: DataFusion, with nothing but a socket to the server.
 
-mod instants;
-mod labels;
-mod link;
-mod mistake;
+mod column_names;
+mod connection;
+mod error;
 mod names;
 mod output;
 mod plan;
@@ -11,6 +10,7 @@ mod provider;
 mod prune;
 mod pushdown;
 mod statement;
+mod timestamps;
 mod transform;
 
 use std::io;
@@ -23,9 +23,9 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use rlimit::Resource;
 
-use self::link::Link;
+use self::connection::Connection;
 use self::transform::Transformers;
-use super::protocol::{Order, Report};
+use super::protocol::{WorkerRequest, WorkerResponse};
 use crate::config::Size;
 
 /// The hidden subcommand that makes weir a worker.
@@ -38,7 +38,7 @@ const SLACK_PER_THREAD: usize = 128 << 20;
 struct Session {
     /// Its clock is not set, so that enrich leaves `now()` open.
     state: SessionState,
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     transformers: Arc<Transformers>,
     threads: usize,
     memory: Size,
@@ -62,29 +62,29 @@ pub fn run(memory: Size) -> anyhow::Result<()> {
         .thread_stack_size(STACK_BYTES)
         .enable_time()
         .build()?;
-    let (link, mut orders) = Link::open()?;
+    let (connection, mut requests) = Connection::open()?;
     let state = new_state(memory)?;
     let session = Session {
         transformers: Arc::new(Transformers::new(state.clone())),
         state,
-        link,
+        connection,
         threads,
         memory,
     };
-    confine(2 * memory.0 + (threads + 1) * SLACK_PER_THREAD);
+    limit_resources(2 * memory.0 + (threads + 1) * SLACK_PER_THREAD);
 
     let serve = async move {
-        while let Some(order) = orders.recv().await {
-            let outcome = match order {
-                Order::Query { sql, format, streams } => {
-                    session.query(&sql, format, &streams, &mut orders).await
+        while let Some(request) = requests.recv().await {
+            let outcome = match request {
+                WorkerRequest::Query { sql, format, streams } => {
+                    session.query(&sql, format, &streams, &mut requests).await
                 }
-                Order::Transform { expression, inputs } => {
-                    session.transformers.keys(&expression, &inputs).map(Report::Keys)
+                WorkerRequest::Transform { expression, inputs } => {
+                    session.transformers.keys(&expression, &inputs).map(WorkerResponse::Keys)
                 }
                 _ => continue,
             };
-            session.link.send(&outcome.unwrap_or_else(Report::Failed), &[]);
+            session.connection.send(&outcome.unwrap_or_else(WorkerResponse::Failed), &[]);
         }
     };
     Ok(runtime.block_on(runtime.spawn(serve))?)
@@ -112,20 +112,20 @@ fn new_state(memory: Size) -> datafusion::error::Result<SessionState> {
         .with_config(config)
         .with_runtime_env(environment)
         .with_default_features()
-        .with_analyzer_rule(Arc::new(instants::ClampInstants))
+        .with_analyzer_rule(Arc::new(timestamps::ClampTimestamps))
         .build())
 }
 
 /// From here on the process can grow by this much, and can neither open a file nor write one.
 /// Systems that lack one of these limits go without it.
-fn confine(growth: usize) {
+fn limit_resources(max_growth: usize) {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let size = status.lines().find_map(|line| {
         line.strip_prefix("VmSize:")?.split_whitespace().next()?.parse::<u64>().ok()
     });
     // If the machine runs short, the kernel should pick this process, not the server.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
-    let address_space = size.map(|kib| (Resource::AS, kib * 1024 + growth as u64));
+    let address_space = size.map(|kib| (Resource::AS, kib * 1024 + max_growth as u64));
     for (resource, limit) in [(Resource::CORE, 0), (Resource::FSIZE, 0), (Resource::NOFILE, 0)]
         .into_iter()
         .chain(address_space)

@@ -13,28 +13,28 @@ use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures_util::{FutureExt, StreamExt};
 
-use super::link::Link;
+use super::connection::Connection;
 use crate::event::{escape_line_separators, walk};
-use crate::sql::protocol::{Report, RowFormat};
+use crate::sql::protocol::{RowFormat, WorkerResponse};
 
 const CHUNK_BYTES: usize = 128 << 10;
 
 pub struct Output<'a> {
-    link: &'a Link,
+    connection: &'a Connection,
     format: RowFormat,
     names: Vec<String>,
     options: EncoderOptions,
-    has_begun: bool,
+    has_rows: bool,
     chunk: Vec<u8>,
 }
 
 impl<'a> Output<'a> {
-    pub fn new(link: &'a Link, format: RowFormat, names: Vec<String>) -> Self {
+    pub fn new(connection: &'a Connection, format: RowFormat, names: Vec<String>) -> Self {
         let options = EncoderOptions::default()
             .with_explicit_nulls(true)
             .with_timestamp_format("%Y-%m-%dT%H:%M:%S%.fZ".to_owned())
             .with_encoder_factory(Arc::new(NonFinite));
-        Self { link, format, names, options, has_begun: false, chunk: Vec::new() }
+        Self { connection, format, names, options, has_rows: false, chunk: Vec::new() }
     }
 
     pub async fn write_all(mut self, mut batches: SendableRecordBatchStream) -> Result<()> {
@@ -49,7 +49,7 @@ impl<'a> Output<'a> {
             let Some(batch) = next.transpose()? else { break };
             self.write(&batch)?;
         }
-        match (self.format, self.has_begun) {
+        match (self.format, self.has_rows) {
             (RowFormat::Json, true) => self.chunk.extend(b"]\n"),
             (RowFormat::Json, false) => self.chunk.extend(b"[]\n"),
             (RowFormat::Csv, false) => self.write_header()?,
@@ -72,7 +72,7 @@ impl<'a> Output<'a> {
             .map(|name| format!("{}:", serde_json::Value::from(&**name)))
             .collect();
         for row in 0..batch.num_rows() {
-            let is_first = !std::mem::replace(&mut self.has_begun, true);
+            let is_first = !std::mem::replace(&mut self.has_rows, true);
             match self.format {
                 RowFormat::Csv if is_first => self.write_header()?,
                 RowFormat::Json => self.chunk.extend(if is_first { &b"["[..] } else { b",\n" }),
@@ -109,7 +109,9 @@ impl<'a> Output<'a> {
     }
 
     fn write_header(&mut self) -> Result<()> {
-        self.write_record(self.names.clone().into_iter().map(|name| as_text(name.into_bytes())))
+        self.write_record(
+            self.names.clone().into_iter().map(|name| escape_formula(name.into_bytes())),
+        )
     }
 
     fn write_record(&mut self, cells: impl Iterator<Item = Vec<u8>>) -> Result<()> {
@@ -124,7 +126,7 @@ impl<'a> Output<'a> {
             let escaped = (self.format != RowFormat::Csv)
                 .then(|| escape_line_separators(&self.chunk))
                 .flatten();
-            self.link.send(&Report::Rows, escaped.as_ref().unwrap_or(&self.chunk));
+            self.connection.send(&WorkerResponse::Rows, escaped.as_ref().unwrap_or(&self.chunk));
             self.chunk.clear();
         }
     }
@@ -138,13 +140,13 @@ fn cell(encoder: &mut NullableEncoder, row: usize, kind: &DataType) -> Vec<u8> {
     }
     match json.first() {
         Some(b'"') if kind.is_numeric() => walk::unquote(&json).into_owned(),
-        Some(b'"') => as_text(walk::unquote(&json).into_owned()),
+        Some(b'"') => escape_formula(walk::unquote(&json).into_owned()),
         _ => json,
     }
 }
 
 /// Keeps a spreadsheet from running the text as a formula.
-fn as_text(mut text: Vec<u8>) -> Vec<u8> {
+fn escape_formula(mut text: Vec<u8>) -> Vec<u8> {
     let is_number = || {
         std::str::from_utf8(&text).is_ok_and(|text| text.parse::<f64>().is_ok_and(f64::is_finite))
     };

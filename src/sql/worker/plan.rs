@@ -14,15 +14,15 @@ use datafusion::sql::sqlparser::ast::{Statement, VisitMut, visit_relations};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Session;
-use super::labels::Labels;
-use super::names::{Resolver, stream_named};
+use super::column_names::ColumnNames;
+use super::names::{Resolver, find_stream};
 use super::output::Output;
 use super::provider::Provider;
 use super::statement::{self, Parsed, READ_ONLY, byte_range, query_of};
 use super::{prune, pushdown};
 use crate::sidecar::index::Narrowing;
-use crate::sql::Mistake;
-use crate::sql::protocol::{Order, Report, RowFormat, Site, StreamName};
+use crate::sql::QueryError;
+use crate::sql::protocol::{EnrichTarget, RowFormat, StreamName, WorkerRequest, WorkerResponse};
 use crate::sql::table::Table;
 
 /// Smaller tables are read in one lane, which is as quick and gives rows in a fixed order.
@@ -38,38 +38,39 @@ impl Session {
         sql: &str,
         format: Option<RowFormat>,
         streams: &[StreamName],
-        orders: &mut UnboundedReceiver<Order>,
-    ) -> Result<Report, Mistake> {
+        requests: &mut UnboundedReceiver<WorkerRequest>,
+    ) -> Result<WorkerResponse, QueryError> {
         let Parsed { mut statement, tokens, emits_changes } = statement::parse(sql)?;
-        let explain = |error: DataFusionError| Mistake::explain(&error, &tokens, self.memory);
+        let to_query_error =
+            |error: DataFusionError| QueryError::from_datafusion(&error, &tokens, self.memory);
         let is_explain = matches!(statement, Statement::Explain { .. });
-        let labels = query_of(&mut statement)
+        let column_names = query_of(&mut statement)
             .filter(|_| !is_explain)
-            .map(|query| Labels::of(query))
+            .map(|query| ColumnNames::of(query))
             .unwrap_or_default();
-        let tables = self.fetch_tables(&statement, streams, orders).await?;
+        let tables = self.fetch_tables(&statement, streams, requests).await?;
         let mut resolver = Resolver::new(streams, &tables);
-        if let ControlFlow::Break(mistake) = statement.visit(&mut resolver) {
-            return Err(mistake);
+        if let ControlFlow::Break(error) = statement.visit(&mut resolver) {
+            return Err(error);
         }
 
         let mut state = self.state.clone();
-        let registry = state.schema_for_ref("any").map_err(explain)?;
+        let registry = state.schema_for_ref("any").map_err(to_query_error)?;
         registry
             .table_names()
             .iter()
             .try_for_each(|name| registry.deregister_table(name).map(drop))
-            .map_err(explain)?;
+            .map_err(to_query_error)?;
         let mut providers = Vec::new();
-        for mention in &resolver.mentions {
-            let mut table = tables[mention.table].1.clone();
-            if !resolver.hides_columns {
+        for stream_ref in &resolver.stream_refs {
+            let mut table = tables[stream_ref.table].1.clone();
+            if !resolver.has_positional_columns {
                 prune::prune(&mut table, &tokens);
             }
-            let provider = Arc::new(Provider::new(self, mention.table, table, emits_changes));
+            let provider = Arc::new(Provider::new(self, stream_ref.table, table, emits_changes));
             registry
-                .register_table(mention.registered_as.clone(), provider.clone())
-                .map_err(explain)?;
+                .register_table(stream_ref.registered_as.clone(), provider.clone())
+                .map_err(to_query_error)?;
             providers.push(provider);
         }
         if format.is_some() {
@@ -78,40 +79,44 @@ impl Session {
         let plan = state
             .statement_to_plan(AnyStatement::Statement(Box::new(statement)))
             .await
-            .map_err(explain)?;
+            .map_err(to_query_error)?;
         let read_only = SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)
             .with_allow_statements(false);
-        read_only.verify_plan(&plan).map_err(|_| Mistake::new(READ_ONLY))?;
-        if emits_changes && (providers.len() != 1 || any_node(&plan, |node| !passes_rows_on(node)))
+        read_only.verify_plan(&plan).map_err(|_| QueryError::new(READ_ONLY))?;
+        if emits_changes
+            && (providers.len() != 1 || any_node(&plan, |node| !is_streaming_node(node)))
         {
-            return Err(Mistake::new(
+            return Err(QueryError::new(
                 "EMIT CHANGES takes one stream, with WHERE and LIMIT; it cannot join, group or sort",
             ));
         }
 
         let Some(format) = format else {
-            let plan = state.optimize(&plan).map_err(explain)?;
-            let sites = resolver.mentions.iter().zip(&providers).map(|(mention, provider)| Site {
-                table: mention.table,
-                bytes: byte_range(sql, mention.span),
-                alias: mention.unaliased_name.clone().filter(|_| resolver.needs_aliases),
-                narrowing: narrowing_of(&plan, &mention.registered_as, provider),
-            });
-            return Ok(Report::Sites(sites.collect()));
+            let plan = state.optimize(&plan).map_err(to_query_error)?;
+            let targets =
+                resolver.stream_refs.iter().zip(&providers).map(|(stream_ref, provider)| {
+                    EnrichTarget {
+                        table: stream_ref.table,
+                        bytes: byte_range(sql, stream_ref.span),
+                        alias: stream_ref.unaliased_name.clone().filter(|_| resolver.needs_aliases),
+                        predicate: predicate_of(&plan, &stream_ref.registered_as, provider),
+                    }
+                });
+            return Ok(WorkerResponse::EnrichTargets(targets.collect()));
         };
         self.tune(&mut state, &plan, tables.iter().map(|(_, table)| table), emits_changes);
-        let physical = state.create_physical_plan(&plan).await.map_err(explain)?;
+        let physical = state.create_physical_plan(&plan).await.map_err(to_query_error)?;
         let format =
             if emits_changes && format == RowFormat::Json { RowFormat::Ndjson } else { format };
-        self.link.send(&Report::Planned { format, is_following: emits_changes }, &[]);
-        let rows = execute_stream(physical, state.task_ctx()).map_err(explain)?;
-        Output::new(&self.link, format, labels.apply(plan.schema()))
+        self.connection.send(&WorkerResponse::Planned { format, is_following: emits_changes }, &[]);
+        let rows = execute_stream(physical, state.task_ctx()).map_err(to_query_error)?;
+        Output::new(&self.connection, format, column_names.apply(plan.schema()))
             .write_all(rows)
             .await
-            .map_err(explain)?;
-        Ok(Report::Done)
+            .map_err(to_query_error)?;
+        Ok(WorkerResponse::Done)
     }
 
     /// The tables that the query may mean, each with its index among the streams.
@@ -119,17 +124,17 @@ impl Session {
         &self,
         statement: &Statement,
         streams: &[StreamName],
-        orders: &mut UnboundedReceiver<Order>,
-    ) -> Result<Vec<(usize, Table)>, Mistake> {
+        requests: &mut UnboundedReceiver<WorkerRequest>,
+    ) -> Result<Vec<(usize, Table)>, QueryError> {
         let mut wanted = std::collections::BTreeSet::new();
         let _ = visit_relations(statement, |name| {
-            wanted.extend(stream_named(name, streams).ok().flatten());
+            wanted.extend(find_stream(name, streams).ok().flatten());
             ControlFlow::<()>::Continue(())
         });
-        self.link.send(&Report::NeedsTables(wanted.iter().copied().collect()), &[]);
-        match orders.recv().await {
-            Some(Order::Tables(tables)) => Ok(wanted.into_iter().zip(tables).collect()),
-            _ => Err(Mistake::new("the server sent no tables")),
+        self.connection.send(&WorkerResponse::NeedsTables(wanted.iter().copied().collect()), &[]);
+        match requests.recv().await {
+            Some(WorkerRequest::Tables(tables)) => Ok(wanted.into_iter().zip(tables).collect()),
+            _ => Err(QueryError::new("the server sent no tables")),
         }
     }
 
@@ -150,17 +155,21 @@ impl Session {
                 LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) | LogicalPlan::Distinct(_)
             )
         });
-        let widest = tables.clone().map(|table| table.mean_record_bytes).max().unwrap_or(0);
+        let max_record_bytes =
+            tables.clone().map(|table| table.mean_record_bytes).max().unwrap_or(0);
         let execution = &mut state.config_mut().options_mut().execution;
         execution.target_partitions =
             if ignores_order && { tables }.any(is_large) { self.threads } else { 1 };
         // No row may wait for others to fill its batch.
-        execution.batch_size =
-            if emits_changes { 1 } else { (BATCH_BYTES / widest.max(1)).clamp(32, 8192) as usize };
+        execution.batch_size = if emits_changes {
+            1
+        } else {
+            (BATCH_BYTES / max_record_bytes.max(1)).clamp(32, 8192) as usize
+        };
     }
 }
 
-fn passes_rows_on(node: &LogicalPlan) -> bool {
+fn is_streaming_node(node: &LogicalPlan) -> bool {
     use LogicalPlan::{Filter, Limit, Projection, SubqueryAlias, TableScan, Unnest};
     matches!(
         node,
@@ -168,21 +177,25 @@ fn passes_rows_on(node: &LogicalPlan) -> bool {
     )
 }
 
-fn any_node(plan: &LogicalPlan, mut holds: impl FnMut(&LogicalPlan) -> bool) -> bool {
+fn any_node(plan: &LogicalPlan, mut test: impl FnMut(&LogicalPlan) -> bool) -> bool {
     let visit = |node: &LogicalPlan| {
-        Ok(if holds(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     };
     plan.apply_with_subqueries(visit).is_ok_and(|outcome| outcome == TreeNodeRecursion::Stop)
 }
 
 /// A common table expression may scan one mention several times.
-fn narrowing_of(plan: &LogicalPlan, name: &str, provider: &Provider) -> Narrowing {
+fn predicate_of(plan: &LogicalPlan, name: &str, provider: &Provider) -> Narrowing {
     let mut scans = Vec::new();
     any_node(plan, |node| {
         if let LogicalPlan::TableScan(scan) = node
             && scan.table_name.table() == name
         {
-            scans.push(pushdown::narrow(&provider.table, &provider.transformers, &scan.filters));
+            scans.push(pushdown::to_predicate(
+                &provider.table,
+                &provider.transformers,
+                &scan.filters,
+            ));
         }
         false
     });

@@ -15,10 +15,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 
-use super::link::Link;
+use super::connection::Connection;
 use super::transform::Transformers;
 use super::{Session, pushdown};
-use crate::sql::protocol::{Manner, Report, ScanPlan};
+use crate::sql::protocol::{ScanMode, ScanPlan, WorkerResponse};
 use crate::sql::table::{Table, arrow_schema};
 
 pub struct Provider {
@@ -26,12 +26,12 @@ pub struct Provider {
     pub transformers: Arc<Transformers>,
     index: usize,
     schema: SchemaRef,
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     emits_changes: bool,
 }
 
 struct Lane {
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     schema: SchemaRef,
     scan: u64,
     number: u64,
@@ -39,13 +39,13 @@ struct Lane {
 
 impl Provider {
     pub(super) fn new(session: &Session, index: usize, table: Table, emits_changes: bool) -> Self {
-        let (link, transformers) = (session.link.clone(), session.transformers.clone());
+        let (connection, transformers) = (session.connection.clone(), session.transformers.clone());
         Self {
             schema: arrow_schema(&table.columns),
             table,
             transformers,
             index,
-            link,
+            connection,
             emits_changes,
         }
     }
@@ -82,23 +82,34 @@ impl TableProvider for Provider {
             |wanted| wanted.iter().map(|index| all[*index].clone()).collect(),
         );
         let (id, schema, lanes) = (
-            self.link.new_id(),
+            self.connection.new_id(),
             arrow_schema(&columns),
             session.config().target_partitions() as u64,
         );
-        let manner = match lanes {
-            _ if self.emits_changes => Manner::Following,
-            1 => Manner::Ordered,
-            _ => Manner::Parallel(lanes),
+        let mode = match lanes {
+            _ if self.emits_changes => ScanMode::Following,
+            1 => ScanMode::Ordered,
+            _ => ScanMode::Parallel(lanes),
         };
-        let narrowing = pushdown::narrow(&self.table, &self.transformers, filters);
-        self.link.send(
-            &Report::Scan(ScanPlan { id, table: self.index, columns, narrowing, limit, manner }),
+        let predicate = pushdown::to_predicate(&self.table, &self.transformers, filters);
+        self.connection.send(
+            &WorkerResponse::Scan(ScanPlan {
+                id,
+                table: self.index,
+                columns,
+                predicate,
+                limit,
+                mode,
+            }),
             &[],
         );
         let lane = |number| {
-            Arc::new(Lane { link: self.link.clone(), schema: schema.clone(), scan: id, number })
-                as _
+            Arc::new(Lane {
+                connection: self.connection.clone(),
+                schema: schema.clone(),
+                scan: id,
+                number,
+            }) as _
         };
         Ok(Arc::new(StreamingTableExec::try_new(
             schema.clone(),
@@ -117,10 +128,10 @@ impl PartitionStream for Lane {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let start = (self.link.pull(self.scan, self.number), self.schema.clone());
-        let batches = futures_util::stream::unfold(start, async |(mut pulling, schema)| {
-            let (rows, bytes) = pulling.next().await?;
-            Some((decode(&schema, rows, &bytes), (pulling, schema)))
+        let start = (self.connection.pull(self.scan, self.number), self.schema.clone());
+        let batches = futures_util::stream::unfold(start, async |(mut receiver, schema)| {
+            let (rows, bytes) = receiver.next().await?;
+            Some((decode(&schema, rows, &bytes), (receiver, schema)))
         });
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }

@@ -14,33 +14,33 @@ type Words = HashMap<String, bool>;
 
 pub fn prune(table: &mut Table, tokens: &[TokenWithSpan]) {
     let mut words = Words::new();
-    for (at, token) in tokens.iter().enumerate() {
-        let near = |index: usize| tokens.get(index).map(|token| &token.token);
+    for (position, token) in tokens.iter().enumerate() {
+        let token_at = |index: usize| tokens.get(index).map(|token| &token.token);
         match &token.token {
             // These use columns without naming them.
-            Token::Mul if near(at.wrapping_sub(1)) != Some(&Token::LParen) => return,
+            Token::Mul if token_at(position.wrapping_sub(1)) != Some(&Token::LParen) => return,
             _ if is_word(token, "natural") => return,
             Token::Word(word) => {
-                let has_member = near(at + 1) == Some(&Token::Period)
-                    && matches!(near(at + 2), Some(Token::Word(_)));
-                *words.entry(word.value.to_lowercase()).or_default() |= !has_member;
+                let has_field = token_at(position + 1) == Some(&Token::Period)
+                    && matches!(token_at(position + 2), Some(Token::Word(_)));
+                *words.entry(word.value.to_lowercase()).or_default() |= !has_field;
             }
             _ => {}
         }
     }
     for column in &mut table.columns {
-        if let Origin::Member(_, kind) = &mut column.origin {
-            narrow(&column.name, kind, &words);
+        if let Origin::Field(_, kind) = &mut column.origin {
+            prune_struct(&column.name, kind, &words);
         }
     }
 }
 
-fn narrow(name: &str, kind: &mut Type, words: &Words) {
-    let is_named = |(member, _): &(String, Type)| words.contains_key(&member.to_lowercase());
-    if let (Type::Struct(members), Some(false)) = (kind, words.get(&name.to_lowercase()))
-        && members.iter().any(is_named)
+fn prune_struct(name: &str, kind: &mut Type, words: &Words) {
+    let is_named = |(field, _): &(String, Type)| words.contains_key(&field.to_lowercase());
+    if let (Type::Struct(fields), Some(false)) = (kind, words.get(&name.to_lowercase()))
+        && fields.iter().any(is_named)
     {
-        members.retain(is_named);
-        members.iter_mut().for_each(|(member, kind)| narrow(member, kind, words));
+        fields.retain(is_named);
+        fields.iter_mut().for_each(|(field, kind)| prune_struct(field, kind, words));
     }
 }

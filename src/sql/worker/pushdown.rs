@@ -6,7 +6,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::{InList, ScalarFunction};
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, Operator};
 
-use super::instants::{is_within_bounds, unclamped};
+use super::timestamps::{is_within_bounds, unclamped};
 use super::transform::{self, Transformers, key_of, nanos_of};
 use crate::event::Op;
 use crate::event::schema::Type;
@@ -15,24 +15,26 @@ use crate::sql::table::{Origin, Table};
 
 const MAX_DEPTH: usize = 48;
 
-struct Narrower<'a> {
+struct PredicateBuilder<'a> {
     table: &'a Table,
     transformers: &'a Transformers,
 }
 
 /// The members that lead to a value, and the value's type.
-type Field<'a> = (Vec<&'a str>, &'a Type);
+type FieldPath<'a> = (Vec<&'a str>, &'a Type);
 
-pub fn narrow(table: &Table, transformers: &Transformers, filters: &[Expr]) -> Narrowing {
+pub fn to_predicate(table: &Table, transformers: &Transformers, filters: &[Expr]) -> Narrowing {
     Narrowing::and(
-        filters.iter().map(|filter| Narrower { table, transformers }.rows(filter, true, 0)),
+        filters
+            .iter()
+            .map(|filter| PredicateBuilder { table, transformers }.rows_where(filter, true, 0)),
     )
 }
 
-impl<'a> Narrower<'a> {
+impl<'a> PredicateBuilder<'a> {
     /// The rows for which the condition is true, or else those for which it is false or null.
-    fn rows(&self, condition: &Expr, is_true: bool, depth: usize) -> Narrowing {
-        let inner = |condition: &Expr, is_true| self.rows(condition, is_true, depth + 1);
+    fn rows_where(&self, condition: &Expr, is_true: bool, depth: usize) -> Narrowing {
+        let inner = |condition: &Expr, is_true| self.rows_where(condition, is_true, depth + 1);
         let join = |is_and: bool, terms: Vec<_>| {
             if is_and == is_true { Narrowing::and(terms) } else { Narrowing::or(terms) }
         };
@@ -56,11 +58,11 @@ impl<'a> Narrower<'a> {
                     Expr::Literal(ScalarValue::Boolean(Some(true)), _),
                 ) => inner(term, is_true == (*op == Operator::IsNotDistinctFrom)),
                 (subject, op, Expr::Literal(value, _)) => {
-                    relation(*op).map_or(Narrowing::All, |op| compare(subject, op, value))
+                    comparison_op(*op).map_or(Narrowing::All, |op| compare(subject, op, value))
                 }
                 (Expr::Literal(value, _), op, subject) => op
                     .swap()
-                    .and_then(relation)
+                    .and_then(comparison_op)
                     .map_or(Narrowing::All, |op| compare(subject, op, value)),
                 _ => Narrowing::All,
             },
@@ -131,7 +133,7 @@ impl<'a> Narrower<'a> {
         is_true: bool,
     ) -> Option<Narrowing> {
         if let Some((tag, unit, value)) = self.tag(subject, value) {
-            return Some(tag_range(tag, if is_true { op } else { opposite(op)? }, value, unit));
+            return Some(tag_range(tag, if is_true { op } else { negate(op)? }, value, unit));
         }
         if !is_true || op == Op::Ne {
             return None;
@@ -141,22 +143,22 @@ impl<'a> Narrower<'a> {
             _ => (subject, None),
         };
         match (self.field(inner), cast) {
-            (Some(field), None) => self.keys(field, op, value),
+            (Some(field), None) => self.key_lookup(field, op, value),
             (Some((path, Type::Time)), Some(DataType::Timestamp(TimeUnit::Nanosecond, _))) => self
-                .plain(
+                .plain_lookup(
                     &path,
                     op,
                     &Key::instant(nanos_of(value).filter(|nanos| is_within_bounds(*nanos))?),
                 ),
             (Some((path, Type::BigInt)), Some(DataType::Float64)) => {
-                self.plain(&path, op, &key_of(value)?)
+                self.plain_lookup(&path, op, &key_of(value)?)
             }
             (Some(field @ (_, Type::Text | Type::Time)), Some(kind)) if kind.is_string() => {
-                self.keys(field, op, value)
+                self.key_lookup(field, op, value)
             }
             _ => None,
         }
-        .or_else(|| self.transformed(subject, op, value))
+        .or_else(|| self.transformed_lookup(subject, op, value))
     }
 
     /// The tag that the subject is, how many of the value's units make one of its own, and the value.
@@ -188,12 +190,17 @@ impl<'a> Narrower<'a> {
     fn element(&self, args: &[Expr]) -> Option<Narrowing> {
         let [array, Expr::Literal(value, _)] = args else { return None };
         let (path, Type::Array(element)) = self.field(array)? else { return None };
-        self.keys((path, element), Op::Eq, value)
+        self.key_lookup((path, element), Op::Eq, value)
     }
 
-    fn keys(&self, (path, kind): Field, op: Op, value: &ScalarValue) -> Option<Narrowing> {
+    fn key_lookup(
+        &self,
+        (path, kind): FieldPath,
+        op: Op,
+        value: &ScalarValue,
+    ) -> Option<Narrowing> {
         let input = transform::input(kind, value)?;
-        self.plain(&path, op, &key_of(value)?).or_else(|| {
+        self.plain_lookup(&path, op, &key_of(value)?).or_else(|| {
             self.indexes(&path).filter(|_| op == Op::Eq).find_map(|index| {
                 let key =
                     self.transformers.key_for_equality(index.transformer.as_ref()?, &input)?;
@@ -202,14 +209,14 @@ impl<'a> Narrower<'a> {
         })
     }
 
-    fn plain(&self, path: &[&str], op: Op, key: &Key) -> Option<Narrowing> {
+    fn plain_lookup(&self, path: &[&str], op: Op, key: &Key) -> Option<Narrowing> {
         self.indexes(path)
             .find(|index| index.transformer.is_none())
             .map(|index| look_up(index, op, key))
     }
 
     /// Finds an index whose transformer is the subject.
-    fn transformed(&self, subject: &Expr, op: Op, value: &ScalarValue) -> Option<Narrowing> {
+    fn transformed_lookup(&self, subject: &Expr, op: Op, value: &ScalarValue) -> Option<Narrowing> {
         self.table.indexes.iter().find(|index| index.transformer.is_some())?;
         let mut fields = Vec::new();
         let abstracted = subject.clone().transform_down(|expr| {
@@ -224,8 +231,11 @@ impl<'a> Narrower<'a> {
         fields.dedup();
         let ([(path, kind)], abstracted) = (&*fields, abstracted.ok()?.data) else { return None };
         self.indexes(path).find_map(|index| {
-            let mark =
-                self.transformers.mark_if_same(index.transformer.as_ref()?, kind, &abstracted)?;
+            let mark = self.transformers.key_prefix_if_same(
+                index.transformer.as_ref()?,
+                kind,
+                &abstracted,
+            )?;
             Some(look_up(index, op, &key_of(value)?.marked(mark)))
         })
     }
@@ -235,13 +245,17 @@ impl<'a> Narrower<'a> {
     }
 
     fn origin(&self, column: &str) -> Option<&'a Origin> {
-        self.table.columns.iter().find(|own| own.name == column).map(|column| &column.origin)
+        self.table
+            .columns
+            .iter()
+            .find(|candidate| candidate.name == column)
+            .map(|column| &column.origin)
     }
 
-    fn field(&self, expr: &Expr) -> Option<Field<'a>> {
+    fn field(&self, expr: &Expr) -> Option<FieldPath<'a>> {
         match expr {
             Expr::Column(column) => match self.origin(&column.name)? {
-                Origin::Member(name, kind) => Some((vec![name], kind)),
+                Origin::Field(name, kind) => Some((vec![name], kind)),
                 _ => None,
             },
             Expr::ScalarFunction(ScalarFunction { func, args })
@@ -251,8 +265,8 @@ impl<'a> Narrower<'a> {
                 steps.iter().try_fold(self.field(base)?, |(mut path, kind), step| {
                     match (kind, step.as_literal()?.try_as_str()) {
                         (Type::Array(element), None) => Some((path, &**element)),
-                        (Type::Struct(members), Some(Some(name))) => {
-                            let (name, kind) = members.iter().find(|(member, _)| member == name)?;
+                        (Type::Struct(fields), Some(Some(name))) => {
+                            let (name, kind) = fields.iter().find(|(field, _)| field == name)?;
                             path.push(name);
                             Some((path, kind))
                         }
@@ -269,7 +283,7 @@ fn look_up(index: &Definition, op: Op, key: &Key) -> Narrowing {
     Narrowing::Keys { index: index.id(), ranges: vec![key.range(op)] }
 }
 
-fn relation(operator: Operator) -> Option<Op> {
+fn comparison_op(operator: Operator) -> Option<Op> {
     Some(match operator {
         Operator::Eq | Operator::IsNotDistinctFrom => Op::Eq,
         Operator::NotEq => Op::Ne,
@@ -281,7 +295,7 @@ fn relation(operator: Operator) -> Option<Op> {
     })
 }
 
-fn opposite(op: Op) -> Option<Op> {
+fn negate(op: Op) -> Option<Op> {
     let pairs = [(Op::Eq, Op::Ne), (Op::Lt, Op::Gte), (Op::Gt, Op::Lte)];
     pairs
         .into_iter()
@@ -292,15 +306,15 @@ fn opposite(op: Op) -> Option<Op> {
 
 fn tag_range(tag: Tag, op: Op, value: i128, unit: i128) -> Narrowing {
     // The least tag that is not below the value, and the least that is above it.
-    let (reaching, above) = ((value + unit - 1).div_euclid(unit), value.div_euclid(unit) + 1);
+    let (at_least, above) = ((value + unit - 1).div_euclid(unit), value.div_euclid(unit) + 1);
     let range = |range| Narrowing::Tag(tag, range);
     match op {
-        Op::Eq => range(reaching..above),
-        Op::Lt => range(i128::MIN..reaching),
+        Op::Eq => range(at_least..above),
+        Op::Lt => range(i128::MIN..at_least),
         Op::Lte => range(i128::MIN..above),
         Op::Gt => range(above..i128::MAX),
-        Op::Gte => range(reaching..i128::MAX),
-        Op::Ne => Narrowing::or([range(i128::MIN..reaching), range(above..i128::MAX)]),
+        Op::Gte => range(at_least..i128::MAX),
+        Op::Ne => Narrowing::or([range(i128::MIN..at_least), range(above..i128::MAX)]),
         _ => Narrowing::All,
     }
 }

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
-use crate::sql::Mistake;
+use crate::sql::QueryError;
 
 pub const MAX_NESTING: usize = 100;
 pub const READ_ONLY: &str =
@@ -20,14 +20,15 @@ pub struct Parsed {
     pub emits_changes: bool,
 }
 
-pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, Mistake> {
+pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, QueryError> {
     // Text that was pasted from a document may bring invisible marks.
     let is_blank = |token: &Token| {
         matches!(token, Token::Whitespace(_) | Token::Char('\u{feff}' | '\u{200b}'))
     };
     let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
-    let mut tokens = tokens
-        .map_err(|error| Mistake::at(Span::new(error.location, error.location), error.message))?;
+    let mut tokens = tokens.map_err(|error| {
+        QueryError::at(Span::new(error.location, error.location), error.message)
+    })?;
     tokens.retain(|token| !is_blank(&token.token));
     // After a dot, `true` is a member's name.
     for at in 1..tokens.len() {
@@ -48,10 +49,10 @@ pub fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
 }
 
 pub fn is_word(token: &TokenWithSpan, word: &str) -> bool {
-    matches!(&token.token, Token::Word(own) if own.quote_style.is_none() && own.value.eq_ignore_ascii_case(word))
+    matches!(&token.token, Token::Word(other) if other.quote_style.is_none() && other.value.eq_ignore_ascii_case(word))
 }
 
-pub fn parse(sql: &str) -> Result<Parsed, Mistake> {
+pub fn parse(sql: &str) -> Result<Parsed, QueryError> {
     let mut tokens = tokenize(sql)?;
     let emit = (0..tokens.len()).rfind(|&at| match &tokens[at..] {
         [first, second, rest @ ..] if is_word(first, "emit") && is_word(second, "changes") => {
@@ -64,24 +65,24 @@ pub fn parse(sql: &str) -> Result<Parsed, Mistake> {
     let start = tokens.first().map_or(Span::empty(), |token| token.span);
     let end = tokens.last().map(|token| (token.span.end.line, token.span.end.column));
     let mut statements = parser(tokens.clone()).parse_statements().map_err(|error| {
-        let mistake = Mistake::from(error);
-        Mistake {
-            place: mistake.place.or(end.filter(|_| mistake.message.contains("EOF"))),
-            ..mistake
+        let error = QueryError::from(error);
+        QueryError {
+            position: error.position.or(end.filter(|_| error.message.contains("EOF"))),
+            ..error
         }
     })?;
     let mut statement = match (statements.pop(), statements.len()) {
-        (None, _) => return Err(Mistake::new("sql: it is empty; give a SELECT")),
+        (None, _) => return Err(QueryError::new("sql: it is empty; give a SELECT")),
         (Some(statement), 0) => statement,
         (_, more) => {
-            return Err(Mistake::new(format!(
+            return Err(QueryError::new(format!(
                 "sql: it has {} statements; send one at a time",
                 more + 1
             )));
         }
     };
     if query_of(&mut statement).is_none() {
-        return Err(Mistake::at(start, READ_ONLY));
+        return Err(QueryError::at(start, READ_ONLY));
     }
     Ok(Parsed { statement, tokens, emits_changes: emit.is_some() })
 }
@@ -96,22 +97,22 @@ pub fn query_of(statement: &mut Statement) -> Option<&mut Query> {
 
 /// Turns a long chain of `AND`s or of `OR`s, which the parser leans to the left, into a tree.
 pub fn balance(expr: &mut Expr) {
-    const LONG: usize = 32;
+    const MIN_CHAIN: usize = 32;
     let Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr else {
         return;
     };
     let op = op.clone();
-    let links = std::iter::successors(Some(&*expr), |link| match link {
-        Expr::BinaryOp { left, op: own, .. } if *own == op => Some(left),
+    let chain = std::iter::successors(Some(&*expr), |node| match node {
+        Expr::BinaryOp { left, op: other, .. } if *other == op => Some(left),
         _ => None,
     });
-    if links.take(LONG).count() < LONG {
+    if chain.take(MIN_CHAIN).count() < MIN_CHAIN {
         return;
     }
     let (mut rest, mut terms) = (take(expr), Vec::new());
     loop {
         match rest {
-            Expr::BinaryOp { left, op: own, right } if own == op => {
+            Expr::BinaryOp { left, op: other, right } if other == op => {
                 terms.push(*right);
                 rest = *left;
             }

@@ -21,7 +21,7 @@ use super::statement;
 use crate::config::Size;
 use crate::event::schema::Type;
 use crate::sidecar::index::{Input, Key, UNKNOWN};
-use crate::sql::Mistake;
+use crate::sql::QueryError;
 
 const FIELD: &str = "$field";
 const MAX_CACHED: usize = 1024;
@@ -109,29 +109,29 @@ impl Transformers {
         &self,
         expression: &str,
         inputs: &[Input],
-    ) -> Result<Vec<Option<Vec<u8>>>, Mistake> {
-        let (mut keys, mut mistakes) = (vec![None; inputs.len()], Vec::new());
+    ) -> Result<Vec<Option<Vec<u8>>>, QueryError> {
+        let (mut keys, mut errors) = (vec![None; inputs.len()], Vec::new());
         for sample in samples() {
             let Ok(compiled) =
-                self.compile(expression, &sample).map_err(|mistake| mistakes.push(mistake))
+                self.compile(expression, &sample).map_err(|error| errors.push(error))
             else {
                 continue;
             };
-            let places: Vec<usize> =
-                (0..inputs.len()).filter(|at| inputs[*at].mark() == sample.mark()).collect();
-            for places in places.chunks(BATCH_ROWS) {
-                let evaluate = |places: &[usize]| {
-                    compiled.evaluate(places.iter().map(|at| scalar(&inputs[*at])))
+            let indexes: Vec<usize> =
+                (0..inputs.len()).filter(|index| inputs[*index].mark() == sample.mark()).collect();
+            for indexes in indexes.chunks(BATCH_ROWS) {
+                let evaluate = |indexes: &[usize]| {
+                    compiled.evaluate(indexes.iter().map(|index| scalar(&inputs[*index])))
                 };
-                let together = evaluate(places).ok();
-                for (row, &at) in places.iter().enumerate() {
+                let batch_results = evaluate(indexes).ok();
+                for (row, &index) in indexes.iter().enumerate() {
                     // One value that fails must not cost the others their keys.
-                    let result = match &together {
+                    let result = match &batch_results {
                         Some(results) => ScalarValue::try_from_array(results, row),
-                        None => evaluate(&[at])
+                        None => evaluate(&[index])
                             .and_then(|results| ScalarValue::try_from_array(&results, 0)),
                     };
-                    keys[at] = match result {
+                    keys[index] = match result {
                         Ok(value) if value.is_null() => None,
                         result => Some(result.ok().as_ref().and_then(key_of).map_or_else(
                             || UNKNOWN.to_vec(),
@@ -141,7 +141,7 @@ impl Transformers {
                 }
             }
         }
-        if mistakes.len() == samples().len() { Err(mistakes.swap_remove(0)) } else { Ok(keys) }
+        if errors.len() == samples().len() { Err(errors.swap_remove(0)) } else { Ok(keys) }
     }
 
     /// The key of every event whose field equals the input.
@@ -153,18 +153,19 @@ impl Transformers {
     }
 
     /// The mark of the keys to look up, if `subject` is this expression on a field of this type.
-    pub fn mark_if_same(&self, expression: &str, kind: &Type, subject: &Expr) -> Option<u8> {
+    pub fn key_prefix_if_same(&self, expression: &str, kind: &Type, subject: &Expr) -> Option<u8> {
         let sample = samples().into_iter().find(|sample| input(kind, &scalar(sample)).is_some())?;
         let compiled = self
             .compile(expression, &sample)
             .ok()
             .filter(|compiled| compiled.logical == *subject)?;
         // Events that lack the field have no key, so they must not be able to match.
-        let of_null = compiled.result(ScalarValue::try_from(scalar(&sample).data_type()).ok()?)?;
-        of_null.is_null().then(|| sample.mark())
+        let null_result =
+            compiled.result(ScalarValue::try_from(scalar(&sample).data_type()).ok()?)?;
+        null_result.is_null().then(|| sample.mark())
     }
 
-    fn compile(&self, expression: &str, sample: &Input) -> Result<Arc<Compiled>, Mistake> {
+    fn compile(&self, expression: &str, sample: &Input) -> Result<Arc<Compiled>, QueryError> {
         let name = (expression.to_owned(), sample.mark());
         if let Some(compiled) = self.compiled.lock().get(&name) {
             return Ok(compiled.clone());
@@ -181,7 +182,7 @@ impl Transformers {
 }
 
 impl Compiled {
-    fn new(state: &SessionState, expression: &str, input: DataType) -> Result<Self, Mistake> {
+    fn new(state: &SessionState, expression: &str, input: DataType) -> Result<Self, QueryError> {
         let mut tokens = statement::tokenize(expression)?;
         let is_field = |token: &Token| matches!(token, Token::Placeholder(name) if name.eq_ignore_ascii_case(FIELD));
         let uses = tokens
@@ -189,20 +190,20 @@ impl Compiled {
             .filter(|token| is_field(&token.token))
             .map(|token| token.token = Token::make_word(FIELD, Some('"')));
         if uses.count() == 0 {
-            return Err(Mistake::new(format!("it must use {FIELD}, as in UPPER({FIELD})")));
+            return Err(QueryError::new(format!("it must use {FIELD}, as in UPPER({FIELD})")));
         }
         let mut parser = statement::parser(tokens.clone());
         let expr = parser.parse_expr()?;
         parser.expect_token(&Token::EOF)?;
 
-        let explain = |error| Mistake::explain(&error, &tokens, Size(0));
+        let to_query_error = |error| QueryError::from_datafusion(&error, &tokens, Size(0));
         let schema = Arc::new(Schema::new(vec![Field::new(FIELD, input, true)]));
-        let columns = Arc::new(DFSchema::try_from(schema.clone()).map_err(explain)?);
+        let columns = Arc::new(DFSchema::try_from(schema.clone()).map_err(to_query_error)?);
         let logical = state
             .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &columns)
-            .map_err(explain)?;
-        if logical.exists(|part| Ok(!is_deterministic_scalar(part))).map_err(explain)? {
-            return Err(Mistake::new(
+            .map_err(to_query_error)?;
+        if logical.exists(|part| Ok(!is_deterministic_scalar(part))).map_err(to_query_error)? {
+            return Err(QueryError::new(
                 "it must be deterministic and scalar: no now(), random(), aggregate or subquery",
             ));
         }
@@ -213,9 +214,11 @@ impl Compiled {
         let logical = simplifier
             .coerce(logical, &columns)
             .and_then(|expr| simplifier.simplify(expr))
-            .map_err(explain)?;
+            .map_err(to_query_error)?;
         Ok(Self {
-            physical: state.create_physical_expr(logical.clone(), &columns).map_err(explain)?,
+            physical: state
+                .create_physical_expr(logical.clone(), &columns)
+                .map_err(to_query_error)?,
             logical,
             schema,
         })

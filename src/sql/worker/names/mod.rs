@@ -16,40 +16,40 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 pub use self::scope::PSEUDO_COLUMNS;
-use self::scope::{Named, Scope, Source};
-pub use self::sources::stream_named;
-use super::labels::{name_inner_columns, order_by_aliases};
+use self::scope::{NamedColumn, Scope, Source};
+pub use self::sources::find_stream;
+use super::column_names::{name_inner_columns, order_by_aliases};
 use super::statement::{self, READ_ONLY};
 use crate::event::schema::Type;
-use crate::sql::Mistake;
+use crate::sql::QueryError;
 use crate::sql::protocol::StreamName;
 use crate::sql::table::Table;
 
-type Flow = ControlFlow<Mistake>;
+type Flow = ControlFlow<QueryError>;
 
 #[derive(Default)]
 pub struct Resolver<'t> {
     streams: &'t [StreamName],
     /// Each with its index among the streams.
     tables: &'t [(usize, Table)],
-    pub mentions: Vec<Mention>,
+    pub stream_refs: Vec<StreamRef>,
     /// Whether a subquery in a table's place would need the table's name.
     pub needs_aliases: bool,
     /// Whether columns are passed on by their position, without being named.
-    pub hides_columns: bool,
+    pub has_positional_columns: bool,
     sources_seen: usize,
     ctes: Vec<Source<'t>>,
     scopes: Vec<Scope<'t>>,
     queries: Vec<OpenQuery<'t>>,
-    selects: Vec<LaterClauses>,
+    selects: Vec<DeferredClauses>,
     /// The columns of the query that ended last.
-    outputs: Vec<Named<'t>>,
+    outputs: Vec<NamedColumn<'t>>,
     /// The names that are dealt with, and the type that each leads to.
     resolved: HashMap<Span, Option<&'t Type>>,
 }
 
 /// A place that names a stream. Each gets a table of its own, and so filters of its own.
-pub struct Mention {
+pub struct StreamRef {
     pub table: usize,
     pub registered_as: String,
     pub span: Span,
@@ -63,12 +63,12 @@ struct OpenQuery<'t> {
     order_by: Option<OrderBy>,
     cte_count: usize,
     depth: usize,
-    first: Option<Scope<'t>>,
+    first_scope: Option<Scope<'t>>,
 }
 
-type LaterClauses = (Vec<TableWithJoins>, GroupByExpr, Option<Expr>, Option<Expr>);
+type DeferredClauses = (Vec<TableWithJoins>, GroupByExpr, Option<Expr>, Option<Expr>);
 
-fn attempt<T>(outcome: Result<T, Mistake>) -> ControlFlow<Mistake, T> {
+fn to_flow<T>(outcome: Result<T, QueryError>) -> ControlFlow<QueryError, T> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
@@ -78,17 +78,17 @@ impl<'t> Resolver<'t> {
     }
 
     /// A query's columns and its `ORDER BY` go by its first `SELECT`.
-    fn offer(&mut self, scope: Scope<'t>) {
+    fn record_first_scope(&mut self, scope: Scope<'t>) {
         if let Some(query) =
             self.queries.last_mut().filter(|query| query.depth == self.scopes.len())
         {
-            query.first.get_or_insert(scope);
+            query.first_scope.get_or_insert(scope);
         }
     }
 }
 
 impl VisitorMut for Resolver<'_> {
-    type Break = Mistake;
+    type Break = QueryError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
         let (mut with, cte_count) = (query.with.take(), self.ctes.len());
@@ -98,7 +98,7 @@ impl VisitorMut for Resolver<'_> {
             order_by: query.order_by.take(),
             cte_count,
             depth: usize::MAX,
-            first: None,
+            first_scope: None,
         };
         self.queries.push(opened);
         for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
@@ -117,15 +117,15 @@ impl VisitorMut for Resolver<'_> {
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> Flow {
-        let Some(OpenQuery { with, mut order_by, cte_count, first, .. }) = self.queries.pop()
+        let Some(OpenQuery { with, mut order_by, cte_count, first_scope, .. }) = self.queries.pop()
         else {
             return Flow::Continue(());
         };
-        self.scopes.push(first.unwrap_or_default());
+        self.scopes.push(first_scope.unwrap_or_default());
         order_by.visit(self)?;
         order_by.iter_mut().for_each(|order_by| order_by_aliases(order_by, &query.body));
         self.outputs = self.scopes.pop().unwrap_or_default().outputs;
-        self.offer(Scope { sources: Vec::new(), outputs: self.outputs.clone() });
+        self.record_first_scope(Scope { sources: Vec::new(), outputs: self.outputs.clone() });
         self.ctes.truncate(cte_count);
         (query.with, query.order_by) = (with, order_by);
         Flow::Continue(())
@@ -133,9 +133,9 @@ impl VisitorMut for Resolver<'_> {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> Flow {
         if select.into.is_some() {
-            return Flow::Break(Mistake::at(select.select_token.0.span, READ_ONLY));
+            return Flow::Break(QueryError::at(select.select_token.0.span, READ_ONLY));
         }
-        self.hides_columns |= select.projection.is_empty();
+        self.has_positional_columns |= select.projection.is_empty();
         name_inner_columns(&mut select.projection);
         self.scopes.push(Scope::default());
         let mut from = take(&mut select.from);
@@ -150,17 +150,17 @@ impl VisitorMut for Resolver<'_> {
             return Flow::Continue(());
         };
         (select.from, select.group_by, select.having, select.qualify) = clauses;
-        scope.outputs = attempt(self.outputs_of(&mut select.projection, &scope))?;
+        scope.outputs = to_flow(self.output_columns(&mut select.projection, &scope))?;
         self.scopes.push(scope);
         select.group_by.visit(self)?;
         select.having.visit(self)?;
         select.qualify.visit(self)?;
-        self.scopes.pop().into_iter().for_each(|scope| self.offer(scope));
+        self.scopes.pop().into_iter().for_each(|scope| self.record_first_scope(scope));
         Flow::Continue(())
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
         statement::balance(expr);
-        attempt(self.resolve_expr(expr))
+        to_flow(self.resolve_expr(expr))
     }
 }

@@ -7,32 +7,35 @@ use datafusion::sql::sqlparser::ast::{
     FunctionArguments, Ident, SelectItem, SelectItemQualifiedWildcardKind, Value,
 };
 
-use super::scope::{Found, Named, Scope, Source, member};
-use super::sources::whole_name;
+use super::scope::{NamedColumn, ResolvedColumn, Scope, Source, resolve_field};
+use super::sources::dotted_name;
 use super::{Resolver, wildcard};
 use crate::event::schema::Type;
-use crate::sql::Mistake;
+use crate::sql::QueryError;
 use crate::sql::table::TIMESTAMP;
-use crate::sql::worker::labels::bare_name;
+use crate::sql::worker::column_names::last_ident;
 use crate::sql::worker::statement;
 
 impl<'t> Resolver<'t> {
     /// Respells a dotted path, and returns what it leads to.
-    pub(super) fn resolve(&mut self, path: &mut [&mut Ident]) -> Result<Found<'t>, Mistake> {
+    pub(super) fn resolve(
+        &mut self,
+        path: &mut [&mut Ident],
+    ) -> Result<ResolvedColumn<'t>, QueryError> {
         let mut scopes = self.scopes.iter().rev();
         let Some(mut found) =
             scopes.find_map(|scope| scope.resolve(path).transpose()).transpose()?
         else {
-            return Ok(Found::default());
+            return Ok(ResolvedColumn::default());
         };
         self.needs_aliases |= found.length > 1;
         for name in &mut path[found.length..] {
-            found.kind = member(found.kind, name)?;
+            found.kind = resolve_field(found.kind, name)?;
         }
         Ok(found)
     }
 
-    pub(super) fn resolve_expr(&mut self, expr: &mut Expr) -> Result<(), Mistake> {
+    pub(super) fn resolve_expr(&mut self, expr: &mut Expr) -> Result<(), QueryError> {
         let (mut path, mut rest): (Vec<&mut Ident>, &mut [AccessExpr]) = match expr {
             Expr::Identifier(name) => (vec![name], &mut []),
             Expr::CompoundIdentifier(names) => (names.iter_mut().collect(), &mut []),
@@ -50,13 +53,14 @@ impl<'t> Resolver<'t> {
                 path.push(name);
             }
         }
-        let Found { mut kind, is_pseudo, .. } = self.resolve(&mut path)?;
+        let ResolvedColumn { mut kind, is_pseudo_column, .. } = self.resolve(&mut path)?;
         self.resolved.extend(path.iter().map(|name| (name.span, kind)));
-        let is_row_time = is_pseudo && path.last().is_some_and(|name| name.value == TIMESTAMP);
+        let is_row_time =
+            is_pseudo_column && path.last().is_some_and(|name| name.value == TIMESTAMP);
         for access in rest {
             kind = match (&mut *access, kind) {
                 (AccessExpr::Dot(Expr::Identifier(name)), _) => {
-                    let kind = member(kind, name)?;
+                    let kind = resolve_field(kind, name)?;
                     // After a subscript, DataFusion takes a member's name as a string only.
                     let name =
                         Value::SingleQuotedString(take(&mut name.value)).with_span(name.span);
@@ -68,10 +72,10 @@ impl<'t> Resolver<'t> {
             };
         }
         if is_row_time {
-            let stamp = statement::take(expr).into();
+            let timestamp = statement::take(expr).into();
             *expr = Expr::Cast {
                 kind: CastKind::Cast,
-                expr: stamp,
+                expr: timestamp,
                 data_type: DataType::BigInt(None),
                 array: false,
                 format: None,
@@ -84,7 +88,7 @@ impl<'t> Resolver<'t> {
     fn type_of(&self, expr: &Expr) -> Option<&'t Type> {
         let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr
         else {
-            return *self.resolved.get(&bare_name(expr)?.span)?;
+            return *self.resolved.get(&last_ident(expr)?.span)?;
         };
         let [FunctionArg::Unnamed(FunctionArgExpr::Expr(array))] = &*list.args else { return None };
         match self.type_of(array)? {
@@ -95,11 +99,11 @@ impl<'t> Resolver<'t> {
         }
     }
 
-    pub(super) fn outputs_of(
+    pub(super) fn output_columns(
         &mut self,
         items: &mut [SelectItem],
         scope: &Scope<'t>,
-    ) -> Result<Vec<Named<'t>>, Mistake> {
+    ) -> Result<Vec<NamedColumn<'t>>, QueryError> {
         let mut outputs = Vec::new();
         for item in items {
             let kind = |expr: &Expr| self.type_of(expr);
@@ -108,28 +112,30 @@ impl<'t> Resolver<'t> {
                     outputs.push((alias.value.clone(), kind(expr)))
                 }
                 SelectItem::UnnamedExpr(expr) => {
-                    outputs.extend(bare_name(expr).map(|name| (name.value.clone(), kind(expr))))
+                    outputs.extend(last_ident(expr).map(|name| (name.value.clone(), kind(expr))))
                 }
                 SelectItem::Wildcard(options) => {
                     let columns: Vec<_> =
                         scope.sources.iter().flat_map(|source| source.columns.clone()).collect();
-                    wildcard::respell(options, &columns)?;
+                    wildcard::normalize(options, &columns)?;
                     outputs.extend(columns);
                 }
                 SelectItem::QualifiedWildcard(
                     SelectItemQualifiedWildcardKind::ObjectName(name),
                     options,
                 ) => {
-                    let typed = whole_name(name);
-                    let Some(Source { name: Some(own), columns }) = scope.source(&typed)? else {
+                    let written = dotted_name(name);
+                    let Some(Source { name: Some(source_name), columns }) =
+                        scope.source(&written)?
+                    else {
                         let advice = "to spread a struct's members, use unnest";
-                        return Err(Mistake::at(
-                            typed.span,
-                            format!("\"{}\" is no table here; {advice}", typed.value),
+                        return Err(QueryError::at(
+                            written.span,
+                            format!("\"{}\" is no table here; {advice}", written.value),
                         ));
                     };
-                    *name = vec![Ident::with_quote('"', own)].into();
-                    wildcard::respell(options, columns)?;
+                    *name = vec![Ident::with_quote('"', source_name)].into();
+                    wildcard::normalize(options, columns)?;
                     outputs.extend(columns.clone());
                     self.needs_aliases = true;
                 }

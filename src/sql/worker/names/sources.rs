@@ -8,25 +8,25 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::scope::{Named, Source, pick};
-use super::{Flow, Mention, Resolver, attempt};
+use super::scope::{NamedColumn, Source, find_by_name};
+use super::{Flow, Resolver, StreamRef, to_flow};
 use crate::spelling::nearest;
-use crate::sql::Mistake;
+use crate::sql::QueryError;
 use crate::sql::protocol::StreamName;
 use crate::sql::table::Table;
 
 /// The index of the stream that a table's name means.
-pub fn stream_named(name: &ObjectName, streams: &[StreamName]) -> Result<Option<usize>, Mistake> {
-    let typed = whole_name(name);
-    let found = match pick(&typed, streams.iter(), |name| Some(&name.stream))? {
-        None => pick(&typed, streams.iter(), |name| Some(&name.topic))?,
+pub fn find_stream(name: &ObjectName, streams: &[StreamName]) -> Result<Option<usize>, QueryError> {
+    let written = dotted_name(name);
+    let found = match find_by_name(&written, streams.iter(), |name| Some(&name.stream))? {
+        None => find_by_name(&written, streams.iter(), |name| Some(&name.topic))?,
         found => found,
     };
     Ok(found.and_then(|found| streams.iter().position(|name| name.stream == found.stream)))
 }
 
 /// Topics have dots in their names.
-pub fn whole_name(name: &ObjectName) -> Ident {
+pub fn dotted_name(name: &ObjectName) -> Ident {
     let parts: Vec<_> = name.0.iter().filter_map(ObjectNamePart::as_ident).collect();
     let text = parts.iter().map(|part| &*part.value).collect::<Vec<_>>().join(".");
     Ident::with_span(Span::union_iter(parts.iter().map(|part| part.span)), text)
@@ -45,7 +45,7 @@ impl<'t> Resolver<'t> {
             {
                 for part in names.iter_mut().flat_map(|name| &mut name.0) {
                     if let ObjectNamePart::Identifier(name) = part {
-                        attempt(self.resolve(&mut [name]))?;
+                        to_flow(self.resolve(&mut [name]))?;
                     }
                 }
             }
@@ -58,7 +58,7 @@ impl<'t> Resolver<'t> {
             // DataFusion would ignore it.
             TableFactor::Table { sample: Some(_), .. }
             | TableFactor::Derived { sample: Some(_), .. } => {
-                return Flow::Break(Mistake::new(
+                return Flow::Break(QueryError::new(
                     "TABLESAMPLE is not supported; use WHERE random() < 0.1",
                 ));
             }
@@ -66,7 +66,7 @@ impl<'t> Resolver<'t> {
                 return self.add_sources(table_with_joins);
             }
             TableFactor::Table { name, alias, args: None, .. } => {
-                let columns = attempt(self.table(name, alias))?;
+                let columns = to_flow(self.table(name, alias))?;
                 self.aliased(alias.as_ref(), columns)
             }
             TableFactor::Derived { subquery, alias, .. } => {
@@ -94,56 +94,57 @@ impl<'t> Resolver<'t> {
         &mut self,
         name: &mut ObjectName,
         alias: &mut Option<TableAlias>,
-    ) -> Result<Vec<Named<'t>>, Mistake> {
-        let (typed, last) =
-            (whole_name(name), name.0.last().and_then(ObjectNamePart::as_ident).cloned());
+    ) -> Result<Vec<NamedColumn<'t>>, QueryError> {
+        let (written, last) =
+            (dotted_name(name), name.0.last().and_then(ObjectNamePart::as_ident).cloned());
         let unaliased_name = last.as_ref().filter(|_| alias.is_none()).map(Ident::to_string);
         if alias.is_none() {
             *alias =
                 last.map(|name| TableAlias { explicit: true, name, columns: Vec::new(), at: None });
         }
         let (known_as, columns) = if let Some(cte) =
-            pick(&typed, self.ctes.iter().rev(), |cte| cte.name.as_deref())?
+            find_by_name(&written, self.ctes.iter().rev(), |cte| cte.name.as_deref())?
         {
             (cte.name.clone().unwrap_or_default(), cte.columns.clone())
         } else {
-            let stream = stream_named(name, self.streams)?;
+            let stream = find_stream(name, self.streams)?;
             let Some(table) = self.tables.iter().position(|(index, _)| Some(*index) == stream)
             else {
-                let nearest = nearest(&typed.value, self.streams.iter().map(|name| &*name.stream));
-                return Err(Mistake::at(
-                    typed.span,
+                let nearest =
+                    nearest(&written.value, self.streams.iter().map(|name| &*name.stream));
+                return Err(QueryError::at(
+                    written.span,
                     format!(
                         "there is no table \"{}\"; the nearest stream is \"{nearest}\"",
-                        typed.value
+                        written.value
                     ),
                 ));
             };
             let (stream, Table { columns, .. }) = &self.tables[table];
             let registered_as =
-                format!("{} #{}", self.streams[*stream].stream, self.mentions.len() + 1);
-            self.mentions.push(Mention {
+                format!("{} #{}", self.streams[*stream].stream, self.stream_refs.len() + 1);
+            self.stream_refs.push(StreamRef {
                 table,
                 registered_as: registered_as.clone(),
-                span: typed.span,
+                span: written.span,
                 unaliased_name,
             });
             (
                 registered_as,
-                columns.iter().map(|column| (column.name.clone(), column.member_type())).collect(),
+                columns.iter().map(|column| (column.name.clone(), column.field_type())).collect(),
             )
         };
-        *name = vec![Ident::with_quote_and_span('"', typed.span, known_as)].into();
+        *name = vec![Ident::with_quote_and_span('"', written.span, known_as)].into();
         Ok(columns)
     }
 
     pub(super) fn aliased(
         &mut self,
         alias: Option<&TableAlias>,
-        mut columns: Vec<Named<'t>>,
+        mut columns: Vec<NamedColumn<'t>>,
     ) -> Source<'t> {
         if let Some(names) = alias.map(|alias| &alias.columns).filter(|names| !names.is_empty()) {
-            self.hides_columns = true;
+            self.has_positional_columns = true;
             let kinds = columns.iter().map(|(_, kind)| *kind).chain(std::iter::repeat(None));
             columns = names.iter().map(|column| column.name.value.clone()).zip(kinds).collect();
         }

@@ -4,12 +4,15 @@ use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Ident, ObjectNamePart, WildcardAdditionalOptions,
 };
 
-use super::scope::{Named, pick};
+use super::scope::{NamedColumn, find_by_name};
 use crate::spelling::nearest;
-use crate::sql::Mistake;
+use crate::sql::QueryError;
 
 /// DataFusion passes over a replacement for a column that it does not find, so this refuses it.
-pub fn respell(options: &mut WildcardAdditionalOptions, columns: &[Named]) -> Result<(), Mistake> {
+pub fn normalize(
+    options: &mut WildcardAdditionalOptions,
+    columns: &[NamedColumn],
+) -> Result<(), QueryError> {
     let excluded = match &mut options.opt_exclude {
         Some(ExcludeSelectItem::Single(name)) => std::slice::from_mut(name),
         Some(ExcludeSelectItem::Multiple(names)) => names,
@@ -27,15 +30,18 @@ pub fn respell(options: &mut WildcardAdditionalOptions, columns: &[Named]) -> Re
         .iter_mut()
         .flat_map(|replace| &mut replace.items)
         .map(|item| &mut item.column_name);
-    excluded.chain(excepted).chain(replaced).try_for_each(|typed: &mut Ident| {
-        match pick(typed, columns.iter(), |(name, _)| Some(name))? {
-            Some((name, _)) => typed.value.clone_from(name),
+    excluded.chain(excepted).chain(replaced).try_for_each(|written: &mut Ident| {
+        match find_by_name(written, columns.iter(), |(name, _)| Some(name))? {
+            Some((name, _)) => written.value.clone_from(name),
             None if columns.is_empty() => {}
             None => {
-                let nearest = nearest(&typed.value, columns.iter().map(|(name, _)| &**name));
-                return Err(Mistake::at(
-                    typed.span,
-                    format!("there is no column \"{}\"; did you mean \"{nearest}\"?", typed.value),
+                let nearest = nearest(&written.value, columns.iter().map(|(name, _)| &**name));
+                return Err(QueryError::at(
+                    written.span,
+                    format!(
+                        "there is no column \"{}\"; did you mean \"{nearest}\"?",
+                        written.value
+                    ),
                 ));
             }
         }

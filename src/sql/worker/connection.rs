@@ -10,12 +10,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::sql::protocol::{LENGTHS_BYTES, Order, Report, frame_head, lengths};
+use crate::sql::protocol::{
+    LENGTH_PREFIX_BYTES, WorkerRequest, WorkerResponse, decode_lengths, encode_frame_head,
+};
 
 /// A number of rows, and their columns in Arrow's stream format.
 type Batch = (usize, Vec<u8>);
 
-pub struct Link {
+pub struct Connection {
     socket: Mutex<UnixStream>,
     /// The server sends no more batches than were asked for.
     readers: Mutex<HashMap<u64, UnboundedSender<Batch>>>,
@@ -23,30 +25,31 @@ pub struct Link {
 }
 
 /// One reading of one lane of a scan.
-pub struct Pulling {
-    link: Arc<Link>,
+pub struct BatchReceiver {
+    connection: Arc<Connection>,
     reader: u64,
-    pull: Report,
+    pull: WorkerResponse,
     batches: UnboundedReceiver<Batch>,
 }
 
-impl Link {
+impl Connection {
     /// Also returns the orders that are not batches.
-    pub fn open() -> io::Result<(Arc<Self>, UnboundedReceiver<Order>)> {
+    pub fn open() -> io::Result<(Arc<Self>, UnboundedReceiver<WorkerRequest>)> {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let (input, (sender, orders)) = (BufReader::new(socket.try_clone()?), unbounded_channel());
-        let link = Arc::new(Self {
+        let (input, (sender, requests)) =
+            (BufReader::new(socket.try_clone()?), unbounded_channel());
+        let connection = Arc::new(Self {
             socket: Mutex::new(socket),
             readers: Mutex::default(),
             next_id: AtomicU64::new(0),
         });
-        let listener = link.clone();
+        let listener = connection.clone();
         std::thread::Builder::new().name("link".to_owned()).spawn(move || {
             let _ = listener.listen(input, &sender);
             // The server has gone, and a query that is stuck must not outlive it.
             std::process::exit(0)
         })?;
-        Ok((link, orders))
+        Ok((connection, requests))
     }
 
     /// Never repeats, so that what is left over from one query means nothing to the next.
@@ -55,9 +58,9 @@ impl Link {
     }
 
     /// Blocks while the query's client is not reading.
-    pub fn send(&self, report: &Report, payload: &[u8]) {
+    pub fn send(&self, response: &WorkerResponse, payload: &[u8]) {
         let mut socket = self.socket.lock();
-        if frame_head(report, payload)
+        if encode_frame_head(response, payload)
             .and_then(|head| socket.write_all(&head))
             .and_then(|()| socket.write_all(payload))
             .is_err()
@@ -66,41 +69,50 @@ impl Link {
         }
     }
 
-    pub fn pull(self: &Arc<Self>, scan: u64, lane: u64) -> Pulling {
+    pub fn pull(self: &Arc<Self>, scan: u64, lane: u64) -> BatchReceiver {
         let (reader, (sender, batches)) = (self.new_id(), unbounded_channel());
         self.readers.lock().insert(reader, sender);
-        Pulling { link: self.clone(), reader, pull: Report::Pull { reader, scan, lane }, batches }
+        BatchReceiver {
+            connection: self.clone(),
+            reader,
+            pull: WorkerResponse::Pull { reader, scan, lane },
+            batches,
+        }
     }
 
-    fn listen(&self, mut input: impl Read, orders: &UnboundedSender<Order>) -> io::Result<()> {
-        let mut both = [0; LENGTHS_BYTES];
+    fn listen(
+        &self,
+        mut input: impl Read,
+        requests: &UnboundedSender<WorkerRequest>,
+    ) -> io::Result<()> {
+        let mut prefix = [0; LENGTH_PREFIX_BYTES];
         loop {
-            input.read_exact(&mut both)?;
-            let (message, payload) = lengths(both);
+            input.read_exact(&mut prefix)?;
+            let (message, payload) = decode_lengths(prefix);
             let (mut message, mut payload) = (vec![0; message], vec![0; payload]);
             input.read_exact(&mut message)?;
             input.read_exact(&mut payload)?;
             match postcard::from_bytes(&message).map_err(io::Error::other)? {
-                Order::Batch { reader, rows } => drop(
+                WorkerRequest::Batch { reader, rows } => drop(
                     self.readers.lock().get(&reader).map(|reader| reader.send((rows, payload))),
                 ),
-                Order::End { reader } => drop(self.readers.lock().remove(&reader)),
-                order => drop(orders.send(order)),
+                WorkerRequest::End { reader } => drop(self.readers.lock().remove(&reader)),
+                request => drop(requests.send(request)),
             }
         }
     }
 }
 
-impl Pulling {
+impl BatchReceiver {
     pub async fn next(&mut self) -> Option<Batch> {
-        self.link.send(&self.pull, &[]);
+        self.connection.send(&self.pull, &[]);
         self.batches.recv().await
     }
 }
 
-impl Drop for Pulling {
+impl Drop for BatchReceiver {
     fn drop(&mut self) {
-        self.link.readers.lock().remove(&self.reader);
-        self.link.send(&Report::Close { reader: self.reader }, &[]);
+        self.connection.readers.lock().remove(&self.reader);
+        self.connection.send(&WorkerResponse::Close { reader: self.reader }, &[]);
     }
 }

@@ -9,15 +9,15 @@ use super::names::PSEUDO_COLUMNS;
 
 /// What the select list says about each item: a short name and a full one. `None` is a wildcard.
 #[derive(Default)]
-pub struct Labels(Vec<Option<(String, String)>>);
+pub struct ColumnNames(Vec<Option<(String, String)>>);
 
 /// The last name of a column or of a path into one.
-pub fn bare_name(expr: &Expr) -> Option<&Ident> {
+pub fn last_ident(expr: &Expr) -> Option<&Ident> {
     match expr {
         Expr::Identifier(name) => Some(name),
         Expr::CompoundIdentifier(names) => names.last(),
         Expr::CompoundFieldAccess { access_chain, .. } => match access_chain.last()? {
-            AccessExpr::Dot(name) => bare_name(name),
+            AccessExpr::Dot(name) => last_ident(name),
             AccessExpr::Subscript(_) => None,
         },
         _ => None,
@@ -28,19 +28,19 @@ pub fn bare_name(expr: &Expr) -> Option<&Ident> {
 pub fn name_inner_columns(items: &mut [SelectItem]) {
     let names: Vec<_> = items.iter().map(|item| label(item).map(|(short, _)| short)).collect();
     let has_wildcard = names.contains(&None);
-    for (item, own) in items.iter_mut().zip(&names) {
+    for (item, short_name) in items.iter_mut().zip(&names) {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
-        let Some(name) = bare_name(expr) else { continue };
-        let is_pseudo =
+        let Some(name) = last_ident(expr) else { continue };
+        let is_pseudo_column =
             PSEUDO_COLUMNS.iter().any(|(pseudo, _)| pseudo.eq_ignore_ascii_case(&name.value));
         let is_path = !matches!(expr, Expr::Identifier(_)) && !has_wildcard;
-        let is_alike = |other: &&Option<String>| {
+        let is_same_name = |other: &&Option<String>| {
             other
                 .as_ref()
-                .zip(own.as_ref())
-                .is_some_and(|(other, own)| other.eq_ignore_ascii_case(own))
+                .zip(short_name.as_ref())
+                .is_some_and(|(other, short_name)| other.eq_ignore_ascii_case(short_name))
         };
-        if (is_pseudo || is_path) && names.iter().filter(is_alike).count() == 1 {
+        if (is_pseudo_column || is_path) && names.iter().filter(is_same_name).count() == 1 {
             *item = SelectItem::ExprWithAlias {
                 alias: Ident::with_quote('"', &name.value),
                 expr: expr.clone(),
@@ -71,14 +71,14 @@ fn label(item: &SelectItem) -> Option<(String, String)> {
     match item {
         SelectItem::ExprWithAlias { alias, .. } => Some((alias.value.clone(), alias.value.clone())),
         SelectItem::UnnamedExpr(expr) => Some((
-            bare_name(expr).map_or_else(|| expr.to_string(), |name| name.value.clone()),
+            last_ident(expr).map_or_else(|| expr.to_string(), |name| name.value.clone()),
             expr.to_string(),
         )),
         _ => None,
     }
 }
 
-impl Labels {
+impl ColumnNames {
     pub fn of(query: &Query) -> Self {
         let mut body = &*query.body;
         loop {

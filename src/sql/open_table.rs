@@ -17,7 +17,7 @@ use crate::streams::Stream;
 /// An index that yields more offsets is passed over.
 const MAX_CANDIDATES: u64 = 2_000_000;
 /// About how much smaller records are in the archive.
-const COMPRESSION: u64 = 8;
+const ARCHIVE_COMPRESSION_RATIO: u64 = 8;
 
 type Offsets = BTreeMap<Partition, Spans>;
 
@@ -26,7 +26,7 @@ pub struct OpenTable {
     pub set: Set,
     pub feed: Arc<Feed>,
     pub topic: Arc<TopicState>,
-    pub holdings: Option<Arc<Holdings>>,
+    pub archived_offsets: Option<Arc<Holdings>>,
     /// Only `COLD` can do without.
     progress: Option<Arc<Progress>>,
 }
@@ -37,62 +37,61 @@ impl OpenTable {
         stream: &Stream,
         set: Set,
         uses_indexes: bool,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self, SqlError> {
         let (feed, topic) = (stream.feed.clone(), stream.feed.describe().await?);
         // After the log was looked at, so that whatever has left it for the archive is seen there.
-        let holdings = holdings(&feed, &topic, set).await?;
+        let archived_offsets = archived_offsets(&feed, &topic, set).await?;
         // The archive knows its own fields.
-        let progress = match &holdings {
-            Some(holdings) if set == Set::Cold && holdings.files > 0 => {
+        let progress = match &archived_offsets {
+            Some(archived_offsets) if set == Set::Cold && archived_offsets.files > 0 => {
                 feed.sidecar.progress(&topic)
             }
-            _ => Some(discover(&feed, &topic, patience).await?),
+            _ => Some(wait_for_discovery(&feed, &topic, timeout).await?),
         };
         let indexes =
             progress.iter().flat_map(|progress| &progress.indexes).filter(|_| uses_indexes);
-        let counts = topic
-            .partitions
-            .iter()
-            .map(|(partition, _)| offsets(set, &topic, holdings.as_deref(), partition).count());
+        let counts = topic.partitions.iter().map(|(partition, _)| {
+            available_spans(set, &topic, archived_offsets.as_deref(), partition).count()
+        });
         let records: u64 = counts.sum();
         let in_log = progress
             .as_ref()
             .map(|progress| progress.mean_record_bytes())
             .filter(|bytes| *bytes > 0);
-        let in_archive =
-            holdings.as_ref().map_or(0, |holdings| holdings.bytes * COMPRESSION / records.max(1));
+        let in_archive = archived_offsets.as_ref().map_or(0, |archived_offsets| {
+            archived_offsets.bytes * ARCHIVE_COMPRESSION_RATIO / records.max(1)
+        });
         let table = Table {
             columns: table::columns(
-                stream.expected_schema(&schema(progress.as_deref(), holdings.as_deref())),
+                stream.expected_schema(&schema(progress.as_deref(), archived_offsets.as_deref())),
             ),
             indexes: indexes.map(|(index, _)| index.clone()).collect(),
             records,
             mean_record_bytes: in_log.unwrap_or(in_archive),
         };
-        Ok(Self { table, set, feed, topic, holdings, progress })
+        Ok(Self { table, set, feed, topic, archived_offsets, progress })
     }
 
     /// The set's offsets, without the archived ones whose times the narrowing rules out.
-    pub async fn offsets_at(&self, narrowing: &Narrowing) -> Result<Offsets, LogError> {
-        let (holdings, times) = (self.holdings.as_deref(), narrowing.times());
-        let all =
-            self.topic.partitions.iter().map(|(partition, _)| {
-                (partition, offsets(self.set, &self.topic, holdings, partition))
-            });
+    pub async fn offsets_matching(&self, predicate: &Narrowing) -> Result<Offsets, LogError> {
+        let (archived_offsets, times) = (self.archived_offsets.as_deref(), predicate.times());
+        let all = self.topic.partitions.iter().map(|(partition, _)| {
+            (partition, available_spans(self.set, &self.topic, archived_offsets, partition))
+        });
         let mut all: Offsets = all.collect();
         if let Some(archive) = self
             .feed
             .archive
             .clone()
-            .filter(|_| holdings.is_some() && times != Narrowing::All.times())
+            .filter(|_| archived_offsets.is_some() && times != Narrowing::All.times())
         {
             let [start, end] = [times.start, times.end]
                 .map(|time| time.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
             let id = self.topic.id;
             let mut stamped = log::blocking(move || archive.stamped(id, start..end)).await?;
             for (partition, spans) in &mut all {
-                let ruled_out = held(holdings, *partition)
+                let ruled_out = archived_spans(archived_offsets, *partition)
                     .without(&stamped.remove(partition).unwrap_or_default());
                 *spans = spans.without(&ruled_out);
             }
@@ -102,19 +101,19 @@ impl OpenTable {
 
     pub async fn candidates(
         self: &Arc<Self>,
-        narrowing: Narrowing,
+        predicate: Narrowing,
         within: Ranges,
     ) -> Result<BTreeMap<Partition, Candidates>, LogError> {
         let table = self.clone();
-        let unnarrowed = |(partition, range): (_, std::ops::Range<_>)| {
+        let whole_range = |(partition, range): (_, std::ops::Range<_>)| {
             (partition, Candidates { spans: range.into(), indexed_to: None })
         };
         log::blocking(move || {
             Ok(match &table.progress {
                 Some(progress) => {
-                    table.feed.sidecar.select(progress, &narrowing, &within, MAX_CANDIDATES)
+                    table.feed.sidecar.select(progress, &predicate, &within, MAX_CANDIDATES)
                 }
-                None => within.into_iter().map(unnarrowed).collect(),
+                None => within.into_iter().map(whole_range).collect(),
             })
         })
         .await
@@ -122,12 +121,12 @@ impl OpenTable {
 
     pub async fn select(
         self: &Arc<Self>,
-        narrowing: &Narrowing,
+        predicate: &Narrowing,
         within: Offsets,
     ) -> Result<Selection, LogError> {
         let extents =
             within.iter().filter_map(|(partition, spans)| Some((*partition, spans.extent()?)));
-        let candidates = self.candidates(narrowing.clone(), extents.collect()).await?.into_iter();
+        let candidates = self.candidates(predicate.clone(), extents.collect()).await?.into_iter();
         let stride = self
             .progress
             .as_ref()
@@ -140,13 +139,13 @@ impl OpenTable {
     }
 }
 
-async fn discover(
+async fn wait_for_discovery(
     feed: &Feed,
     topic: &TopicState,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Arc<Progress>, LogError> {
     topic.all_kept()?;
-    let progress = feed.sidecar.reach(&Job::Schema, topic, patience).await;
+    let progress = feed.sidecar.reach(&Job::Schema, topic, timeout).await;
     progress.filter(|progress| progress.lag(&Job::Schema, topic) == 0).ok_or_else(|| {
         let behind = feed.sidecar.lag(&Job::Schema, topic);
         LogError::Unavailable(format!(
@@ -157,7 +156,7 @@ async fn discover(
 }
 
 /// `None` if the set has no part in an archive.
-pub async fn holdings(
+pub async fn archived_offsets(
     feed: &Feed,
     topic: &TopicState,
     set: Set,
@@ -166,20 +165,23 @@ pub async fn holdings(
 }
 
 /// With an archive, a set has the log's columns too, so that a query does not depend on the lag.
-pub fn schema(progress: Option<&Progress>, holdings: Option<&Holdings>) -> Schema {
+pub fn schema(progress: Option<&Progress>, archived_offsets: Option<&Holdings>) -> Schema {
     let mut schema = progress.map(|progress| progress.schema().clone()).unwrap_or_default();
-    holdings.inspect(|holdings| schema.merge(holdings.schema.clone()));
+    archived_offsets.inspect(|archived_offsets| schema.merge(archived_offsets.schema.clone()));
     schema
 }
 
-pub fn held(holdings: Option<&Holdings>, partition: Partition) -> Spans {
-    holdings.and_then(|holdings| holdings.spans.get(partition)).cloned().unwrap_or_default()
+pub fn archived_spans(archived_offsets: Option<&Holdings>, partition: Partition) -> Spans {
+    archived_offsets
+        .and_then(|archived_offsets| archived_offsets.spans.get(partition))
+        .cloned()
+        .unwrap_or_default()
 }
 
-pub fn offsets(
+pub fn available_spans(
     set: Set,
     topic: &TopicState,
-    holdings: Option<&Holdings>,
+    archived_offsets: Option<&Holdings>,
     partition: Partition,
 ) -> Spans {
     let kept = topic
@@ -187,5 +189,6 @@ pub fn offsets(
         .get(partition)
         .and_then(|state| state.last_known())
         .filter(|_| set != Set::Cold);
-    held(holdings, partition).union(&kept.cloned().map(Spans::from).unwrap_or_default())
+    archived_spans(archived_offsets, partition)
+        .union(&kept.cloned().map(Spans::from).unwrap_or_default())
 }

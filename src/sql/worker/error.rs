@@ -9,23 +9,27 @@ use super::out_of_memory;
 use super::statement::MAX_NESTING;
 use crate::config::Size;
 use crate::spelling::nearest;
-use crate::sql::Mistake;
+use crate::sql::QueryError;
 
-impl Mistake {
+impl QueryError {
     pub(super) fn at(span: Span, message: impl ToString) -> Self {
-        let place = Some((span.start.line, span.start.column)).filter(|(line, _)| *line > 0);
-        Self { message: message.to_string(), place }
+        let position = Some((span.start.line, span.start.column)).filter(|(line, _)| *line > 0);
+        Self { message: message.to_string(), position }
     }
 
-    pub(super) fn explain(error: &DataFusionError, tokens: &[TokenWithSpan], memory: Size) -> Self {
+    pub(super) fn from_datafusion(
+        error: &DataFusionError,
+        tokens: &[TokenWithSpan],
+        memory: Size,
+    ) -> Self {
         let first = error.iter().next().unwrap_or(error);
-        let place_of = |name: &str| {
+        let position_of = |name: &str| {
             let token = tokens
                 .iter()
                 .find(|token| matches!(&token.token, Token::Word(word) if word.value == name));
             token.map(|token| (token.span.start.line, token.span.start.column))
         };
-        let (message, place) = match first.find_root() {
+        let (message, position) = match first.find_root() {
             DataFusionError::ResourcesExhausted(_) => (out_of_memory(memory), None),
             DataFusionError::SchemaError(error, _) => match &**error {
                 SchemaError::FieldNotFound { field, valid_fields } => {
@@ -45,7 +49,7 @@ impl Mistake {
                     };
                     (
                         format!("there is no column \"{}\"{hint}{quoting}", field.flat_name()),
-                        place_of(&field.name),
+                        position_of(&field.name),
                     )
                 }
                 other => (other.to_string(), None),
@@ -66,23 +70,26 @@ impl Mistake {
                 message => (message.to_owned(), None),
             },
         };
-        let pointed = first.diagnostic().and_then(|diagnostic| diagnostic.span);
-        Self { message, place: pointed.map(|span| (span.start.line, span.start.column)).or(place) }
+        let diagnostic_span = first.diagnostic().and_then(|diagnostic| diagnostic.span);
+        Self {
+            message,
+            position: diagnostic_span.map(|span| (span.start.line, span.start.column)).or(position),
+        }
     }
 }
 
-impl From<ParserError> for Mistake {
+impl From<ParserError> for QueryError {
     fn from(error: ParserError) -> Self {
         let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
             return Self::new(format!(
                 "the query is nested deeper than the limit of {MAX_NESTING}"
             ));
         };
-        let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
-            let (line, column) = place.split_once(", Column: ")?;
+        let located = text.rsplit_once(" at Line: ").and_then(|(message, position)| {
+            let (line, column) = position.split_once(", Column: ")?;
             Some(Self {
                 message: message.to_owned(),
-                place: Some((line.parse().ok()?, column.parse().ok()?)),
+                position: Some((line.parse().ok()?, column.parse().ok()?)),
             })
         });
         located.unwrap_or_else(|| Self::new(text))
@@ -91,7 +98,7 @@ impl From<ParserError> for Mistake {
 
 /// DataFusion often dumps its syntax tree here.
 fn unsupported(what: &str) -> String {
-    if ["OuterReferenceColumn", "LATERAL"].iter().any(|sign| what.contains(sign)) {
+    if ["OuterReferenceColumn", "LATERAL"].iter().any(|marker| what.contains(marker)) {
         return "lateral references are not supported; for an array's elements, put unnest(array) into the select list of a subquery".to_owned();
     }
     format!("this SQL is not supported: {}", what.split(" {").next().unwrap_or(what).trim())

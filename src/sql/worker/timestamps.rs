@@ -29,7 +29,7 @@ static CLAMP: LazyLock<ScalarUDF> =
     LazyLock::new(|| create_udf(NAME, vec![Utf8], Utf8, Volatility::Immutable, Arc::new(clamp)));
 
 #[derive(Debug)]
-pub struct ClampInstants;
+pub struct ClampTimestamps;
 
 /// What the rule was applied to, if it was.
 pub fn unclamped(expr: &Expr) -> &Expr {
@@ -45,7 +45,7 @@ pub fn is_within_bounds(nanos: i128) -> bool {
     earliest < Some(nanos) && Some(nanos) < latest
 }
 
-impl AnalyzerRule for ClampInstants {
+impl AnalyzerRule for ClampTimestamps {
     fn name(&self) -> &str {
         "clamp_instants"
     }
@@ -90,15 +90,15 @@ fn clamp_operands(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
 fn clamp(arguments: &[ColumnarValue]) -> Result<ColumnarValue> {
     let texts = ColumnarValue::values_to_arrays(arguments)?.remove(0);
     let clamped = texts.as_string::<i32>().iter().map(|text| {
-        let is_far = |text: &str| {
+        let has_extreme_year = |text: &str| {
             text.len() >= 10
                 && !("1678".."2262").contains(&text)
                 && text.starts_with(|first: char| first.is_ascii_digit())
         };
-        let is_beyond =
+        let is_out_of_bounds =
             |text: &str| instant_in(text.as_bytes()).is_none_or(|nanos| !is_within_bounds(nanos));
         text.map(|text| match text.as_bytes().get(4) {
-            Some(b'-') if is_far(text) && is_beyond(text) => {
+            Some(b'-') if has_extreme_year(text) && is_out_of_bounds(text) => {
                 if text < "2" {
                     EARLIEST
                 } else {

@@ -15,19 +15,21 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::protocol::{LENGTHS_BYTES, Order, Report, frame_head, lengths};
-use super::{Mistake, SqlError, worker};
+use super::protocol::{
+    LENGTH_PREFIX_BYTES, WorkerRequest, WorkerResponse, decode_lengths, encode_frame_head,
+};
+use super::{QueryError, SqlError, worker};
 use crate::config::{Size, Sql};
 use crate::log::LogError;
 use crate::sidecar::index::{Input, Transformer};
 
-const IDLE_LIFE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const TRANSFORM_TIMEOUT: Duration = Duration::from_secs(30);
-const TRANSFORMS_AT_ONCE: usize = 2;
+const MAX_CONCURRENT_TRANSFORMS: usize = 2;
 /// The server holds a few frames of each query, so no row may be larger.
 const MAX_FRAME_BYTES: usize = 128 << 20;
 
-pub struct Workers {
+pub struct WorkerPool {
     pub(super) runtime: Handle,
     memory: Size,
     idle: Mutex<Vec<(Worker, Instant)>>,
@@ -36,32 +38,32 @@ pub struct Workers {
 
 /// Is killed when it is dropped.
 pub(super) struct Worker {
-    pub orders: Orders,
-    reports: mpsc::Receiver<(Report, Bytes)>,
+    pub requests: RequestSender,
+    responses: mpsc::Receiver<(WorkerResponse, Bytes)>,
     child: Option<Child>,
     memory: Size,
     runtime: Handle,
 }
 
 #[derive(Clone)]
-pub(super) struct Orders(mpsc::Sender<(Order, Vec<u8>)>);
+pub(super) struct RequestSender(mpsc::Sender<(WorkerRequest, Vec<u8>)>);
 
-impl Workers {
+impl WorkerPool {
     pub fn new(limits: &Sql, runtime: Handle) -> Arc<Self> {
-        let (idle, transforms) = (Mutex::default(), Semaphore::new(TRANSFORMS_AT_ONCE));
+        let (idle, transforms) = (Mutex::default(), Semaphore::new(MAX_CONCURRENT_TRANSFORMS));
         let workers = Arc::new(Self { runtime, memory: limits.memory, idle, transforms });
-        workers.runtime.spawn(retire_idle(Arc::downgrade(&workers)));
+        workers.runtime.spawn(stop_idle_workers(Arc::downgrade(&workers)));
         workers
     }
 
     pub(super) fn take(&self) -> Result<Worker, SqlError> {
         let idle = std::iter::from_fn(|| self.idle.lock().pop())
-            .find(|(worker, _)| !worker.reports.is_closed());
+            .find(|(worker, _)| !worker.responses.is_closed());
         let started = idle.map_or_else(|| self.start(), |(worker, _)| Ok(worker));
         started.map_err(|error| SqlError::Engine(format!("cannot start a worker process: {error}")))
     }
 
-    pub(super) fn give_back(&self, worker: Worker) {
+    pub(super) fn release(&self, worker: Worker) {
         self.idle.lock().push((worker, Instant::now()));
     }
 
@@ -87,12 +89,12 @@ impl Workers {
             .stderr(Stdio::piped())
             .spawn()?;
 
-        let ((orders, ordered), (reported, reports)) = (mpsc::channel(1), mpsc::channel(1));
-        self.runtime.spawn(write_orders(writer, ordered));
-        self.runtime.spawn(read_reports(reader, reported));
+        let ((requests, ordered), (reported, responses)) = (mpsc::channel(1), mpsc::channel(1));
+        self.runtime.spawn(write_requests(writer, ordered));
+        self.runtime.spawn(read_responses(reader, reported));
         Ok(Worker {
-            orders: Orders(orders),
-            reports,
+            requests: RequestSender(requests),
+            responses,
             child: Some(child),
             memory: self.memory,
             runtime: self.runtime.clone(),
@@ -104,27 +106,30 @@ impl Workers {
         expression: &str,
         inputs: Vec<Input>,
     ) -> Result<Vec<Option<Vec<u8>>>, SqlError> {
-        let _turn = self.transforms.acquire().await;
+        let _permit = self.transforms.acquire().await;
         let mut worker = self.take()?;
         worker
-            .orders
-            .send(Order::Transform { expression: expression.to_owned(), inputs }, Vec::new())
+            .requests
+            .send(
+                WorkerRequest::Transform { expression: expression.to_owned(), inputs },
+                Vec::new(),
+            )
             .await;
         let outcome = loop {
             match worker.receive().await {
-                Some((Report::Keys(keys), _)) => break Ok(keys),
-                Some((Report::Failed(mistake), _)) => break Err(mistake.into()),
+                Some((WorkerResponse::Keys(keys), _)) => break Ok(keys),
+                Some((WorkerResponse::Failed(error), _)) => break Err(error.into()),
                 // Left over from the last query.
                 Some(_) => {}
-                None => return Err(worker.cause_of_death().await),
+                None => return Err(worker.exit_error().await),
             }
         };
-        self.give_back(worker);
+        self.release(worker);
         outcome
     }
 }
 
-impl Transformer for Workers {
+impl Transformer for WorkerPool {
     fn check(&self, expression: &str) -> Result<(), LogError> {
         self.keys(expression, vec![Input::Text("a sample".to_owned())]).map(drop)
     }
@@ -136,41 +141,41 @@ impl Transformer for Workers {
         let refused = |problem| LogError::Refused(format!("transformerFunction: {problem}"));
         match self.runtime.block_on(keys) {
             Ok(Ok(keys)) => Ok(keys),
-            Ok(Err(SqlError::Mistake(mistake))) => Err(refused(mistake.to_string())),
+            Ok(Err(SqlError::Query(error))) => Err(refused(error.to_string())),
             Ok(Err(error)) => Err(LogError::Unavailable(error.to_string())),
             Err(_) => Err(refused(format!("it takes over {} s", TRANSFORM_TIMEOUT.as_secs()))),
         }
     }
 }
 
-impl Orders {
+impl RequestSender {
     /// A worker that has died shows in its reports.
-    pub async fn send(&self, order: Order, payload: Vec<u8>) {
-        let _ = self.0.send((order, payload)).await;
+    pub async fn send(&self, request: WorkerRequest, payload: Vec<u8>) {
+        let _ = self.0.send((request, payload)).await;
     }
 }
 
 impl Worker {
     /// `None` once it has died.
-    pub async fn receive(&mut self) -> Option<(Report, Bytes)> {
-        self.reports.recv().await
+    pub async fn receive(&mut self) -> Option<(WorkerResponse, Bytes)> {
+        self.responses.recv().await
     }
 
-    pub async fn cause_of_death(&mut self) -> SqlError {
+    pub async fn exit_error(&mut self) -> SqlError {
         let child = self.child.take();
         let said = self
             .runtime
-            .spawn_blocking(move || child.map(bury).unwrap_or_default())
+            .spawn_blocking(move || child.map(kill_and_reap).unwrap_or_default())
             .await
             .unwrap_or_default();
         if said.contains("stack") {
-            Mistake::new("the query is nested too deeply, or has too long a chain of operators")
+            QueryError::new("the query is nested too deeply, or has too long a chain of operators")
                 .into()
         } else if ["alloc", "capacity overflow", "offset overflow"]
             .iter()
-            .any(|sign| said.contains(sign))
+            .any(|marker| said.contains(marker))
         {
-            Mistake::new(worker::out_of_memory(self.memory)).into()
+            QueryError::new(worker::out_of_memory(self.memory)).into()
         } else {
             tracing::warn!(said, "an SQL worker has died");
             SqlError::Engine(said.lines().last().unwrap_or("its process was killed").to_owned())
@@ -181,59 +186,59 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         if let Some(child) = self.child.take() {
-            self.runtime.spawn_blocking(move || bury(child));
+            self.runtime.spawn_blocking(move || kill_and_reap(child));
         }
     }
 }
 
 /// Returns what it wrote to standard error. Blocks.
-fn bury(mut child: Child) -> String {
+fn kill_and_reap(mut child: Child) -> String {
     let (_, _, mut said) = (child.kill(), child.wait(), Vec::new());
     let _ = child.stderr.take().map(|stderr| stderr.take(4096).read_to_end(&mut said));
     String::from_utf8_lossy(&said).trim().to_owned()
 }
 
-async fn write_orders(
+async fn write_requests(
     mut socket: OwnedWriteHalf,
-    mut orders: mpsc::Receiver<(Order, Vec<u8>)>,
+    mut requests: mpsc::Receiver<(WorkerRequest, Vec<u8>)>,
 ) -> io::Result<()> {
-    while let Some((order, payload)) = orders.recv().await {
-        socket.write_all(&frame_head(&order, &payload)?).await?;
+    while let Some((request, payload)) = requests.recv().await {
+        socket.write_all(&encode_frame_head(&request, &payload)?).await?;
         socket.write_all(&payload).await?;
     }
     Ok(())
 }
 
-async fn read_reports(
+async fn read_responses(
     socket: OwnedReadHalf,
-    reports: mpsc::Sender<(Report, Bytes)>,
+    responses: mpsc::Sender<(WorkerResponse, Bytes)>,
 ) -> io::Result<()> {
-    let (mut socket, mut both) = (BufReader::new(socket), [0; LENGTHS_BYTES]);
+    let (mut socket, mut prefix) = (BufReader::new(socket), [0; LENGTH_PREFIX_BYTES]);
     loop {
-        socket.read_exact(&mut both).await?;
-        let (message, payload) = lengths(both);
+        socket.read_exact(&mut prefix).await?;
+        let (message, payload) = decode_lengths(prefix);
         if message + payload > MAX_FRAME_BYTES {
-            let mistake =
-                Mistake::new(format!("a row is over the limit of {}", Size(MAX_FRAME_BYTES)));
-            return reports
-                .send((Report::Failed(mistake), Bytes::new()))
+            let error =
+                QueryError::new(format!("a row is over the limit of {}", Size(MAX_FRAME_BYTES)));
+            return responses
+                .send((WorkerResponse::Failed(error), Bytes::new()))
                 .await
                 .map_err(io::Error::other);
         }
         let mut frame = vec![0; message + payload];
         socket.read_exact(&mut frame).await?;
-        let report = postcard::from_bytes(&frame[..message]).map_err(io::Error::other)?;
-        reports
-            .send((report, Bytes::from(frame).slice(message..)))
+        let response = postcard::from_bytes(&frame[..message]).map_err(io::Error::other)?;
+        responses
+            .send((response, Bytes::from(frame).slice(message..)))
             .await
             .map_err(io::Error::other)?;
     }
 }
 
-async fn retire_idle(workers: Weak<Workers>) {
+async fn stop_idle_workers(workers: Weak<WorkerPool>) {
     while let Some(workers) = workers.upgrade() {
-        workers.idle.lock().retain(|(_, since)| since.elapsed() < IDLE_LIFE);
+        workers.idle.lock().retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
         drop(workers);
-        tokio::time::sleep(IDLE_LIFE / 10).await;
+        tokio::time::sleep(IDLE_TIMEOUT / 10).await;
     }
 }
