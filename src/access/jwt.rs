@@ -29,13 +29,13 @@ struct Source {
     url: String,
     agent: ureq::Agent,
     fetched: Mutex<Fetched>,
-    /// Holding this is the right to fetch.
+    /// Held during a fetch, so that only one runs at a time.
     fetching: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, Default)]
 struct Fetched {
-    /// Each with its id. They outlast a failed fetch.
+    /// The keys with their ids. A failed fetch leaves them in place.
     keys: Arc<Vec<(Option<String>, DecodingKey)>>,
     when: Option<Instant>,
     failure: Option<String>,
@@ -59,14 +59,16 @@ impl Tokens {
         Ok(Self { settings: settings.clone(), source })
     }
 
-    /// Returns the token's identity, and what that may do.
+    /// Validates the token, and returns its subject and grant.
     pub(super) async fn check(&self, token: &str) -> Result<(String, Grant), Refusal> {
         let header = jsonwebtoken::decode_header(token)
             .map_err(|_| Refusal::token("is not a signed JWT"))?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[self.settings.issuer.trim()]);
         validation.set_required_spec_claims(&["exp", "iss"]);
-        (validation.validate_nbf, validation.validate_aud) = (true, false);
+        validation.validate_nbf = true;
+        // `identify` checks the audience.
+        validation.validate_aud = false;
         let mut outcome =
             Err(Refusal::token("is signed with a key that the issuer does not publish"));
         for key in self.source.keys_for(&header).await? {
@@ -96,8 +98,8 @@ impl Tokens {
         }
         let name =
             |given: &str, default: &str| if given.is_empty() { default } else { given }.to_owned();
-        let (identity_claim, groups_claim) =
-            (name(&settings.identity_claim, "sub"), name(&settings.groups_claim, "cognito:groups"));
+        let identity_claim = name(&settings.identity_claim, "sub");
+        let groups_claim = name(&settings.groups_claim, "cognito:groups");
         // Cognito's ID tokens name the app client in `aud`, but are not meant to open an API.
         if claims["token_use"] == "id" {
             return Err(Refusal::token("is an ID token; send the access token"));
@@ -125,10 +127,13 @@ impl Source {
         if fitting(&fetched).is_empty() {
             let _ = self.fetch(self.fetching.clone().lock_owned().await).await;
             fetched = self.fetched.lock().clone();
-        } else if fetched.is_older_than(if fetched.failure.is_some() { MIN_AGE } else { MAX_AGE }) {
-            // An issuer that has only withdrawn a key is worth the wait; one that is down is not.
-            let fetch = self.fetching.clone().try_lock_owned().ok().map(|right| self.fetch(right));
-            if let Some(fetch) = fetch.filter(|_| fetched.failure.is_none()) {
+        } else if fetched.is_older_than(if fetched.failure.is_some() { MIN_AGE } else { MAX_AGE })
+            && let Ok(guard) = self.fetching.clone().try_lock_owned()
+        {
+            // Refresh stale keys. Wait for the result, in case a key was withdrawn, unless the
+            // last fetch failed: then refresh in the background.
+            let fetch = self.fetch(guard);
+            if fetched.failure.is_none() {
                 let _ = fetch.await;
                 fetched = self.fetched.lock().clone();
             }
@@ -141,11 +146,12 @@ impl Source {
 
     fn fetch(
         self: &Arc<Self>,
-        right: tokio::sync::OwnedMutexGuard<()>,
+        guard: tokio::sync::OwnedMutexGuard<()>,
     ) -> tokio::task::JoinHandle<()> {
         let source = self.clone();
         tokio::task::spawn_blocking(move || {
-            let (_right, earlier) = (right, source.fetched.lock().clone());
+            let _guard = guard;
+            let earlier = source.fetched.lock().clone();
             if earlier.is_older_than(MIN_AGE) {
                 let (keys, failure) = match source.download() {
                     Ok(keys) => (Arc::new(keys), None),
@@ -171,7 +177,7 @@ impl Source {
         let set: Value = serde_json::from_slice(
             &response.body_mut().with_config().limit(MAX_JWKS_BYTES).read_to_vec()?,
         )?;
-        // One key of an unknown kind must not spoil the set.
+        // Skip keys of unknown types instead of rejecting the whole set.
         let keys = set["keys"]
             .as_array()
             .into_iter()
@@ -180,7 +186,7 @@ impl Source {
         let keys = keys.filter(|key| key.common.public_key_use != Some(PublicKeyUse::Encryption));
         let keys = keys
             .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok()?)));
-        // Whoever can read a shared secret can sign with it.
+        // Skip symmetric keys: anyone who can read a published one can sign with it.
         let keys: Vec<_> = keys.filter(|(_, key)| key.family() != AlgorithmFamily::Hmac).collect();
         anyhow::ensure!(!keys.is_empty(), "it has no public signing key");
         Ok(keys)
@@ -198,13 +204,13 @@ fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
     if let Some(value) = claims.get(name) {
         return value;
     }
-    // A name on the way may hold dots itself, as a client's id may.
+    // A path segment, such as a client id, may itself contain dots, so try every split.
     let splits = name.match_indices('.').map(|(dot, _)| (&name[..dot], &name[dot + 1..]));
     let mut found = splits.filter_map(|(first, rest)| Some(claim(claims.get(first)?, rest)));
     found.find(|value| !value.is_null()).unwrap_or(&Value::Null)
 }
 
-/// One string may be a group's name, or a list with spaces, as `scope` is.
+/// The groups in a claim. A string may be one name, or a space-separated list like `scope`.
 fn groups(claim: &Value) -> Vec<&str> {
     let mut groups = texts(claim);
     groups.extend(claim.as_str().into_iter().flat_map(str::split_whitespace));

@@ -1,4 +1,4 @@
-//! Who a request is from, and what they may do. Nothing here knows HTTP.
+//! Authentication, authorization and quotas, independent of HTTP.
 
 mod jwt;
 mod login;
@@ -20,14 +20,15 @@ use crate::config::{Config, ConfigError, auth};
 
 const DEFAULT_CONNECTIONS: usize = 20;
 const READING: [Scope; 2] = [Scope::Stream, Scope::Query];
-/// Sockets that an address may hold beyond twice its cap, so that it can still be told "429".
+/// An address may open twice its connection limit plus this many sockets, so that it can still
+/// receive a 429.
 const SPARE_SOCKETS: usize = 16;
 
 pub struct Access {
     keys: Vec<Key>,
     logins: Logins,
     tokens: Option<Tokens>,
-    /// For requests without credentials.
+    /// The grant for requests without credentials.
     anonymous: Arc<Grant>,
     quotas: Arc<Quotas>,
 }
@@ -63,7 +64,7 @@ struct Grant {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    /// Says what is wrong with the credentials, and never what they are.
+    /// The message must never include the credentials.
     #[error("{0}")]
     Credentials(String),
     #[error("{0}")]
@@ -154,7 +155,7 @@ impl Access {
         }
     }
 
-    /// One of the caller's connections, until it is dropped.
+    /// Counts a connection against the caller's limit, until the permit is dropped.
     pub fn seat(&self, caller: &Caller) -> Result<Seat, Refusal> {
         let Grant { connections, events_per_second, .. } = *caller.grant;
         self.quotas.take(caller.account.clone(), connections, events_per_second).ok_or_else(|| {
@@ -166,8 +167,8 @@ impl Access {
         })
     }
 
-    /// `None` if the address holds far more sockets than it may use.
-    pub fn socket(&self, address: IpAddr) -> Option<Seat> {
+    /// Counts a socket against its address. `None` if the address is far over its connection limit.
+    pub fn socket_permit(&self, address: IpAddr) -> Option<Seat> {
         let limit = self.anonymous.connections.saturating_mul(2).saturating_add(SPARE_SOCKETS);
         self.quotas.take(Account::Sockets(quota::network(address)), limit, 0)
     }
@@ -255,7 +256,7 @@ impl Default for Grant {
     }
 }
 
-/// 0 stands for no limit.
+/// Converts a configured connection limit, in which 0 means unlimited.
 fn cap(connections: usize) -> usize {
     if connections == 0 { usize::MAX } else { connections }
 }

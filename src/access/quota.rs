@@ -1,4 +1,4 @@
-//! Counts each identity's connections, and spaces its events out. Both are for this replica alone.
+//! Connection limits and event rate limits for each identity. Both apply per replica.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// A throttled connection gets at most this much of its identity's rate in one write.
+/// A rate-limited connection gets at most this much time's worth of events in one write.
 const TURN: Duration = Duration::from_millis(200);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -25,19 +25,20 @@ pub struct Quotas(Mutex<Accounts>);
 #[derive(Default)]
 struct Accounts {
     usage: HashMap<Account, Usage>,
-    /// The count at which those that are idle are next removed.
+    /// Idle accounts are removed when the map reaches this size.
     sweep_at: usize,
 }
 
 struct Usage {
     open: usize,
-    /// When the events sent so far will have been paid for. It outlasts the connections, or a
-    /// reconnect would be a way around the rate.
+    /// When the rate limit next allows an event. It outlives the connections, so that reconnecting
+    /// does not reset the limit.
     paid_at: Arc<Mutex<Instant>>,
 }
 
+/// Counts one connection against an account's limit, until it is dropped.
 pub struct Seat {
-    /// `None` where nothing is limited.
+    /// `None` if the account has no limits.
     counted: Option<(Arc<Quotas>, Account)>,
     pub pace: Option<Pace>,
 }
@@ -48,6 +49,7 @@ pub struct Pace {
 }
 
 impl Quotas {
+    /// Returns `None` if the account already has `limit` connections open.
     pub fn take(
         self: &Arc<Self>,
         account: Account,
@@ -57,7 +59,8 @@ impl Quotas {
         if limit == usize::MAX && events_per_second == 0 {
             return Some(Seat { counted: None, pace: None });
         }
-        let (mut accounts, now) = (self.0.lock(), Instant::now());
+        let mut accounts = self.0.lock();
+        let now = Instant::now();
         if accounts.usage.len() >= accounts.sweep_at {
             accounts.usage.retain(|_, usage| usage.open > 0 || *usage.paid_at.lock() > now);
             accounts.sweep_at = 2 * accounts.usage.len() + 64;
@@ -66,7 +69,10 @@ impl Quotas {
             .usage
             .entry(account.clone())
             .or_insert_with(|| Usage { open: 0, paid_at: Arc::new(Mutex::new(now)) });
-        usage.open += (usage.open < limit).then_some(1)?;
+        if usage.open >= limit {
+            return None;
+        }
+        usage.open += 1;
         let pace = (events_per_second > 0)
             .then(|| Pace { events_per_second, paid_at: usage.paid_at.clone() });
         Some(Seat { counted: Some((self.clone(), account)), pace })
@@ -75,8 +81,10 @@ impl Quotas {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        if let Some((quotas, account)) = &self.counted {
-            quotas.0.lock().usage.get_mut(account).into_iter().for_each(|usage| usage.open -= 1);
+        if let Some((quotas, account)) = &self.counted
+            && let Some(usage) = quotas.0.lock().usage.get_mut(account)
+        {
+            usage.open -= 1;
         }
     }
 }
@@ -87,10 +95,12 @@ impl Pace {
         (f64::from(self.events_per_second) * TURN.as_secs_f64()).ceil() as u64
     }
 
-    /// Books the events, and returns when they may be sent. Connections are served in turn.
+    /// Reserves capacity for the events, and returns when they may be sent. Connections are served
+    /// first come, first served.
     pub fn book(&self, events: u64) -> Instant {
-        let (mut paid_at, now) = (self.paid_at.lock(), Instant::now());
-        // A little credit makes up for timers that fire late.
+        let mut paid_at = self.paid_at.lock();
+        let now = Instant::now();
+        // Allow a small burst, to make up for timers that fire late.
         let start = (*paid_at).max(now.checked_sub(TURN).unwrap_or(now));
         *paid_at =
             start + Duration::from_secs_f64(events as f64 / f64::from(self.events_per_second));
@@ -98,7 +108,8 @@ impl Pace {
     }
 }
 
-/// One client commonly has a whole IPv6 /64.
+/// The address that limits are counted under. For IPv6 it is the /64, since one client commonly has
+/// all of it.
 pub fn network(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),

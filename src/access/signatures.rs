@@ -10,7 +10,7 @@ use ring::signature::{self as ring_signature, RsaPublicKeyComponents, UnparsedPu
 static PROVIDER: CryptoProvider = CryptoProvider {
     signer_factory: |_, _| Err(ErrorKind::InvalidAlgorithm.into()),
     verifier_factory: verifier,
-    // These serve only to make a JWK out of a key.
+    // These are only needed to convert a key to a JWK.
     key_utils: KeyUtils::new_unimplemented(),
 };
 

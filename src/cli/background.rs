@@ -1,4 +1,4 @@
-//! The runtime of the sidecars, SQL and the archive, whose threads give way to delivery.
+//! The runtime for the sidecars, SQL and the archive. It runs at a lower priority than delivery.
 #![allow(unsafe_code)]
 
 use tokio::runtime::{Builder, Runtime};
@@ -12,7 +12,7 @@ pub fn runtime() -> std::io::Result<Runtime> {
         .build()
 }
 
-/// Only on Linux does this apply to one thread, and to the threads and processes that it starts.
+/// Linux only: there the priority applies to this thread, and the threads and processes it starts.
 fn give_way() {
     #[cfg(target_os = "linux")]
     // SAFETY: the call takes plain integers.

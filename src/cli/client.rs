@@ -1,4 +1,4 @@
-//! What the commands that talk to a running weir share.
+//! Shared by the commands that talk to a running weir.
 
 use ureq::http::StatusCode;
 use ureq::typestate::WithBody;
@@ -15,7 +15,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// The base may lack its scheme, or end with a slash.
+    /// Joins `path` to the base URL, which may lack a scheme or end with a slash.
     pub fn url(&self, path: &str) -> String {
         let scheme = if self.url.contains("://") { "" } else { "http://" };
         format!("{scheme}{}{path}", self.url.trim().trim_end_matches('/'))
@@ -29,7 +29,7 @@ impl Server {
     }
 }
 
-/// weir's message, with what to do about it on the command line.
+/// Adds a command-line hint to the server's error message.
 pub fn advise(status: u16, message: &str) -> String {
     if status == 401 {
         format!("{message} (give it with --key or WEIR_KEY)")

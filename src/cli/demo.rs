@@ -69,11 +69,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
     let customers = gateway.streams.get(CUSTOMERS).context("the demo's stream is missing")?;
     customers.publish(&synthetic::customers(CUSTOMER_COUNT).into(), &Routing::default(), 1)?;
-    // Not in config, so that they can be deleted as well.
+    // Added here instead of in the config, so that users can delete them.
     for (stream, field) in INDEXES {
         let stream = gateway.streams.get(stream).context("the demo's stream is missing")?;
-        let (sidecar, index) =
-            (&stream.feed.sidecar, Definition::new(field, None).map_err(anyhow::Error::msg)?);
+        let sidecar = &stream.feed.sidecar;
+        let index = Definition::new(field, None).map_err(anyhow::Error::msg)?;
         sidecar.workshop.runtime.block_on(sidecar.add_index(&index))?;
     }
 
@@ -99,7 +99,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Times that come closer together towards now, as the live articles do.
+/// Timestamps for past articles. They get denser towards now, to approach the live rate.
 fn history(now_ms: i64) -> Vec<i64> {
     let mut random = fastrand::Rng::with_seed(SEED);
     let ages = (0..HISTORY_ARTICLES)
@@ -127,7 +127,8 @@ impl Editor {
         loop {
             std::thread::sleep(LIVE_INTERVAL);
             if let Err(error) = self.edit_at(&[now_ms()]) {
-                return tracing::warn!(%error, "the demo stops publishing");
+                tracing::warn!(%error, "the demo stops publishing");
+                return;
             }
         }
     }
@@ -137,7 +138,8 @@ fn instructions(mut address: SocketAddr, history: usize) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let (url, hours) = (format!("http://{address}"), HISTORY.as_secs() / 3600);
+    let url = format!("http://{address}");
+    let hours = HISTORY.as_secs() / 3600;
     let sql = format!(
         r#"Count the edits in each language, with SQL:
   curl {url}/api/query -d '{{"sql": "SELECT in_language.identifier AS language, count(*) AS edits FROM articles GROUP BY 1 ORDER BY 2 DESC LIMIT 5"}}'

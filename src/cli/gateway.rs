@@ -20,7 +20,8 @@ use crate::log::embedded::EmbeddedLog;
 use crate::log::kafka::KafkaLog;
 use crate::streams::Streams;
 
-/// A reachable log answers well within this, so `/readyz` is true from the first request on.
+/// How long startup waits for topic metadata. A reachable log answers well within this, so
+/// `/readyz` is accurate from the first request.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 
 pub struct Gateway {
@@ -53,9 +54,11 @@ impl Gateway {
         let listener = bind("listen", &config.listen)?;
         let access =
             Access::new(&config, listener.local_addr()?.ip().to_canonical().is_loopback())?;
-        let metrics_listener = (!config.metrics_listen.is_empty())
-            .then(|| bind("metrics_listen", &config.metrics_listen))
-            .transpose()?;
+        let metrics_listener = if config.metrics_listen.is_empty() {
+            None
+        } else {
+            Some(bind("metrics_listen", &config.metrics_listen)?)
+        };
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
 
         let log: Arc<dyn Log> = if config.uses_kafka() {
@@ -111,7 +114,8 @@ impl Gateway {
             };
             let _ = tokio::spawn(http::serve(listener, metrics_listener, app, stop)).await;
         });
-        // Closing a Kafka client has no deadline, and all that was acknowledged is durable.
+        // Skip cleanup: closing a Kafka client can block indefinitely, and every acknowledged write
+        // is already durable.
         runtime.shutdown_background();
         background.shutdown_background();
         std::mem::forget(streams);

@@ -12,14 +12,16 @@ const QUIET_LIBRARIES: &str = "fjall=warn,lsm_tree=warn,sqlx=error,object_store=
 
 pub fn start(logging: &Logging) -> anyhow::Result<()> {
     let level = &logging.level;
-    // A bare word that is no level would be taken for a module's name, and silence all else.
+    // A bare word that is not a level would be read as a module name, and silence other logs.
     let is_sound = |directive: &str| {
         directive.contains('=')
             || directive.trim().parse::<tracing::level_filters::LevelFilter>().is_ok()
     };
-    let filter = EnvFilter::try_new(format!("{QUIET_LIBRARIES},{level}"))
-        .ok()
-        .filter(|_| level.split(',').all(is_sound));
+    let filter = if level.split(',').all(is_sound) {
+        EnvFilter::try_new(format!("{QUIET_LIBRARIES},{level}")).ok()
+    } else {
+        None
+    };
     let filter = filter.with_context(|| format!("log.level: \"{level}\" is not error, warn, info, debug or trace, or a list such as info,librdkafka=debug"))?;
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -73,7 +73,7 @@ pub fn run() -> ExitCode {
     }
 }
 
-/// Like `eprintln!`, which would panic once its reader has gone.
+/// Like `eprintln!`, but does not panic if standard error is closed.
 fn say(line: std::fmt::Arguments) {
     let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{line}\n").as_bytes());
 }

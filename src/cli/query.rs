@@ -57,7 +57,8 @@ struct Refusal {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let sql = if args.sql == "-" { read_input()? } else { args.sql.clone() };
-    let (url, began) = (args.server.url("/api/query"), Instant::now());
+    let url = args.server.url("/api/query");
+    let began = Instant::now();
     let accept = match args.format {
         Format::Json => "application/json",
         Format::Table | Format::Ndjson => "application/x-ndjson",
@@ -87,28 +88,33 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             String::from_utf8_lossy(count.as_bytes())
         ));
     }
-    let (body, is_following) =
-        (BufReader::new(body.into_reader()), head.headers.contains_key("weir-emit-changes"));
+    let mut body = BufReader::new(body.into_reader());
+    let is_following = head.headers.contains_key("weir-emit-changes");
     let outcome = match args.format {
         _ if is_following && args.format != Format::Csv => copy_lines(body),
-        Format::Table => print_tables(body).map(|rows| {
+        Format::Table => {
             let planned = head
                 .headers
                 .get("weir-records-planned")
                 .and_then(|count| count.to_str().ok())
                 .unwrap_or("?");
-            let noun = if rows == 1 { "row" } else { "rows" };
-            say(format_args!(
-                "{rows} {noun} in {:.3} s; records planned: {planned}",
-                began.elapsed().as_secs_f64()
-            ));
-        }),
-        _ => io::copy(&mut { body }, &mut io::stdout()).map(drop),
+            print_result(body, planned, began)
+        }
+        _ => io::copy(&mut body, &mut io::stdout()).map(drop),
     };
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("the result is incomplete; weir's log has the cause"),
     }
+}
+
+/// Prints the rows as tables, and a summary on standard error.
+fn print_result(body: impl BufRead, planned: &str, began: Instant) -> io::Result<()> {
+    let rows = print_tables(body)?;
+    let noun = if rows == 1 { "row" } else { "rows" };
+    let seconds = began.elapsed().as_secs_f64();
+    say(format_args!("{rows} {noun} in {seconds:.3} s; records planned: {planned}"));
+    Ok(())
 }
 
 fn read_input() -> io::Result<String> {
@@ -122,6 +128,7 @@ fn read_input() -> io::Result<String> {
     Ok(if sql.contains('\n') { sql } else { sql.replace('\r', "\n") })
 }
 
+/// The error message, followed by the offending line of SQL with a caret under the error.
 fn point_into(sql: &str, refusal: &Refusal) -> String {
     let line = refusal.line.and_then(|line| sql.lines().nth(line.saturating_sub(1)));
     let Some((line, column)) = line.zip(refusal.column) else { return refusal.message.clone() };
@@ -135,7 +142,7 @@ fn point_into(sql: &str, refusal: &Refusal) -> String {
     format!("{}\n  {shown}\n  {indent}^", refusal.message)
 }
 
-/// Leaves out the heartbeats.
+/// Copies lines to standard output, without the heartbeats.
 fn copy_lines(body: impl BufRead) -> io::Result<()> {
     body.lines().try_for_each(|line| match line?.trim_start() {
         "" => Ok(()),
@@ -145,7 +152,8 @@ fn copy_lines(body: impl BufRead) -> io::Result<()> {
 
 /// Returns how many rows there were.
 fn print_tables(body: impl BufRead) -> io::Result<usize> {
-    let (mut lines, mut count) = (body.lines().peekable(), 0);
+    let mut lines = body.lines().peekable();
+    let mut count = 0;
     while lines.peek().is_some() {
         let mut table = Table::new();
         table.load_preset(if io::stdout().is_terminal() {
@@ -174,7 +182,8 @@ fn print_tables(body: impl BufRead) -> io::Result<usize> {
     Ok(count)
 }
 
-/// Cuts each line short, and the lines too. An event's text must not steer the terminal.
+/// Truncates a cell's width and height, and escapes control characters so that an event's text
+/// cannot control the terminal.
 fn shown(text: &str) -> String {
     let mut shown = String::new();
     for line in text.lines().take(MAX_CELL_LINES) {
@@ -185,8 +194,13 @@ fn shown(text: &str) -> String {
                 shown.push(letter)
             }
         }
-        shown.extend(line.chars().nth(MAX_CELL_CHARS).map(|_| '…').into_iter().chain(['\n']));
+        if line.chars().nth(MAX_CELL_CHARS).is_some() {
+            shown.push('…');
+        }
+        shown.push('\n');
     }
-    shown.extend(text.lines().nth(MAX_CELL_LINES).map(|_| '…'));
+    if text.lines().nth(MAX_CELL_LINES).is_some() {
+        shown.push('…');
+    }
     shown.trim_end_matches('\n').to_owned()
 }

@@ -75,7 +75,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 "--stream: \"{name}\" is given twice"
             );
         }
-        // The embedded log serves all that it holds, so their settings still count.
+        // The embedded log serves all of its topics, so keep the other streams' settings too.
         if !config.uses_kafka() {
             config.streams = configured.into_iter().chain(config.streams).collect();
         }

@@ -1,4 +1,4 @@
-//! Who may do what, as the config file says it.
+//! The `[auth]` section of the config.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ pub enum Scope {
     Admin,
 }
 
-/// serde's `flatten` would let unknown keys through, so each struct has the grant's keys itself.
+/// Defines a struct that includes a grant's fields. serde's `flatten` would accept unknown keys.
 macro_rules! with_grant {
     ($name:ident { $($(#[$attribute:meta])* $field:ident: $kind:ty,)* }) => {
         #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -70,7 +70,7 @@ impl Auth {
         !self.keys.is_empty() || self.jwt.is_on()
     }
 
-    /// Each with its key below `auth`.
+    /// Every grant, with its config key relative to `auth`.
     pub fn grants(&self) -> impl Iterator<Item = (String, Grant)> {
         let keys = self.keys.iter().map(|(name, key)| (format!("keys.{name}"), key.grant()));
         let groups = self
@@ -88,7 +88,8 @@ impl Auth {
 }
 
 impl Jwt {
-    /// Half a configuration counts, so that it is refused and does not leave weir open.
+    /// True if any JWT setting is given, so that a partial config is rejected instead of leaving
+    /// weir open.
     pub fn is_on(&self) -> bool {
         toml::Table::try_from(self).ok() != toml::Table::try_from(Self::default()).ok()
     }

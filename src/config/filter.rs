@@ -11,7 +11,7 @@ pub struct FilterConfig {
 }
 
 impl FilterConfig {
-    /// Wikimedia's own gateway keeps these from its clients.
+    /// The filter that hides internal messages, as Wikimedia's own gateway does.
     pub fn no_internal_messages() -> Self {
         Self {
             field: "event.is_internal_message".to_owned(),

@@ -1,4 +1,4 @@
-//! Reads the TOML file and lays `WEIR_*` variables over it.
+//! Reads the TOML file and applies `WEIR_*` environment variables on top.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use super::Config;
 
 const PROPERTY_PREFIX: &str = "WEIR_KAFKA_PROPERTIES_";
-/// Read by the command line, and no key of the file.
+/// Variables for command-line flags, which have no key in the file.
 const FLAG_VARIABLES: [&str; 5] =
     ["WEIR_ARCHIVE", "WEIR_CONFIG", "WEIR_KEY", "WEIR_STREAM", "WEIR_URL"];
 
@@ -25,8 +25,8 @@ impl ConfigError {
 }
 
 impl Config {
-    /// Returns the settings, and the `WEIR_*` variables that bear no likeness to one. Those are
-    /// no error, since Kubernetes sets `WEIR_PORT` and more for a service named weir.
+    /// Returns the settings, and the `WEIR_*` variables that resemble no setting. Those are
+    /// ignored, since Kubernetes sets `WEIR_PORT` and others for a service named weir.
     pub fn load(
         file: Option<&Path>,
         variables: impl Iterator<Item = (String, String)>,
@@ -112,16 +112,15 @@ fn read_file(path: &Path) -> Result<Config, ConfigError> {
         .map_err(|error| describe(format!("{}: ", error.path()), error.inner()))
 }
 
-/// serde quotes a value of the wrong type, which in these sections may be a misplaced secret.
+/// Removes the quoted value from a serde type error in sections where it could be a secret.
 fn discreet(key: &str, message: &str) -> String {
     let is_sensitive = ["auth", "archive", "kafka", "schema_registry"]
         .iter()
         .any(|section| key.starts_with(section));
-    match message
-        .strip_prefix("invalid type: ")
-        .and_then(|rest| rest.rsplit_once(", expected "))
-        .filter(|_| is_sensitive)
-    {
+    if !is_sensitive {
+        return message.to_owned();
+    }
+    match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
         Some((_, expected)) if expected.starts_with("struct") => {
             format!("expected a section, [{}], with keys of its own", key.trim_end_matches(": "))
         }
@@ -130,7 +129,7 @@ fn discreet(key: &str, message: &str) -> String {
     }
 }
 
-/// Each plain key under the name of its variable.
+/// Every setting in `table`, paired with the name of its environment variable.
 fn variables_of<'a>(prefix: &str, table: &'a mut Table) -> Vec<(String, &'a mut Value)> {
     let mut found = Vec::new();
     for (key, value) in table.iter_mut() {

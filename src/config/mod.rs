@@ -133,9 +133,9 @@ pub struct Sidecar {
 #[serde(default, deny_unknown_fields)]
 pub struct Kafka {
     pub allow_publish: bool,
-    /// Keep metadata in the data directory, and make no companion topics.
+    /// Keep metadata in the data directory, and create no metadata topics.
     pub local_metadata: bool,
-    /// With a data topic's name after it, the name of the topic that holds its metadata.
+    /// A metadata topic's name is this prefix followed by the data topic's name.
     pub metadata_prefix: String,
     /// For Amazon MSK's IAM. Empty to take it from the brokers' names or the environment.
     pub aws_region: String,
@@ -209,8 +209,8 @@ impl Config {
 }
 
 impl Memory {
-    /// What each of the budget's consumers may hold: rings, readers' prefetch, frames on their
-    /// way to sockets, and publish bodies. The archive's cache is as large, and comes on top.
+    /// The budget of each of four components: rings, readers' prefetch, frames waiting for sockets,
+    /// and publish bodies. The archive's cache gets the same amount, on top of the total.
     pub fn share(&self) -> usize {
         self.budget.0 / 4
     }

@@ -3,7 +3,8 @@
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// Serialising reveals it, which only the laying of variables over the file does.
+/// Hidden from `Debug` output. `Serialize` reveals it, and is only used to apply environment
+/// variables to the config.
 #[derive(Clone, Default, Serialize)]
 pub struct Secret(String);
 

@@ -91,11 +91,15 @@ pub fn properties<'de, D: Deserializer<'de>>(
         match value {
             Value::Table(table) => pending
                 .extend(table.into_iter().map(|(name, value)| (format!("{key}.{name}"), value))),
-            Value::String(text) => drop(flat.insert(key, text)),
+            Value::String(text) => {
+                flat.insert(key, text);
+            }
             Value::Array(_) => {
                 return Err(D::Error::custom(format!("{key} must be a string, not a list")));
             }
-            other => drop(flat.insert(key, other.to_string())),
+            other => {
+                flat.insert(key, other.to_string());
+            }
         }
     }
     Ok(flat)

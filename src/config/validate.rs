@@ -16,7 +16,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
     }
 }
 
-/// The message leaves the URL out, since it may hold a password.
+/// Parses an HTTP or HTTPS URL. The error omits the URL, since it may contain a password.
 pub fn check_url(key: &str, text: &str) -> Result<url::Url, ConfigError> {
     let url =
         url::Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -36,7 +36,7 @@ impl StreamConfig {
 
 impl Config {
     pub fn validate(&self) -> Result<(), ConfigError> {
-        let (limits, memory) = (&self.limits, &self.memory);
+        let Self { limits, memory, .. } = self;
         within("limits.request", limits.request, Size(1024)..=Size::mib(1024))?;
         within("limits.publish", limits.publish, Size(1024)..=Size::mib(1024))?;
         within("limits.record", limits.record, Size(16)..=Size::mib(512))?;
@@ -79,9 +79,10 @@ impl Config {
         }
         for (key, grant) in self.auth.grants() {
             let streams = grant.streams.iter().flatten().filter(|stream| *stream != "*");
-            { streams }
-                .try_for_each(|stream| check_name(stream))
-                .map_err(|problem| ConfigError::new(format!("auth.{key}.streams"), problem))?;
+            for stream in streams {
+                check_name(stream)
+                    .map_err(|problem| ConfigError::new(format!("auth.{key}.streams"), problem))?;
+            }
         }
         let namespace = &self.archive.namespace;
         if check_name(namespace).is_err() || namespace.contains('.') {
@@ -101,7 +102,9 @@ impl Config {
             for (member, count) in
                 [(".partitions", stream.partitions), (".first_partitions", stream.first_partitions)]
             {
-                count.map_or(Ok(()), |count| within(&key(member), count, 1..=limits.partitions))?;
+                if let Some(count) = count {
+                    within(&key(member), count, 1..=limits.partitions)?;
+                }
             }
             if self.uses_kafka() && (stream.partitions.is_some() || stream.retention.is_some()) {
                 let problem = "partitions and retention apply to the embedded log; with Kafka, set them on the topic";

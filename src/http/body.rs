@@ -39,12 +39,16 @@ impl<S: Send + Sync, const N: usize> FromRequestParts<S> for Segments<N> {
     }
 }
 
-/// A limit on a body's size, with the key that sets it.
+/// The maximum size of a body, and the config key that sets it.
 #[derive(Clone, Copy)]
-pub struct Limit(pub Size, pub &'static str);
+pub struct Limit {
+    pub size: Size,
+    pub key: &'static str,
+}
 
 impl Limit {
-    /// Refuses what the headers alone show to be unusable, and returns the length they give.
+    /// Rejects a body that is compressed or declared too large. Returns its length, or 0 if
+    /// unknown.
     pub fn admit(self, request: &Request) -> Result<usize, ApiError> {
         if request
             .headers()
@@ -57,7 +61,7 @@ impl Limit {
             ));
         }
         match request.body().size_hint().exact() {
-            Some(length) if length > self.0.0 as u64 => Err(self.exceeded()),
+            Some(length) if length > self.size.0 as u64 => Err(self.exceeded()),
             Some(length) => Ok(length as usize),
             None => Ok(0),
         }
@@ -66,12 +70,13 @@ impl Limit {
     fn exceeded(self) -> ApiError {
         ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body is over the limit of {} ({})", self.0, self.1),
+            format!("the body is over the limit of {} ({})", self.size, self.key),
         )
     }
 }
 
-/// The body as UTF-8, if it is text. `grown` hears of its size so far, and may refuse it.
+/// Reads the body, and converts UTF-16 to UTF-8. `on_progress` is called with the size read so far,
+/// and can reject the request.
 pub async fn read(
     request: Request,
     limit: Limit,
@@ -106,9 +111,10 @@ pub async fn read(
     }
 }
 
-/// Like [`read`], for every route but publishing.
+/// Like [`read`], with `limits.request` as the limit. Every route except publishing uses it.
 pub async fn read_small(request: Request, config: &Config) -> Result<Bytes, ApiError> {
-    read(request, Limit(config.limits.request, "limits.request"), config, |_| Ok(())).await
+    let limit = Limit { size: config.limits.request, key: "limits.request" };
+    read(request, limit, config, |_| Ok(())).await
 }
 
 async fn collect(
@@ -122,7 +128,7 @@ async fn collect(
             ApiError::new(StatusCode::BAD_REQUEST, format!("the body broke off: {error}"))
         })?;
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-        if bytes.len() > limit.0.0 {
+        if bytes.len() > limit.size.0 {
             return Err(limit.exceeded());
         }
         grown(bytes.len())?;
@@ -130,7 +136,7 @@ async fn collect(
     Ok(bytes.into())
 }
 
-/// The members of a body that is a JSON object. `None` if there is no body.
+/// Reads a body that is a JSON object. Returns `None` if the body is empty.
 pub async fn read_object(
     request: Request,
     config: &Config,
@@ -151,7 +157,7 @@ pub async fn read_object(
     }
 }
 
-/// The members of the query string and of the body, which wins.
+/// Reads parameters from the query string and the body. The body takes precedence.
 pub async fn read_members(
     request: Request,
     config: &Config,
@@ -166,7 +172,7 @@ pub async fn read_members(
     Ok(given)
 }
 
-/// Any other fault is left for the parser to name.
+/// Rejects JSON that is nested too deeply. Other errors are left for the parser to report.
 pub fn check_nesting(json: &[u8], limit: usize) -> Result<(), ApiError> {
     match Event::scan(json, None, limit) {
         Err(error) if matches!(error.fault, Fault::TooDeep(_)) => Err(ApiError::invalid(error)),

@@ -7,7 +7,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::feed::Chunk;
 
-/// Smaller chunks take less time than a hop to another thread.
+/// Chunks below this size are compressed inline, which is faster than switching threads.
 const INLINE_BELOW: usize = 16 << 10;
 
 #[derive(Clone, Copy)]

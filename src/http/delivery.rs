@@ -24,17 +24,20 @@ use super::socket::{linger, reset, until_closed};
 use crate::access::{Pace, Seat};
 use crate::feed::{Chunk, Ending, Output, Subscription};
 
-/// A client that takes no byte for this long has stalled.
+/// A client that reads nothing for this long counts as stalled.
 const STALL_AFTER: Duration = Duration::from_secs(1);
-/// The most pieces that one system call takes.
+/// The maximum number of buffers in one vectored write.
 const MAX_PIECES: usize = 1024;
 
+/// An open subscription, with everything needed to stream it.
 pub struct Delivery {
     pub subscription: Subscription,
     pub preamble: Chunk,
     pub compressor: Option<Box<Compressor>>,
-    /// Among all connections, and among the caller's.
-    pub seats: (OwnedSemaphorePermit, Seat),
+    /// Counts the response against `limits.connections`.
+    pub server_permit: OwnedSemaphorePermit,
+    /// Counts the response against the caller's own limit.
+    pub caller_permit: Seat,
 }
 
 /// A delivery as a response extension, which must be `Clone` and `Sync`.
@@ -80,17 +83,15 @@ impl Handover {
     }
 
     pub async fn deliver(self: Box<Self>, socket: &mut TcpStream, app: &App) {
-        let Self {
-            delivery: Delivery { subscription, preamble, compressor, seats },
-            head,
-            is_chunked,
-        } = *self;
+        let Self { delivery, head, is_chunked } = *self;
+        let Delivery { subscription, preamble, compressor, server_permit, caller_permit } =
+            delivery;
         let meters = subscription.feed().meters.clone();
         let (reader, writer) = socket.split();
         let mut sender = Sender { subscription, compressor, writer, head, is_chunked, app };
 
         meters.began();
-        let outcome = sender.run(preamble, reader, seats.1.pace.as_ref()).await;
+        let outcome = sender.run(preamble, reader, caller_permit.pace.as_ref()).await;
         let is_aborted =
             outcome.as_ref().is_ok_and(|ending| !sender.subscription.ends_cleanly(ending));
         let must_reset = !is_chunked && (is_aborted || outcome.is_err());
@@ -107,7 +108,7 @@ impl Handover {
             Err(Lost::Evicted) => "memory",
         };
         meters.ended(reason);
-        drop((seats, sender));
+        drop((server_permit, caller_permit, sender));
         if must_reset {
             reset(socket).await;
         } else {
@@ -121,7 +122,7 @@ struct Sender<'a> {
     subscription: Subscription,
     compressor: Option<Box<Compressor>>,
     writer: WriteHalf<'a>,
-    /// Goes out with the first chunk.
+    /// Bytes to send before the next chunk: the response head at first, and the chunk size.
     head: Vec<u8>,
     is_chunked: bool,
     app: &'a App,
@@ -134,21 +135,23 @@ impl Sender<'_> {
         reader: ReadHalf<'_>,
         pace: Option<&Pace>,
     ) -> Result<Ending, Lost> {
-        // A token of its own, so that connections do not contend for the shared one's lock.
+        // Use a child token, so that connections do not contend for the shared token's lock.
         let mut shutdown = pin!(self.app.shutdown.child_token().cancelled_owned());
         let mut closed = pin!(until_closed(reader));
         let mut output = Output { chunk: preamble, ending: None };
         loop {
             let is_last =
                 output.ending.as_ref().is_some_and(|ending| self.subscription.ends_cleanly(ending));
-            if let Some(pace) = pace.filter(|_| output.chunk.events > 0) {
+            if let Some(pace) = pace
+                && output.chunk.events > 0
+            {
                 Box::pin(self.await_turn(pace, &mut output.chunk, closed.as_mut())).await?;
             }
             self.send(output.chunk, is_last).await?;
             if let Some(ending) = output.ending {
                 return Ok(ending);
             }
-            // A client that always has more to take must leave the thread to others too.
+            // Yield, so that a client with a constant backlog does not starve other tasks.
             tokio::task::consume_budget().await;
             output = tokio::select! {
                 biased;
@@ -165,9 +168,10 @@ impl Sender<'_> {
         chunk: &mut Chunk,
         closed: impl Future<Output = ()>,
     ) -> Result<(), Lost> {
-        let (turn, now) = (pace.book(chunk.events), Instant::now());
+        let turn = pace.book(chunk.events);
+        let now = Instant::now();
         if turn > now {
-            // The wait is the caller's own, and says nothing about weir's latency.
+            // Leave this chunk out of the latency metric: the caller's rate limit delays it.
             chunk.arrived = None;
             super::telemetry::throttled(turn - now);
             tokio::select! {
@@ -183,7 +187,8 @@ impl Sender<'_> {
     async fn send(&mut self, mut chunk: Chunk, is_last: bool) -> Result<(), Lost> {
         if let Some(compressor) = self.compressor.take() {
             let (compressor, compressed) = Box::pin(compressor.compress(chunk, is_last)).await?;
-            (self.compressor, chunk) = (Some(compressor), compressed);
+            self.compressor = Some(compressor);
+            chunk = compressed;
         }
         let length = chunk.len();
         let is_wrapped = self.is_chunked && length > 0;
@@ -197,7 +202,8 @@ impl Sender<'_> {
             (false, false) => b"",
         };
 
-        let (mut written, total) = (0, self.head.len() + length + tail.len());
+        let total = self.head.len() + length + tail.len();
+        let mut written = 0;
         while written < total {
             match self.try_write(&chunk, tail, written) {
                 Ok(count) => written += count,

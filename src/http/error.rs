@@ -1,4 +1,4 @@
-//! The one mapping of errors to responses.
+//! Maps errors to HTTP responses.
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -18,14 +18,14 @@ const MAX_MESSAGE_CHARS: usize = 1200;
 pub struct ApiError {
     pub status: StatusCode,
     pub message: String,
-    /// Further members of the response.
+    /// Extra fields for the response body.
     details: Vec<(&'static str, Value)>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
         let mut message = message.to_string();
-        // The end of a message says what would be right, so it is the middle that goes.
+        // Cut out the middle, because the end of a message says how to fix the request.
         let starts: Vec<usize> = message.char_indices().map(|(at, _)| at).collect();
         if starts.len() > MAX_MESSAGE_CHARS {
             message.replace_range(
@@ -44,7 +44,7 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, message)
     }
 
-    /// Also for a stream that the caller may not use, whose existence is none of their business.
+    /// Also used for a stream that the caller may not access, to hide that it exists.
     pub fn no_stream(name: &str) -> Self {
         Self::not_found(format!(
             "there is no stream \"{name}\"; GET /api/streams lists those that there are"
@@ -68,7 +68,7 @@ impl ApiError {
         self
     }
 
-    /// Whether the same request may well work in a moment.
+    /// Whether the same request is likely to succeed if retried soon.
     pub fn is_passing(&self) -> bool {
         matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
     }
@@ -76,8 +76,8 @@ impl ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let (is_passing, mut body) =
-            (self.is_passing(), json!({"status": self.status.as_u16(), "message": self.message}));
+        let is_passing = self.is_passing();
+        let mut body = json!({"status": self.status.as_u16(), "message": self.message});
         for (name, value) in self.details {
             body[name] = value;
         }
@@ -86,7 +86,7 @@ impl IntoResponse for ApiError {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
         }
         if self.status == StatusCode::UNAUTHORIZED {
-            // Not Basic, which would make browsers ask for a password and send it unbidden later.
+            // Basic would make browsers prompt for a password, and resend it automatically.
             response.headers_mut().insert(
                 header::WWW_AUTHENTICATE,
                 HeaderValue::from_static("Bearer realm=\"weir\""),

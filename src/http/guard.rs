@@ -1,4 +1,4 @@
-//! Lets a request through to its route only if the caller may use that.
+//! Middleware that authenticates a request and checks that the caller may use its route.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -14,24 +14,24 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use serde_json::json;
 
 use super::json::Json;
+use super::telemetry::count_refusal;
 use super::{ApiError, App, origins, realtime};
 use crate::access::{Caller, Credentials, Refusal, Scope};
 
 const TOKEN_PARAMETER: &str = "access_token";
-pub const REFUSALS: [&str; 5] = ["credentials", "scope", "origin", "connections", "unavailable"];
 
-/// What a route asks of its callers.
+/// What a route requires of its callers.
 #[derive(Clone, Copy)]
 pub enum Need {
-    /// Credentials are not looked at.
+    /// Credentials are ignored.
     Nothing,
-    /// Credentials are optional, but must be right.
+    /// Credentials are optional, but must be valid if given.
     Name,
-    /// One of these, and the route's stream if it has one.
+    /// The caller needs one of these scopes, and access to the stream in the path, if any.
     AnyOf(&'static [Scope]),
 }
 
-/// The other end of a request's socket.
+/// The remote address of a request's socket.
 #[derive(Clone, Copy)]
 pub struct Peer(pub IpAddr);
 
@@ -42,9 +42,9 @@ pub async fn admit(
 ) -> Response {
     let (mut parts, body) = request.into_parts();
     let is_subscription = matches!(need, Need::AnyOf([Scope::Stream]));
-    // Taken out on every route, so that no error can quote it.
-    let token =
-        take_token(&mut parts.uri).filter(|_| is_subscription && parts.method != Method::POST);
+    // Strip the token on every route, so that no error can quote it.
+    let token = take_token(&mut parts.uri);
+    let token = if is_subscription && parts.method != Method::POST { token } else { None };
     match check(&app, need, &mut parts, token).await {
         Ok(()) => next.run(Request::from_parts(parts, body)).await,
         Err(error)
@@ -53,7 +53,7 @@ pub async fn admit(
                 && parts.method == Method::GET
                 && realtime::is_event_source(&parts.headers) =>
         {
-            realtime::come_back_later(&error)
+            realtime::retry_response(&error)
         }
         Err(error) => error.into_response(),
     }
@@ -61,9 +61,11 @@ pub async fn admit(
 
 /// `GET /api/access`.
 pub async fn describe(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>) -> Json {
-    Json(
-        json!({"identity": caller.name(), "scopes": caller.scopes(), "asks_for_key": app.access.asks_for_credentials()}),
-    )
+    Json(json!({
+        "identity": caller.name(),
+        "scopes": caller.scopes(),
+        "asks_for_key": app.access.asks_for_credentials(),
+    }))
 }
 
 async fn check(
@@ -76,7 +78,10 @@ async fn check(
         return Ok(());
     }
     let is_write = matches!(need, Need::AnyOf([Scope::Publish | Scope::Admin]));
-    origins::check(app, &parts.headers, is_write).inspect_err(|_| count("origin"))?;
+    if let Err(error) = origins::check(app, &parts.headers, is_write) {
+        count_refusal("origin");
+        return Err(error);
+    }
     let credentials = match credentials(&parts.headers, token) {
         Err(_) if !app.access.asks_for_credentials() => Credentials::None,
         outcome => outcome?,
@@ -88,8 +93,10 @@ async fn check(
         }
         let parameters = RawPathParams::from_request_parts(parts, &()).await;
         let stream = parameters.iter().flatten().find(|(name, _)| *name == "stream");
-        if let Some((_, stream)) = stream.filter(|(_, stream)| !caller.may_use(stream)) {
-            count("scope");
+        if let Some((_, stream)) = stream
+            && !caller.may_use(stream)
+        {
+            count_refusal("scope");
             return Err(ApiError::no_stream(stream));
         }
     }
@@ -130,7 +137,7 @@ fn credentials(headers: &HeaderMap, token: Option<String>) -> Result<Credentials
                 .ok()
                 .and_then(|pair| String::from_utf8(pair).ok())
                 .ok_or_else(unreadable)?;
-            // `echo key:secret | base64` brings a newline along.
+            // `echo key:secret | base64` encodes a trailing newline.
             let (name, secret) = pair.trim_end().split_once(':').ok_or_else(unreadable)?;
             Ok(Credentials::Basic { name: name.to_owned(), secret: secret.to_owned() })
         }
@@ -138,6 +145,7 @@ fn credentials(headers: &HeaderMap, token: Option<String>) -> Result<Credentials
     }
 }
 
+/// Removes `access_token` from the query string, and returns its value.
 fn take_token(uri: &mut Uri) -> Option<String> {
     let is_token = |pair: &&str| {
         form_urlencoded::parse(pair.as_bytes())
@@ -145,14 +153,15 @@ fn take_token(uri: &mut Uri) -> Option<String> {
             .is_some_and(|(name, _)| name == TOKEN_PARAMETER)
     };
     let (tokens, others): (Vec<_>, Vec<_>) = uri.query()?.split('&').partition(is_token);
-    // A key in base64 is often pasted with its plus signs as they are.
+    // A base64 key is often pasted without escaping its plus signs.
     let pair = tokens.last()?.replace('+', "%2B");
     let token = form_urlencoded::parse(pair.as_bytes()).next()?.1.into_owned();
     *uri = format!("{}?{}", uri.path(), others.join("&")).parse().unwrap_or_default();
-    Some(token).filter(|token| !token.is_empty())
+    if token.is_empty() { None } else { Some(token) }
 }
 
-/// Of a list, the last entry is the one that the operator's own proxy added.
+/// The client's address, from `client_address_header` or else from the socket. If the header is a
+/// list, the last entry is used, because the operator's own proxy added it.
 pub fn address(app: &App, parts: &Parts) -> IpAddr {
     let name = Some(&app.config.client_address_header).filter(|name| !name.is_empty());
     let forwarded = name.and_then(|name| {
@@ -166,10 +175,6 @@ pub fn address(app: &App, parts: &Parts) -> IpAddr {
         .unwrap_or(IpAddr::from([0; 4]))
 }
 
-pub fn count(reason: &'static str) {
-    metrics::counter!("weir_access_refused_total", "reason" => reason).increment(1);
-}
-
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         let (status, reason) = match refusal {
@@ -178,7 +183,7 @@ impl From<Refusal> for ApiError {
             Refusal::TooMany(_) => (StatusCode::TOO_MANY_REQUESTS, "connections"),
             Refusal::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         };
-        count(reason);
+        count_refusal(reason);
         Self::new(status, refusal)
     }
 }

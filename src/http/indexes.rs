@@ -31,13 +31,14 @@ pub async fn put(
     request: Request,
 ) -> Result<Json, ApiError> {
     let (stream, index, given) = read(&app, &caller, request).await?;
-    let (wait, sidecar) =
-        (given.get("wait", seconds)?.unwrap_or(DEFAULT_WAIT), &stream.feed.sidecar);
+    let wait = given.get("wait", seconds)?.unwrap_or(DEFAULT_WAIT);
+    let sidecar = &stream.feed.sidecar;
     if let Some(expression) = index.transformer.clone() {
         let transformer = sidecar.workshop.transformer.clone().ok_or_else(ApiError::no_sql)?;
         log::blocking(move || transformer.check(&expression)).await?;
     }
-    let (topic, began) = (stream.feed.describe().await?, std::time::Instant::now());
+    let topic = stream.feed.describe().await?;
+    let started = std::time::Instant::now();
     let (index, warning) = match existing(sidecar, &index).await? {
         Some(same) if same == index => (same, None),
         _ => as_spelled_in_stream(sidecar, &topic, index).await?,
@@ -45,7 +46,7 @@ pub async fn put(
     sidecar.add_index(&index).await?;
     let job = Job::Index(index.clone());
     app.shutdown
-        .run_until_cancelled(sidecar.reach(&job, &topic, wait.saturating_sub(began.elapsed())))
+        .run_until_cancelled(sidecar.reach(&job, &topic, wait.saturating_sub(started.elapsed())))
         .await;
     let mut answer = json!({"record_lag": record_lag(sidecar, &index, &topic)});
     if let Some(warning) = warning {
@@ -60,9 +61,8 @@ pub async fn lag_of(
     request: Request,
 ) -> Result<Json, ApiError> {
     let (stream, index) = read_existing(&app, &caller, request).await?;
-    Ok(Json(
-        json!({"record_lag": record_lag(&stream.feed.sidecar, &index, &*stream.feed.describe().await?)}),
-    ))
+    let topic = stream.feed.describe().await?;
+    Ok(Json(json!({"record_lag": record_lag(&stream.feed.sidecar, &index, &topic)})))
 }
 
 pub async fn delete(
@@ -79,9 +79,10 @@ pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Call
     let mut streams = app.streams_of(&caller);
     streams.sort_by_key(|stream| stream.feed.topic.clone());
     streams.dedup_by_key(|stream| stream.feed.topic.clone());
-    // A topic that is away must not hide the others' indexes, so it shows what was last known.
+    // An unavailable topic must not fail the whole list, so it shows its last known indexes.
     let listings = streams.iter().map(|stream| async move {
-        let (sidecar, topic) = (&stream.feed.sidecar, stream.feed.describe().await.ok());
+        let sidecar = &stream.feed.sidecar;
+        let topic = stream.feed.describe().await.ok();
         if topic.is_some() {
             let _ = sidecar.refresh().await;
         }
@@ -138,10 +139,11 @@ async fn read_existing(
     }
 }
 
-/// The index with exactly that field, or else the only one whose field differs in case.
+/// Finds the index on exactly this field, or else the only one whose field differs just in case.
 async fn existing(sidecar: &Sidecar, typed: &Definition) -> Result<Option<Definition>, ApiError> {
     sidecar.refresh().await?;
-    let (all, lower) = (sidecar.indexes(), typed.field.to_string().to_lowercase());
+    let all = sidecar.indexes();
+    let lower = typed.field.to_string().to_lowercase();
     let alike = all.iter().filter(|index| {
         index.field.to_string().to_lowercase() == lower
             && **index == Definition { field: index.field.clone(), ..typed.clone() }
@@ -150,7 +152,8 @@ async fn existing(sidecar: &Sidecar, typed: &Definition) -> Result<Option<Defini
     Ok(all.iter().find(|index| *index == typed).or(only).cloned())
 }
 
-/// A field that no event has yet may still come, so it gets a warning and no error.
+/// Corrects the case of the index's field to match the stream's schema. An unknown field may still
+/// appear later, so it gives a warning instead of an error.
 async fn as_spelled_in_stream(
     sidecar: &Sidecar,
     topic: &TopicState,

@@ -11,7 +11,7 @@ use super::json::Json;
 use super::{ApiError, App, body, guard};
 use crate::access::{ACCESS_SECONDS, IssuedTokens};
 
-/// These routes are open to anybody, and an answer repeats the name in each token.
+/// Values are bounded because these routes are public, and each token repeats the username.
 const MAX_VALUE_BYTES: usize = 8 << 10;
 
 pub async fn log_in(State(app): State<Arc<App>>, request: Request) -> Result<Response, ApiError> {
@@ -53,7 +53,7 @@ fn answer(tokens: IssuedTokens) -> Response {
 struct Fields(Map<String, Value>);
 
 impl Fields {
-    /// The content type is no guide, since `curl -d` calls JSON a form too.
+    /// Reads JSON or a form. `Content-Type` is ignored, since `curl -d` labels JSON as a form.
     async fn read(app: &App, request: Request) -> Result<Self, ApiError> {
         let bytes = body::read_small(request, &app.config).await?;
         let bytes = bytes.trim_ascii();

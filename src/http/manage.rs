@@ -60,7 +60,8 @@ pub async fn put(
     })?;
     let source_field = given.get("source_field", value::path)?;
 
-    let (streams, created) = (app.streams.clone(), name.clone());
+    let streams = app.streams.clone();
+    let created = name.clone();
     log::blocking(move || streams.put(&created, TopicSpec { partitions, retention })).await?;
     let stream = app.stream(&name)?;
     if let Some(field) = source_field {
@@ -79,7 +80,8 @@ pub async fn delete_events(
     let before = before.ok_or_else(|| {
         ApiError::invalid("before: give the cut to keep from, such as {\"before\": {\"0\": 12}}")
     })?;
-    let (streams, trimmed) = (app.streams.clone(), stream.clone());
+    let streams = app.streams.clone();
+    let trimmed = stream.clone();
     log::blocking(move || streams.delete_before(&trimmed, &before)).await?;
     Ok(Json(describe(&stream).await?))
 }
@@ -90,7 +92,7 @@ pub async fn delete(
     request: Request,
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
-    // Whoever sends options here meant to trim the stream, not to lose all of it.
+    // A caller who sends options here probably meant to trim the stream, not to delete it.
     let has_query = request.uri().query().is_some_and(|query| !query.is_empty());
     if has_query
         || body::read_object(request, &app.config).await?.is_some_and(|members| !members.is_empty())
@@ -106,13 +108,13 @@ pub async fn delete(
 }
 
 fn ensure_managed(app: &App) -> Result<(), ApiError> {
-    let refusal = || {
-        ApiError::new(
-            StatusCode::FORBIDDEN,
-            "this works on the embedded log only; manage Kafka's topics with Kafka's own tools",
-        )
-    };
-    app.streams.are_managed().then_some(()).ok_or_else(refusal)
+    if app.streams.are_managed() {
+        return Ok(());
+    }
+    Err(ApiError::new(
+        StatusCode::FORBIDDEN,
+        "this works on the embedded log only; manage Kafka's topics with Kafka's own tools",
+    ))
 }
 
 async fn read_members(app: &App, request: Request, names: &[&str]) -> Result<Members, ApiError> {

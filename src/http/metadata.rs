@@ -29,7 +29,8 @@ pub async fn stats(
     StreamName(name): StreamName,
     request: Request,
 ) -> Result<Json, ApiError> {
-    let (stream, names) = (app.stream(&name)?, [&RANGE[..], &["interval", "ranges"]].concat());
+    let stream = app.stream(&name)?;
+    let names = [&RANGE[..], &["interval", "ranges"]].concat();
     let given = body::read_members(request, &app.config, &names).await?;
     let interval_ms = given.get("interval", |value| match step(value) {
         Ok(Step::Millis(span)) => Ok(span),
@@ -52,7 +53,8 @@ pub async fn fields(
     StreamName(name): StreamName,
     uri: Uri,
 ) -> Result<Json, ApiError> {
-    let (stream, given) = (app.stream(&name)?, options_of(&uri, &[&RANGE[..], &["top"]].concat())?);
+    let stream = app.stream(&name)?;
+    let given = options_of(&uri, &[&RANGE[..], &["top"]].concat())?;
     let top = given.get("top", |value| value::count_within(value, 0..=MAX_TOP))?.unwrap_or(20);
     Ok(Json(metadata::fields(&stream.feed, &range(&given)?, top as usize).await?))
 }
@@ -62,9 +64,9 @@ pub async fn sources(
     StreamName(name): StreamName,
     uri: Uri,
 ) -> Result<Json, ApiError> {
-    Ok(Json(
-        metadata::sources(&app.stream(&name)?.feed, &range(&options_of(&uri, &RANGE)?)?).await?,
-    ))
+    let stream = app.stream(&name)?;
+    let given = options_of(&uri, &RANGE)?;
+    Ok(Json(metadata::sources(&stream.feed, &range(&given)?).await?))
 }
 
 pub async fn cut(
@@ -123,7 +125,8 @@ pub async fn event(
     Segments([name, partition, offset]): Segments<3>,
     uri: Uri,
 ) -> Result<RawJson, ApiError> {
-    let (stream, (partition, offset)) = (app.stream(&name)?, place(partition, offset)?);
+    let stream = app.stream(&name)?;
+    let (partition, offset) = parse_position(partition, offset)?;
     let projection = projection(&app, &stream, &options_of(&uri, &["fields"])?).await?;
     Ok(RawJson(metadata::event(&stream.feed, partition, offset, &projection).await?.into()))
 }
@@ -133,22 +136,21 @@ pub async fn similar(
     Segments([name, partition, offset]): Segments<3>,
     uri: Uri,
 ) -> Result<Json, ApiError> {
-    let (stream, (partition, offset)) = (app.stream(&name)?, place(partition, offset)?);
-    let (given, kept) =
-        (options_of(&uri, &["limit", "window"])?, app.config.sidecar.similar_window);
-    if kept == 0 {
+    let stream = app.stream(&name)?;
+    let (partition, offset) = parse_position(partition, offset)?;
+    let given = options_of(&uri, &["limit", "window"])?;
+    let max_window = app.config.sidecar.similar_window;
+    if max_window == 0 {
         return Err(ApiError::invalid("similar events are off, since sidecar.similar_window is 0"));
     }
     let limit =
         given.get("limit", |value| value::count_within(value, 1..=MAX_SIMILAR))?.unwrap_or(10);
     let window = given.get("window", |value| {
-        value::count_within(value, 1..=kept)
+        value::count_within(value, 1..=max_window)
             .map_err(|problem| format!("{problem} (sidecar.similar_window)"))
     })?;
-    Ok(Json(
-        metadata::similar(&stream.feed, partition, offset, limit as usize, window.unwrap_or(kept))
-            .await?,
-    ))
+    let window = window.unwrap_or(max_window);
+    Ok(Json(metadata::similar(&stream.feed, partition, offset, limit as usize, window).await?))
 }
 
 pub async fn get_value(
@@ -171,7 +173,7 @@ pub async fn put_value(
     body::check_nesting(&value, app.config.limits.nesting)?;
     serde_json::from_slice::<&serde_json::value::RawValue>(&value)
         .map_err(ApiError::malformed_json)?;
-    // A topic that does not exist must not get a companion.
+    // Check that the topic exists, so that no metadata topic is created for a missing one.
     stream.feed.describe().await?;
     stream.feed.sidecar.set_application_value(&key, Some(value)).await?;
     Ok(Json(json!({"stored": key})))
@@ -219,7 +221,7 @@ fn ranges(value: &Value) -> Result<Vec<AskedRange>, String> {
 }
 
 fn step(value: &Value) -> Result<Step, String> {
-    // A capital M would be read as months.
+    // Lower-cased, because the parser would read a capital M as months.
     let span = || Span::try_from(value.as_str()?.trim().to_ascii_lowercase()).ok();
     let step = value::count(value).ok().filter(|count| *count > 0).map(Step::Offsets);
     step.or_else(|| span().map(|span| Step::Millis(span.0.as_millis() as i64))).ok_or_else(|| {
@@ -227,7 +229,7 @@ fn step(value: &Value) -> Result<Step, String> {
     })
 }
 
-fn place(partition: String, offset: String) -> Result<(Partition, Offset), ApiError> {
+fn parse_position(partition: String, offset: String) -> Result<(Partition, Offset), ApiError> {
     let number = |name, text: String| {
         value::count(&text.into())
             .map_err(|problem| ApiError::invalid(format!("{name}: {problem}")))

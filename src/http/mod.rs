@@ -38,7 +38,7 @@ use crate::access::{Access, Caller};
 use crate::config::Config;
 use crate::streams::{Stream, Streams};
 
-/// What every handler can reach.
+/// State shared by all handlers.
 pub struct App {
     config: Arc<Config>,
     access: Access,
@@ -49,7 +49,7 @@ pub struct App {
     shutdown: CancellationToken,
     subscriptions: Arc<Semaphore>,
     compressors: Arc<Semaphore>,
-    /// In KiB: room for the publish bodies that are in memory.
+    /// The memory budget for publish bodies. One permit is 1 KiB.
     publish_room: Arc<Semaphore>,
 }
 

@@ -20,11 +20,16 @@ pub fn format(headers: &HeaderMap) -> Format {
 
 pub fn encoding(headers: &HeaderMap) -> Option<Encoding> {
     let listed = |name| quality(headers, header::ACCEPT_ENCODING, name);
-    let (zstd, gzip) =
-        (listed("zstd").unwrap_or(0.0), listed("gzip").or(listed("*")).unwrap_or(0.0));
-    (zstd.max(gzip) > 0.0).then_some(if zstd >= gzip { Encoding::Zstd } else { Encoding::Gzip })
+    let zstd = listed("zstd").unwrap_or(0.0);
+    let gzip = listed("gzip").or(listed("*")).unwrap_or(0.0);
+    if zstd.max(gzip) > 0.0 {
+        Some(if zstd >= gzip { Encoding::Zstd } else { Encoding::Gzip })
+    } else {
+        None
+    }
 }
 
+/// The `q` value that the header gives to `wanted`, or `None` if it is not listed.
 pub fn quality(headers: &HeaderMap, header: HeaderName, wanted: &str) -> Option<f32> {
     let mut items = headers
         .get_all(header)
@@ -33,7 +38,9 @@ pub fn quality(headers: &HeaderMap, header: HeaderName, wanted: &str) -> Option<
         .flat_map(|value| value.split(','));
     items.find_map(|item| {
         let mut pieces = item.split(';').map(str::trim);
-        pieces.next().filter(|name| name.eq_ignore_ascii_case(wanted))?;
+        if !pieces.next()?.eq_ignore_ascii_case(wanted) {
+            return None;
+        }
         Some(pieces.find_map(|parameter| parameter.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
     })
 }

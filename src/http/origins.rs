@@ -1,4 +1,4 @@
-//! Keeps web pages on other origins out, unless `cors_origins` names them.
+//! Blocks web pages from other origins, unless they are listed in `cors_origins`.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ const PREFLIGHT: [(&str, &str); 3] = [
     ("access-control-max-age", "7200"),
 ];
 
-/// Tells browsers which pages may read the response.
+/// Middleware that answers preflight requests and adds the CORS headers.
 pub async fn share(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let origin = request.headers().get(header::ORIGIN).cloned();
     let allowed = origin.filter(|origin| is_named(&app, text(origin)) || is_named(&app, "*"));
@@ -39,14 +39,14 @@ pub async fn share(State(app): State<Arc<App>>, request: Request, next: Next) ->
     response
 }
 
-/// A browser sends some writes without asking first, so those are refused here.
+/// Rejects cross-origin writes, since browsers send some of them without a preflight request.
 pub fn check(app: &App, headers: &HeaderMap, is_write: bool) -> Result<(), ApiError> {
     let get = |name: &str| headers.get(name).map(text);
     let host = get("host").unwrap_or_default();
     let is_own = |origin: &str| {
         origin.split_once("://").is_some_and(|(_, own)| own.eq_ignore_ascii_case(host))
     };
-    // A page can point its own name at 127.0.0.1, and then counts as weir's own origin.
+    // DNS rebinding: a page can resolve its own name to 127.0.0.1, and then looks same-origin.
     let is_browser = get("user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
     if is_browser && app.access.is_wide_open() && !is_local(host) && !named(app).any(is_own) {
         let advice = format!(
@@ -54,7 +54,7 @@ pub fn check(app: &App, headers: &HeaderMap, is_write: bool) -> Result<(), ApiEr
         );
         return Err(ApiError::new(StatusCode::FORBIDDEN, advice));
     }
-    // A proxy may have changed the host, and then only the browser knows.
+    // Prefer `Sec-Fetch-Site`, because a proxy may have rewritten `Host`.
     let is_same_origin =
         |origin| get("sec-fetch-site").map_or(is_own(origin), |site| site == "same-origin");
     match get("origin") {

@@ -25,21 +25,22 @@ pub async fn publish(
     }
     let routing = routing(request.uri().query().unwrap_or_default())?;
 
-    let limit = Limit(app.config.limits.publish, "limits.publish");
+    let limit = Limit { size: app.config.limits.publish, key: "limits.publish" };
     let busy = || {
         ApiError::new(
             StatusCode::TOO_MANY_REQUESTS,
             "other publish requests have filled the memory budget; try again",
         )
     };
-    let room =
-        app.publish_room.clone().acquire_many_owned(limit.admit(&request)?.div_ceil(1024) as u32);
+    let declared_kib = limit.admit(&request)?.div_ceil(1024) as u32;
+    let room = app.publish_room.clone().acquire_many_owned(declared_kib);
     let mut room = tokio::time::timeout(app.config.timeouts.body.0, room)
         .await
         .ok()
         .and_then(Result::ok)
         .ok_or_else(busy)?;
-    // A body of unknown length must not wait for more room while it holds some.
+    // A body of unknown length reserves memory as it grows. It must not wait for more while it
+    // holds some, or requests could block each other.
     let make_room = |bytes: usize| {
         let lacking = bytes.div_ceil(1024).saturating_sub(room.num_permits()) as u32;
         room.merge(app.publish_room.clone().try_acquire_many_owned(lacking).map_err(|_| busy())?);

@@ -24,13 +24,11 @@ pub async fn subscribe(
     request: Request,
 ) -> Result<Response, ApiError> {
     let stream = app.stream(&name)?;
-    let (headers, query) =
-        (request.headers(), request.uri().query().unwrap_or_default().to_owned());
-    let (format, encoding, is_get) = (
-        negotiate::format(headers),
-        negotiate::encoding(headers),
-        request.method() != Method::POST,
-    );
+    let headers = request.headers();
+    let query = request.uri().query().unwrap_or_default().to_owned();
+    let format = negotiate::format(headers);
+    let encoding = negotiate::encoding(headers);
+    let is_get = request.method() != Method::POST;
     let is_proxied = ["forwarded", "via", "x-forwarded-for", "x-real-ip"]
         .iter()
         .any(|name| headers.contains_key(*name));
@@ -53,20 +51,23 @@ pub async fn subscribe(
     }
 
     let may_be_a_browser = format == Format::Sse && options.control;
-    match open(&app, &caller, &stream, options, encoding.filter(|_| compress), is_proxied).await {
-        Err(error) if error.is_passing() && may_be_a_browser => Ok(come_back_later(&error)),
+    let encoding = if compress { encoding } else { None };
+    match open(&app, &caller, &stream, options, encoding, is_proxied).await {
+        Err(error) if error.is_passing() && may_be_a_browser => Ok(retry_response(&error)),
         outcome => outcome,
     }
 }
 
-/// For trouble that comes before the options are read.
+/// Whether the request looks like a browser's `EventSource`. Used for errors that occur before the
+/// options are parsed.
 pub fn is_event_source(headers: &HeaderMap) -> bool {
     headers.get(header::ACCEPT).is_some_and(|accept| accept == "text/event-stream")
         && !headers.contains_key(header::CONTENT_LENGTH)
 }
 
-/// Browsers stop reconnecting on any status but 200.
-pub fn come_back_later(error: &ApiError) -> Response {
+/// Reports a temporary error as a 200 SSE response, because browsers stop reconnecting on any other
+/// status.
+pub fn retry_response(error: &ApiError) -> Response {
     let mut chunk = Chunk::default();
     chunk.come_back_later(&error.message);
     (
@@ -88,14 +89,14 @@ async fn open(
     if app.shutdown.is_cancelled() {
         return Err(ApiError::unavailable("weir is shutting down"));
     }
-    let own_seat = app.access.seat(caller)?;
-    let seat = app.subscriptions.clone().try_acquire_owned().map_err(|_| {
+    let caller_permit = app.access.seat(caller)?;
+    let server_permit = app.subscriptions.clone().try_acquire_owned().map_err(|_| {
         ApiError::unavailable(format!(
             "all {} connections are taken (limits.connections)",
             app.config.limits.connections
         ))
     })?;
-    // A path may have left the stream since the cursor was made, and a resume must still work.
+    // Skip the check on a resume, which must work even if a path has since left the stream.
     if options.cursor.is_none() {
         stream.check_paths(options.fields.iter().chain(options.filter.paths())).await?;
     }
@@ -116,7 +117,7 @@ async fn open(
         add("weir-gap-count", &gaps.len().to_string());
         add("weir-gaps", &Gap::to_json(Gap::first_ten(&gaps)));
     }
-    // Over the cap, the response is plain, which every client that asks for compression can read.
+    // At `limits.compressors`, send the response uncompressed. Every client can read that.
     let compressor = encoding.and_then(|encoding| {
         Compressor::new(encoding, app.compressors.clone().try_acquire_owned().ok()?).ok()
     });
@@ -124,10 +125,10 @@ async fn open(
         add("content-encoding", compressor.name());
     }
 
-    // A body of unknown length, so that the answer to HEAD claims none.
+    // Use a body of unknown length, so that a HEAD response has no `Content-Length`.
     let unknown = Body::from_stream(futures_util::stream::empty::<std::io::Result<Vec<u8>>>());
     let mut response = (headers, unknown).into_response();
-    Delivery { subscription, preamble, compressor, seats: (seat, own_seat) }
+    Delivery { subscription, preamble, compressor, server_permit, caller_permit }
         .attach_to(&mut response);
     Ok(response)
 }

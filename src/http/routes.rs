@@ -1,4 +1,4 @@
-//! The table of routes. A test holds it against `openapi.yaml`.
+//! The route table. A test checks it against `openapi.yaml`.
 
 use std::sync::Arc;
 
@@ -114,7 +114,7 @@ pub fn router(app: Arc<App>) -> Router {
         .with_state(app)
 }
 
-/// For `metrics_listen`, which asks for no credentials.
+/// The router for `metrics_listen`, which requires no credentials.
 pub fn metrics_router(app: Arc<App>) -> Router {
     let only_metrics = async || ApiError::not_found("this address serves /metrics only");
     Router::new()

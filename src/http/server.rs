@@ -1,4 +1,4 @@
-//! The accept loop, each connection's life, and the shutdown.
+//! Accepts and serves connections, and shuts them down.
 
 use std::convert::Infallible;
 use std::io;
@@ -20,9 +20,9 @@ use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use super::delivery::Handover;
-use super::guard::{self, Peer};
+use super::guard::Peer;
 use super::socket::{self, MAX_HEAD_BYTES};
-use super::{App, routes};
+use super::{App, routes, telemetry};
 
 /// Sockets beyond `limits.connections`, so that health checks and refusals still get through.
 const SPARE_SOCKETS: usize = 1024;
@@ -31,7 +31,7 @@ const BACKLOG: u32 = 4096;
 /// What a connection has left to do once hyper is done with it.
 enum Sequel {
     Subscription(Box<Handover>),
-    /// A body without chunks has failed.
+    /// A response without chunked encoding failed, and only a reset can signal that.
     Reset,
 }
 
@@ -72,17 +72,19 @@ async fn accept(
         let accept = async { (sockets.clone().acquire_owned().await, listener.accept().await) };
         match tokio::select! { accepted = accept => accepted, () = &mut stop => break } {
             (permit, Ok((socket, peer))) => {
-                // Behind a proxy, every socket is from the proxy.
-                let seat = app
-                    .config
-                    .client_address_header
-                    .is_empty()
-                    .then(|| app.access.socket(peer.ip()));
-                if matches!(seat, Some(None)) {
-                    guard::count("connections");
-                    continue;
-                }
-                let (router, app, open) = (router.clone(), app.clone(), open.clone());
+                // Limit sockets per address, except behind a proxy, where all have its address.
+                let seat = if app.config.client_address_header.is_empty() {
+                    let Some(seat) = app.access.socket_permit(peer.ip()) else {
+                        telemetry::count_refusal("connections");
+                        continue;
+                    };
+                    Some(seat)
+                } else {
+                    None
+                };
+                let router = router.clone();
+                let app = app.clone();
+                let open = open.clone();
                 connections.spawn(async move {
                     open.increment(1);
                     connection(socket, Peer(peer.ip()), router, app).await;
@@ -138,21 +140,24 @@ async fn answer_requests(
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer);
         is_chunked.store(request.version() != Version::HTTP_10, Ordering::Relaxed);
-        let (router, hand_over) = (router.clone(), hand_over.clone());
+        let router = router.clone();
+        let hand_over = hand_over.clone();
         async move {
-            let (version, wants_body) = (request.version(), request.method() != Method::HEAD);
+            let version = request.version();
+            let wants_body = request.method() != Method::HEAD;
             let has_body = !request.body().is_end_stream();
             let mut response = router.oneshot(request).await?;
-            // A refused body may be unread. hyper then closes, and the client must not reuse it.
+            // A rejected request's body may be unread. hyper then closes the connection, so tell
+            // the client not to reuse it.
             if has_body && !response.status().is_success() {
                 response
                     .headers_mut()
                     .insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
-            if let Some(handover) =
-                Handover::detach_from(&mut response, version).filter(|_| wants_body)
-            {
+            let handover = Handover::detach_from(&mut response, version);
+            if wants_body && let Some(handover) = handover {
                 let _ = hand_over.send(handover).await;
+                // Never return, so that hyper writes no response of its own.
                 std::future::pending::<()>().await;
             }
             Ok::<_, Infallible>(response)
@@ -169,7 +174,10 @@ async fn answer_requests(
         tokio::select! {
             outcome = &mut connection => {
                 let has_failed = outcome.is_err_and(|error| error.is_user());
-                break (has_failed && !is_chunked.load(Ordering::Relaxed)).then_some(Sequel::Reset);
+                if has_failed && !is_chunked.load(Ordering::Relaxed) {
+                    break Some(Sequel::Reset);
+                }
+                break None;
             }
             handover = handed_over.recv() => break handover.map(Sequel::Subscription),
             () = app.shutdown.cancelled(), if !is_draining => {

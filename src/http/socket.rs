@@ -1,4 +1,4 @@
-//! What weir does with a socket before hyper reads it, and after the last response.
+//! Socket handling before hyper reads the first request, and after the last response.
 
 use std::io;
 use std::time::Duration;
@@ -10,10 +10,10 @@ use tokio::net::tcp::ReadHalf;
 
 use super::App;
 
-/// The most that a request's line and headers may take.
+/// The maximum size of a request line and its headers.
 pub const MAX_HEAD_BYTES: usize = 128 << 10;
 const LINGER: Duration = Duration::from_secs(2);
-/// A reset wipes what the client has not read yet.
+/// Time for the client to read, since a TCP reset discards its unread data.
 const DRAIN_BEFORE_RESET: Duration = Duration::from_millis(200);
 
 pub fn tune(socket: &TcpStream, write_timeout: Duration) -> io::Result<()> {
@@ -21,7 +21,7 @@ pub fn tune(socket: &TcpStream, write_timeout: Duration) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     #[cfg(target_os = "linux")]
     {
-        // Notices a peer that vanished, although heartbeats still fit into the send buffer.
+        // Detects a dead peer even while heartbeats still fit into the send buffer.
         socket.set_tcp_user_timeout(Some(write_timeout))?;
         // Otherwise the kernel would queue megabytes for each client that stops reading.
         socket.set_tcp_notsent_lowat(1 << 20)?;
@@ -58,7 +58,7 @@ pub async fn read_request_line(reader: &mut ReadHalf<'_>) -> io::Result<Vec<u8>>
 /// Discards what the client sends, until it closes its side.
 pub async fn until_closed(reader: ReadHalf<'_>) {
     while reader.readable().await.is_ok() {
-        // In a statement of its own, or the buffer would be part of every connection's task.
+        // A separate statement keeps the buffer out of the future, and so out of every task.
         let outcome = reader.try_read(&mut [0; 8192]);
         match outcome {
             Ok(0) => break,
@@ -68,13 +68,15 @@ pub async fn until_closed(reader: ReadHalf<'_>) {
     }
 }
 
-/// Closing a socket with unread input resets it, which can wipe the response from the client.
+/// Drains input before closing. Closing a socket with unread input resets it, and the client can
+/// then lose the response.
 pub async fn linger(socket: &mut TcpStream, app: &App) {
     let closed = tokio::time::timeout(LINGER, until_closed(socket.split().0));
     app.shutdown.run_until_cancelled(closed).await;
 }
 
-/// Without chunks a plain close would pass for the end, also to clients behind a proxy.
+/// Aborts with a TCP reset. Without chunked encoding, a normal close would look like a complete
+/// response, also to clients behind a proxy.
 pub async fn reset(socket: &TcpStream) {
     let _ = socket.set_zero_linger();
     tokio::time::sleep(DRAIN_BEFORE_RESET).await;

@@ -23,8 +23,11 @@ pub async fn schema(
     request: Request,
 ) -> Result<Json, ApiError> {
     let set = body::read_members(request, &app.config, &["set"]).await?.get("set", set)?;
-    let tables = app.engine.tables(app.streams_of(&caller), set.unwrap_or_default()).await?.into_iter().map(|(name, columns)| {
-        let columns = columns.iter().map(|column| json!({"col_name": column.name, "data_type": column.type_name(), "comment": ""}));
+    let tables = app.engine.tables(app.streams_of(&caller), set.unwrap_or_default()).await?;
+    let tables = tables.into_iter().map(|(name, columns)| {
+        let columns = columns.iter().map(|column| {
+json!({"col_name": column.name, "data_type": column.type_name(), "comment": ""})
+});
         (name, columns.collect::<Value>())
     });
     Ok(Json(tables.collect()))
@@ -63,15 +66,12 @@ pub async fn query(
             ("x-accel-buffering", "no"),
             ("weir-emit-changes", "true"),
         ];
-        unbuffered
-            .into_iter()
-            .for_each(|(name, value)| drop(headers.insert(name, HeaderValue::from_static(value))));
+        for (name, value) in unbuffered {
+            headers.insert(name, HeaderValue::from_static(value));
+        }
     }
-    Ok((
-        headers,
-        Body::from_stream(futures_util::stream::try_unfold((answer, app, seat), next_chunk)),
-    )
-        .into_response())
+    let chunks = futures_util::stream::try_unfold(BodyState { answer, app, seat }, next_chunk);
+    Ok((headers, Body::from_stream(chunks)).into_response())
 }
 
 pub async fn enrich(
@@ -80,8 +80,10 @@ pub async fn enrich(
     request: Request,
 ) -> Result<Json, ApiError> {
     let given = body::read_members(request, &app.config, &["sql", "set"]).await?;
-    let (set, sql) = (given.get("set", set)?, text(&given)?);
-    // The result holds on every set, so the archive's columns are known too while it answers.
+    let set = given.get("set", set)?;
+    let sql = text(&given)?;
+    // The result is valid for every set, so default to `MERGED`, which also knows the archive's
+    // columns, unless an archive is unavailable.
     let streams = app.streams_of(&caller);
     let is_away = streams.iter().any(|stream| {
         stream.feed.archive.as_ref().is_some_and(|archive| archive.trouble().is_some())
@@ -97,9 +99,15 @@ pub async fn enrich(
     Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(request).await?})))
 }
 
-type Relay = (Answer, Arc<App>, Seat);
+/// What a query's response body holds between chunks.
+struct BodyState {
+    answer: Answer,
+    app: Arc<App>,
+    seat: Seat,
+}
 
-async fn next_chunk((mut answer, app, seat): Relay) -> std::io::Result<Option<(Bytes, Relay)>> {
+async fn next_chunk(state: BodyState) -> std::io::Result<Option<(Bytes, BodyState)>> {
+    let BodyState { mut answer, app, seat } = state;
     let is_following = answer.head.is_following;
     let has_heartbeat = is_following && answer.head.format == RowFormat::Ndjson;
     let chunk = tokio::select! {
@@ -107,15 +115,19 @@ async fn next_chunk((mut answer, app, seat): Relay) -> std::io::Result<Option<(B
         () = tokio::time::sleep(app.config.heartbeat.0), if has_heartbeat => Ok(Some(Bytes::from_static(b" "))),
         () = app.shutdown.cancelled(), if is_following => Err(std::io::Error::other("weir is shutting down")),
     };
-    if let (Ok(Some(rows)), Some(pace), true) = (&chunk, &seat.pace, is_following) {
+    if is_following
+        && let Ok(Some(rows)) = &chunk
+        && let Some(pace) = &seat.pace
+    {
         let turn = pace.book(memchr::memchr_iter(b'\n', rows).count() as u64);
         app.shutdown.run_until_cancelled(tokio::time::sleep_until(turn)).await;
     }
     if chunk.is_err() {
-        // hyper drops what it has not written yet when a body fails, the head included.
+        // When a body fails, hyper drops its unwritten data, including the response head. Give it
+        // time to flush.
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     }
-    Ok(chunk?.map(|chunk| (chunk, (answer, app, seat))))
+    Ok(chunk?.map(|chunk| (chunk, BodyState { answer, app, seat })))
 }
 
 fn text(given: &Members) -> Result<String, ApiError> {

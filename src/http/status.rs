@@ -16,7 +16,8 @@ pub async fn alive() -> Json {
     Json(json!({"status": 200, "message": "alive"}))
 }
 
-/// One missing topic does not take a replica with other streams out of service.
+/// The replica is ready unless all of its streams are failing, so one missing topic does not take
+/// it out of service.
 pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
     if app.shutdown.is_cancelled() {
         return Err(ApiError::unavailable("weir is shutting down"));
@@ -34,7 +35,7 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
         )
     };
     let streams: Map<_, _> = health.iter().map(said).collect();
-    // The route asks for no credentials, so with auth on it names neither streams nor brokers.
+    // This route is public, so with auth enabled it must not reveal stream or broker names.
     let is_private = app.access.asks_for_credentials();
     match health.first() {
         Some(_) if is_private && health.iter().all(|(_, health)| health.is_err()) => {
@@ -48,7 +49,7 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
     }
 }
 
-/// They name every stream.
+/// The metrics name every stream, so the caller needs access to all streams.
 pub async fn metrics(
     app: State<Arc<App>>,
     Extension(caller): Extension<Caller>,

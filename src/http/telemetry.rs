@@ -13,6 +13,8 @@ const QUERY_BUCKETS: [f64; 10] = [0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0,
 /// Samples pile up until they are folded into their buckets, whether or not anyone scrapes.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+const REFUSAL_REASONS: [&str; 5] = ["credentials", "scope", "origin", "connections", "unavailable"];
+
 const COUNTERS: &[(&str, &str)] = &[
     ("weir_access_refused_total", "Requests and sockets refused by access control, by reason."),
     ("weir_throttled_seconds_total", "Time that connections have waited for their event rate."),
@@ -77,14 +79,18 @@ pub fn install() -> Result<PrometheusHandle, BuildError> {
         .set_buckets_for_metric(Matcher::Full(QUERY_DURATION.to_owned()), &QUERY_BUCKETS)?
         .install_recorder()?;
     describe_histogram!(QUERY_DURATION, "From a query's arrival to its end, by outcome.");
-    COUNTERS.iter().for_each(|&(name, help)| describe_counter!(name, help));
-    GAUGES.iter().for_each(|&(name, help)| describe_gauge!(name, help));
+    for &(name, help) in COUNTERS {
+        describe_counter!(name, help);
+    }
+    for &(name, help) in GAUGES {
+        describe_gauge!(name, help);
+    }
     describe_histogram!(
         "weir_delivery_latency_seconds",
         "From the live reader to the socket, for each write to a caught-up client."
     );
     metrics::gauge!("weir_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
-    for reason in super::guard::REFUSALS {
+    for reason in REFUSAL_REASONS {
         metrics::counter!("weir_access_refused_total", "reason" => reason).increment(0);
     }
     throttled(Duration::ZERO);
@@ -102,7 +108,11 @@ pub fn install() -> Result<PrometheusHandle, BuildError> {
     Ok(handle)
 }
 
-/// A counter takes whole numbers, so the fractions are kept here.
+pub(super) fn count_refusal(reason: &'static str) {
+    metrics::counter!("weir_access_refused_total", "reason" => reason).increment(1);
+}
+
+/// Records time spent rate-limited. Counters are integers, so the exact total is kept here.
 pub(super) fn throttled(wait: Duration) {
     static MICROSECONDS: AtomicU64 = AtomicU64::new(0);
     let wait = wait.as_micros() as u64;

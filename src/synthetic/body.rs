@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::language::{Language, Vocabulary, pick};
 
-/// A run of content in both notations, escaped for use inside a JSON string.
+/// A piece of content as both HTML and wikitext, escaped for use inside a JSON string.
 struct Block {
     html: String,
     wikitext: String,
-    /// Of the wikitext before escaping.
+    /// The length of the wikitext before escaping.
     length: Length,
 }
 
@@ -45,7 +45,8 @@ impl Pool {
 
     /// A body of about `size` bytes of JSON. With the same `seed`, a larger one extends a smaller.
     pub fn body(&self, language: &Language, title: &str, seed: u64, size: usize) -> Body<'_> {
-        let (code, direction) = (language.code, language.direction());
+        let code = language.code;
+        let direction = language.direction();
         let opening = Block::new(
             &format!(
                 "<!DOCTYPE html>\n<!-- Synthetic article: all text is generated. -->\n\
@@ -55,7 +56,8 @@ impl Pool {
             &format!("<!-- Synthetic article. -->\n'''{title}'''\n"),
         );
         let mut rng = Rng::with_seed(seed);
-        let (mut blocks, mut filled) = (Vec::new(), 0);
+        let mut blocks = Vec::new();
+        let mut filled = 0;
         while filled < size {
             let block = pick(&mut rng, &self.blocks);
             filled += block.html.len() + block.wikitext.len();
@@ -93,7 +95,8 @@ fn escape(text: &str) -> String {
 }
 
 fn block(words: &Vocabulary, rng: &mut Rng) -> Block {
-    let (mut html, mut wikitext) = (String::new(), String::new());
+    let mut html = String::new();
+    let mut wikitext = String::new();
     if rng.u32(..5) == 0 {
         let heading = words.title(rng, 2);
         html += &format!("<h2 id=\"{}\">{heading}</h2>\n", heading.replace(' ', "_"));
@@ -115,8 +118,11 @@ fn block(words: &Vocabulary, rng: &mut Rng) -> Block {
 
 /// A link, a reference or a template, as HTML and as wikitext.
 fn inline(words: &Vocabulary, rng: &mut Rng) -> (String, String) {
-    let (title, text) = (words.title(rng, 2), words.phrase(rng, 1));
-    let (path, id, n) = (title.replace(' ', "_"), rng.u16(..), rng.u32(1..200));
+    let title = words.title(rng, 2);
+    let text = words.phrase(rng, 1);
+    let path = title.replace(' ', "_");
+    let id = rng.u16(..);
+    let n = rng.u32(1..200);
     match rng.u32(..5) {
         0 => (
             format!(

@@ -8,7 +8,7 @@ const FIRST_NAMES: &str =
 const LAST_NAMES: &str =
     "Abara Berger Costa Dahl Eze Fischer Gupta Haddad Ito Jansen Kowalski Lund Moreau Novak";
 
-/// Lines of `{"Name", "Age"}`. The examples look for the one a third of the way in.
+/// NDJSON with `Name` and `Age`. The customer that the examples query is a third of the way in.
 pub fn customers(count: usize) -> String {
     let mut rng = Rng::with_seed(1);
     let [first, last] = [FIRST_NAMES, LAST_NAMES].map(|names| names.split(' ').collect::<Vec<_>>());

@@ -52,17 +52,17 @@ pub static LANGUAGES: [Language; 15] = [
     Language::new("th", "Thai", 1, Script::new("กคงจดตนบปมรลส", "า ิ ี ุ ู าน อง").unspaced(" ")),
 ];
 
-/// An index into [`LANGUAGES`], by share.
+/// Picks an index into [`LANGUAGES`], weighted by each language's share.
 pub fn draw(rng: &mut Rng) -> usize {
     let ticket = rng.u32(..100);
     let mut below = 0;
-    LANGUAGES
-        .iter()
-        .position(|language| {
-            below += language.share;
-            ticket < below
-        })
-        .unwrap_or(0)
+    for (index, language) in LANGUAGES.iter().enumerate() {
+        below += language.share;
+        if ticket < below {
+            return index;
+        }
+    }
+    0
 }
 
 impl Language {

@@ -1,4 +1,4 @@
-//! The members that change with each edit, and the writing of an event as JSON.
+//! Generates the fields that change with each edit, and writes an event as JSON.
 
 use fastrand::Rng;
 use jiff::Timestamp;
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::body::{Body, Length};
 use super::language::{Vocabulary, pick};
 
-/// Top-level members in the order that the real feed has them.
+/// Top-level fields, in the same order as in the real feed.
 const ORDER: [&str; 24] = [
     "name",
     "identifier",

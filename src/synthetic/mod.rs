@@ -28,7 +28,7 @@ pub struct Article {
 pub struct Generator {
     rng: Rng,
     wikis: Vec<Wiki>,
-    /// By page identifier. Bounded, as the set of pages is fixed.
+    /// Each page's latest revision, by page identifier. Bounded, as the set of pages is fixed.
     latest: HashMap<u64, Revision>,
     last_revision: u64,
 }
@@ -40,7 +40,7 @@ struct Revision {
     time_ms: i64,
 }
 
-/// What an event without a body keeps of its page's members.
+/// The page fields that an event without a body keeps.
 const NOTICE_MEMBERS: [&str; 9] = [
     "name",
     "identifier",
@@ -53,7 +53,7 @@ const NOTICE_MEMBERS: [&str; 9] = [
     "is_part_of",
 ];
 
-/// Room for the members around the body.
+/// Buffer space for the fields other than the body.
 const METADATA_BYTES: usize = 6 * 1024;
 
 impl Generator {
@@ -89,7 +89,8 @@ impl Generator {
     }
 
     fn update(&mut self, wiki: usize, page: &Page, mut members: Value, time_ms: i64) -> Vec<u8> {
-        let (wiki, rng) = (&self.wikis[wiki], &mut self.rng);
+        let wiki = &self.wikis[wiki];
+        let rng = &mut self.rng;
         // An edit changes how the body ends and leaves the rest.
         let size = page.body_size - 750 + rng.u32(..1500) as usize;
         let body = wiki.pool.body(wiki.language, &page.name, page.seed, size);

@@ -65,11 +65,13 @@ impl Wiki {
         }
     }
 
-    /// The page's lasting members, in no particular order.
+    /// The fields that do not change between edits, in no particular order.
     pub fn describe(&self, page: &Page, time_ms: i64) -> Value {
-        let (language, words) = (self.language, &self.words);
+        let language = self.language;
+        let words = &self.words;
         let rng = &mut Rng::with_seed(page.seed.rotate_left(32));
-        let (code, name) = (language.code, language.name);
+        let code = language.code;
+        let name = language.name;
         json!({
             "name": page.name,
             "identifier": page.identifier,
@@ -110,7 +112,7 @@ impl Wiki {
         })
     }
 
-    /// Up to `max` neighbours out of a few hundred names, so that pages have some in common.
+    /// Up to `max` consecutive links out of a few hundred, so that pages have some in common.
     fn shared_links(&self, rng: &mut Rng, prefix: &str, max: u64) -> Value {
         let first = prefix.bytes().map(u64::from).sum::<u64>() * 300 + rng.u64(..300);
         (first..first + rng.u64(..=max))

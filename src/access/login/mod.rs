@@ -1,4 +1,4 @@
-//! Trades a key's name and secret for tokens, as Wikimedia's clients expect before they stream.
+//! Exchanges a key's name and secret for tokens, as Wikimedia's clients do before they stream.
 
 mod revocations;
 mod throttle;
@@ -15,10 +15,10 @@ use super::{Access, Caller, Key, Refusal, quota};
 use crate::config::ConfigError;
 use crate::event::time::now_ms;
 
-/// Wikimedia's clients assume these two, whatever they are told.
+/// Wikimedia's clients assume these two lifetimes, whatever the response says.
 pub const ACCESS_SECONDS: i64 = 24 * 3600;
 const REFRESH_SECONDS: i64 = 30 * ACCESS_SECONDS;
-/// Clocks differ, and clients start counting only when the answer has arrived.
+/// Allows for clock skew, and for clients that start counting when the response arrives.
 const LEEWAY_SECONDS: i64 = 60;
 
 pub struct Logins {
@@ -30,7 +30,7 @@ pub struct Logins {
 pub struct IssuedTokens {
     pub id: String,
     pub access: String,
-    /// Only a login gives one.
+    /// Issued by a login, but not by a refresh.
     pub refresh: Option<String>,
 }
 
@@ -50,7 +50,8 @@ impl Access {
     ) -> Result<IssuedTokens, Refusal> {
         let session = Session { auth_time: now_seconds(), sid: fastrand::u64(..) };
         // A secret has no white space at its ends, but a pasted one often has.
-        let (name, password) = (name.trim(), password.trim());
+        let name = name.trim();
+        let password = password.trim();
         if !self.asks_for_credentials() {
             return Ok(issue_all(name, "", session));
         }
@@ -78,8 +79,8 @@ impl Access {
         Ok(issue(&key.name, &key.secret, claims.session))
     }
 
-    /// Ends the refresh token and its access tokens. One that is not valid has nothing to end, and
-    /// clients only forget their tokens after a success. Blocks.
+    /// Revokes the refresh token and its access tokens. An invalid token is not an error, because
+    /// clients only discard their tokens after a success. Blocks.
     pub fn revoke(&self, refresh_token: &str) -> std::io::Result<()> {
         let Some((key, claims)) = self.verify(refresh_token) else { return Ok(()) };
         let longest_life = REFRESH_SECONDS + ACCESS_SECONDS + 2 * LEEWAY_SECONDS;

@@ -13,7 +13,7 @@ use crate::config::ConfigError;
 use crate::files;
 
 const FORMAT: u32 = 1;
-/// For each key. Beyond that, the oldest are replaced by the time of their login.
+/// The most revoked sessions stored per key. Beyond it, the oldest are folded into `all_until`.
 const MAX_SESSIONS: usize = 10_000;
 
 pub struct Revocations {
@@ -32,7 +32,7 @@ struct Revoked {
 }
 
 impl Revocations {
-    /// Fails on a file that cannot be read, since its tokens would work again.
+    /// Fails if a file is unreadable, since ignoring it would make its revoked tokens valid again.
     pub fn load<'a>(
         data_dir: &Path,
         keys: impl Iterator<Item = &'a str>,
@@ -42,7 +42,9 @@ impl Revocations {
         for key in keys {
             let path = file_of(&folder, key);
             match read(&path) {
-                Ok(revoked) => drop(by_key.insert(key.to_owned(), Arc::new(revoked))),
+                Ok(revoked) => {
+                    by_key.insert(key.to_owned(), Arc::new(revoked));
+                }
                 Err(error)
                     if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
                 Err(error) => {
@@ -59,7 +61,8 @@ impl Revocations {
         self.by_key.lock().get(key).is_some_and(|revoked| revoked.contains(session))
     }
 
-    /// Returns once it is durable. Logins before `expired_before` need no entry any more. Blocks.
+    /// Revokes the session, and blocks until that is durable. Drops the entries of logins before
+    /// `expired_before`.
     pub fn add(&self, key: &str, session: Session, expired_before: i64) -> io::Result<()> {
         let _writing = self.writing.lock();
         let earlier = self.by_key.lock().get(key).cloned().unwrap_or_default();

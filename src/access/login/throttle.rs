@@ -18,8 +18,8 @@ const MAX_ENTRIES: usize = 100_000;
 pub struct Throttle(Mutex<HashMap<(IpAddr, u64), Instant>>);
 
 impl Throttle {
-    /// When to answer an attempt, or `None` if too many wait already. A right password waits behind
-    /// wrong ones too, or sending many at once would get around the delay.
+    /// Returns when to answer an attempt, or `None` if too many are waiting. A correct password
+    /// also waits behind wrong ones, since parallel guesses could otherwise bypass the delay.
     pub fn schedule(&self, address: IpAddr, name: &str, has_failed: bool) -> Option<Instant> {
         let now = Instant::now();
         let key = (address, xxh3_64(name.as_bytes()));

@@ -1,5 +1,5 @@
-//! The tokens that a login gives out. Each is signed with its key's secret, so every replica can
-//! check it with no shared state, and it ends when the secret changes.
+//! The tokens that a login issues. Each is signed with its key's secret, so every replica can
+//! verify it without shared state, and changing the secret invalidates it.
 //!
 //! Format 1 is `weir1.<claims>.<signature>`: [`Claims`] as JSON, and the HMAC-SHA256 of all that
 //! stands before the second dot, both in URL-safe base64.

@@ -1,4 +1,4 @@
-//! Reads events out of files, whatever they are packed in. Packing is told by content, not name.
+//! Reads events from plain, gzip and tar files. The format is detected from content, not the name.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,11 +14,11 @@ use indicatif::ProgressBar;
 use crate::event::Splitter;
 
 const READ_BYTES: usize = 1 << 20;
-/// The most that a server can be set to take; it applies its own limits.
+/// The highest limits that a server can be configured with. The server enforces its own.
 const MAX_EVENT_BYTES: usize = 512 << 20;
 const MAX_DEPTH: usize = 1000;
 const MAX_WRAPPINGS: usize = 4;
-/// Events that trickle in through a pipe are sent after this much quiet.
+/// Buffered events are sent once a pipe has been idle for this long.
 const QUIET: Duration = Duration::from_millis(20);
 
 pub struct Found<'a> {
@@ -30,11 +30,11 @@ pub struct Found<'a> {
 pub trait Receiver {
     fn take(&mut self, event: Found) -> anyhow::Result<()>;
 
-    /// No more input is at hand for now.
+    /// Called when no more input is available for now.
     fn flush(&mut self) -> anyhow::Result<()>;
 }
 
-/// What the unpacking thread passes on.
+/// A message from the unpacking thread.
 enum Piece {
     Start(Arc<str>),
     Text(Vec<u8>),
@@ -53,7 +53,8 @@ pub fn read_all(
     receiver: &mut impl Receiver,
 ) -> anyhow::Result<()> {
     let (sender, pieces) = mpsc::sync_channel(8);
-    let (files, bar) = (files.to_vec(), bar.clone());
+    let files = files.to_vec();
+    let bar = bar.clone();
     std::thread::spawn(move || {
         if let Err(error) = files.iter().try_for_each(|path| open(path, &bar, &sender)) {
             let _ = sender.send(Err(error));
@@ -79,7 +80,7 @@ pub fn read_all(
     }
 }
 
-/// One file's text, less what has been passed on.
+/// The part of one file's text that has not been split into events yet.
 struct Text {
     source: Arc<str>,
     splitter: Splitter,
@@ -95,12 +96,13 @@ impl Text {
 
     fn add(&mut self, more: &[u8], receiver: &mut impl Receiver) -> anyhow::Result<()> {
         self.pending.extend_from_slice(more);
-        // A large event is scanned anew on each attempt, so attempts must grow rarer.
+        // Each attempt rescans an incomplete event, so wait until the buffer has doubled.
         if self.pending.len() >= 2 * self.leftover { self.split(false, receiver) } else { Ok(()) }
     }
 
     fn split(&mut self, is_last: bool, receiver: &mut impl Receiver) -> anyhow::Result<()> {
-        let (source, mut at) = (&self.source, 0);
+        let source = &self.source;
+        let mut at = 0;
         while let Some((span, line)) =
             self.splitter.next(&self.pending, &mut at, is_last).with_context(|| source.clone())?
         {
@@ -153,7 +155,7 @@ fn unpack(
                 unpack(&mut entry, &format!("{name}: {}", path.display()), wrappings + 1, pieces)?;
             }
         }
-        // The checksum of a gzip comes after the archive's end.
+        // Read to the end, because the gzip checksum follows the tar archive.
         return io::copy(&mut input, &mut io::sink()).map(drop).with_context(unreadable);
     }
 
@@ -170,9 +172,10 @@ fn unpack(
     }
 }
 
-/// Enough to tell a tar header, without waiting for more of a pipe that has sent a line.
+/// Reads enough to detect a tar header. Stops after a line of text, so that a pipe does not block.
 fn read_head(input: &mut dyn Read) -> io::Result<Vec<u8>> {
-    let (mut head, mut buffer) = (Vec::new(), [0; 512]);
+    let mut head = Vec::new();
+    let mut buffer = [0; 512];
     while head.len() < buffer.len() && (head.contains(&0) || !head.contains(&b'\n')) {
         match input.read(&mut buffer)? {
             0 => break,

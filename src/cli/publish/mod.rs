@@ -52,7 +52,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut uploader = Uploader::connect(&args.server, &args.stream, &routing)?;
 
     // A pipe can be read only once, so it cannot be checked beforehand.
-    let (mut regular, mut total_bytes) = (Vec::new(), 0);
+    let mut regular = Vec::new();
+    let mut total_bytes = 0;
     for file in args.files.iter().filter(|file| !input::is_stdin(file)) {
         let metadata =
             file.metadata().with_context(|| format!("cannot read {}", file.display()))?;
@@ -76,7 +77,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let outcome = with_progress("publishing", total_bytes, |bar| {
         input::read_all(&args.files, bar, &mut uploader)
     });
-    // What came before a bad event is sent all the same, so that the count says where to go on.
+    // Send the events before a bad one too, so that the count tells the user where to resume.
     let outcome = uploader.flush().and(outcome);
     let summary = format!(
         "{} event{} to {}",
@@ -89,7 +90,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The bar shows on a terminal only.
+/// Runs `work` with a progress bar, which is drawn only on a terminal.
 fn with_progress(
     doing: &'static str,
     total_bytes: Option<u64>,

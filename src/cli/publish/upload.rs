@@ -15,7 +15,7 @@ use crate::streams::Routing;
 
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_EVENTS: usize = 50_000;
-/// A steady trickle of input never goes quiet, and must still be sent.
+/// The maximum age of a batch, for slow input that never goes idle.
 const BATCH_AGE: Duration = Duration::from_millis(500);
 
 pub struct Uploader {
@@ -29,7 +29,7 @@ pub struct Uploader {
 }
 
 struct Queued {
-    /// Where it starts in the body.
+    /// The event's byte offset in the body.
     at: usize,
     source: Arc<str>,
     line: u64,
@@ -65,8 +65,8 @@ impl Uploader {
         Ok(uploader)
     }
 
-    /// Sends `events`, whose bytes start at `body[0]`. A batch is never sent twice unless it was
-    /// refused whole, since that could store its events twice.
+    /// Sends `events`, whose bytes start at `body[0]`. A batch is resent only if the server
+    /// rejected all of it, since otherwise events could be stored twice.
     fn send(&mut self, body: &[u8], events: &[Queued]) -> anyhow::Result<()> {
         let base = events.first().map_or(0, |first| first.at);
         match self.post(body).with_context(|| match events.len() {
@@ -137,7 +137,8 @@ impl Receiver for Uploader {
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {
-        let (body, events) = (std::mem::take(&mut self.body), std::mem::take(&mut self.events));
+        let body = std::mem::take(&mut self.body);
+        let events = std::mem::take(&mut self.events);
         if !events.is_empty() {
             self.send(&body, &events)?;
         }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::output::Mark;
+use super::output::{Mark, sync_folder_of};
 
 const FORMAT: u32 = 1;
 
@@ -22,11 +22,12 @@ pub struct Checkpoint {
 pub struct State {
     format: u32,
     stream: String,
-    /// For each part, so that the next run may share them out differently. Empty at first.
+    /// One cursor per part, so that the next run can use a different `--parallel`. The cursors are
+    /// empty until the start is known.
     cursors: BTreeMap<u8, String>,
     /// The fields and filters that the server has last checked.
     pub selection: serde_json::Value,
-    /// Towards `--limit`.
+    /// Events written so far, counted only with `--limit`.
     pub events: u64,
     pub output: Option<Mark>,
 }
@@ -52,7 +53,8 @@ impl State {
         self.cursors.extend(parts.iter().map(|part| (*part, cursor.to_owned())));
     }
 
-    /// Each connection's parts and cursor. Parts with different cursors cannot share one.
+    /// Assigns parts to connections, and returns each connection's parts and cursor. Parts with
+    /// different cursors cannot share a connection.
     pub fn shares(&self, parallel: usize) -> Vec<(Vec<u8>, String)> {
         let mut shares = BTreeMap::<_, Vec<u8>>::new();
         for (index, (part, cursor)) in self.cursors.iter().enumerate() {
@@ -73,7 +75,8 @@ impl Checkpoint {
         Ok(Self { path: path.to_owned(), saved: None, _lock: lock })
     }
 
-    /// `fresh` is what the command line asks for, and the result if nothing is saved yet.
+    /// Loads the saved state and checks it against `fresh`, which comes from the command line.
+    /// Returns `fresh` if nothing is saved yet.
     pub fn load(&self, fresh: State) -> anyhow::Result<State> {
         let name = self.path.display();
         let bytes = match fs::read(&self.path) {
@@ -123,8 +126,4 @@ impl Checkpoint {
         }
         Ok(())
     }
-}
-
-pub fn sync_folder_of(file: &Path) -> std::io::Result<()> {
-    std::path::absolute(file)?.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }

@@ -1,4 +1,4 @@
-//! One connection, made again and again from its last cursor until its response ends.
+//! One connection, which reconnects from its last cursor until the response is complete.
 
 use std::io::{BufRead, BufReader, Read};
 use std::sync::mpsc::SyncSender;
@@ -25,7 +25,7 @@ pub struct Connection {
     index: usize,
     body: Value,
     sender: SyncSender<Message>,
-    /// Before the next attempt. `None` while all is well.
+    /// The current backoff. `None` while the connection is healthy.
     pause: Option<Duration>,
 }
 
@@ -67,14 +67,15 @@ impl Connection {
             while let Err(failure) = self.attempt() {
                 let error = match failure {
                     Failure::Lasting(error) => {
-                        return drop(self.sender.send(Message::Failed(error)));
+                        let _ = self.sender.send(Message::Failed(error));
+                        return;
                     }
                     Failure::Passing(error) => error,
                 };
-                let pause = *self
-                    .pause
-                    .insert(self.pause.map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last * 2)));
-                // Uneven, so that clients that were cut together do not return together.
+                let pause = self.pause.map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last * 2));
+                self.pause = Some(pause);
+                // Add jitter, so that clients that were disconnected together do not all reconnect
+                // at once.
                 let pause = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
                 let _ = self.sender.send(Message::Notice(format!(
                     "{error:#}; trying again in {:.1} s",
@@ -120,7 +121,9 @@ impl Connection {
     }
 
     fn read(&mut self, mut input: BufReader<impl Read>) -> anyhow::Result<()> {
-        let (mut frames, mut bytes, mut cause) = (Vec::new(), 0, None);
+        let mut frames = Vec::new();
+        let mut bytes = 0;
+        let mut cause = None;
         let mut is_first = true;
         loop {
             let frame = read_frame(&mut input, |comment| {
@@ -131,19 +134,25 @@ impl Connection {
                 }
             });
             let is_end = matches!(&frame, Ok(Frame { kind: Kind::End, .. }));
-            let outcome = frame.map(|frame| {
-                // Every response starts with a position, also one that then fails at once.
-                if !std::mem::take(&mut is_first) {
-                    self.pause = None;
+            let outcome = match frame {
+                Ok(frame) => {
+                    // The first frame does not reset the backoff: every response starts with a
+                    // position, even one that then fails at once.
+                    if !is_first {
+                        self.pause = None;
+                    }
+                    is_first = false;
+                    bytes += frame.data.len();
+                    frames.push(frame);
+                    Ok(())
                 }
-                bytes += frame.data.len();
-                frames.push(frame);
-            });
-            // A whole frame that is at hand need not be waited for.
+                Err(error) => Err(error),
+            };
+            // Keep batching while another whole frame is already buffered.
             let has_more =
                 outcome.is_ok() && memchr::memmem::find(input.buffer(), b"\n\n").is_some();
-            if let Some(last) =
-                frames.last().filter(|_| !has_more || is_end || bytes >= BATCH_BYTES)
+            if (!has_more || is_end || bytes >= BATCH_BYTES)
+                && let Some(last) = frames.last()
             {
                 self.body["cursor"] = last.id.clone().into();
                 self.sender
@@ -165,12 +174,13 @@ impl Connection {
     }
 }
 
-/// A frame counts only once its blank line has arrived. `on_comment` gets those before it.
+/// Reads one SSE frame, up to its blank line. Comments on the way are passed to `on_comment`.
 fn read_frame(
     input: &mut impl BufRead,
     mut on_comment: impl FnMut(String),
 ) -> std::io::Result<Frame> {
-    let (mut frame, mut line) = (Frame::default(), Vec::new());
+    let mut frame = Frame::default();
+    let mut line = Vec::new();
     loop {
         line.clear();
         input.take(MAX_LINE_BYTES).read_until(b'\n', &mut line)?;

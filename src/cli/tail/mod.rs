@@ -1,4 +1,4 @@
-//! `weir tail`: connections read on threads of their own, and this one writes.
+//! `weir tail`. Each connection reads on its own thread, and the main thread writes the output.
 
 mod checkpoint;
 mod connection;
@@ -104,8 +104,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             .downcast_ref::<std::io::Error>()
             .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
     };
-    // After a failed write the file may end in half an event, which the last checkpoint cuts off.
-    let saved = if tail.output.is_sound() { tail.save(true) } else { Ok(()) };
+    // After a failed write the file may end in a partial event. Keep the last checkpoint, so that
+    // the next run truncates it.
+    let saved = if tail.output.has_failed() { Ok(()) } else { tail.save(true) };
     match outcome.and_then(|signal| saved.map(|()| signal)) {
         Ok(Some(signal)) => std::process::exit(128 + signal),
         Err(error) if !is_closed_pipe(&error) => Err(error),
@@ -121,9 +122,11 @@ impl Tail<'_> {
         messages: &Receiver<Message>,
     ) -> anyhow::Result<Option<i32>> {
         let args = self.args;
-        // One request fixes where all parts start, and that is saved before any event is written.
-        // The server checks paths only without a cursor, so new ones need such a request too.
-        let (is_new, selection) = (self.state.lacks_a_start(), args.request.selection());
+        // An initial request resolves the start of all parts, which is saved before any event is
+        // written. Changed fields or filters need one too, because the server checks paths only in
+        // requests without a cursor.
+        let is_new = self.state.lacks_a_start();
+        let selection = args.request.selection();
         if is_new || self.state.selection != selection {
             let parts = args.request.parts();
             Connection::new(args, 0, args.request.opening(&parts, is_new), sender.clone())
@@ -157,7 +160,8 @@ impl Tail<'_> {
         messages: &Receiver<Message>,
         limit: Option<u64>,
     ) -> anyhow::Result<Option<i32>> {
-        let (mut open, mut last_save) = (shares.len(), Instant::now());
+        let mut open = shares.len();
+        let mut last_save = Instant::now();
         let is_full = |state: &State| limit.is_some_and(|limit| state.events >= limit);
         while open > 0 && !is_full(&self.state) {
             match messages.recv_timeout(TICK) {
@@ -167,14 +171,16 @@ impl Tail<'_> {
                         if is_full(&self.state) {
                             break;
                         }
-                        open -= usize::from(frame.kind == Kind::End);
+                        if frame.kind == Kind::End {
+                            open -= 1;
+                        }
                         self.take(index, &frame)?;
                         cursor = Some(frame.id);
                     }
                     self.output.flush()?;
-                    cursor
-                        .into_iter()
-                        .for_each(|cursor| self.state.advance(&shares[index], &cursor));
+                    if let Some(cursor) = cursor {
+                        self.state.advance(&shares[index], &cursor);
+                    }
                 }
                 Ok(Message::Notice(text)) => self.status.say(&text),
                 Ok(Message::Warning(text)) => self.status.warn_once(&text),
@@ -195,23 +201,26 @@ impl Tail<'_> {
         self.status.note(connection, frame);
         if frame.kind == Kind::Message {
             self.output.write_line(&frame.data)?;
-            self.state.events += u64::from(self.args.request.limit.is_some());
+            if self.args.request.limit.is_some() {
+                self.state.events += 1;
+            }
         }
         Ok(())
     }
 
-    /// The output is made durable first, so that the checkpoint never claims more than it has.
+    /// Saves the checkpoint. The output is synced first, so that the checkpoint is never ahead of
+    /// it.
     fn save(&mut self, is_last: bool) -> anyhow::Result<()> {
-        let Some(checkpoint) = self.checkpoint.as_mut().filter(|_| !self.state.lacks_a_start())
-        else {
+        if self.state.lacks_a_start() {
             return Ok(());
-        };
+        }
+        let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
         self.state.output = self.output.mark(is_last)?;
         checkpoint.save(&self.state)
     }
 }
 
-/// The file need not exist yet.
+/// The canonical path of a file that may not exist yet.
 fn resolved(file: &Path) -> Option<PathBuf> {
     let file = std::path::absolute(file).ok()?;
     file.canonicalize()
@@ -223,9 +232,15 @@ fn forward_signals(sender: SyncSender<Message>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let [interrupt, terminate] = [SignalKind::interrupt(), SignalKind::terminate()]
         .map(|kind| runtime.block_on(async { signal(kind) }));
-    let (mut interrupt, mut terminate) = (interrupt?, terminate?);
+    let mut interrupt = interrupt?;
+    let mut terminate = terminate?;
     let wait = move || {
-        let number = runtime.block_on(async { tokio::select! { _ = interrupt.recv() => libc::SIGINT, _ = terminate.recv() => libc::SIGTERM } });
+        let number = runtime.block_on(async {
+            tokio::select! {
+                _ = interrupt.recv() => libc::SIGINT,
+                _ = terminate.recv() => libc::SIGTERM,
+            }
+        });
         let deadline = Instant::now() + GRACE;
         while sender.try_send(Message::Signal(number)).is_err() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));

@@ -1,4 +1,5 @@
-//! Where events go. A file is cut back to its checkpoint, which makes each event count once.
+//! The output of `weir tail`. On a resume, a file is truncated to its checkpoint, so that it holds
+//! each event exactly once.
 
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -10,24 +11,22 @@ use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::checkpoint::sync_folder_of;
-
 const BUFFER_BYTES: usize = 256 << 10;
 const ENDING_BYTES: u64 = 1024;
 
 pub struct Output {
     writer: BufWriter<File>,
     name: String,
-    /// Whether it was named with `--output`, and can be cut.
+    /// Whether this is a regular file given with `--output`, which can be truncated.
     is_file: bool,
     has_failed: bool,
 }
 
-/// How far the file went at a checkpoint.
+/// The output file's length at a checkpoint.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
     bytes: u64,
-    /// A hash of the last of them, so that no other file is ever cut.
+    /// A hash of the file's last bytes, so that a different file is never truncated.
     ending: String,
     /// The run ended here, and wrote nothing more.
     is_final: bool,
@@ -38,7 +37,7 @@ impl Output {
         let path = path.filter(|path| *path != Path::new("-"));
         let name =
             path.map_or_else(|| "standard output".to_owned(), |path| path.display().to_string());
-        // Reading from a pipe too would keep it from ever being closed.
+        // Open only regular files for reading. As a reader of a pipe, we would keep it open.
         let is_file =
             path.is_some_and(|path| path.metadata().map_or(true, |found| found.is_file()));
         let file = match path {
@@ -52,8 +51,10 @@ impl Output {
             is_file,
             has_failed: false,
         };
-        if let Some(mark) = mark.filter(|mark| !mark.is_final) {
-            if !is_file || output.ending(mark.bytes).ok().as_ref() != Some(&mark.ending) {
+        if let Some(mark) = mark
+            && !mark.is_final
+        {
+            if !is_file || output.hash_tail(mark.bytes).ok().as_ref() != Some(&mark.ending) {
                 bail!(
                     "--output: the last run was cut short, and {} is not the file that it wrote; put that file back for one run, or remove \"output\" from the checkpoint to go on without it",
                     output.name
@@ -61,7 +62,9 @@ impl Output {
             }
             output.writer.get_ref().set_len(mark.bytes)?;
         }
-        if let Some(path) = path.filter(|_| is_file) {
+        if let Some(path) = path
+            && is_file
+        {
             sync_folder_of(path)?;
             output.end_last_line()?;
         }
@@ -72,8 +75,8 @@ impl Output {
         self.writer.get_ref().is_terminal()
     }
 
-    pub fn is_sound(&self) -> bool {
-        !self.has_failed
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
     }
 
     pub fn write_line(&mut self, json: &[u8]) -> anyhow::Result<()> {
@@ -86,28 +89,34 @@ impl Output {
         self.checked(outcome)
     }
 
-    /// Makes all that was written durable. `None` for anything but a file.
+    /// Syncs the output and returns its position, or `None` if it is not a regular file.
     pub fn mark(&mut self, is_final: bool) -> anyhow::Result<Option<Mark>> {
         self.flush()?;
-        let file = self.writer.get_ref();
-        let mark = self.is_file.then(|| {
-            let bytes = file.sync_data().and_then(|()| file.metadata())?.len();
-            Ok(Mark { bytes, ending: self.ending(bytes)?, is_final })
-        });
-        self.checked(mark.transpose())
+        if !self.is_file {
+            return Ok(None);
+        }
+        let mark = self.sync_file(is_final);
+        self.checked(mark).map(Some)
     }
 
-    /// Somebody else's last line must not swallow the first event.
+    fn sync_file(&self, is_final: bool) -> io::Result<Mark> {
+        let file = self.writer.get_ref();
+        file.sync_data()?;
+        let bytes = file.metadata()?.len();
+        Ok(Mark { bytes, ending: self.hash_tail(bytes)?, is_final })
+    }
+
+    /// Adds a missing newline to an existing file, so that the first event starts its own line.
     fn end_last_line(&mut self) -> anyhow::Result<()> {
-        let (file, mut last) = (self.writer.get_ref(), *b"\n");
-        file.metadata()?
-            .len()
-            .checked_sub(1)
-            .map_or(Ok(()), |at| file.read_exact_at(&mut last, at))?;
+        let file = self.writer.get_ref();
+        let mut last = *b"\n";
+        if let Some(at) = file.metadata()?.len().checked_sub(1) {
+            file.read_exact_at(&mut last, at)?;
+        }
         if last == *b"\n" { Ok(()) } else { self.write_line(b"") }
     }
 
-    fn ending(&self, end: u64) -> io::Result<String> {
+    fn hash_tail(&self, end: u64) -> io::Result<String> {
         let mut bytes = vec![0; end.min(ENDING_BYTES) as usize];
         self.writer.get_ref().read_exact_at(&mut bytes, end.saturating_sub(ENDING_BYTES))?;
         Ok(format!("{:016x}", xxh3_64(&bytes)))
@@ -117,4 +126,9 @@ impl Output {
         self.has_failed |= outcome.is_err();
         outcome.with_context(|| format!("cannot write to {}", self.name))
     }
+}
+
+/// Syncs the file's directory, which makes its creation or renaming durable.
+pub fn sync_folder_of(file: &Path) -> io::Result<()> {
+    std::path::absolute(file)?.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }

@@ -48,7 +48,7 @@ impl Request {
         json!({"fields": self.fields, "filters": self.filter})
     }
 
-    /// Ends at once, with a cursor for where the options start, or else for now.
+    /// A request that returns only a cursor: for the start options if `has_start`, or else for now.
     pub fn opening(&self, parts: &[u8], has_start: bool) -> Value {
         let start = json!({"offsets": self.offsets, "since": self.since, "since_per_partition": self.since_per_partition, "cursor": self.cursor, "limit": 0});
         self.with(parts, if has_start { start } else { json!({"limit": 0}) })
@@ -70,7 +70,9 @@ impl Request {
             ("compress", json!(self.compress)),
             ("control", json!(true)),
         ];
-        members.into_iter().for_each(|(name, value)| body[name] = value);
+        for (name, value) in members {
+            body[name] = value;
+        }
         body
     }
 }
@@ -85,7 +87,7 @@ fn time_or_map(text: &str) -> Result<Value, String> {
     if text.trim_start().starts_with('{') { object(text) } else { Ok(text.into()) }
 }
 
-/// Always a list.
+/// Parses one `--filter` into a JSON array of filters.
 fn filters(text: &str) -> Result<Value, serde_json::Error> {
     match text.trim_start().chars().next() {
         Some('[') => serde_json::from_str(text),

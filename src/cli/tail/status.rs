@@ -1,4 +1,4 @@
-//! What `weir tail` says on standard error: gaps, trouble, and on a terminal its rate and lag.
+//! What `weir tail` prints on standard error: gaps, errors, and on a terminal its rate and lag.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -14,16 +14,19 @@ const INTERVAL: Duration = Duration::from_secs(1);
 pub struct Status {
     line: ProgressBar,
     events: u64,
-    /// For each connection: what the server last said, less the events since.
+    /// Each connection's lag: the last value from the server, minus the events received since.
     behind: BTreeMap<usize, u64>,
+    /// The "ahead" gaps that were already reported.
     ahead: BTreeSet<String>,
     has_warned: bool,
-    /// When the line was last drawn, and the count then.
-    shown: (Instant, u64),
+    /// When the line was last drawn.
+    shown_at: Instant,
+    /// The value of `events` at that time.
+    shown_events: u64,
 }
 
 impl Status {
-    /// The line would get between the events if they went to the terminal too.
+    /// Hides the status line if events go to the terminal too, since they would interleave.
     pub fn new(events_are_on_a_terminal: bool) -> Self {
         let line = if events_are_on_a_terminal {
             ProgressBar::hidden()
@@ -36,7 +39,8 @@ impl Status {
             behind: BTreeMap::new(),
             ahead: BTreeSet::new(),
             has_warned: false,
-            shown: (Instant::now(), 0),
+            shown_at: Instant::now(),
+            shown_events: 0,
         }
     }
 
@@ -44,7 +48,10 @@ impl Status {
         let data = || serde_json::from_slice::<Value>(&frame.data).unwrap_or_default();
         let behind = self.behind.entry(connection).or_default();
         match frame.kind {
-            Kind::Message => (self.events, *behind) = (self.events + 1, behind.saturating_sub(1)),
+            Kind::Message => {
+                self.events += 1;
+                *behind = behind.saturating_sub(1);
+            }
             Kind::Position => *behind = data()["behind"].as_u64().unwrap_or_default(),
             Kind::End => *behind = 0,
             Kind::Gap => {
@@ -73,10 +80,10 @@ impl Status {
     }
 
     pub fn show(&mut self) {
-        let (when, events) = self.shown;
-        if when.elapsed() >= INTERVAL {
-            let rate =
-                ((self.events - events) as f64 / when.elapsed().as_secs_f64()).round() as u64;
+        let elapsed = self.shown_at.elapsed();
+        if elapsed >= INTERVAL {
+            let new_events = self.events - self.shown_events;
+            let rate = (new_events as f64 / elapsed.as_secs_f64()).round() as u64;
             let lag = match self.behind.values().sum() {
                 0 => "caught up".to_owned(),
                 behind => format!("about {} behind", HumanCount(behind)),
@@ -87,7 +94,8 @@ impl Status {
                 HumanCount(rate)
             ));
             self.line.tick();
-            self.shown = (Instant::now(), self.events);
+            self.shown_at = Instant::now();
+            self.shown_events = self.events;
         }
     }
 
@@ -97,7 +105,9 @@ impl Status {
 }
 
 fn describe(gap: &Value) -> String {
-    let (partition, from, to) = (&gap["partition"], &gap["from"], &gap["to"]);
+    let partition = &gap["partition"];
+    let from = &gap["from"];
+    let to = &gap["to"];
     match gap["reason"].as_str().unwrap_or_default() {
         "expired" if from.is_null() => {
             format!("gap: in partition {partition}, records before offset {to} have expired")

@@ -1,4 +1,4 @@
-//! The console's files, by name. A test holds this list against the `console` folder.
+//! The console's files, by name. A test checks this list against the `console` folder.
 
 pub const FILES: &[(&str, &str)] = &[
     ("index.html", include_str!("../../../console/index.html")),

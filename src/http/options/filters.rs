@@ -6,7 +6,7 @@ use super::value::{self, Members};
 use crate::config::Limits;
 use crate::event::{Condition, Filter, Op, Path};
 
-/// Longer signs first, since they contain the shorter.
+/// Longer operators come first, because the shorter ones are their prefixes.
 const SIGNS: [(&str, Op); 7] = [
     ("!=", Op::Ne),
     ("<=", Op::Lte),
@@ -48,9 +48,10 @@ fn condition(item: &Value) -> Result<Condition, String> {
             .iter()
             .find_map(|(sign, op)| Some((*op, rest.strip_prefix(sign)?)))
             .ok_or_else(unreadable)?;
-        // Spaces on both sides of the sign are layout. Any others belong to the value.
+        // Ignore spaces around the operator if there are some before it. Otherwise, spaces after it
+        // belong to the value.
         let wanted = if field.ends_with(' ') { wanted.trim_start() } else { wanted };
-        // The short form has no quotes, and nobody means `n<10` alphabetically.
+        // The short form has no quotes, so treat `n<10` as a numeric comparison.
         let is_number = !matches!(op, Op::Eq | Op::Ne) && wanted.parse::<Number>().is_ok();
         let json = if is_number { wanted.to_owned() } else { Value::from(wanted).to_string() };
         return Ok(Condition { path: path(field)?, op, values: vec![json] });

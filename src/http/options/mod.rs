@@ -1,5 +1,5 @@
-//! The options of a `/v2` request, from its query string and its body. `query` and `value` serve
-//! every route.
+//! Parses the options of a `/v2` request from its query string and body. The `query` and `value`
+//! modules are shared by all routes.
 
 mod filters;
 pub mod query;
@@ -33,7 +33,7 @@ pub const NAMES: [&str; 12] = [
 
 const TIME_NAMES: [&str; 3] = ["since", "since_per_partition", "until"];
 
-/// What a request brings besides its options.
+/// What parsing needs besides the options: values from the path, the headers and the config.
 pub struct Setting<'a> {
     pub stream: &'a str,
     pub last_event_id: Option<&'a str>,
@@ -51,7 +51,8 @@ pub struct Parsed {
 pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result<Parsed, ApiError> {
     let mut given = query::members(query, &NAMES)?.without_unset_times(&TIME_NAMES);
     given.overlay(Members::new(body, &NAMES, "option")?.without_unset_times(&TIME_NAMES));
-    let (now_ms, limits) = (now_ms(), setting.limits);
+    let now_ms = now_ms();
+    let limits = setting.limits;
     let time = |value: &Value| value::time(value, now_ms);
 
     let parts = Parts::new(
@@ -74,10 +75,8 @@ pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result
             ),
             None => given
                 .get("cursor", |value| {
-                    Some(value::text(value)?)
-                        .filter(|text| !text.is_empty())
-                        .map(cursor)
-                        .transpose()
+                    let text = value::text(value)?;
+                    if text.is_empty() { Ok(None) } else { cursor(text).map(Some) }
                 })?
                 .flatten(),
         },
@@ -93,11 +92,13 @@ pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result
         format: setting.format,
         ..Options::default()
     };
-    given.get("since", |value| match value {
-        Value::Object(_) => {
-            value::per_partition(value, time).map(|times| options.since_per_partition = times)
+    given.get("since", |value| {
+        if value.is_object() {
+            options.since_per_partition = value::per_partition(value, time)?;
+        } else {
+            options.since = Some(time(value)?);
         }
-        _ => time(value).map(|time| options.since = Some(time)),
+        Ok(())
     })?;
     options.since_per_partition.extend(
         given

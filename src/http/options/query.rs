@@ -1,4 +1,4 @@
-//! Turns a query string into the object that a body would be.
+//! Converts a query string into the equivalent JSON body.
 
 use axum::http::StatusCode;
 use serde_json::{Map, Value};
@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::value::{self, Members};
 use crate::http::ApiError;
 
-/// Refuses an option that is not among `names`.
+/// Parses the query string, and rejects any option that is not in `names`.
 pub fn members(query: &str, names: &[&str]) -> Result<Members, ApiError> {
     Members::new(parse(query)?, names, "option")
 }

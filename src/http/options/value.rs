@@ -11,7 +11,7 @@ use crate::http::ApiError;
 use crate::log::{Cut, Offset, Partition};
 use crate::spelling::nearest;
 
-/// An object with known names only, in which a null member is an absent one.
+/// A request's named parameters. Unknown names are rejected, and null counts as absent.
 pub struct Members(Map<String, Value>);
 
 impl Members {
@@ -21,7 +21,8 @@ impl Members {
         kind: &str,
     ) -> Result<Self, ApiError> {
         if let Some(unknown) = members.keys().find(|name| !names.contains(&name.as_str())) {
-            let (nearest, all) = (nearest(unknown, names.iter().copied()), names.join(", "));
+            let nearest = nearest(unknown, names.iter().copied());
+            let all = names.join(", ");
             return Err(ApiError::invalid(format!(
                 "unknown {kind} \"{unknown}\"; did you mean \"{nearest}\"? Known: {all}"
             )));
@@ -30,28 +31,31 @@ impl Members {
         Ok(Self(members))
     }
 
-    /// Go's clients send the year 1 for a time that was not set, also for single partitions.
+    /// Drops times in the year 1, which Go clients send for an unset time, also per partition.
     pub fn without_unset_times(mut self, names: &[&str]) -> Self {
         let is_unset = |value: &Value| value.as_str().is_some_and(time::is_unset);
         for name in names {
             match self.0.get_mut(*name) {
                 Some(Value::Object(times)) => times.retain(|_, time| !is_unset(time)),
-                Some(time) if is_unset(time) => drop(self.0.remove(*name)),
+                Some(time) if is_unset(time) => {
+                    self.0.remove(*name);
+                }
                 _ => {}
             }
         }
         self
     }
 
-    pub fn overlay(&mut self, winner: Self) {
-        self.0.extend(winner.0);
+    /// Adds `other`, whose values take precedence.
+    pub fn overlay(&mut self, other: Self) {
+        self.0.extend(other.0);
     }
 
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
 
-    /// Like `get`, for a member that must be there.
+    /// Like `get`, for a required parameter. `wanted` describes it in the error.
     pub fn require<'a, T>(
         &'a self,
         name: &str,
@@ -62,7 +66,7 @@ impl Members {
             .ok_or_else(|| ApiError::invalid(format!("{name}: it is missing; give {wanted}")))
     }
 
-    /// Reads a member, and puts its name before any complaint.
+    /// Parses a parameter with `read`, and prefixes any error with its name.
     pub fn get<'a, T>(
         &'a self,
         name: &str,
@@ -94,8 +98,8 @@ pub fn flag(value: &Value) -> Result<bool, String> {
 
 /// A whole number that fits a Kafka offset.
 pub fn count(value: &Value) -> Result<u64, String> {
-    let spelling = spelling(value);
-    let number = spelling.strip_suffix(".0").unwrap_or(&spelling).parse::<i64>().ok();
+    let text = spelling(value);
+    let number = text.strip_suffix(".0").unwrap_or(&text).parse::<i64>().ok();
     number
         .and_then(|number| number.try_into().ok())
         .ok_or_else(|| format!("{value} is not a whole number from 0 to {}", i64::MAX))
@@ -118,7 +122,7 @@ pub fn time(value: &Value, now_ms: i64) -> Result<i64, String> {
     time::parse_bound(&spelling(value), now_ms).map_err(|error| error.to_string())
 }
 
-/// The items of an array or of a string with commas; anything else is a list of one.
+/// The items of an array or a comma-separated string. Any other value is a list of one.
 pub fn list(value: &Value) -> Vec<Value> {
     match value {
         Value::Array(items) => items.clone(),
