@@ -9,7 +9,7 @@ use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Grant, Refusal, signatures};
+use super::{AccessError, Grant, signatures};
 use crate::config::{ConfigError, auth, check_url};
 use crate::outbound;
 
@@ -20,28 +20,28 @@ const MIN_AGE: Duration = Duration::from_secs(5);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_JWKS_BYTES: u64 = 1 << 20;
 
-pub struct Tokens {
+pub struct JwtValidator {
     settings: auth::Jwt,
-    source: Arc<Source>,
+    jwks: Arc<Jwks>,
 }
 
-struct Source {
+struct Jwks {
     url: String,
     agent: ureq::Agent,
-    fetched: Mutex<Fetched>,
+    cached: Mutex<CachedKeys>,
     /// Held during a fetch, so that only one runs at a time.
-    fetching: Arc<tokio::sync::Mutex<()>>,
+    fetch_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, Default)]
-struct Fetched {
+struct CachedKeys {
     /// The keys with their ids. A failed fetch leaves them in place.
     keys: Arc<Vec<(Option<String>, DecodingKey)>>,
-    when: Option<Instant>,
+    fetched_at: Option<Instant>,
     failure: Option<String>,
 }
 
-impl Tokens {
+impl JwtValidator {
     pub fn new(settings: &auth::Jwt) -> Result<Self, ConfigError> {
         let url = check_url("auth.jwt.jwks_url", &settings.jwks_url)?.into();
         for (key, value) in [("issuer", &settings.issuer), ("audience", &settings.audience)] {
@@ -54,15 +54,15 @@ impl Tokens {
         }
         signatures::install();
         let agent = outbound::agent(Some(FETCH_TIMEOUT));
-        let source =
-            Arc::new(Source { url, agent, fetched: Mutex::default(), fetching: Arc::default() });
-        Ok(Self { settings: settings.clone(), source })
+        let jwks =
+            Arc::new(Jwks { url, agent, cached: Mutex::default(), fetch_lock: Arc::default() });
+        Ok(Self { settings: settings.clone(), jwks })
     }
 
     /// Validates the token, and returns its subject and grant.
-    pub(super) async fn check(&self, token: &str) -> Result<(String, Grant), Refusal> {
+    pub(super) async fn check(&self, token: &str) -> Result<(String, Grant), AccessError> {
         let header = jsonwebtoken::decode_header(token)
-            .map_err(|_| Refusal::token("is not a signed JWT"))?;
+            .map_err(|_| AccessError::token("is not a signed JWT"))?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[self.settings.issuer.trim()]);
         validation.set_required_spec_claims(&["exp", "iss"]);
@@ -70,31 +70,31 @@ impl Tokens {
         // `identify` checks the audience.
         validation.validate_aud = false;
         let mut outcome =
-            Err(Refusal::token("is signed with a key that the issuer does not publish"));
-        for key in self.source.keys_for(&header).await? {
+            Err(AccessError::token("is signed with a key that the issuer does not publish"));
+        for key in self.jwks.keys_for(&header).await? {
             outcome = outcome.or_else(|_| {
                 jsonwebtoken::decode::<Value>(token, &key, &validation).map_err(|error| match error
                     .kind()
                 {
-                    ErrorKind::ExpiredSignature => Refusal::token("has expired"),
-                    ErrorKind::ImmatureSignature => Refusal::token("is not valid yet"),
-                    ErrorKind::InvalidIssuer => Refusal::token("is from another issuer"),
+                    ErrorKind::ExpiredSignature => AccessError::token("has expired"),
+                    ErrorKind::ImmatureSignature => AccessError::token("is not valid yet"),
+                    ErrorKind::InvalidIssuer => AccessError::token("is from another issuer"),
                     ErrorKind::MissingRequiredClaim(claim) => {
-                        Refusal::token(&format!("lacks the claim \"{claim}\""))
+                        AccessError::token(&format!("lacks the claim \"{claim}\""))
                     }
-                    _ => Refusal::token("has a wrong signature"),
+                    _ => AccessError::token("has a wrong signature"),
                 })
             });
         }
         self.identify(&outcome?.claims)
     }
 
-    fn identify(&self, claims: &Value) -> Result<(String, Grant), Refusal> {
+    fn identify(&self, claims: &Value) -> Result<(String, Grant), AccessError> {
         let settings = &self.settings;
         // Cognito's access tokens have no `aud`.
-        let audience = texts(claims.get("aud").unwrap_or(&claims["client_id"]));
-        if !settings.audience.split(',').any(|own| audience.contains(&own.trim())) {
-            return Err(Refusal::token("is meant for another audience"));
+        let audience = strings(claims.get("aud").unwrap_or(&claims["client_id"]));
+        if !settings.audience.split(',').any(|expected| audience.contains(&expected.trim())) {
+            return Err(AccessError::token("is meant for another audience"));
         }
         let name =
             |given: &str, default: &str| if given.is_empty() { default } else { given }.to_owned();
@@ -102,11 +102,11 @@ impl Tokens {
         let groups_claim = name(&settings.groups_claim, "cognito:groups");
         // Cognito's ID tokens name the app client in `aud`, but are not meant to open an API.
         if claims["token_use"] == "id" {
-            return Err(Refusal::token("is an ID token; send the access token"));
+            return Err(AccessError::token("is an ID token; send the access token"));
         }
         let subject = claim(claims, &identity_claim)
             .as_str()
-            .ok_or_else(|| Refusal::token(&format!("lacks the claim \"{identity_claim}\"")))?;
+            .ok_or_else(|| AccessError::token(&format!("lacks the claim \"{identity_claim}\"")))?;
         let group = groups(claim(claims, &groups_claim))
             .into_iter()
             .find_map(|group| settings.groups.get(group));
@@ -115,31 +115,31 @@ impl Tokens {
     }
 }
 
-impl Source {
-    async fn keys_for(self: &Arc<Self>, header: &Header) -> Result<Vec<DecodingKey>, Refusal> {
-        let fitting = |fetched: &Fetched| {
-            let keys = fetched.keys.iter().filter(|(id, key)| {
+impl Jwks {
+    async fn keys_for(self: &Arc<Self>, header: &Header) -> Result<Vec<DecodingKey>, AccessError> {
+        let matching = |cached: &CachedKeys| {
+            let keys = cached.keys.iter().filter(|(id, key)| {
                 (header.kid.is_none() || *id == header.kid) && key.family() == header.alg.family()
             });
             keys.map(|(_, key)| key.clone()).collect::<Vec<_>>()
         };
-        let mut fetched = self.fetched.lock().clone();
-        if fitting(&fetched).is_empty() {
-            let _ = self.fetch(self.fetching.clone().lock_owned().await).await;
-            fetched = self.fetched.lock().clone();
-        } else if fetched.is_older_than(if fetched.failure.is_some() { MIN_AGE } else { MAX_AGE })
-            && let Ok(guard) = self.fetching.clone().try_lock_owned()
+        let mut cached = self.cached.lock().clone();
+        if matching(&cached).is_empty() {
+            let _ = self.fetch(self.fetch_lock.clone().lock_owned().await).await;
+            cached = self.cached.lock().clone();
+        } else if cached.is_older_than(if cached.failure.is_some() { MIN_AGE } else { MAX_AGE })
+            && let Ok(guard) = self.fetch_lock.clone().try_lock_owned()
         {
             // Refresh stale keys. Wait for the result, in case a key was withdrawn, unless the
             // last fetch failed: then refresh in the background.
             let fetch = self.fetch(guard);
-            if fetched.failure.is_none() {
+            if cached.failure.is_none() {
                 let _ = fetch.await;
-                fetched = self.fetched.lock().clone();
+                cached = self.cached.lock().clone();
             }
         }
-        match (fitting(&fetched), fetched.failure) {
-            (keys, Some(failure)) if keys.is_empty() => Err(Refusal::Unavailable(failure)),
+        match (matching(&cached), cached.failure) {
+            (keys, Some(failure)) if keys.is_empty() => Err(AccessError::Unavailable(failure)),
             (keys, _) => Ok(keys),
         }
     }
@@ -148,17 +148,17 @@ impl Source {
         self: &Arc<Self>,
         guard: tokio::sync::OwnedMutexGuard<()>,
     ) -> tokio::task::JoinHandle<()> {
-        let source = self.clone();
+        let jwks = self.clone();
         tokio::task::spawn_blocking(move || {
             let _guard = guard;
-            let earlier = source.fetched.lock().clone();
-            if earlier.is_older_than(MIN_AGE) {
-                let (keys, failure) = match source.download() {
+            let previous = jwks.cached.lock().clone();
+            if previous.is_older_than(MIN_AGE) {
+                let (keys, failure) = match jwks.download() {
                     Ok(keys) => (Arc::new(keys), None),
                     Err(error) => {
                         tracing::warn!(%error, "cannot fetch auth.jwt.jwks_url; the keys fetched earlier still count");
                         (
-                            earlier.keys,
+                            previous.keys,
                             Some(
                                 "the issuer's keys cannot be fetched (auth.jwt.jwks_url)"
                                     .to_owned(),
@@ -166,7 +166,8 @@ impl Source {
                         )
                     }
                 };
-                *source.fetched.lock() = Fetched { keys, when: Some(Instant::now()), failure };
+                *jwks.cached.lock() =
+                    CachedKeys { keys, fetched_at: Some(Instant::now()), failure };
             }
         })
     }
@@ -193,9 +194,9 @@ impl Source {
     }
 }
 
-impl Fetched {
+impl CachedKeys {
     fn is_older_than(&self, age: Duration) -> bool {
-        self.when.is_none_or(|when| when.elapsed() > age)
+        self.fetched_at.is_none_or(|fetched_at| fetched_at.elapsed() > age)
     }
 }
 
@@ -212,13 +213,13 @@ fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
 
 /// The groups in a claim. A string may be one name, or a space-separated list like `scope`.
 fn groups(claim: &Value) -> Vec<&str> {
-    let mut groups = texts(claim);
+    let mut groups = strings(claim);
     groups.extend(claim.as_str().into_iter().flat_map(str::split_whitespace));
     groups
 }
 
 /// A claim's string, or the strings in its list.
-fn texts(claim: &Value) -> Vec<&str> {
+fn strings(claim: &Value) -> Vec<&str> {
     claim
         .as_array()
         .map_or(std::slice::from_ref(claim), Vec::as_slice)

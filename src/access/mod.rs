@@ -10,16 +10,16 @@ use std::sync::Arc;
 
 use subtle::ConstantTimeEq;
 
-use self::jwt::Tokens;
+use self::jwt::JwtValidator;
 use self::login::Logins;
 pub use self::login::{ACCESS_SECONDS, IssuedTokens};
 use self::quota::{Account, Quotas};
-pub use self::quota::{Pace, Seat};
+pub use self::quota::{Permit, RateLimiter};
 pub use crate::config::auth::Scope;
 use crate::config::{Config, ConfigError, auth};
 
 const DEFAULT_CONNECTIONS: usize = 20;
-const READING: [Scope; 2] = [Scope::Stream, Scope::Query];
+const READ_SCOPES: [Scope; 2] = [Scope::Stream, Scope::Query];
 /// An address may open twice its connection limit plus this many sockets, so that it can still
 /// receive a 429.
 const SPARE_SOCKETS: usize = 16;
@@ -27,7 +27,7 @@ const SPARE_SOCKETS: usize = 16;
 pub struct Access {
     keys: Vec<Key>,
     logins: Logins,
-    tokens: Option<Tokens>,
+    jwt: Option<JwtValidator>,
     /// The grant for requests without credentials.
     anonymous: Arc<Grant>,
     quotas: Arc<Quotas>,
@@ -63,7 +63,7 @@ struct Grant {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum AccessError {
     /// The message must never include the credentials.
     #[error("{0}")]
     Credentials(String),
@@ -77,11 +77,11 @@ pub enum Refusal {
 
 impl Access {
     pub fn new(config: &Config, listens_on_loopback: bool) -> Result<Self, ConfigError> {
-        let scopes = match (config.auth.is_on(), config.allow_anonymous) {
-            (_, true) => READING.to_vec(),
+        let scopes = match (config.auth.is_enabled(), config.allow_anonymous) {
+            (_, true) => READ_SCOPES.to_vec(),
             (true, false) => Vec::new(),
             (false, false) if listens_on_loopback => {
-                [READING, [Scope::Publish, Scope::Admin]].concat()
+                [READ_SCOPES, [Scope::Publish, Scope::Admin]].concat()
             }
             (false, false) => {
                 let problem = format!(
@@ -91,31 +91,36 @@ impl Access {
                 return Err(ConfigError::new("listen", problem));
             }
         };
-        let connections = cap(config.limits.connections_per_address);
+        let connections = connection_limit(config.limits.connections_per_address);
         let mut keys = Vec::<Key>::new();
         for (name, key) in &config.auth.keys {
-            let wrong = |problem| ConfigError::new(format!("auth.keys.{name}"), problem);
-            let key = Key::new(name, key).map_err(wrong)?;
+            let invalid = |problem| ConfigError::new(format!("auth.keys.{name}"), problem);
+            let key = Key::new(name, key).map_err(invalid)?;
             if let Some(other) = keys.iter().find(|other| other.secret == key.secret) {
-                return Err(wrong(format!("it has the same secret as \"{}\"", other.name)));
+                return Err(invalid(format!("it has the same secret as \"{}\"", other.name)));
             }
             keys.push(key);
         }
         Ok(Self {
             logins: Logins::open(&config.data_dir, &keys)?,
             keys,
-            tokens: config.auth.jwt.is_on().then(|| Tokens::new(&config.auth.jwt)).transpose()?,
+            jwt: config
+                .auth
+                .jwt
+                .is_enabled()
+                .then(|| JwtValidator::new(&config.auth.jwt))
+                .transpose()?,
             anonymous: Arc::new(Grant { scopes, connections, ..Grant::default() }),
             quotas: Arc::default(),
         })
     }
 
-    pub fn asks_for_credentials(&self) -> bool {
-        !self.keys.is_empty() || self.tokens.is_some()
+    pub fn has_auth(&self) -> bool {
+        !self.keys.is_empty() || self.jwt.is_some()
     }
 
     /// Whether anybody who can connect may do everything.
-    pub fn is_wide_open(&self) -> bool {
+    pub fn allows_anonymous_admin(&self) -> bool {
         self.anonymous.scopes.contains(&Scope::Admin)
     }
 
@@ -123,17 +128,17 @@ impl Access {
         &self,
         credentials: Credentials,
         address: IpAddr,
-    ) -> Result<Caller, Refusal> {
+    ) -> Result<Caller, AccessError> {
         let anonymous = || {
             Ok(Caller {
                 account: Account::Address(quota::network(address)),
                 grant: self.anonymous.clone(),
             })
         };
-        let unknown = || Refusal::Credentials("the key is not known".to_owned());
+        let unknown = || AccessError::Credentials("the key is not known".to_owned());
         match credentials {
             // Wikimedia's clients always send a token.
-            _ if !self.asks_for_credentials() => anonymous(),
+            _ if !self.has_auth() => anonymous(),
             Credentials::None => anonymous(),
             Credentials::Basic { name, secret } => {
                 self.key(Some(&name), &secret).ok_or_else(unknown)
@@ -142,11 +147,11 @@ impl Access {
                 let named = || {
                     token.split_once(':').and_then(|(name, secret)| self.key(Some(name), secret))
                 };
-                match (self.key(None, &token).or_else(named), &self.tokens) {
+                match (self.key(None, &token).or_else(named), &self.jwt) {
                     (Some(caller), _) => Ok(caller),
                     (None, _) if login::is_login_token(&token) => self.check_access_token(&token),
-                    (None, Some(tokens)) if token.split('.').count() == 3 => {
-                        let (subject, grant) = tokens.check(&token).await?;
+                    (None, Some(jwt)) if token.split('.').count() == 3 => {
+                        let (subject, grant) = jwt.check(&token).await?;
                         Ok(Caller { account: Account::Subject(subject), grant: Arc::new(grant) })
                     }
                     (None, _) => Err(unknown()),
@@ -156,21 +161,21 @@ impl Access {
     }
 
     /// Counts a connection against the caller's limit, until the permit is dropped.
-    pub fn seat(&self, caller: &Caller) -> Result<Seat, Refusal> {
+    pub fn connection_permit(&self, caller: &Caller) -> Result<Permit, AccessError> {
         let Grant { connections, events_per_second, .. } = *caller.grant;
-        self.quotas.take(caller.account.clone(), connections, events_per_second).ok_or_else(|| {
+        self.quotas.acquire(caller.account.clone(), connections, events_per_second).ok_or_else(|| {
             let (who, setting) = match caller.name() {
                 Some(name) => (format!("\"{name}\""), "connections, under [auth]"),
                 None => ("this address".to_owned(), "limits.connections_per_address"),
             };
-            Refusal::TooMany(format!("{who} has {connections} connections open, which is the limit ({setting}); close one"))
+            AccessError::TooMany(format!("{who} has {connections} connections open, which is the limit ({setting}); close one"))
         })
     }
 
     /// Counts a socket against its address. `None` if the address is far over its connection limit.
-    pub fn socket_permit(&self, address: IpAddr) -> Option<Seat> {
+    pub fn socket_permit(&self, address: IpAddr) -> Option<Permit> {
         let limit = self.anonymous.connections.saturating_mul(2).saturating_add(SPARE_SOCKETS);
-        self.quotas.take(Account::Sockets(quota::network(address)), limit, 0)
+        self.quotas.acquire(Account::Sockets(quota::network(address)), limit, 0)
     }
 
     fn key(&self, name: Option<&str>, secret: &str) -> Option<Caller> {
@@ -180,7 +185,7 @@ impl Access {
     }
 }
 
-impl Refusal {
+impl AccessError {
     fn token(problem: &str) -> Self {
         Self::Credentials(format!("the token {problem}"))
     }
@@ -225,12 +230,12 @@ impl Caller {
         &self.grant.scopes
     }
 
-    pub fn may_use(&self, stream: &str) -> bool {
+    pub fn can_access(&self, stream: &str) -> bool {
         self.grant.streams.iter().any(|granted| granted == "*" || granted == stream)
     }
 
-    pub fn may_use_all_streams(&self) -> bool {
-        self.may_use("*")
+    pub fn can_access_all_streams(&self) -> bool {
+        self.can_access("*")
     }
 }
 
@@ -239,7 +244,7 @@ impl Grant {
         Self {
             streams: given.streams.clone().unwrap_or(self.streams),
             scopes: given.scopes.clone().unwrap_or(self.scopes),
-            connections: given.connections.map_or(self.connections, cap),
+            connections: given.connections.map_or(self.connections, connection_limit),
             events_per_second: given.events_per_second.unwrap_or(self.events_per_second),
         }
     }
@@ -249,7 +254,7 @@ impl Default for Grant {
     fn default() -> Self {
         Self {
             streams: vec!["*".to_owned()],
-            scopes: READING.to_vec(),
+            scopes: READ_SCOPES.to_vec(),
             connections: DEFAULT_CONNECTIONS,
             events_per_second: 0,
         }
@@ -257,6 +262,6 @@ impl Default for Grant {
 }
 
 /// Converts a configured connection limit, in which 0 means unlimited.
-fn cap(connections: usize) -> usize {
+fn connection_limit(connections: usize) -> usize {
     if connections == 0 { usize::MAX } else { connections }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// A rate-limited connection gets at most this much time's worth of events in one write.
-const TURN: Duration = Duration::from_millis(200);
+const BURST: Duration = Duration::from_millis(200);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Account {
@@ -33,55 +33,55 @@ struct Usage {
     open: usize,
     /// When the rate limit next allows an event. It outlives the connections, so that reconnecting
     /// does not reset the limit.
-    paid_at: Arc<Mutex<Instant>>,
+    next_send_at: Arc<Mutex<Instant>>,
 }
 
 /// Counts one connection against an account's limit, until it is dropped.
-pub struct Seat {
+pub struct Permit {
     /// `None` if the account has no limits.
-    counted: Option<(Arc<Quotas>, Account)>,
-    pub pace: Option<Pace>,
+    quota: Option<(Arc<Quotas>, Account)>,
+    pub rate_limiter: Option<RateLimiter>,
 }
 
-pub struct Pace {
+pub struct RateLimiter {
     events_per_second: u32,
-    paid_at: Arc<Mutex<Instant>>,
+    next_send_at: Arc<Mutex<Instant>>,
 }
 
 impl Quotas {
     /// Returns `None` if the account already has `limit` connections open.
-    pub fn take(
+    pub fn acquire(
         self: &Arc<Self>,
         account: Account,
         limit: usize,
         events_per_second: u32,
-    ) -> Option<Seat> {
+    ) -> Option<Permit> {
         if limit == usize::MAX && events_per_second == 0 {
-            return Some(Seat { counted: None, pace: None });
+            return Some(Permit { quota: None, rate_limiter: None });
         }
         let mut accounts = self.0.lock();
         let now = Instant::now();
         if accounts.usage.len() >= accounts.sweep_at {
-            accounts.usage.retain(|_, usage| usage.open > 0 || *usage.paid_at.lock() > now);
+            accounts.usage.retain(|_, usage| usage.open > 0 || *usage.next_send_at.lock() > now);
             accounts.sweep_at = 2 * accounts.usage.len() + 64;
         }
         let usage = accounts
             .usage
             .entry(account.clone())
-            .or_insert_with(|| Usage { open: 0, paid_at: Arc::new(Mutex::new(now)) });
+            .or_insert_with(|| Usage { open: 0, next_send_at: Arc::new(Mutex::new(now)) });
         if usage.open >= limit {
             return None;
         }
         usage.open += 1;
-        let pace = (events_per_second > 0)
-            .then(|| Pace { events_per_second, paid_at: usage.paid_at.clone() });
-        Some(Seat { counted: Some((self.clone(), account)), pace })
+        let rate_limiter = (events_per_second > 0)
+            .then(|| RateLimiter { events_per_second, next_send_at: usage.next_send_at.clone() });
+        Some(Permit { quota: Some((self.clone(), account)), rate_limiter })
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
-        if let Some((quotas, account)) = &self.counted
+        if let Some((quotas, account)) = &self.quota
             && let Some(usage) = quotas.0.lock().usage.get_mut(account)
         {
             usage.open -= 1;
@@ -89,20 +89,20 @@ impl Drop for Seat {
     }
 }
 
-impl Pace {
+impl RateLimiter {
     /// The most events that one write should have.
-    pub fn allowance(&self) -> u64 {
-        (f64::from(self.events_per_second) * TURN.as_secs_f64()).ceil() as u64
+    pub fn max_events_per_write(&self) -> u64 {
+        (f64::from(self.events_per_second) * BURST.as_secs_f64()).ceil() as u64
     }
 
     /// Reserves capacity for the events, and returns when they may be sent. Connections are served
     /// first come, first served.
-    pub fn book(&self, events: u64) -> Instant {
-        let mut paid_at = self.paid_at.lock();
+    pub fn reserve(&self, events: u64) -> Instant {
+        let mut next_send_at = self.next_send_at.lock();
         let now = Instant::now();
         // Allow a small burst, to make up for timers that fire late.
-        let start = (*paid_at).max(now.checked_sub(TURN).unwrap_or(now));
-        *paid_at =
+        let start = (*next_send_at).max(now.checked_sub(BURST).unwrap_or(now));
+        *next_send_at =
             start + Duration::from_secs_f64(events as f64 / f64::from(self.events_per_second));
         start
     }

@@ -7,13 +7,13 @@ pub fn runtime() -> std::io::Result<Runtime> {
     Builder::new_multi_thread()
         .worker_threads(2)
         .thread_name("background")
-        .on_thread_start(give_way)
+        .on_thread_start(lower_priority)
         .enable_all()
         .build()
 }
 
 /// Linux only: there the priority applies to this thread, and the threads and processes it starts.
-fn give_way() {
+fn lower_priority() {
     #[cfg(target_os = "linux")]
     // SAFETY: the call takes plain integers.
     unsafe {

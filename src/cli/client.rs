@@ -30,7 +30,7 @@ impl Server {
 }
 
 /// Adds a command-line hint to the server's error message.
-pub fn advise(status: u16, message: &str) -> String {
+pub fn with_hint(status: u16, message: &str) -> String {
     if status == 401 {
         format!("{message} (give it with --key or WEIR_KEY)")
     } else {
@@ -38,6 +38,6 @@ pub fn advise(status: u16, message: &str) -> String {
     }
 }
 
-pub fn not_weir(url: &str, status: StatusCode) -> anyhow::Error {
+pub fn unexpected_response(url: &str, status: StatusCode) -> anyhow::Error {
     anyhow::anyhow!("{url} answered {status}, and not as weir would")
 }

@@ -77,7 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         sidecar.workshop.runtime.block_on(sidecar.add_index(&index))?;
     }
 
-    let mut editor = Editor {
+    let mut publisher = ArticlePublisher {
         stream: gateway.streams.get(ARTICLES).context("the demo's stream is missing")?,
         generator: Generator::new(SEED),
         routing: Routing {
@@ -88,13 +88,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     let now = now_ms();
     let history = history(now);
-    history.chunks(200).try_for_each(|times| editor.edit_at(times))?;
-    editor.routing.time_field = None;
+    history.chunks(200).try_for_each(|times| publisher.publish_at(times))?;
+    publisher.routing.time_field = None;
 
     let address = gateway.address;
     gateway.run(move || {
         let _ = std::io::stdout().write_all(instructions(address, history.len()).as_bytes());
-        std::thread::spawn(move || editor.keep_editing());
+        std::thread::spawn(move || publisher.publish_forever());
     });
     Ok(())
 }
@@ -109,24 +109,24 @@ fn history(now_ms: i64) -> Vec<i64> {
         .collect()
 }
 
-struct Editor {
+struct ArticlePublisher {
     stream: Arc<Stream>,
     generator: Generator,
     routing: Routing,
 }
 
-impl Editor {
-    fn edit_at(&mut self, times_ms: &[i64]) -> anyhow::Result<()> {
+impl ArticlePublisher {
+    fn publish_at(&mut self, times_ms: &[i64]) -> anyhow::Result<()> {
         let articles: Vec<_> =
             times_ms.iter().map(|time| self.generator.article(*time).json).collect();
         self.stream.publish(&articles.join(&b'\n').into(), &self.routing, DEFAULT_PARTITIONS)?;
         Ok(())
     }
 
-    fn keep_editing(mut self) {
+    fn publish_forever(mut self) {
         loop {
             std::thread::sleep(LIVE_INTERVAL);
-            if let Err(error) = self.edit_at(&[now_ms()]) {
+            if let Err(error) = self.publish_at(&[now_ms()]) {
                 tracing::warn!(%error, "the demo stops publishing");
                 return;
             }

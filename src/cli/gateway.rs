@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::{Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{background, logging, say};
+use super::{background, logging, print_stderr};
 use crate::access::Access;
 use crate::config::Config;
 use crate::http::{self, App};
@@ -22,7 +22,7 @@ use crate::streams::Streams;
 
 /// How long startup waits for topic metadata. A reachable log answers well within this, so
 /// `/readyz` is accurate from the first request.
-const FIRST_LOOK: Duration = Duration::from_secs(1);
+const STARTUP_METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Gateway {
     pub streams: Arc<Streams>,
@@ -84,8 +84,8 @@ impl Gateway {
         })
     }
 
-    /// Serves until SIGTERM or SIGINT. `when_listening` runs once requests are accepted.
-    pub fn run(self, when_listening: impl FnOnce()) {
+    /// Serves until SIGTERM or SIGINT. `on_listening` runs once requests are accepted.
+    pub fn run(self, on_listening: impl FnOnce()) {
         let Self {
             streams,
             address,
@@ -99,15 +99,15 @@ impl Gateway {
         runtime.block_on(async {
             let all = streams.all();
             let _ = tokio::time::timeout(
-                FIRST_LOOK,
+                STARTUP_METADATA_TIMEOUT,
                 futures_util::future::join_all(all.iter().map(|stream| stream.feed.describe())),
             )
             .await;
-            say(format_args!("listening on http://{address}"));
+            print_stderr(format_args!("listening on http://{address}"));
             if let Some(Ok(address)) = metrics_listener.as_ref().map(TcpListener::local_addr) {
-                say(format_args!("metrics on http://{address}/metrics"));
+                print_stderr(format_args!("metrics on http://{address}/metrics"));
             }
-            when_listening();
+            on_listening();
             let stop = async move {
                 tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
                 tracing::info!("shutting down");

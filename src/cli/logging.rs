@@ -13,11 +13,11 @@ const QUIET_LIBRARIES: &str = "fjall=warn,lsm_tree=warn,sqlx=error,object_store=
 pub fn start(logging: &Logging) -> anyhow::Result<()> {
     let level = &logging.level;
     // A bare word that is not a level would be read as a module name, and silence other logs.
-    let is_sound = |directive: &str| {
+    let is_valid = |directive: &str| {
         directive.contains('=')
             || directive.trim().parse::<tracing::level_filters::LevelFilter>().is_ok()
     };
-    let filter = if level.split(',').all(is_sound) {
+    let filter = if level.split(',').all(is_valid) {
         EnvFilter::try_new(format!("{QUIET_LIBRARIES},{level}")).ok()
     } else {
         None

@@ -67,13 +67,13 @@ pub fn run() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            say(format_args!("error: {error:#}"));
+            print_stderr(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
 }
 
 /// Like `eprintln!`, but does not panic if standard error is closed.
-fn say(line: std::fmt::Arguments) {
+fn print_stderr(line: std::fmt::Arguments) {
     let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{line}\n").as_bytes());
 }

@@ -8,12 +8,12 @@ use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::client::{Server, advise, not_weir};
-use super::say;
+use super::client::{Server, unexpected_response, with_hint};
+use super::print_stderr;
 use crate::outbound;
 
 /// A long result is shown as several tables, so that it need not fit in memory.
-const ROWS_A_TABLE: usize = 1000;
+const ROWS_PER_TABLE: usize = 1000;
 const MAX_CELL_CHARS: usize = 120;
 const MAX_CELL_LINES: usize = 20;
 
@@ -49,7 +49,7 @@ enum Format {
 }
 
 #[derive(Deserialize)]
-struct Refusal {
+struct ErrorBody {
     message: String,
     line: Option<usize>,
     column: Option<usize>,
@@ -58,7 +58,7 @@ struct Refusal {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let sql = if args.sql == "-" { read_input()? } else { args.sql.clone() };
     let url = args.server.url("/api/query");
-    let began = Instant::now();
+    let started = Instant::now();
     let accept = match args.format {
         Format::Json => "application/json",
         Format::Table | Format::Ndjson => "application/x-ndjson",
@@ -77,13 +77,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         })?
         .into_parts();
     if !head.status.is_success() {
-        let refusal = serde_json::from_str(&body.read_to_string()?);
-        let refusal = refusal.map_err(|_| not_weir(&url, head.status))?;
-        bail!(advise(head.status.as_u16(), &point_into(&sql, &refusal)));
+        let error_body = serde_json::from_str(&body.read_to_string()?);
+        let error_body = error_body.map_err(|_| unexpected_response(&url, head.status))?;
+        bail!(with_hint(head.status.as_u16(), &format_sql_error(&sql, &error_body)));
     }
 
     if let Some(count) = head.headers.get("weir-records-undecodable") {
-        say(format_args!(
+        print_stderr(format_args!(
             "warning: {} or more records cannot be decoded, and have no rows; weir's log has the cause",
             String::from_utf8_lossy(count.as_bytes())
         ));
@@ -98,7 +98,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 .get("weir-records-planned")
                 .and_then(|count| count.to_str().ok())
                 .unwrap_or("?");
-            print_result(body, planned, began)
+            print_result(body, planned, started)
         }
         _ => io::copy(&mut body, &mut io::stdout()).map(drop),
     };
@@ -109,11 +109,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 /// Prints the rows as tables, and a summary on standard error.
-fn print_result(body: impl BufRead, planned: &str, began: Instant) -> io::Result<()> {
+fn print_result(body: impl BufRead, planned: &str, started: Instant) -> io::Result<()> {
     let rows = print_tables(body)?;
     let noun = if rows == 1 { "row" } else { "rows" };
-    let seconds = began.elapsed().as_secs_f64();
-    say(format_args!("{rows} {noun} in {seconds:.3} s; records planned: {planned}"));
+    let seconds = started.elapsed().as_secs_f64();
+    print_stderr(format_args!("{rows} {noun} in {seconds:.3} s; records planned: {planned}"));
     Ok(())
 }
 
@@ -129,17 +129,19 @@ fn read_input() -> io::Result<String> {
 }
 
 /// The error message, followed by the offending line of SQL with a caret under the error.
-fn point_into(sql: &str, refusal: &Refusal) -> String {
-    let line = refusal.line.and_then(|line| sql.lines().nth(line.saturating_sub(1)));
-    let Some((line, column)) = line.zip(refusal.column) else { return refusal.message.clone() };
+fn format_sql_error(sql: &str, error_body: &ErrorBody) -> String {
+    let line = error_body.line.and_then(|line| sql.lines().nth(line.saturating_sub(1)));
+    let Some((line, column)) = line.zip(error_body.column) else {
+        return error_body.message.clone();
+    };
     let skipped = column.saturating_sub(61);
     let shown: String = line.chars().skip(skipped).take(MAX_CELL_CHARS).collect();
     let indent: String = shown
         .chars()
         .take(column.saturating_sub(1 + skipped))
-        .map(|letter| if letter == '\t' { letter } else { ' ' })
+        .map(|character| if character == '\t' { character } else { ' ' })
         .collect();
-    format!("{}\n  {shown}\n  {indent}^", refusal.message)
+    format!("{}\n  {shown}\n  {indent}^", error_body.message)
 }
 
 /// Copies lines to standard output, without the heartbeats.
@@ -162,18 +164,18 @@ fn print_tables(body: impl BufRead) -> io::Result<usize> {
             presets::ASCII_FULL_CONDENSED
         });
         table.set_content_arrangement(ContentArrangement::Disabled);
-        for line in lines.by_ref().take(ROWS_A_TABLE) {
+        for line in lines.by_ref().take(ROWS_PER_TABLE) {
             let row: Map<String, Value> = serde_json::from_str(&line?)?;
             if table.is_empty() {
-                table.set_header(row.keys().map(|name| shown(name)));
+                table.set_header(row.keys().map(|name| format_cell(name)));
             }
             table.add_row(row.values().map(|value| match value {
-                Value::String(text) => comfy_table::Cell::new(shown(text)),
+                Value::String(text) => comfy_table::Cell::new(format_cell(text)),
                 Value::Null => comfy_table::Cell::new("NULL"),
                 Value::Number(number) => {
                     comfy_table::Cell::new(number).set_alignment(CellAlignment::Right)
                 }
-                other => comfy_table::Cell::new(shown(&other.to_string())),
+                other => comfy_table::Cell::new(format_cell(&other.to_string())),
             }));
             count += 1;
         }
@@ -184,14 +186,14 @@ fn print_tables(body: impl BufRead) -> io::Result<usize> {
 
 /// Truncates a cell's width and height, and escapes control characters so that an event's text
 /// cannot control the terminal.
-fn shown(text: &str) -> String {
+fn format_cell(text: &str) -> String {
     let mut shown = String::new();
     for line in text.lines().take(MAX_CELL_LINES) {
-        for letter in line.chars().take(MAX_CELL_CHARS) {
-            if letter.is_control() {
-                shown.extend(letter.escape_default())
+        for character in line.chars().take(MAX_CELL_CHARS) {
+            if character.is_control() {
+                shown.extend(character.escape_default())
             } else {
-                shown.push(letter)
+                shown.push(character)
             }
         }
         if line.chars().nth(MAX_CELL_CHARS).is_some() {

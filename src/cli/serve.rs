@@ -64,10 +64,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
     if !args.stream.is_empty() {
         let configured = std::mem::take(&mut config.streams);
-        for named in &args.stream {
-            let (name, topic) = named
+        for argument in &args.stream {
+            let (name, topic) = argument
                 .split_once('=')
-                .map_or((named.trim(), None), |(name, topic)| (name.trim(), Some(topic.trim())));
+                .map_or((argument.trim(), None), |(name, topic)| (name.trim(), Some(topic.trim())));
             let mut stream = configured.get(name).cloned().unwrap_or_default();
             stream.topic = topic.map(str::to_owned).or(stream.topic);
             anyhow::ensure!(
@@ -86,10 +86,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     } else {
         format!("the embedded log in {}", config.data_dir.display())
     };
-    let lacks_a_location =
+    let has_catalog_without_location =
         config.archive.location.is_empty() && !config.archive.catalog.reveal().is_empty();
     let gateway = Gateway::open(config)?;
-    if lacks_a_location {
+    if has_catalog_without_location {
         tracing::warn!("archive.catalog is set, but nothing is archived without archive.location");
     }
     if !ignored.is_empty() {

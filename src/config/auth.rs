@@ -66,8 +66,8 @@ with_grant!(Jwt {
 });
 
 impl Auth {
-    pub fn is_on(&self) -> bool {
-        !self.keys.is_empty() || self.jwt.is_on()
+    pub fn is_enabled(&self) -> bool {
+        !self.keys.is_empty() || self.jwt.is_enabled()
     }
 
     /// Every grant, with its config key relative to `auth`.
@@ -82,7 +82,7 @@ impl Auth {
             .jwt
             .subjects
             .iter()
-            .map(|(name, own)| (format!("jwt.subjects.{name}"), own.grant()));
+            .map(|(name, subject)| (format!("jwt.subjects.{name}"), subject.grant()));
         keys.chain([("jwt".to_owned(), self.jwt.grant())]).chain(groups).chain(subjects)
     }
 }
@@ -90,7 +90,7 @@ impl Auth {
 impl Jwt {
     /// True if any JWT setting is given, so that a partial config is rejected instead of leaving
     /// weir open.
-    pub fn is_on(&self) -> bool {
+    pub fn is_enabled(&self) -> bool {
         toml::Table::try_from(self).ok() != toml::Table::try_from(Self::default()).ok()
     }
 }

@@ -72,9 +72,9 @@ impl Config {
                 .min_by_key(|known| strsim::damerau_levenshtein(known, name))
                 .unwrap_or_default();
             let section = nearest.split_inclusive('_').take(2).collect::<String>();
-            let is_slip =
+            let is_typo =
                 strsim::damerau_levenshtein(nearest, name) <= 2 || name.starts_with(&section);
-            return if is_slip && !names_a_service(name) {
+            return if is_typo && !is_kubernetes_variable(name) {
                 Err(format!("no such setting; did you mean {nearest}?"))
             } else {
                 Ok(false)
@@ -93,8 +93,8 @@ impl Config {
 fn read_file(path: &Path) -> Result<Config, ConfigError> {
     let failed = |problem: String| ConfigError::new(path.display(), problem);
     let bytes = std::fs::read(path).map_err(|error| failed(error.to_string()))?;
-    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
-    if is_damaged {
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
+    if has_errors {
         return Err(failed("the file is not UTF-8".to_owned()));
     }
     // The parser's own message would quote the line, which may hold a password.
@@ -103,7 +103,7 @@ fn read_file(path: &Path) -> Result<Config, ConfigError> {
         failed(format!(
             "line {}: {key}{}",
             before.matches('\n').count() + 1,
-            discreet(&key, error.message())
+            redact(&key, error.message())
         ))
     };
     let document =
@@ -113,7 +113,7 @@ fn read_file(path: &Path) -> Result<Config, ConfigError> {
 }
 
 /// Removes the quoted value from a serde type error in sections where it could be a secret.
-fn discreet(key: &str, message: &str) -> String {
+fn redact(key: &str, message: &str) -> String {
     let is_sensitive = ["auth", "archive", "kafka", "schema_registry"]
         .iter()
         .any(|section| key.starts_with(section));
@@ -144,6 +144,6 @@ fn variables_of<'a>(prefix: &str, table: &'a mut Table) -> Vec<(String, &'a mut 
 }
 
 /// Kubernetes sets these for every service, such as one named weir-metrics.
-fn names_a_service(name: &str) -> bool {
+fn is_kubernetes_variable(name: &str) -> bool {
     name.ends_with("_PORT") || name.contains("_PORT_") || name.ends_with("_SERVICE_HOST")
 }

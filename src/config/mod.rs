@@ -204,14 +204,14 @@ impl Config {
     }
 
     pub fn topic_of<'a>(&'a self, stream: &'a str) -> &'a str {
-        self.streams.get(stream).and_then(|own| own.topic.as_deref()).unwrap_or(stream)
+        self.streams.get(stream).and_then(|config| config.topic.as_deref()).unwrap_or(stream)
     }
 }
 
 impl Memory {
     /// The budget of each of four components: rings, readers' prefetch, frames waiting for sockets,
     /// and publish bodies. The archive's cache gets the same amount, on top of the total.
-    pub fn share(&self) -> usize {
+    pub fn component_budget(&self) -> usize {
         self.budget.0 / 4
     }
 }

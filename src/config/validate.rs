@@ -37,23 +37,23 @@ impl StreamConfig {
 impl Config {
     pub fn validate(&self) -> Result<(), ConfigError> {
         let Self { limits, memory, .. } = self;
-        within("limits.request", limits.request, Size(1024)..=Size::mib(1024))?;
-        within("limits.publish", limits.publish, Size(1024)..=Size::mib(1024))?;
-        within("limits.record", limits.record, Size(16)..=Size::mib(512))?;
+        check_range("limits.request", limits.request, Size(1024)..=Size::mib(1024))?;
+        check_range("limits.publish", limits.publish, Size(1024)..=Size::mib(1024))?;
+        check_range("limits.record", limits.record, Size(16)..=Size::mib(512))?;
         // Filters and projections recurse this deep.
-        within("limits.nesting", limits.nesting, 2..=1000)?;
-        within("limits.partitions", limits.partitions, 1..=10_000)?;
-        within("limits.connections", limits.connections, 1..=10_000_000)?;
-        within("limits.compressors", limits.compressors, 0..=100_000)?;
-        within("limits.replay_readers", limits.replay_readers, 1..=256)?;
-        within("limits.indexes", limits.indexes, 0..=1000)?;
-        within("sql.memory", self.sql.memory, Size::mib(1)..=Size::mib(1 << 20))?;
-        within("sql.running", self.sql.running, 1..=1000)?;
-        within("sql.queued", self.sql.queued, 0..=100_000)?;
-        within("sql.following", self.sql.following, 0..=10_000)?;
-        within("sidecar.similar_window", self.sidecar.similar_window, 0..=10_000_000)?;
-        within("memory.budget", memory.budget, Size::mib(16)..=Size::mib(1 << 20))?;
-        within("memory.ring", memory.ring, Size(1024)..=Size::mib(1 << 20))?;
+        check_range("limits.nesting", limits.nesting, 2..=1000)?;
+        check_range("limits.partitions", limits.partitions, 1..=10_000)?;
+        check_range("limits.connections", limits.connections, 1..=10_000_000)?;
+        check_range("limits.compressors", limits.compressors, 0..=100_000)?;
+        check_range("limits.replay_readers", limits.replay_readers, 1..=256)?;
+        check_range("limits.indexes", limits.indexes, 0..=1000)?;
+        check_range("sql.memory", self.sql.memory, Size::mib(1)..=Size::mib(1 << 20))?;
+        check_range("sql.running", self.sql.running, 1..=1000)?;
+        check_range("sql.queued", self.sql.queued, 0..=100_000)?;
+        check_range("sql.following", self.sql.following, 0..=10_000)?;
+        check_range("sidecar.similar_window", self.sidecar.similar_window, 0..=10_000_000)?;
+        check_range("memory.budget", memory.budget, Size::mib(16)..=Size::mib(1 << 20))?;
+        check_range("memory.ring", memory.ring, Size(1024)..=Size::mib(1 << 20))?;
         for origin in self
             .cors_origins
             .split(',')
@@ -94,16 +94,16 @@ impl Config {
         self.check_metadata_prefix()?;
 
         for (name, stream) in &self.streams {
-            let key = |member: &str| format!("streams.{name}{member}");
+            let key = |suffix: &str| format!("streams.{name}{suffix}");
             StreamConfig::check_stream_name(name)
                 .map_err(|problem| ConfigError::new(key(""), problem))?;
             check_name(self.topic_of(name))
                 .map_err(|problem| ConfigError::new(key(".topic"), problem))?;
-            for (member, count) in
+            for (suffix, count) in
                 [(".partitions", stream.partitions), (".first_partitions", stream.first_partitions)]
             {
                 if let Some(count) = count {
-                    within(&key(member), count, 1..=limits.partitions)?;
+                    check_range(&key(suffix), count, 1..=limits.partitions)?;
                 }
             }
             if self.uses_kafka() && (stream.partitions.is_some() || stream.retention.is_some()) {
@@ -115,14 +115,14 @@ impl Config {
     }
 
     fn check_metadata_prefix(&self) -> Result<(), ConfigError> {
-        let wrong = |problem| ConfigError::new("kafka.metadata_prefix", problem);
-        check_name(&self.kafka.metadata_prefix).map_err(wrong)?;
+        let invalid = |problem| ConfigError::new("kafka.metadata_prefix", problem);
+        check_name(&self.kafka.metadata_prefix).map_err(invalid)?;
         let mut topics: Vec<_> = self.streams.keys().map(|name| self.topic_of(name)).collect();
         if topics.is_empty() {
             topics.push(ARTICLES);
         }
         match topics.into_iter().find(|topic| self.is_metadata_topic(topic)) {
-            Some(topic) => Err(wrong(format!(
+            Some(topic) => Err(invalid(format!(
                 "the served topic \"{topic}\" starts with it, and would be taken for a metadata topic"
             ))),
             None => Ok(()),
@@ -130,7 +130,7 @@ impl Config {
     }
 }
 
-fn within<T: PartialOrd + std::fmt::Display>(
+fn check_range<T: PartialOrd + std::fmt::Display>(
     key: &str,
     value: T,
     range: RangeInclusive<T>,

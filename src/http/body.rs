@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::ApiError;
 use super::options::query;
-use super::options::value::Members;
+use super::options::value::Params;
 use crate::config::{Config, Size};
 use crate::event::{Event, Fault};
 
@@ -22,14 +22,14 @@ impl<S: Send + Sync> FromRequestParts<S> for StreamName {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        Segments::from_request_parts(parts, state).await.map(|Segments([name])| Self(name))
+        PathParams::from_request_parts(parts, state).await.map(|PathParams([name])| Self(name))
     }
 }
 
 /// The parameters in a route's path, in order.
-pub struct Segments<const N: usize>(pub [String; N]);
+pub struct PathParams<const N: usize>(pub [String; N]);
 
-impl<S: Send + Sync, const N: usize> FromRequestParts<S> for Segments<N> {
+impl<S: Send + Sync, const N: usize> FromRequestParts<S> for PathParams<N> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
@@ -41,15 +41,15 @@ impl<S: Send + Sync, const N: usize> FromRequestParts<S> for Segments<N> {
 
 /// The maximum size of a body, and the config key that sets it.
 #[derive(Clone, Copy)]
-pub struct Limit {
+pub struct BodyLimit {
     pub size: Size,
     pub key: &'static str,
 }
 
-impl Limit {
+impl BodyLimit {
     /// Rejects a body that is compressed or declared too large. Returns its length, or 0 if
     /// unknown.
-    pub fn admit(self, request: &Request) -> Result<usize, ApiError> {
+    pub fn check_headers(self, request: &Request) -> Result<usize, ApiError> {
         if request
             .headers()
             .get(header::CONTENT_ENCODING)
@@ -79,27 +79,30 @@ impl Limit {
 /// and can reject the request.
 pub async fn read(
     request: Request,
-    limit: Limit,
+    limit: BodyLimit,
     config: &Config,
-    grown: impl FnMut(usize) -> Result<(), ApiError>,
+    on_progress: impl FnMut(usize) -> Result<(), ApiError>,
 ) -> Result<Bytes, ApiError> {
-    limit.admit(&request)?;
+    limit.check_headers(&request)?;
     let deadline = config.timeouts.body;
-    let late = |_| {
+    let timed_out = |_| {
         ApiError::new(
             StatusCode::REQUEST_TIMEOUT,
             format!("the body did not arrive within {deadline} (timeouts.body)"),
         )
     };
-    let bytes = tokio::time::timeout(deadline.0, collect(request.into_body(), limit, grown))
+    let bytes = tokio::time::timeout(deadline.0, collect(request.into_body(), limit, on_progress))
         .await
-        .map_err(late)??;
+        .map_err(timed_out)??;
     let malformed = |problem| ApiError::new(StatusCode::BAD_REQUEST, problem);
     match Encoding::for_bom(&bytes) {
-        Some((encoding, mark)) if encoding == encoding_rs::UTF_8 => Ok(bytes.slice(mark..)),
+        Some((encoding, bom_length)) if encoding == encoding_rs::UTF_8 => {
+            Ok(bytes.slice(bom_length..))
+        }
         // Windows PowerShell writes UTF-16.
-        Some((encoding, mark)) => {
-            match encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]) {
+        Some((encoding, bom_length)) => {
+            match encoding.decode_without_bom_handling_and_without_replacement(&bytes[bom_length..])
+            {
                 Some(text) => Ok(text.into_owned().into()),
                 None => Err(malformed("the body is marked as UTF-16, but is not; send UTF-8")),
             }
@@ -113,14 +116,14 @@ pub async fn read(
 
 /// Like [`read`], with `limits.request` as the limit. Every route except publishing uses it.
 pub async fn read_small(request: Request, config: &Config) -> Result<Bytes, ApiError> {
-    let limit = Limit { size: config.limits.request, key: "limits.request" };
+    let limit = BodyLimit { size: config.limits.request, key: "limits.request" };
     read(request, limit, config, |_| Ok(())).await
 }
 
 async fn collect(
     mut body: Body,
-    limit: Limit,
-    mut grown: impl FnMut(usize) -> Result<(), ApiError>,
+    limit: BodyLimit,
+    mut on_progress: impl FnMut(usize) -> Result<(), ApiError>,
 ) -> Result<Bytes, ApiError> {
     let mut bytes = Vec::with_capacity(body.size_hint().lower() as usize);
     while let Some(frame) = body.frame().await {
@@ -131,7 +134,7 @@ async fn collect(
         if bytes.len() > limit.size.0 {
             return Err(limit.exceeded());
         }
-        grown(bytes.len())?;
+        on_progress(bytes.len())?;
     }
     Ok(bytes.into())
 }
@@ -147,7 +150,7 @@ pub async fn read_object(
     }
     check_nesting(&bytes, config.limits.nesting)?;
     match serde_json::from_slice(&bytes) {
-        Ok(Value::Object(members)) => Ok(Some(members)),
+        Ok(Value::Object(object)) => Ok(Some(object)),
         Ok(Value::Null) => Ok(Some(Map::new())),
         Ok(_) => Err(ApiError::invalid("the body must be a JSON object")),
         Err(error) if error.to_string().starts_with("recursion limit") => {
@@ -158,18 +161,18 @@ pub async fn read_object(
 }
 
 /// Reads parameters from the query string and the body. The body takes precedence.
-pub async fn read_members(
+pub async fn read_params(
     request: Request,
     config: &Config,
     names: &[&str],
-) -> Result<Members, ApiError> {
-    let mut given = query::members(request.uri().query().unwrap_or_default(), names)?;
-    given.overlay(Members::new(
+) -> Result<Params, ApiError> {
+    let mut params = query::params(request.uri().query().unwrap_or_default(), names)?;
+    params.overlay(Params::new(
         read_object(request, config).await?.unwrap_or_default(),
         names,
         "member",
     )?);
-    Ok(given)
+    Ok(params)
 }
 
 /// Rejects JSON that is nested too deeply. Other errors are left for the parser to report.

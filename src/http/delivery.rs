@@ -21,13 +21,13 @@ use tokio::time::{Instant, timeout};
 use super::App;
 use super::compress::Compressor;
 use super::socket::{linger, reset, until_closed};
-use crate::access::{Pace, Seat};
+use crate::access::{Permit, RateLimiter};
 use crate::feed::{Chunk, Ending, Output, Subscription};
 
 /// A client that reads nothing for this long counts as stalled.
 const STALL_AFTER: Duration = Duration::from_secs(1);
 /// The maximum number of buffers in one vectored write.
-const MAX_PIECES: usize = 1024;
+const MAX_IO_SLICES: usize = 1024;
 
 /// An open subscription, with everything needed to stream it.
 pub struct Delivery {
@@ -37,12 +37,12 @@ pub struct Delivery {
     /// Counts the response against `limits.connections`.
     pub server_permit: OwnedSemaphorePermit,
     /// Counts the response against the caller's own limit.
-    pub caller_permit: Seat,
+    pub caller_permit: Permit,
 }
 
 /// A delivery as a response extension, which must be `Clone` and `Sync`.
 #[derive(Clone)]
-struct Attached(Arc<Mutex<Option<Delivery>>>);
+struct DeliveryExtension(Arc<Mutex<Option<Delivery>>>);
 
 /// A delivery with its response head, ready for the socket.
 pub struct Handover {
@@ -52,13 +52,13 @@ pub struct Handover {
 }
 
 /// Why a response ended early.
-enum Lost {
+enum Disconnect {
     ClientLeft,
     Stalled,
     Evicted,
 }
 
-impl From<io::Error> for Lost {
+impl From<io::Error> for Disconnect {
     fn from(_: io::Error) -> Self {
         Self::ClientLeft
     }
@@ -66,13 +66,13 @@ impl From<io::Error> for Lost {
 
 impl Delivery {
     pub fn attach_to(self, response: &mut Response) {
-        response.extensions_mut().insert(Attached(Arc::new(Mutex::new(Some(self)))));
+        response.extensions_mut().insert(DeliveryExtension(Arc::new(Mutex::new(Some(self)))));
     }
 }
 
 impl Handover {
     pub fn detach_from(response: &mut Response, version: Version) -> Option<Box<Self>> {
-        let delivery = response.extensions_mut().remove::<Attached>()?.0.lock().take()?;
+        let delivery = response.extensions_mut().remove::<DeliveryExtension>()?.0.lock().take()?;
         // nginx speaks HTTP/1.0 to its upstreams unless told otherwise.
         let is_chunked = version != Version::HTTP_10;
         Some(Box::new(Self {
@@ -91,7 +91,7 @@ impl Handover {
         let mut sender = Sender { subscription, compressor, writer, head, is_chunked, app };
 
         meters.began();
-        let outcome = sender.run(preamble, reader, caller_permit.pace.as_ref()).await;
+        let outcome = sender.run(preamble, reader, caller_permit.rate_limiter.as_ref()).await;
         let is_aborted =
             outcome.as_ref().is_ok_and(|ending| !sender.subscription.ends_cleanly(ending));
         let must_reset = !is_chunked && (is_aborted || outcome.is_err());
@@ -103,9 +103,9 @@ impl Handover {
                 tracing::debug!(stream = sender.subscription.feed().stream, %error, "ended a response");
                 "log"
             }
-            Err(Lost::ClientLeft) => "client",
-            Err(Lost::Stalled) => "stalled",
-            Err(Lost::Evicted) => "memory",
+            Err(Disconnect::ClientLeft) => "client",
+            Err(Disconnect::Stalled) => "stalled",
+            Err(Disconnect::Evicted) => "memory",
         };
         meters.ended(reason);
         drop((server_permit, caller_permit, sender));
@@ -133,8 +133,8 @@ impl Sender<'_> {
         &mut self,
         preamble: Chunk,
         reader: ReadHalf<'_>,
-        pace: Option<&Pace>,
-    ) -> Result<Ending, Lost> {
+        rate_limiter: Option<&RateLimiter>,
+    ) -> Result<Ending, Disconnect> {
         // Use a child token, so that connections do not contend for the shared token's lock.
         let mut shutdown = pin!(self.app.shutdown.child_token().cancelled_owned());
         let mut closed = pin!(until_closed(reader));
@@ -142,10 +142,10 @@ impl Sender<'_> {
         loop {
             let is_last =
                 output.ending.as_ref().is_some_and(|ending| self.subscription.ends_cleanly(ending));
-            if let Some(pace) = pace
+            if let Some(rate_limiter) = rate_limiter
                 && output.chunk.events > 0
             {
-                Box::pin(self.await_turn(pace, &mut output.chunk, closed.as_mut())).await?;
+                Box::pin(self.throttle(rate_limiter, &mut output.chunk, closed.as_mut())).await?;
             }
             self.send(output.chunk, is_last).await?;
             if let Some(ending) = output.ending {
@@ -156,46 +156,46 @@ impl Sender<'_> {
             output = tokio::select! {
                 biased;
                 () = &mut shutdown => self.subscription.shut_down(),
-                () = &mut closed => return Err(Lost::ClientLeft),
-                output = self.subscription.next(pace.map_or(u64::MAX, Pace::allowance)) => output,
+                () = &mut closed => return Err(Disconnect::ClientLeft),
+                output = self.subscription.next(rate_limiter.map_or(u64::MAX, RateLimiter::max_events_per_write)) => output,
             };
         }
     }
 
-    async fn await_turn(
+    async fn throttle(
         &mut self,
-        pace: &Pace,
+        rate_limiter: &RateLimiter,
         chunk: &mut Chunk,
         closed: impl Future<Output = ()>,
-    ) -> Result<(), Lost> {
-        let turn = pace.book(chunk.events);
+    ) -> Result<(), Disconnect> {
+        let send_at = rate_limiter.reserve(chunk.events);
         let now = Instant::now();
-        if turn > now {
+        if send_at > now {
             // Leave this chunk out of the latency metric: the caller's rate limit delays it.
             chunk.arrived = None;
-            super::telemetry::throttled(turn - now);
+            super::telemetry::record_throttled(send_at - now);
             tokio::select! {
-                () = tokio::time::sleep_until(turn) => {}
+                () = tokio::time::sleep_until(send_at) => {}
                 () = self.app.shutdown.cancelled() => {}
-                () = closed => return Err(Lost::ClientLeft),
+                () = closed => return Err(Disconnect::ClientLeft),
             }
         }
         Ok(())
     }
 
     /// Sends whole frames as one HTTP chunk, since some clients garble a frame that spans two.
-    async fn send(&mut self, mut chunk: Chunk, is_last: bool) -> Result<(), Lost> {
+    async fn send(&mut self, mut chunk: Chunk, is_last: bool) -> Result<(), Disconnect> {
         if let Some(compressor) = self.compressor.take() {
             let (compressor, compressed) = Box::pin(compressor.compress(chunk, is_last)).await?;
             self.compressor = Some(compressor);
             chunk = compressed;
         }
         let length = chunk.len();
-        let is_wrapped = self.is_chunked && length > 0;
-        if is_wrapped {
+        let has_chunk_header = self.is_chunked && length > 0;
+        if has_chunk_header {
             write!(self.head, "{length:x}\r\n")?;
         }
-        let tail: &[u8] = match (is_wrapped, self.is_chunked && is_last) {
+        let tail: &[u8] = match (has_chunk_header, self.is_chunked && is_last) {
             (true, true) => b"\r\n0\r\n\r\n",
             (true, false) => b"\r\n",
             (false, true) => b"0\r\n\r\n",
@@ -234,17 +234,17 @@ impl Sender<'_> {
             .collect();
         let mut unwritten = &mut pieces[..];
         IoSlice::advance_slices(&mut unwritten, written);
-        self.writer.try_write_vectored(&unwritten[..unwritten.len().min(MAX_PIECES)])
+        self.writer.try_write_vectored(&unwritten[..unwritten.len().min(MAX_IO_SLICES)])
     }
 
-    async fn until_writable(&mut self, chunk: &Chunk) -> Result<(), Lost> {
+    async fn until_writable(&mut self, chunk: &Chunk) -> Result<(), Disconnect> {
         if let Ok(ready) = timeout(STALL_AFTER, self.writer.writable()).await {
             return Ok(ready?);
         }
-        let patience = self.app.config.timeouts.write.0.saturating_sub(STALL_AFTER);
+        let remaining = self.app.config.timeouts.write.0.saturating_sub(STALL_AFTER);
         tokio::select! {
-            ready = timeout(patience, self.writer.writable()) => Ok(ready.map_err(|_| Lost::Stalled)??),
-            () = self.subscription.stall(chunk).cut() => Err(Lost::Evicted),
+            ready = timeout(remaining, self.writer.writable()) => Ok(ready.map_err(|_| Disconnect::Stalled)??),
+            () = self.subscription.stall(chunk).cut() => Err(Disconnect::Evicted),
         }
     }
 }

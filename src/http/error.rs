@@ -69,20 +69,20 @@ impl ApiError {
     }
 
     /// Whether the same request is likely to succeed if retried soon.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let is_passing = self.is_passing();
+        let is_retryable = self.is_retryable();
         let mut body = json!({"status": self.status.as_u16(), "message": self.message});
         for (name, value) in self.details {
             body[name] = value;
         }
         let mut response = (self.status, Json(body)).into_response();
-        if is_passing {
+        if is_retryable {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
         }
         if self.status == StatusCode::UNAUTHORIZED {

@@ -15,18 +15,18 @@ use serde_json::json;
 
 use super::json::Json;
 use super::telemetry::count_refusal;
-use super::{ApiError, App, origins, realtime};
-use crate::access::{Caller, Credentials, Refusal, Scope};
+use super::{ApiError, App, cors, realtime};
+use crate::access::{AccessError, Caller, Credentials, Scope};
 
 const TOKEN_PARAMETER: &str = "access_token";
 
 /// What a route requires of its callers.
 #[derive(Clone, Copy)]
-pub enum Need {
+pub enum Requirement {
     /// Credentials are ignored.
-    Nothing,
+    Public,
     /// Credentials are optional, but must be valid if given.
-    Name,
+    OptionalCredentials,
     /// The caller needs one of these scopes, and access to the stream in the path, if any.
     AnyOf(&'static [Scope]),
 }
@@ -35,21 +35,21 @@ pub enum Need {
 #[derive(Clone, Copy)]
 pub struct Peer(pub IpAddr);
 
-pub async fn admit(
-    State((app, need)): State<(Arc<App>, Need)>,
+pub async fn authorize(
+    State((app, requirement)): State<(Arc<App>, Requirement)>,
     request: Request,
     next: Next,
 ) -> Response {
     let (mut parts, body) = request.into_parts();
-    let is_subscription = matches!(need, Need::AnyOf([Scope::Stream]));
+    let is_subscription = matches!(requirement, Requirement::AnyOf([Scope::Stream]));
     // Strip the token on every route, so that no error can quote it.
     let token = take_token(&mut parts.uri);
     let token = if is_subscription && parts.method != Method::POST { token } else { None };
-    match check(&app, need, &mut parts, token).await {
+    match check(&app, requirement, &mut parts, token).await {
         Ok(()) => next.run(Request::from_parts(parts, body)).await,
         Err(error)
             if is_subscription
-                && error.is_passing()
+                && error.is_retryable()
                 && parts.method == Method::GET
                 && realtime::is_event_source(&parts.headers) =>
         {
@@ -64,37 +64,37 @@ pub async fn describe(State(app): State<Arc<App>>, Extension(caller): Extension<
     Json(json!({
         "identity": caller.name(),
         "scopes": caller.scopes(),
-        "asks_for_key": app.access.asks_for_credentials(),
+        "asks_for_key": app.access.has_auth(),
     }))
 }
 
 async fn check(
     app: &App,
-    need: Need,
+    requirement: Requirement,
     parts: &mut Parts,
     token: Option<String>,
 ) -> Result<(), ApiError> {
-    if matches!(need, Need::Nothing) {
+    if matches!(requirement, Requirement::Public) {
         return Ok(());
     }
-    let is_write = matches!(need, Need::AnyOf([Scope::Publish | Scope::Admin]));
-    if let Err(error) = origins::check(app, &parts.headers, is_write) {
+    let is_write = matches!(requirement, Requirement::AnyOf([Scope::Publish | Scope::Admin]));
+    if let Err(error) = cors::check(app, &parts.headers, is_write) {
         count_refusal("origin");
         return Err(error);
     }
     let credentials = match credentials(&parts.headers, token) {
-        Err(_) if !app.access.asks_for_credentials() => Credentials::None,
+        Err(_) if !app.access.has_auth() => Credentials::None,
         outcome => outcome?,
     };
     let caller = app.access.identify(credentials, address(app, parts)).await?;
-    if let Need::AnyOf(scopes) = need {
+    if let Requirement::AnyOf(scopes) = requirement {
         if !scopes.iter().any(|scope| caller.scopes().contains(scope)) {
-            return Err(lacking(app, &caller, scopes).into());
+            return Err(missing_scope(app, &caller, scopes).into());
         }
         let parameters = RawPathParams::from_request_parts(parts, &()).await;
         let stream = parameters.iter().flatten().find(|(name, _)| *name == "stream");
         if let Some((_, stream)) = stream
-            && !caller.may_use(stream)
+            && !caller.can_access(stream)
         {
             count_refusal("scope");
             return Err(ApiError::no_stream(stream));
@@ -104,27 +104,27 @@ async fn check(
     Ok(())
 }
 
-fn lacking(app: &App, caller: &Caller, scopes: &[Scope]) -> Refusal {
+fn missing_scope(app: &App, caller: &Caller, scopes: &[Scope]) -> AccessError {
     let scopes = scopes.iter().map(Scope::to_string).collect::<Vec<_>>().join(" or ");
     match caller.name() {
-        Some(name) => Refusal::Scope(format!("\"{name}\" lacks the scope {scopes}")),
-        None if app.access.asks_for_credentials() => Refusal::Credentials(format!(
+        Some(name) => AccessError::Scope(format!("\"{name}\" lacks the scope {scopes}")),
+        None if app.access.has_auth() => AccessError::Credentials(format!(
             "this needs a key with the scope {scopes}: send Authorization: Bearer KEY, or Basic NAME:SECRET"
         )),
-        None => Refusal::Scope(format!(
+        None => AccessError::Scope(format!(
             "with --allow-anonymous only reading is open; configure a key with the scope {scopes} under [auth.keys]"
         )),
     }
 }
 
-fn credentials(headers: &HeaderMap, token: Option<String>) -> Result<Credentials, Refusal> {
-    let given = headers
+fn credentials(headers: &HeaderMap, token: Option<String>) -> Result<Credentials, AccessError> {
+    let header_value = headers
         .get(header::AUTHORIZATION)
         .map(|value| String::from_utf8_lossy(value.as_bytes()))
         .unwrap_or_default();
-    let (scheme, rest) = given.trim().split_once(' ').unwrap_or((given.trim(), ""));
-    let unreadable = || {
-        Refusal::Credentials(
+    let (scheme, rest) = header_value.trim().split_once(' ').unwrap_or((header_value.trim(), ""));
+    let malformed = || {
+        AccessError::Credentials(
             "Authorization: use Bearer KEY, or Basic with NAME:SECRET in base64".to_owned(),
         )
     };
@@ -136,12 +136,12 @@ fn credentials(headers: &HeaderMap, token: Option<String>) -> Result<Credentials
                 .decode(encoded)
                 .ok()
                 .and_then(|pair| String::from_utf8(pair).ok())
-                .ok_or_else(unreadable)?;
+                .ok_or_else(malformed)?;
             // `echo key:secret | base64` encodes a trailing newline.
-            let (name, secret) = pair.trim_end().split_once(':').ok_or_else(unreadable)?;
+            let (name, secret) = pair.trim_end().split_once(':').ok_or_else(malformed)?;
             Ok(Credentials::Basic { name: name.to_owned(), secret: secret.to_owned() })
         }
-        _ => Err(unreadable()),
+        _ => Err(malformed()),
     }
 }
 
@@ -175,15 +175,15 @@ pub fn address(app: &App, parts: &Parts) -> IpAddr {
         .unwrap_or(IpAddr::from([0; 4]))
 }
 
-impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> Self {
-        let (status, reason) = match refusal {
-            Refusal::Credentials(_) => (StatusCode::UNAUTHORIZED, "credentials"),
-            Refusal::Scope(_) => (StatusCode::FORBIDDEN, "scope"),
-            Refusal::TooMany(_) => (StatusCode::TOO_MANY_REQUESTS, "connections"),
-            Refusal::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+impl From<AccessError> for ApiError {
+    fn from(error: AccessError) -> Self {
+        let (status, reason) = match error {
+            AccessError::Credentials(_) => (StatusCode::UNAUTHORIZED, "credentials"),
+            AccessError::Scope(_) => (StatusCode::FORBIDDEN, "scope"),
+            AccessError::TooMany(_) => (StatusCode::TOO_MANY_REQUESTS, "connections"),
+            AccessError::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         };
         count_refusal(reason);
-        Self::new(status, refusal)
+        Self::new(status, error)
     }
 }

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::json::Json;
-use super::options::value::{self, Members};
+use super::options::value::{self, Params};
 use super::{ApiError, App, body};
 use crate::access::Caller;
 use crate::event::schema::Occurrence;
@@ -23,15 +23,15 @@ const NAMES: [&str; 4] = ["topic", "field", "transformerFunction", "wait"];
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 const MAX_WAIT_SECONDS: f64 = 3600.0;
 /// How long a new index waits for field discovery, to get the case of its field right.
-const DISCOVERY_PATIENCE: Duration = Duration::from_secs(2);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn put(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<Json, ApiError> {
-    let (stream, index, given) = read(&app, &caller, request).await?;
-    let wait = given.get("wait", seconds)?.unwrap_or(DEFAULT_WAIT);
+    let (stream, index, params) = read_request(&app, &caller, request).await?;
+    let wait = params.get("wait", seconds)?.unwrap_or(DEFAULT_WAIT);
     let sidecar = &stream.feed.sidecar;
     if let Some(expression) = index.transformer.clone() {
         let transformer = sidecar.workshop.transformer.clone().ok_or_else(ApiError::no_sql)?;
@@ -39,20 +39,20 @@ pub async fn put(
     }
     let topic = stream.feed.describe().await?;
     let started = std::time::Instant::now();
-    let (index, warning) = match existing(sidecar, &index).await? {
+    let (index, warning) = match find_index(sidecar, &index).await? {
         Some(same) if same == index => (same, None),
-        _ => as_spelled_in_stream(sidecar, &topic, index).await?,
+        _ => resolve_field_case(sidecar, &topic, index).await?,
     };
     sidecar.add_index(&index).await?;
     let job = Job::Index(index.clone());
     app.shutdown
         .run_until_cancelled(sidecar.reach(&job, &topic, wait.saturating_sub(started.elapsed())))
         .await;
-    let mut answer = json!({"record_lag": record_lag(sidecar, &index, &topic)});
+    let mut response = json!({"record_lag": record_lag(sidecar, &index, &topic)});
     if let Some(warning) = warning {
-        answer["warning"] = warning.into();
+        response["warning"] = warning.into();
     }
-    Ok(Json(answer))
+    Ok(Json(response))
 }
 
 pub async fn lag_of(
@@ -72,11 +72,11 @@ pub async fn delete(
 ) -> Result<Json, ApiError> {
     let (stream, index) = read_existing(&app, &caller, request).await?;
     stream.feed.sidecar.remove_index(&index).await?;
-    Ok(Json(json!({"deleted": identify(&stream, &index)})))
+    Ok(Json(json!({"deleted": index_json(&stream, &index)})))
 }
 
 pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>) -> Json {
-    let mut streams = app.streams_of(&caller);
+    let mut streams = app.visible_streams(&caller);
     streams.sort_by_key(|stream| stream.feed.topic.clone());
     streams.dedup_by_key(|stream| stream.feed.topic.clone());
     // An unavailable topic must not fail the whole list, so it shows its last known indexes.
@@ -92,7 +92,7 @@ pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Call
                 .iter()
                 .flat_map(|progress| &progress.indexes)
                 .find(|(built, _)| *built == index);
-            let mut entry = identify(stream, &index);
+            let mut entry = index_json(stream, &index);
             entry["record_lag"] =
                 topic.as_ref().map(|topic| record_lag(sidecar, &index, topic)).into();
             entry["bytes"] = built.map_or(0, |(_, bytes)| *bytes).into();
@@ -103,25 +103,25 @@ pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Call
     Json(join_all(listings).await.into_iter().flatten().collect())
 }
 
-async fn read(
+async fn read_request(
     app: &App,
     caller: &Caller,
     request: Request,
-) -> Result<(Arc<Stream>, Definition, Members), ApiError> {
-    let given = body::read_members(request, &app.config, &NAMES).await?;
-    let name = given.require("topic", value::text, "a stream's name, or its topic's")?.trim();
+) -> Result<(Arc<Stream>, Definition, Params), ApiError> {
+    let params = body::read_params(request, &app.config, &NAMES).await?;
+    let name = params.require("topic", value::text, "a stream's name, or its topic's")?.trim();
     let field =
-        given.require("field", value::text, "a dotted path, such as \"version.editor.name\"")?;
-    let index = Definition::new(field, given.get("transformerFunction", value::text)?)
+        params.require("field", value::text, "a dotted path, such as \"version.editor.name\"")?;
+    let index = Definition::new(field, params.get("transformerFunction", value::text)?)
         .map_err(ApiError::invalid)?;
-    let all = app.streams_of(caller).into_iter();
+    let all = app.visible_streams(caller).into_iter();
     let by_name = all.clone().find(|stream| stream.feed.stream == name);
     let by_topic = all.clone().find(|stream| *stream.feed.topic == *name);
-    let alike: Vec<_> =
+    let similar: Vec<_> =
         all.filter(|stream| stream.feed.stream.eq_ignore_ascii_case(name)).collect();
-    let only_alike = <[_; 1]>::try_from(alike).ok().map(|[stream]| stream);
-    let stream = by_name.or(by_topic).or(only_alike).ok_or_else(|| ApiError::no_stream(name))?;
-    Ok((stream, index, given))
+    let only_similar = <[_; 1]>::try_from(similar).ok().map(|[stream]| stream);
+    let stream = by_name.or(by_topic).or(only_similar).ok_or_else(|| ApiError::no_stream(name))?;
+    Ok((stream, index, params))
 }
 
 async fn read_existing(
@@ -129,8 +129,8 @@ async fn read_existing(
     caller: &Caller,
     request: Request,
 ) -> Result<(Arc<Stream>, Definition), ApiError> {
-    let (stream, index, _) = read(app, caller, request).await?;
-    match existing(&stream.feed.sidecar, &index).await? {
+    let (stream, index, _) = read_request(app, caller, request).await?;
+    match find_index(&stream.feed.sidecar, &index).await? {
         Some(index) => Ok((stream, index)),
         None => Err(ApiError::not_found(format!(
             "\"{}\" has no index on {index}; GET /api/index lists those that there are",
@@ -140,49 +140,54 @@ async fn read_existing(
 }
 
 /// Finds the index on exactly this field, or else the only one whose field differs just in case.
-async fn existing(sidecar: &Sidecar, typed: &Definition) -> Result<Option<Definition>, ApiError> {
+async fn find_index(
+    sidecar: &Sidecar,
+    requested: &Definition,
+) -> Result<Option<Definition>, ApiError> {
     sidecar.refresh().await?;
     let all = sidecar.indexes();
-    let lower = typed.field.to_string().to_lowercase();
-    let alike = all.iter().filter(|index| {
+    let lower = requested.field.to_string().to_lowercase();
+    let similar = all.iter().filter(|index| {
         index.field.to_string().to_lowercase() == lower
-            && **index == Definition { field: index.field.clone(), ..typed.clone() }
+            && **index == Definition { field: index.field.clone(), ..requested.clone() }
     });
-    let only = <[_; 1]>::try_from(alike.collect::<Vec<_>>()).ok().map(|[index]| index);
-    Ok(all.iter().find(|index| *index == typed).or(only).cloned())
+    let only = <[_; 1]>::try_from(similar.collect::<Vec<_>>()).ok().map(|[index]| index);
+    Ok(all.iter().find(|index| *index == requested).or(only).cloned())
 }
 
 /// Corrects the case of the index's field to match the stream's schema. An unknown field may still
 /// appear later, so it gives a warning instead of an error.
-async fn as_spelled_in_stream(
+async fn resolve_field_case(
     sidecar: &Sidecar,
     topic: &TopicState,
     index: Definition,
 ) -> Result<(Definition, Option<String>), ApiError> {
-    let typed = index.field.to_string();
-    let is_known = |progress: &Progress| progress.schema().find(&typed) != Occurrence::Never;
+    let requested = index.field.to_string();
+    let is_known = |progress: &Progress| progress.schema().find(&requested) != Occurrence::Never;
     let progress = match sidecar.progress(topic) {
         Some(progress) if is_known(&progress) => None,
-        _ => sidecar.reach(&Job::Schema, topic, DISCOVERY_PATIENCE).await,
+        _ => sidecar.reach(&Job::Schema, topic, DISCOVERY_TIMEOUT).await,
     };
     let paths = progress
         .filter(|progress| !is_known(progress))
         .map(|progress| progress.schema().paths())
         .unwrap_or_default();
-    let alike: Vec<_> =
-        paths.iter().filter(|path| path.to_lowercase() == typed.to_lowercase()).collect();
-    match (&*alike, nearest(&typed, paths.iter().map(String::as_str))) {
+    let similar: Vec<_> =
+        paths.iter().filter(|path| path.to_lowercase() == requested.to_lowercase()).collect();
+    match (&*similar, nearest(&requested, paths.iter().map(String::as_str))) {
         ([], "") => Ok((index, None)),
         ([], nearest) => Ok((
             index,
-            Some(format!("no event has \"{typed}\" so far; the nearest field is \"{nearest}\"")),
+            Some(format!(
+                "no event has \"{requested}\" so far; the nearest field is \"{nearest}\""
+            )),
         )),
         ([path], _) => Ok((
             Definition::new(path, index.transformer.as_deref()).map_err(ApiError::invalid)?,
             None,
         )),
         ([first, second, ..], _) => Err(ApiError::invalid(format!(
-            "field: \"{typed}\" could mean \"{first}\" or \"{second}\"; write it exactly"
+            "field: \"{requested}\" could mean \"{first}\" or \"{second}\"; write it exactly"
         ))),
     }
 }
@@ -191,7 +196,7 @@ fn record_lag(sidecar: &Sidecar, index: &Definition, topic: &TopicState) -> u64 
     sidecar.lag(&Job::Index(index.clone()), topic)
 }
 
-fn identify(stream: &Stream, index: &Definition) -> Value {
+fn index_json(stream: &Stream, index: &Definition) -> Value {
     json!({"topic": stream.feed.stream, "field": index.field.to_string(), "transformerFunction": index.transformer})
 }
 

@@ -17,15 +17,15 @@ const MAX_VALUE_BYTES: usize = 8 << 10;
 pub async fn log_in(State(app): State<Arc<App>>, request: Request) -> Result<Response, ApiError> {
     let (parts, body) = request.into_parts();
     let address = guard::address(&app, &parts);
-    let given = Fields::read(&app, Request::from_parts(parts, body)).await?;
+    let params = Fields::read(&app, Request::from_parts(parts, body)).await?;
     let tokens =
-        app.access.log_in(given.text("username")?, given.text("password")?, address).await?;
-    Ok(answer(tokens))
+        app.access.log_in(params.text("username")?, params.text("password")?, address).await?;
+    Ok(token_response(tokens))
 }
 
 pub async fn refresh(State(app): State<Arc<App>>, request: Request) -> Result<Response, ApiError> {
-    let given = Fields::read(&app, request).await?;
-    Ok(answer(app.access.refresh(given.text("username")?, given.text("refresh_token")?)?))
+    let params = Fields::read(&app, request).await?;
+    Ok(token_response(app.access.refresh(params.text("username")?, params.text("refresh_token")?)?))
 }
 
 pub async fn revoke(State(app): State<Arc<App>>, request: Request) -> Result<StatusCode, ApiError> {
@@ -40,7 +40,7 @@ pub async fn revoke(State(app): State<Arc<App>>, request: Request) -> Result<Sta
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn answer(tokens: IssuedTokens) -> Response {
+fn token_response(tokens: IssuedTokens) -> Response {
     let mut body = json!({"id_token": tokens.id, "access_token": tokens.access});
     if let Some(token) = tokens.refresh {
         body["refresh_token"] = token.into();

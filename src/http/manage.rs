@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::body::{self, StreamName};
 use super::json::Json;
-use super::options::value::{self, Members};
+use super::options::value::{self, Params};
 use super::{ApiError, App};
 use crate::access::Caller;
 use crate::config::Span;
@@ -20,13 +20,13 @@ use crate::log::{self, LogError, TopicSpec};
 use crate::streams::Stream;
 
 /// How long a listing waits for an archive that has just been opened.
-const FIRST_LOAD: Duration = Duration::from_secs(2);
+const ARCHIVE_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn list(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
 ) -> Result<Json, ApiError> {
-    let streams = app.streams_of(&caller);
+    let streams = app.visible_streams(&caller);
     let entries = streams.iter().map(|stream| async move {
         match describe(stream).await {
             // One missing topic must not hide the other streams.
@@ -45,20 +45,20 @@ pub async fn put(
     StreamName(name): StreamName,
     request: Request,
 ) -> Result<Json, ApiError> {
-    let given = read_members(&app, request, &["partitions", "retention", "source_field"]).await?;
+    let params = read_params(&app, request, &["partitions", "retention", "source_field"]).await?;
     let limit = app.config.limits.partitions;
-    let partitions = given.get("partitions", |value| {
+    let partitions = params.get("partitions", |value| {
         let count = value::count(value).ok().filter(|count| (1..=limit.into()).contains(count));
         count
             .map(|count| count as u32)
             .ok_or_else(|| format!("{value} is not a count from 1 to {limit} (limits.partitions)"))
     })?;
-    let retention = given.get("retention", |value| match value.as_str() {
+    let retention = params.get("retention", |value| match value.as_str() {
         Some("none") => Ok(None),
         text => Span::try_from(text.map_or_else(|| value.to_string(), str::to_owned))
             .map(|span| Some(span.0)),
     })?;
-    let source_field = given.get("source_field", value::path)?;
+    let source_field = params.get("source_field", value::path)?;
 
     let streams = app.streams.clone();
     let created = name.clone();
@@ -76,7 +76,7 @@ pub async fn delete_events(
     request: Request,
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
-    let before = read_members(&app, request, &["before"]).await?.get("before", value::cut)?;
+    let before = read_params(&app, request, &["before"]).await?.get("before", value::cut)?;
     let before = before.ok_or_else(|| {
         ApiError::invalid("before: give the cut to keep from, such as {\"before\": {\"0\": 12}}")
     })?;
@@ -95,7 +95,7 @@ pub async fn delete(
     // A caller who sends options here probably meant to trim the stream, not to delete it.
     let has_query = request.uri().query().is_some_and(|query| !query.is_empty());
     if has_query
-        || body::read_object(request, &app.config).await?.is_some_and(|members| !members.is_empty())
+        || body::read_object(request, &app.config).await?.is_some_and(|object| !object.is_empty())
     {
         return Err(ApiError::invalid(format!(
             "deleting a stream takes no options; to drop old records, use DELETE /api/streams/{name}/events"
@@ -117,9 +117,9 @@ fn ensure_managed(app: &App) -> Result<(), ApiError> {
     ))
 }
 
-async fn read_members(app: &App, request: Request, names: &[&str]) -> Result<Members, ApiError> {
+async fn read_params(app: &App, request: Request, names: &[&str]) -> Result<Params, ApiError> {
     ensure_managed(app)?;
-    body::read_members(request, &app.config, names).await
+    body::read_params(request, &app.config, names).await
 }
 
 async fn describe(stream: &Stream) -> Result<Value, LogError> {
@@ -143,7 +143,8 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
     }
     if let Some(archive) = &stream.feed.archive {
         if archive.known(topic.id).is_none() && archive.trouble().is_none() {
-            let _ = tokio::time::timeout(FIRST_LOAD, archive.clone().refresh(topic.id)).await;
+            let _ =
+                tokio::time::timeout(ARCHIVE_LOAD_TIMEOUT, archive.clone().refresh(topic.id)).await;
         }
         entry["archive"] = archive.known(topic.id).map_or_else(
             || json!({"error": "the archive has not answered yet"}),

@@ -6,9 +6,9 @@ use axum::extract::{Request, State};
 use axum::http::Uri;
 use serde_json::{Value, json};
 
-use super::body::{self, Segments, StreamName};
+use super::body::{self, PathParams, StreamName};
 use super::json::{Json, RawJson};
-use super::options::value::{self, Members};
+use super::options::value::{self, Params};
 use super::options::{self, query};
 use super::{ApiError, App};
 use crate::config::Span;
@@ -31,19 +31,19 @@ pub async fn stats(
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
     let names = [&RANGE[..], &["interval", "ranges"]].concat();
-    let given = body::read_members(request, &app.config, &names).await?;
-    let interval_ms = given.get("interval", |value| match step(value) {
+    let params = body::read_params(request, &app.config, &names).await?;
+    let interval_ms = params.get("interval", |value| match step(value) {
         Ok(Step::Millis(span)) => Ok(span),
         _ => Err(format!("{value} is not a duration such as \"15m\" or \"1h\"")),
     })?;
-    let ranges = match given.get("ranges", ranges)? {
-        Some(_) if RANGE.iter().any(|name| given.has(name)) => {
+    let ranges = match params.get("ranges", ranges)? {
+        Some(_) if RANGE.iter().any(|name| params.has(name)) => {
             return Err(ApiError::invalid(
                 "ranges: give it alone, with since, until, from or to inside each range",
             ));
         }
         Some(ranges) => ranges,
-        None => vec![range(&given)?],
+        None => vec![range(&params)?],
     };
     Ok(Json(metadata::stats(&stream.feed, &ranges, interval_ms).await?))
 }
@@ -54,9 +54,9 @@ pub async fn fields(
     uri: Uri,
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
-    let given = options_of(&uri, &[&RANGE[..], &["top"]].concat())?;
-    let top = given.get("top", |value| value::count_within(value, 0..=MAX_TOP))?.unwrap_or(20);
-    Ok(Json(metadata::fields(&stream.feed, &range(&given)?, top as usize).await?))
+    let params = query_params(&uri, &[&RANGE[..], &["top"]].concat())?;
+    let top = params.get("top", |value| value::count_within(value, 0..=MAX_TOP))?.unwrap_or(20);
+    Ok(Json(metadata::fields(&stream.feed, &range(&params)?, top as usize).await?))
 }
 
 pub async fn sources(
@@ -65,8 +65,8 @@ pub async fn sources(
     uri: Uri,
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
-    let given = options_of(&uri, &RANGE)?;
-    Ok(Json(metadata::sources(&stream.feed, &range(&given)?).await?))
+    let params = query_params(&uri, &RANGE)?;
+    Ok(Json(metadata::sources(&stream.feed, &range(&params)?).await?))
 }
 
 pub async fn cut(
@@ -75,7 +75,7 @@ pub async fn cut(
     uri: Uri,
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
-    let time = options_of(&uri, &["time"])?.get("time", |value| value::time(value, now_ms()))?;
+    let time = query_params(&uri, &["time"])?.get("time", |value| value::time(value, now_ms()))?;
     let time = time.ok_or_else(|| {
         ApiError::invalid("time: give one, such as ?time=-15m or ?time=2026-01-02T03:04:05Z")
     })?;
@@ -88,26 +88,26 @@ pub async fn events(
     uri: Uri,
 ) -> Result<RawJson, ApiError> {
     let stream = app.stream(&name)?;
-    let given =
-        options_of(&uri, &[&RANGE[..], &["order", "step", "limit", "page", "fields"]].concat())?;
-    let page = given.get("page", |value| {
+    let params =
+        query_params(&uri, &[&RANGE[..], &["order", "step", "limit", "page", "fields"]].concat())?;
+    let page = params.get("page", |value| {
         Page::parse(value::text(value)?)
             .ok_or_else(|| "it is damaged; send the last answer's next as it came".to_owned())
     })?;
     let order =
-        given.get("order", |value| match &*value::text(value)?.trim().to_ascii_lowercase() {
+        params.get("order", |value| match &*value::text(value)?.trim().to_ascii_lowercase() {
             "offset" => Ok(Order::Offset),
             "time" => Ok(Order::Time),
             _ => Err(format!("{value} is not an order; use offset or time")),
         })?;
     let first = Paging::First(
-        range(&given)?,
+        range(&params)?,
         order.unwrap_or_default(),
-        given.get("step", step)?.unwrap_or(Step::Offsets(1)),
+        params.get("step", step)?.unwrap_or(Step::Offsets(1)),
     );
     let limit =
-        given.get("limit", |value| value::count_within(value, 1..=MAX_PAGE))?.unwrap_or(100);
-    let projection = projection(&app, &stream, &given).await?;
+        params.get("limit", |value| value::count_within(value, 1..=MAX_PAGE))?.unwrap_or(100);
+    let projection = projection(&app, &stream, &params).await?;
     Ok(RawJson(
         metadata::events(
             &stream.feed,
@@ -122,30 +122,30 @@ pub async fn events(
 
 pub async fn event(
     State(app): State<Arc<App>>,
-    Segments([name, partition, offset]): Segments<3>,
+    PathParams([name, partition, offset]): PathParams<3>,
     uri: Uri,
 ) -> Result<RawJson, ApiError> {
     let stream = app.stream(&name)?;
     let (partition, offset) = parse_position(partition, offset)?;
-    let projection = projection(&app, &stream, &options_of(&uri, &["fields"])?).await?;
+    let projection = projection(&app, &stream, &query_params(&uri, &["fields"])?).await?;
     Ok(RawJson(metadata::event(&stream.feed, partition, offset, &projection).await?.into()))
 }
 
 pub async fn similar(
     State(app): State<Arc<App>>,
-    Segments([name, partition, offset]): Segments<3>,
+    PathParams([name, partition, offset]): PathParams<3>,
     uri: Uri,
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
     let (partition, offset) = parse_position(partition, offset)?;
-    let given = options_of(&uri, &["limit", "window"])?;
+    let params = query_params(&uri, &["limit", "window"])?;
     let max_window = app.config.sidecar.similar_window;
     if max_window == 0 {
         return Err(ApiError::invalid("similar events are off, since sidecar.similar_window is 0"));
     }
     let limit =
-        given.get("limit", |value| value::count_within(value, 1..=MAX_SIMILAR))?.unwrap_or(10);
-    let window = given.get("window", |value| {
+        params.get("limit", |value| value::count_within(value, 1..=MAX_SIMILAR))?.unwrap_or(10);
+    let window = params.get("window", |value| {
         value::count_within(value, 1..=max_window)
             .map_err(|problem| format!("{problem} (sidecar.similar_window)"))
     })?;
@@ -155,7 +155,7 @@ pub async fn similar(
 
 pub async fn get_value(
     State(app): State<Arc<App>>,
-    Segments([name, key]): Segments<2>,
+    PathParams([name, key]): PathParams<2>,
 ) -> Result<RawJson, ApiError> {
     let value = app.stream(&name)?.feed.sidecar.application_value(&key).await?;
     value
@@ -165,7 +165,7 @@ pub async fn get_value(
 
 pub async fn put_value(
     State(app): State<Arc<App>>,
-    Segments([name, key]): Segments<2>,
+    PathParams([name, key]): PathParams<2>,
     request: Request,
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
@@ -181,25 +181,25 @@ pub async fn put_value(
 
 pub async fn delete_value(
     state: State<Arc<App>>,
-    Segments([name, key]): Segments<2>,
+    PathParams([name, key]): PathParams<2>,
 ) -> Result<Json, ApiError> {
     let stream = state.stream(&name)?;
-    get_value(state, Segments([name, key.clone()])).await?;
+    get_value(state, PathParams([name, key.clone()])).await?;
     stream.feed.sidecar.set_application_value(&key, None).await?;
     Ok(Json(json!({"deleted": key})))
 }
 
-fn options_of(uri: &Uri, names: &[&str]) -> Result<Members, ApiError> {
-    query::members(uri.query().unwrap_or_default(), names)
+fn query_params(uri: &Uri, names: &[&str]) -> Result<Params, ApiError> {
+    query::params(uri.query().unwrap_or_default(), names)
 }
 
-fn range(given: &Members) -> Result<AskedRange, ApiError> {
+fn range(params: &Params) -> Result<AskedRange, ApiError> {
     let now_ms = now_ms();
     Ok(AskedRange {
-        since: given.get("since", |value| value::time(value, now_ms))?,
-        until: given.get("until", |value| value::until(value, now_ms))?,
-        from: given.get("from", value::cut)?,
-        to: given.get("to", value::cut)?,
+        since: params.get("since", |value| value::time(value, now_ms))?,
+        until: params.get("until", |value| value::until(value, now_ms))?,
+        from: params.get("from", value::cut)?,
+        to: params.get("to", value::cut)?,
     })
 }
 
@@ -211,10 +211,10 @@ fn ranges(value: &Value) -> Result<Vec<AskedRange>, String> {
         return Err(format!("{} are over the limit of {MAX_RANGES}", items.len()));
     }
     let read = |item: &Value| {
-        let members =
+        let object =
             item.as_object().ok_or_else(|| format!("{item} is not an object with from and to"))?;
-        Members::new(members.clone(), &RANGE, "member")
-            .and_then(|given| range(&given))
+        Params::new(object.clone(), &RANGE, "member")
+            .and_then(|params| range(&params))
             .map_err(|error| error.message)
     };
     items.iter().map(read).collect()
@@ -240,8 +240,8 @@ fn parse_position(partition: String, offset: String) -> Result<(Partition, Offse
     ))
 }
 
-async fn projection(app: &App, stream: &Stream, given: &Members) -> Result<Projection, ApiError> {
-    let paths = given
+async fn projection(app: &App, stream: &Stream, params: &Params) -> Result<Projection, ApiError> {
+    let paths = params
         .get("fields", |value| options::fields(value, &app.config.limits))?
         .unwrap_or_default();
     stream.check_paths(paths.iter()).await?;

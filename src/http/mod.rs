@@ -3,6 +3,7 @@
 mod body;
 mod compress;
 mod console;
+mod cors;
 mod delivery;
 mod error;
 mod guard;
@@ -13,7 +14,6 @@ mod manage;
 mod metadata;
 mod negotiate;
 mod options;
-mod origins;
 mod publish;
 mod realtime;
 mod routes;
@@ -31,7 +31,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::error::ApiError;
-pub use self::options::{NAMES as OPTION_NAMES, Setting, parse as parse_options};
+pub use self::options::{NAMES as OPTION_NAMES, RequestContext, parse as parse_options};
 pub use self::routes::operations;
 pub use self::server::{bind, serve};
 use crate::access::{Access, Caller};
@@ -50,7 +50,7 @@ pub struct App {
     subscriptions: Arc<Semaphore>,
     compressors: Arc<Semaphore>,
     /// The memory budget for publish bodies. One permit is 1 KiB.
-    publish_room: Arc<Semaphore>,
+    publish_budget: Arc<Semaphore>,
 }
 
 impl App {
@@ -65,8 +65,8 @@ impl App {
         Arc::new(Self {
             subscriptions: permits(config.limits.connections),
             compressors: permits(config.limits.compressors),
-            publish_room: permits(
-                config.memory.share().max(config.limits.publish.0).div_ceil(1024),
+            publish_budget: permits(
+                config.memory.component_budget().max(config.limits.publish.0).div_ceil(1024),
             ),
             shutdown: CancellationToken::new(),
             config,
@@ -82,11 +82,11 @@ impl App {
         self.streams.get(name).ok_or_else(|| ApiError::no_stream(name))
     }
 
-    fn streams_of(&self, caller: &Caller) -> Vec<Arc<Stream>> {
+    fn visible_streams(&self, caller: &Caller) -> Vec<Arc<Stream>> {
         self.streams
             .all()
             .into_iter()
-            .filter(|stream| caller.may_use(&stream.feed.stream))
+            .filter(|stream| caller.can_access(&stream.feed.stream))
             .collect()
     }
 }

@@ -6,7 +6,7 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use super::body::{self, Limit, StreamName};
+use super::body::{self, BodyLimit, StreamName};
 use super::json::Json;
 use super::options::{query, value};
 use super::{ApiError, App};
@@ -25,47 +25,49 @@ pub async fn publish(
     }
     let routing = routing(request.uri().query().unwrap_or_default())?;
 
-    let limit = Limit { size: app.config.limits.publish, key: "limits.publish" };
+    let limit = BodyLimit { size: app.config.limits.publish, key: "limits.publish" };
     let busy = || {
         ApiError::new(
             StatusCode::TOO_MANY_REQUESTS,
             "other publish requests have filled the memory budget; try again",
         )
     };
-    let declared_kib = limit.admit(&request)?.div_ceil(1024) as u32;
-    let room = app.publish_room.clone().acquire_many_owned(declared_kib);
-    let mut room = tokio::time::timeout(app.config.timeouts.body.0, room)
+    let declared_kib = limit.check_headers(&request)?.div_ceil(1024) as u32;
+    let reservation = app.publish_budget.clone().acquire_many_owned(declared_kib);
+    let mut reservation = tokio::time::timeout(app.config.timeouts.body.0, reservation)
         .await
         .ok()
         .and_then(Result::ok)
         .ok_or_else(busy)?;
     // A body of unknown length reserves memory as it grows. It must not wait for more while it
     // holds some, or requests could block each other.
-    let make_room = |bytes: usize| {
-        let lacking = bytes.div_ceil(1024).saturating_sub(room.num_permits()) as u32;
-        room.merge(app.publish_room.clone().try_acquire_many_owned(lacking).map_err(|_| busy())?);
+    let grow_reservation = |bytes: usize| {
+        let missing_kib = bytes.div_ceil(1024).saturating_sub(reservation.num_permits()) as u32;
+        reservation.merge(
+            app.publish_budget.clone().try_acquire_many_owned(missing_kib).map_err(|_| busy())?,
+        );
         Ok(())
     };
-    let body = body::read(request, limit, &app.config, make_room).await?;
+    let body = body::read(request, limit, &app.config, grow_reservation).await?;
 
     let partitions = stream.feed.describe().await?.partitions.count();
     let accepted = log::blocking(move || {
-        let _room = room;
+        let _reservation = reservation;
         stream.publish(&body, &routing, partitions)
     });
     Ok(Json(json!({"accepted": accepted.await?})))
 }
 
 fn routing(query: &str) -> Result<Routing, ApiError> {
-    let given = query::members(query, &["partition", "key_field", "time_field"])?;
+    let params = query::params(query, &["partition", "key_field", "time_field"])?;
     let partition = |value: &Value| {
         u32::try_from(value::count(value)?)
             .map(Partition)
             .map_err(|_| format!("{value} does not exist"))
     };
     Ok(Routing {
-        partition: given.get("partition", partition)?,
-        key_field: given.get("key_field", value::path)?,
-        time_field: given.get("time_field", value::path)?,
+        partition: params.get("partition", partition)?,
+        key_field: params.get("key_field", value::path)?,
+        time_field: params.get("time_field", value::path)?,
     })
 }

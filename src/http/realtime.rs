@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use super::body::{self, StreamName};
 use super::compress::{Compressor, Encoding};
 use super::delivery::Delivery;
-use super::options::{self, Parsed, Setting};
+use super::options::{self, ParsedOptions, RequestContext};
 use super::{ApiError, App, negotiate};
 use crate::access::Caller;
 use crate::feed::{Chunk, Format, Gap, Opened, Options, Subscription};
@@ -37,7 +37,7 @@ pub async fn subscribe(
     let last_event_id = last_event_id.as_deref().filter(|id| !id.is_empty());
     let body = body::read_object(request, &app.config).await?;
 
-    let setting = Setting {
+    let context = RequestContext {
         stream: &name,
         last_event_id,
         format,
@@ -45,7 +45,8 @@ pub async fn subscribe(
         strict_by_default: app.config.streams.get(&name).is_some_and(|stream| stream.strict),
         limits: &app.config.limits,
     };
-    let Parsed { options, compress } = options::parse(&query, body.unwrap_or_default(), &setting)?;
+    let ParsedOptions { options, compress } =
+        options::parse(&query, body.unwrap_or_default(), &context)?;
     if last_event_id.is_some() && options.cursor.as_ref().is_some_and(|cursor| cursor.is_end) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
@@ -53,7 +54,7 @@ pub async fn subscribe(
     let may_be_a_browser = format == Format::Sse && options.control;
     let encoding = if compress { encoding } else { None };
     match open(&app, &caller, &stream, options, encoding, is_proxied).await {
-        Err(error) if error.is_passing() && may_be_a_browser => Ok(retry_response(&error)),
+        Err(error) if error.is_retryable() && may_be_a_browser => Ok(retry_response(&error)),
         outcome => outcome,
     }
 }
@@ -89,7 +90,7 @@ async fn open(
     if app.shutdown.is_cancelled() {
         return Err(ApiError::unavailable("weir is shutting down"));
     }
-    let caller_permit = app.access.seat(caller)?;
+    let caller_permit = app.access.connection_permit(caller)?;
     let server_permit = app.subscriptions.clone().try_acquire_owned().map_err(|_| {
         ApiError::unavailable(format!(
             "all {} connections are taken (limits.connections)",

@@ -12,18 +12,18 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 
 #[cfg(not(feature = "sql"))]
 use self::{no_sql as enrich, no_sql as query, no_sql as schema};
-use super::guard::{self, Need};
+use super::guard::{self, Requirement};
 #[cfg(feature = "sql")]
 use super::sql::{enrich, query, schema};
 use super::{
-    ApiError, App, console, indexes, login, manage, metadata, origins, publish, realtime, status,
+    ApiError, App, console, cors, indexes, login, manage, metadata, publish, realtime, status,
 };
 use crate::access::Scope;
 
 struct Route {
     method: &'static str,
     path: &'static str,
-    need: Need,
+    requirement: Requirement,
     handler: MethodRouter<Arc<App>>,
 }
 
@@ -32,20 +32,20 @@ const POST: (&str, MethodFilter) = ("post", MethodFilter::POST);
 const PUT: (&str, MethodFilter) = ("put", MethodFilter::PUT);
 const DELETE: (&str, MethodFilter) = ("delete", MethodFilter::DELETE);
 
-const STREAM: Need = Need::AnyOf(&[Scope::Stream]);
-const QUERY: Need = Need::AnyOf(&[Scope::Query]);
-const READ: Need = Need::AnyOf(&[Scope::Stream, Scope::Query]);
-const PUBLISH: Need = Need::AnyOf(&[Scope::Publish]);
-const ADMIN: Need = Need::AnyOf(&[Scope::Admin]);
+const STREAM: Requirement = Requirement::AnyOf(&[Scope::Stream]);
+const QUERY: Requirement = Requirement::AnyOf(&[Scope::Query]);
+const READ: Requirement = Requirement::AnyOf(&[Scope::Stream, Scope::Query]);
+const PUBLISH: Requirement = Requirement::AnyOf(&[Scope::Publish]);
+const ADMIN: Requirement = Requirement::AnyOf(&[Scope::Admin]);
 
 fn table() -> Vec<Route> {
     vec![
         route(GET, "/v2/{stream}", STREAM, realtime::subscribe),
         route(POST, "/v2/{stream}", STREAM, realtime::subscribe),
-        route(GET, "/v2/status", Need::Nothing, status::ready),
-        route(POST, "/v1/login", Need::Nothing, login::log_in),
-        route(POST, "/v1/token-refresh", Need::Nothing, login::refresh),
-        route(POST, "/v1/token-revoke", Need::Nothing, login::revoke),
+        route(GET, "/v2/status", Requirement::Public, status::ready),
+        route(POST, "/v1/login", Requirement::Public, login::log_in),
+        route(POST, "/v1/token-refresh", Requirement::Public, login::refresh),
+        route(POST, "/v1/token-revoke", Requirement::Public, login::revoke),
         route(GET, "/api/streams", READ, manage::list),
         route(PUT, "/api/streams/{stream}", ADMIN, manage::put),
         route(DELETE, "/api/streams/{stream}", ADMIN, manage::delete),
@@ -74,23 +74,23 @@ fn table() -> Vec<Route> {
         route(PUT, "/api/index", ADMIN, indexes::put),
         route(POST, "/api/index", QUERY, indexes::lag_of),
         route(DELETE, "/api/index", ADMIN, indexes::delete),
-        route(GET, "/api/access", Need::Name, guard::describe),
-        route(GET, "/healthz", Need::Nothing, status::alive),
-        route(GET, "/readyz", Need::Nothing, status::ready),
+        route(GET, "/api/access", Requirement::OptionalCredentials, guard::describe),
+        route(GET, "/healthz", Requirement::Public, status::alive),
+        route(GET, "/readyz", Requirement::Public, status::ready),
         route(GET, "/metrics", QUERY, status::metrics),
-        route(GET, "/openapi.yaml", Need::Nothing, status::openapi),
-        route(GET, "/", Need::Nothing, console::page),
-        route(GET, "/console/{file}", Need::Nothing, console::file),
+        route(GET, "/openapi.yaml", Requirement::Public, status::openapi),
+        route(GET, "/", Requirement::Public, console::page),
+        route(GET, "/console/{file}", Requirement::Public, console::file),
     ]
 }
 
 fn route<T: 'static>(
     (method, filter): (&'static str, MethodFilter),
     path: &'static str,
-    need: Need,
+    requirement: Requirement,
     handler: impl Handler<T, Arc<App>>,
 ) -> Route {
-    Route { method, path, need, handler: on(filter, handler) }
+    Route { method, path, requirement, handler: on(filter, handler) }
 }
 
 /// Each route's method, in lower case, and its path.
@@ -103,14 +103,15 @@ pub fn router(app: Arc<App>) -> Router {
         .into_iter()
         .filter(|route| route.path != "/metrics" || app.config.metrics_listen.is_empty());
     let router = routes.fold(Router::new(), |router, route| {
-        let guard = middleware::from_fn_with_state((app.clone(), route.need), guard::admit);
+        let guard =
+            middleware::from_fn_with_state((app.clone(), route.requirement), guard::authorize);
         router.route(route.path, route.handler.route_layer(guard))
     });
     router
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(middleware::from_fn_with_state(app.clone(), origins::share))
-        .layer(middleware::from_fn(count))
+        .layer(middleware::from_fn_with_state(app.clone(), cors::middleware))
+        .layer(middleware::from_fn(record_request))
         .with_state(app)
 }
 
@@ -142,7 +143,7 @@ async fn wrong_method(method: Method, uri: Uri) -> ApiError {
     )
 }
 
-async fn count(request: Request, next: Next) -> Response {
+async fn record_request(request: Request, next: Next) -> Response {
     let route =
         request.extensions().get::<MatchedPath>().map_or("(none)", MatchedPath::as_str).to_owned();
     let method = request.method().clone();

@@ -29,7 +29,7 @@ const SPARE_SOCKETS: usize = 1024;
 const BACKLOG: u32 = 4096;
 
 /// What a connection has left to do once hyper is done with it.
-enum Sequel {
+enum NextStep {
     Subscription(Box<Handover>),
     /// A response without chunked encoding failed, and only a reset can signal that.
     Reset,
@@ -73,12 +73,12 @@ async fn accept(
         match tokio::select! { accepted = accept => accepted, () = &mut stop => break } {
             (permit, Ok((socket, peer))) => {
                 // Limit sockets per address, except behind a proxy, where all have its address.
-                let seat = if app.config.client_address_header.is_empty() {
-                    let Some(seat) = app.access.socket_permit(peer.ip()) else {
+                let address_permit = if app.config.client_address_header.is_empty() {
+                    let Some(address_permit) = app.access.socket_permit(peer.ip()) else {
                         telemetry::count_refusal("connections");
                         continue;
                     };
-                    Some(seat)
+                    Some(address_permit)
                 } else {
                     None
                 };
@@ -89,7 +89,7 @@ async fn accept(
                     open.increment(1);
                     connection(socket, Peer(peer.ip()), router, app).await;
                     open.decrement(1);
-                    drop((permit, seat));
+                    drop((permit, address_permit));
                 });
             }
             (_, Err(error)) => {
@@ -115,33 +115,33 @@ async fn connection(mut socket: TcpStream, peer: Peer, router: Router, app: Arc<
         tracing::debug!(%error, "cannot set socket options");
     }
     // Boxed, so that a long response does not keep hyper's state in its task.
-    match Box::pin(answer_requests(&mut socket, peer, router, &app)).await {
-        Some(Sequel::Subscription(handover)) => handover.deliver(&mut socket, &app).await,
-        Some(Sequel::Reset) => socket::reset(&socket).await,
+    match Box::pin(serve_requests(&mut socket, peer, router, &app)).await {
+        Some(NextStep::Subscription(handover)) => handover.deliver(&mut socket, &app).await,
+        Some(NextStep::Reset) => socket::reset(&socket).await,
         None => socket::linger(&mut socket, &app).await,
     }
 }
 
 /// Runs until the connection is done, or one of its requests turns into a subscription.
-async fn answer_requests(
+async fn serve_requests(
     socket: &mut TcpStream,
     peer: Peer,
     router: Router,
     app: &App,
-) -> Option<Sequel> {
+) -> Option<NextStep> {
     let (mut reader, writer) = socket.split();
     let first_bytes =
         tokio::time::timeout(app.config.timeouts.header.0, socket::read_request_line(&mut reader));
     let first_bytes = app.shutdown.run_until_cancelled(first_bytes).await?.ok()?.ok()?;
     let io = tokio::io::join(io::Cursor::new(first_bytes).chain(reader), writer);
 
-    let (hand_over, mut handed_over) = mpsc::channel(1);
+    let (handover_tx, mut handover_rx) = mpsc::channel(1);
     let is_chunked = &AtomicBool::new(true);
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer);
         is_chunked.store(request.version() != Version::HTTP_10, Ordering::Relaxed);
         let router = router.clone();
-        let hand_over = hand_over.clone();
+        let handover_tx = handover_tx.clone();
         async move {
             let version = request.version();
             let wants_body = request.method() != Method::HEAD;
@@ -156,7 +156,7 @@ async fn answer_requests(
             }
             let handover = Handover::detach_from(&mut response, version);
             if wants_body && let Some(handover) = handover {
-                let _ = hand_over.send(handover).await;
+                let _ = handover_tx.send(handover).await;
                 // Never return, so that hyper writes no response of its own.
                 std::future::pending::<()>().await;
             }
@@ -175,11 +175,11 @@ async fn answer_requests(
             outcome = &mut connection => {
                 let has_failed = outcome.is_err_and(|error| error.is_user());
                 if has_failed && !is_chunked.load(Ordering::Relaxed) {
-                    break Some(Sequel::Reset);
+                    break Some(NextStep::Reset);
                 }
                 break None;
             }
-            handover = handed_over.recv() => break handover.map(Sequel::Subscription),
+            handover = handover_rx.recv() => break handover.map(NextStep::Subscription),
             () = app.shutdown.cancelled(), if !is_draining => {
                 is_draining = true;
                 std::pin::Pin::new(&mut connection).graceful_shutdown();

@@ -44,15 +44,15 @@ pub async fn read_request_line(reader: &mut ReadHalf<'_>) -> io::Result<Vec<u8>>
             break searched + at;
         }
     };
-    let mut mended = Vec::with_capacity(bytes.len());
+    let mut escaped = Vec::with_capacity(bytes.len());
     for &byte in &bytes[..line_length] {
         match byte {
-            b'"' | b'<' | b'>' | b'`' | 0x80.. => mended.extend(format!("%{byte:02X}").bytes()),
-            _ => mended.push(byte),
+            b'"' | b'<' | b'>' | b'`' | 0x80.. => escaped.extend(format!("%{byte:02X}").bytes()),
+            _ => escaped.push(byte),
         }
     }
-    mended.extend_from_slice(&bytes[line_length..]);
-    Ok(mended)
+    escaped.extend_from_slice(&bytes[line_length..]);
+    Ok(escaped)
 }
 
 /// Discards what the client sends, until it closes its side.

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use super::json::Json;
 use super::negotiate::{NDJSON_TYPES, quality};
-use super::options::value::{self, Members};
+use super::options::value::{self, Params};
 use super::{ApiError, App, body};
-use crate::access::{Caller, Seat};
+use crate::access::{Caller, Permit};
 use crate::sql::{self, Answer, RowFormat, Set, SqlError};
 
 pub async fn schema(
@@ -22,8 +22,8 @@ pub async fn schema(
     Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<Json, ApiError> {
-    let set = body::read_members(request, &app.config, &["set"]).await?.get("set", set)?;
-    let tables = app.engine.tables(app.streams_of(&caller), set.unwrap_or_default()).await?;
+    let set = body::read_params(request, &app.config, &["set"]).await?.get("set", set)?;
+    let tables = app.engine.tables(app.visible_streams(&caller), set.unwrap_or_default()).await?;
     let tables = tables.into_iter().map(|(name, columns)| {
         let columns = columns.iter().map(|column| {
 json!({"col_name": column.name, "data_type": column.type_name(), "comment": ""})
@@ -39,15 +39,15 @@ pub async fn query(
     request: Request,
 ) -> Result<Response, ApiError> {
     let format = format(request.headers());
-    let given = body::read_members(request, &app.config, &["set", "sql", "index"]).await?;
+    let params = body::read_params(request, &app.config, &["set", "sql", "index"]).await?;
     let request = sql::Request {
-        streams: app.streams_of(&caller),
-        sql: text(&given)?,
-        set: given.get("set", set)?.unwrap_or_default(),
-        uses_indexes: given.get("index", value::flag)?.unwrap_or(true),
+        streams: app.visible_streams(&caller),
+        sql: text(&params)?,
+        set: params.get("set", set)?.unwrap_or_default(),
+        uses_indexes: params.get("index", value::flag)?.unwrap_or(true),
         format: Some(format),
     };
-    let seat = app.access.seat(&caller)?;
+    let permit = app.access.connection_permit(&caller)?;
     let answer = app.engine.query(request).await?;
     let mut headers = HeaderMap::new();
     let content_type = match answer.head.format {
@@ -61,16 +61,16 @@ pub async fn query(
         headers.insert("weir-records-undecodable", answer.head.records_undecodable.into());
     }
     if answer.head.is_following {
-        let unbuffered = [
+        let streaming_headers = [
             ("cache-control", "no-cache"),
             ("x-accel-buffering", "no"),
             ("weir-emit-changes", "true"),
         ];
-        for (name, value) in unbuffered {
+        for (name, value) in streaming_headers {
             headers.insert(name, HeaderValue::from_static(value));
         }
     }
-    let chunks = futures_util::stream::try_unfold(BodyState { answer, app, seat }, next_chunk);
+    let chunks = futures_util::stream::try_unfold(BodyState { answer, app, permit }, next_chunk);
     Ok((headers, Body::from_stream(chunks)).into_response())
 }
 
@@ -79,23 +79,23 @@ pub async fn enrich(
     Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<Json, ApiError> {
-    let given = body::read_members(request, &app.config, &["sql", "set"]).await?;
-    let set = given.get("set", set)?;
-    let sql = text(&given)?;
+    let params = body::read_params(request, &app.config, &["sql", "set"]).await?;
+    let set = params.get("set", set)?;
+    let sql = text(&params)?;
     // The result is valid for every set, so default to `MERGED`, which also knows the archive's
     // columns, unless an archive is unavailable.
-    let streams = app.streams_of(&caller);
-    let is_away = streams.iter().any(|stream| {
+    let streams = app.visible_streams(&caller);
+    let is_archive_down = streams.iter().any(|stream| {
         stream.feed.archive.as_ref().is_some_and(|archive| archive.trouble().is_some())
     });
     let request = sql::Request {
         streams,
         sql: sql.clone(),
-        set: set.unwrap_or(if is_away { Set::Hot } else { Set::Merged }),
+        set: set.unwrap_or(if is_archive_down { Set::Hot } else { Set::Merged }),
         uses_indexes: true,
         format: None,
     };
-    let _seat = app.access.seat(&caller)?;
+    let _seat = app.access.connection_permit(&caller)?;
     Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(request).await?})))
 }
 
@@ -103,11 +103,11 @@ pub async fn enrich(
 struct BodyState {
     answer: Answer,
     app: Arc<App>,
-    seat: Seat,
+    permit: Permit,
 }
 
 async fn next_chunk(state: BodyState) -> std::io::Result<Option<(Bytes, BodyState)>> {
-    let BodyState { mut answer, app, seat } = state;
+    let BodyState { mut answer, app, permit } = state;
     let is_following = answer.head.is_following;
     let has_heartbeat = is_following && answer.head.format == RowFormat::Ndjson;
     let chunk = tokio::select! {
@@ -117,21 +117,21 @@ async fn next_chunk(state: BodyState) -> std::io::Result<Option<(Bytes, BodyStat
     };
     if is_following
         && let Ok(Some(rows)) = &chunk
-        && let Some(pace) = &seat.pace
+        && let Some(rate_limiter) = &permit.rate_limiter
     {
-        let turn = pace.book(memchr::memchr_iter(b'\n', rows).count() as u64);
-        app.shutdown.run_until_cancelled(tokio::time::sleep_until(turn)).await;
+        let send_at = rate_limiter.reserve(memchr::memchr_iter(b'\n', rows).count() as u64);
+        app.shutdown.run_until_cancelled(tokio::time::sleep_until(send_at)).await;
     }
     if chunk.is_err() {
         // When a body fails, hyper drops its unwritten data, including the response head. Give it
         // time to flush.
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     }
-    Ok(chunk?.map(|chunk| (chunk, BodyState { answer, app, seat })))
+    Ok(chunk?.map(|chunk| (chunk, BodyState { answer, app, permit })))
 }
 
-fn text(given: &Members) -> Result<String, ApiError> {
-    given
+fn text(params: &Params) -> Result<String, ApiError> {
+    params
         .require("sql", value::text, "a query, such as \"SELECT * FROM articles LIMIT 10\"")
         .map(str::to_owned)
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::json::Json;
 use super::{ApiError, App};
-use crate::access::{Caller, Refusal};
+use crate::access::{AccessError, Caller};
 
 pub async fn alive() -> Json {
     Json(json!({"status": 200, "message": "alive"}))
@@ -28,15 +28,15 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
         .iter()
         .map(|stream| (stream.feed.stream.clone(), stream.feed.health()))
         .collect();
-    let said = |(name, health): &(String, Result<(), _>)| {
+    let to_entry = |(name, health): &(String, Result<(), _>)| {
         (
             name.clone(),
             Value::from(health.as_ref().map_or_else(ToString::to_string, |()| "ok".to_owned())),
         )
     };
-    let streams: Map<_, _> = health.iter().map(said).collect();
+    let streams: Map<_, _> = health.iter().map(to_entry).collect();
     // This route is public, so with auth enabled it must not reveal stream or broker names.
-    let is_private = app.access.asks_for_credentials();
+    let is_private = app.access.has_auth();
     match health.first() {
         Some(_) if is_private && health.iter().all(|(_, health)| health.is_err()) => {
             Err(ApiError::unavailable("the log does not answer; weir's own log says why"))
@@ -54,8 +54,8 @@ pub async fn metrics(
     app: State<Arc<App>>,
     Extension(caller): Extension<Caller>,
 ) -> Result<impl IntoResponse, ApiError> {
-    if !caller.may_use_all_streams() {
-        return Err(Refusal::Scope(
+    if !caller.can_access_all_streams() {
+        return Err(AccessError::Scope(
             "/metrics needs a key for all streams, or its own address (metrics_listen)".to_owned(),
         )
         .into());

@@ -93,7 +93,7 @@ pub fn install() -> Result<PrometheusHandle, BuildError> {
     for reason in REFUSAL_REASONS {
         metrics::counter!("weir_access_refused_total", "reason" => reason).increment(0);
     }
-    throttled(Duration::ZERO);
+    record_throttled(Duration::ZERO);
     for name in ["weir_queries_admitted", "weir_queries_running", "weir_queries_following"] {
         metrics::gauge!(name).set(0);
     }
@@ -113,7 +113,7 @@ pub(super) fn count_refusal(reason: &'static str) {
 }
 
 /// Records time spent rate-limited. Counters are integers, so the exact total is kept here.
-pub(super) fn throttled(wait: Duration) {
+pub(super) fn record_throttled(wait: Duration) {
     static MICROSECONDS: AtomicU64 = AtomicU64::new(0);
     let wait = wait.as_micros() as u64;
     let total = MICROSECONDS.fetch_add(wait, Ordering::Relaxed) + wait;

@@ -29,7 +29,7 @@ impl Block {
     }
 }
 
-pub struct Pool {
+pub struct BlockPool {
     blocks: Vec<Block>,
 }
 
@@ -38,7 +38,7 @@ pub struct Body<'a> {
     blocks: Vec<&'a Block>,
 }
 
-impl Pool {
+impl BlockPool {
     pub fn new(words: &Vocabulary, rng: &mut Rng) -> Self {
         Self { blocks: (0..1024).map(|_| block(words, rng)).collect() }
     }

@@ -2,8 +2,8 @@
 
 mod body;
 mod customers;
+mod fields;
 mod language;
-mod members;
 mod page;
 #[cfg(test)]
 mod tests;
@@ -41,7 +41,7 @@ struct Revision {
 }
 
 /// The page fields that an event without a body keeps.
-const NOTICE_MEMBERS: [&str; 9] = [
+const BODYLESS_FIELDS: [&str; 9] = [
     "name",
     "identifier",
     "date_modified",
@@ -73,22 +73,22 @@ impl Generator {
         let wiki = &self.wikis[index];
         let page = wiki.page(&mut self.rng);
         let key = format!("{}/{}", wiki.identifier(), page.identifier);
-        let mut members = wiki.describe(&page, time_ms);
-        members["date_modified"] = members::date(time_ms).into();
+        let mut object = wiki.describe(&page, time_ms);
+        object["date_modified"] = fields::date(time_ms).into();
         let kind = match self.rng.u32(..100) {
             0..94 => "update",
             94..98 => "delete",
             _ => "visibility-change",
         };
-        members["event"] = members::event(&mut self.rng, kind, time_ms);
+        object["event"] = fields::event(&mut self.rng, kind, time_ms);
         let json = match kind {
-            "update" => self.update(index, &page, members, time_ms),
-            _ => self.notice(kind, &page, members),
+            "update" => self.update(index, &page, object, time_ms),
+            _ => self.bodyless_event(kind, &page, object),
         };
         Article { key, json }
     }
 
-    fn update(&mut self, wiki: usize, page: &Page, mut members: Value, time_ms: i64) -> Vec<u8> {
+    fn update(&mut self, wiki: usize, page: &Page, mut object: Value, time_ms: i64) -> Vec<u8> {
         let wiki = &self.wikis[wiki];
         let rng = &mut self.rng;
         // An edit changes how the body ends and leaves the rest.
@@ -98,33 +98,31 @@ impl Generator {
         self.last_revision += rng.u64(1..20);
         let revision =
             Revision { identifier: self.last_revision, characters: length.characters, time_ms };
-        members["version"] =
-            members::version(rng, &wiki.words, revision.identifier, length, time_ms);
+        object["version"] = fields::version(rng, &wiki.words, revision.identifier, length, time_ms);
         if let Some(previous) = self.latest.insert(page.identifier, revision) {
-            members["date_previously_modified"] =
-                members::date(previous.time_ms.min(time_ms)).into();
-            members["previous_version"] = json!({
+            object["date_previously_modified"] = fields::date(previous.time_ms.min(time_ms)).into();
+            object["previous_version"] = json!({
                 "identifier": previous.identifier,
                 "number_of_characters": previous.characters,
             });
         }
-        members::write(members, Some(&body), size + METADATA_BYTES)
+        fields::write(object, Some(&body), size + METADATA_BYTES)
     }
 
     /// A delete or a visibility change, which names the page's latest revision.
-    fn notice(&mut self, kind: &str, page: &Page, mut members: Value) -> Vec<u8> {
-        if let Some(members) = members.as_object_mut() {
-            members.retain(|name, _| NOTICE_MEMBERS.contains(&name.as_str()));
+    fn bodyless_event(&mut self, kind: &str, page: &Page, mut object: Value) -> Vec<u8> {
+        if let Some(object) = object.as_object_mut() {
+            object.retain(|name, _| BODYLESS_FIELDS.contains(&name.as_str()));
         }
         let latest = if kind == "delete" {
             self.latest.remove(&page.identifier)
         } else {
-            members["visibility"] = members::visibility(&mut self.rng);
+            object["visibility"] = fields::visibility(&mut self.rng);
             self.latest.get(&page.identifier).copied()
         };
         // A page not edited yet has a revision from before the generator's first.
         let revision = latest.map_or(page.identifier, |latest| latest.identifier);
-        members["version"] = json!({"identifier": revision});
-        members::write(members, None, 0)
+        object["version"] = json!({"identifier": revision});
+        fields::write(object, None, 0)
     }
 }

@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::body::Pool;
+use super::body::BlockPool;
+use super::fields::old_date;
 use super::language::{Language, Vocabulary, pick};
-use super::members::old_date;
 
 const PAGES_PER_WIKI: u64 = 5000;
 
@@ -25,7 +25,7 @@ const SIZES: [(u64, u64); 9] = [
 pub struct Wiki {
     pub language: &'static Language,
     pub words: Vocabulary,
-    pub pool: Pool,
+    pub pool: BlockPool,
     number: u64,
     seed: u64,
 }
@@ -41,7 +41,7 @@ pub struct Page {
 impl Wiki {
     pub fn new(language: &'static Language, number: u64, rng: &mut Rng) -> Self {
         let words = Vocabulary::new(language, rng);
-        let pool = Pool::new(&words, rng);
+        let pool = BlockPool::new(&words, rng);
         Self { language, words, pool, number, seed: rng.u64(..) }
     }
 

@@ -78,15 +78,15 @@ fn a_page_keeps_its_identity_and_its_history() {
     assert!(recurrences > 100, "{recurrences}");
 }
 
-fn check_members(name: &str, value: &Value) {
+fn check_fields(name: &str, value: &Value) {
     match value {
-        Value::Object(members) => {
-            assert!(!members.is_empty(), "{name}");
-            members.iter().for_each(|(name, v)| check_members(name, v));
+        Value::Object(object) => {
+            assert!(!object.is_empty(), "{name}");
+            object.iter().for_each(|(name, v)| check_fields(name, v));
         }
         Value::Array(items) => {
             assert!(!items.is_empty(), "{name}");
-            items.iter().for_each(|item| check_members(name, item));
+            items.iter().for_each(|item| check_fields(name, item));
         }
         Value::String(date) if name.starts_with("date_") => {
             assert_eq!(date.replace(|c: char| c.is_ascii_digit(), "0"), "0000-00-00T00:00:00Z");
@@ -105,7 +105,7 @@ fn events_are_compact_well_formed_and_marked_as_synthetic() {
     for article in articles(6, 500).chain(extremes) {
         let event = parse(&article);
         assert!(event.to_string().as_bytes() == article.json);
-        check_members("", &event);
+        check_fields("", &event);
         if let Some(html) = event["article_body"]["html"].as_str() {
             let wikitext = event["article_body"]["wikitext"].as_str().unwrap();
             assert_eq!(event["version"]["number_of_characters"], wikitext.chars().count());

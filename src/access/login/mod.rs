@@ -11,7 +11,7 @@ use self::revocations::Revocations;
 use self::throttle::Throttle;
 pub use self::token::is_login_token;
 use self::token::{Claims, Session, TokenUse};
-use super::{Access, Caller, Key, Refusal, quota};
+use super::{Access, AccessError, Caller, Key, quota};
 use crate::config::ConfigError;
 use crate::event::time::now_ms;
 
@@ -47,20 +47,21 @@ impl Access {
         name: &str,
         password: &str,
         address: IpAddr,
-    ) -> Result<IssuedTokens, Refusal> {
+    ) -> Result<IssuedTokens, AccessError> {
         let session = Session { auth_time: now_seconds(), sid: fastrand::u64(..) };
         // A secret has no white space at its ends, but a pasted one often has.
         let name = name.trim();
         let password = password.trim();
-        if !self.asks_for_credentials() {
+        if !self.has_auth() {
             return Ok(issue_all(name, "", session));
         }
-        let is_right = self.key(Some(name), password).is_some();
-        let turn = self.logins.throttle.schedule(quota::network(address), name, !is_right);
-        let too_many = || Refusal::TooMany("too many logins have failed; wait a moment".to_owned());
-        tokio::time::sleep_until(turn.ok_or_else(too_many)?).await;
-        if !is_right {
-            return Err(Refusal::Credentials(
+        let is_valid = self.key(Some(name), password).is_some();
+        let respond_at = self.logins.throttle.schedule(quota::network(address), name, !is_valid);
+        let too_many =
+            || AccessError::TooMany("too many logins have failed; wait a moment".to_owned());
+        tokio::time::sleep_until(respond_at.ok_or_else(too_many)?).await;
+        if !is_valid {
+            return Err(AccessError::Credentials(
                 "the username or the password is wrong; they are a key's name and its secret"
                     .to_owned(),
             ));
@@ -68,13 +69,13 @@ impl Access {
         Ok(issue_all(name, password, session))
     }
 
-    pub fn refresh(&self, name: &str, refresh_token: &str) -> Result<IssuedTokens, Refusal> {
-        if !self.asks_for_credentials() {
+    pub fn refresh(&self, name: &str, refresh_token: &str) -> Result<IssuedTokens, AccessError> {
+        if !self.has_auth() {
             return Ok(issue(name, "", Session { auth_time: now_seconds(), sid: 0 }));
         }
         let (key, claims) = self.check_token(refresh_token, TokenUse::Refresh)?;
         if key.name != name.trim() {
-            return Err(Refusal::token("belongs to another username"));
+            return Err(AccessError::token("belongs to another username"));
         }
         Ok(issue(&key.name, &key.secret, claims.session))
     }
@@ -83,31 +84,31 @@ impl Access {
     /// clients only discard their tokens after a success. Blocks.
     pub fn revoke(&self, refresh_token: &str) -> std::io::Result<()> {
         let Some((key, claims)) = self.verify(refresh_token) else { return Ok(()) };
-        let longest_life = REFRESH_SECONDS + ACCESS_SECONDS + 2 * LEEWAY_SECONDS;
+        let max_lifetime = REFRESH_SECONDS + ACCESS_SECONDS + 2 * LEEWAY_SECONDS;
         if claims.token_use != TokenUse::Refresh {
             return Ok(());
         }
-        self.logins.revocations.add(&key.name, claims.session, now_seconds() - longest_life)
+        self.logins.revocations.add(&key.name, claims.session, now_seconds() - max_lifetime)
     }
 
-    pub(super) fn check_access_token(&self, token: &str) -> Result<Caller, Refusal> {
+    pub(super) fn check_access_token(&self, token: &str) -> Result<Caller, AccessError> {
         Ok(self.check_token(token, TokenUse::Access)?.0.caller())
     }
 
-    fn check_token(&self, token: &str, wanted: TokenUse) -> Result<(&Key, Claims), Refusal> {
+    fn check_token(&self, token: &str, wanted: TokenUse) -> Result<(&Key, Claims), AccessError> {
         let (key, claims) = self.verify(token).ok_or_else(|| {
-            Refusal::token("is not valid, or its key's secret has changed; log in again")
+            AccessError::token("is not valid, or its key's secret has changed; log in again")
         })?;
         if claims.token_use != wanted {
             let name =
                 if wanted == TokenUse::Access { "an access_token" } else { "a refresh_token" };
-            return Err(Refusal::token(&format!("is not {name}")));
+            return Err(AccessError::token(&format!("is not {name}")));
         }
         if claims.exp.saturating_add(LEEWAY_SECONDS) < now_seconds() {
-            return Err(Refusal::token("has expired"));
+            return Err(AccessError::token("has expired"));
         }
         if self.logins.revocations.contains(&key.name, claims.session) {
-            return Err(Refusal::token("was revoked; log in again"));
+            return Err(AccessError::token("was revoked; log in again"));
         }
         Ok((key, claims))
     }

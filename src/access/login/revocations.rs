@@ -40,7 +40,7 @@ impl Revocations {
         let folder = data_dir.join("revocations");
         let mut by_key = HashMap::new();
         for key in keys {
-            let path = file_of(&folder, key);
+            let path = file_path(&folder, key);
             match read(&path) {
                 Ok(revoked) => {
                     by_key.insert(key.to_owned(), Arc::new(revoked));
@@ -65,13 +65,13 @@ impl Revocations {
     /// `expired_before`.
     pub fn add(&self, key: &str, session: Session, expired_before: i64) -> io::Result<()> {
         let _writing = self.writing.lock();
-        let earlier = self.by_key.lock().get(key).cloned().unwrap_or_default();
-        if earlier.contains(session) {
+        let previous = self.by_key.lock().get(key).cloned().unwrap_or_default();
+        if previous.contains(session) {
             return Ok(());
         }
-        let mut revoked = Revoked { format: FORMAT, ..(*earlier).clone() };
+        let mut revoked = Revoked { format: FORMAT, ..(*previous).clone() };
         revoked.add(session, expired_before);
-        files::write_atomically(&file_of(&self.folder, key), &serde_json::to_vec(&revoked)?)?;
+        files::write_atomically(&file_path(&self.folder, key), &serde_json::to_vec(&revoked)?)?;
         self.by_key.lock().insert(key.to_owned(), Arc::new(revoked));
         Ok(())
     }
@@ -93,7 +93,7 @@ impl Revoked {
     }
 }
 
-fn file_of(folder: &Path, key: &str) -> PathBuf {
+fn file_path(folder: &Path, key: &str) -> PathBuf {
     folder.join(format!("{key}.json"))
 }
 

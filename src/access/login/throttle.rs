@@ -27,15 +27,15 @@ impl Throttle {
         if entries.len() >= MAX_ENTRIES {
             entries.retain(|_, free_at| *free_at > now);
         }
-        let turn = entries.get(&key).map_or(now, |free_at| now.max(*free_at));
-        if turn > now + MAX_WAIT || entries.len() >= MAX_ENTRIES {
+        let respond_at = entries.get(&key).map_or(now, |free_at| now.max(*free_at));
+        if respond_at > now + MAX_WAIT || entries.len() >= MAX_ENTRIES {
             return None;
         }
         if !has_failed {
-            return Some(turn);
+            return Some(respond_at);
         }
-        entries.insert(key, turn + DELAY);
-        Some(turn + DELAY)
+        entries.insert(key, respond_at + DELAY);
+        Some(respond_at + DELAY)
     }
 }
 
@@ -48,8 +48,8 @@ mod tests {
         let throttle = Throttle::default();
         let start = Instant::now();
         let wait = |host, name, has_failed| {
-            let turn = throttle.schedule(IpAddr::from([192, 0, 2, host]), name, has_failed);
-            turn.map(|turn| (turn - start).as_secs())
+            let respond_at = throttle.schedule(IpAddr::from([192, 0, 2, host]), name, has_failed);
+            respond_at.map(|respond_at| (respond_at - start).as_secs())
         };
         assert_eq!(wait(1, "app", false), Some(0));
         assert_eq!(wait(1, "app", true), Some(1));

@@ -17,31 +17,31 @@ const READ_BYTES: usize = 1 << 20;
 /// The highest limits that a server can be configured with. The server enforces its own.
 const MAX_EVENT_BYTES: usize = 512 << 20;
 const MAX_DEPTH: usize = 1000;
-const MAX_WRAPPINGS: usize = 4;
+const MAX_PACKING_DEPTH: usize = 4;
 /// Buffered events are sent once a pipe has been idle for this long.
-const QUIET: Duration = Duration::from_millis(20);
+const IDLE_FLUSH: Duration = Duration::from_millis(20);
 
-pub struct Found<'a> {
+pub struct InputEvent<'a> {
     pub json: &'a [u8],
     pub source: &'a Arc<str>,
     pub line: u64,
 }
 
-pub trait Receiver {
-    fn take(&mut self, event: Found) -> anyhow::Result<()>;
+pub trait EventSink {
+    fn push(&mut self, event: InputEvent) -> anyhow::Result<()>;
 
     /// Called when no more input is available for now.
     fn flush(&mut self) -> anyhow::Result<()>;
 }
 
 /// A message from the unpacking thread.
-enum Piece {
+enum InputMessage {
     Start(Arc<str>),
     Text(Vec<u8>),
     End,
 }
 
-type Pieces = mpsc::SyncSender<anyhow::Result<Piece>>;
+type InputSender = mpsc::SyncSender<anyhow::Result<InputMessage>>;
 
 pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
@@ -50,9 +50,9 @@ pub fn is_stdin(path: &Path) -> bool {
 pub fn read_all(
     files: &[PathBuf],
     bar: &ProgressBar,
-    receiver: &mut impl Receiver,
+    sink: &mut impl EventSink,
 ) -> anyhow::Result<()> {
-    let (sender, pieces) = mpsc::sync_channel(8);
+    let (sender, receiver) = mpsc::sync_channel(8);
     let files = files.to_vec();
     let bar = bar.clone();
     std::thread::spawn(move || {
@@ -61,27 +61,27 @@ pub fn read_all(
         }
     });
 
-    let mut text = Text::new("".into());
+    let mut text = TextBuffer::new("".into());
     loop {
-        let piece = match pieces.recv_timeout(QUIET) {
-            Ok(piece) => piece,
+        let message = match receiver.recv_timeout(IDLE_FLUSH) {
+            Ok(message) => message,
             Err(_) => {
-                text.split(false, receiver)?;
-                receiver.flush()?;
-                let Ok(piece) = pieces.recv() else { return Ok(()) };
-                piece
+                text.split(false, sink)?;
+                sink.flush()?;
+                let Ok(message) = receiver.recv() else { return Ok(()) };
+                message
             }
         };
-        match piece? {
-            Piece::Start(source) => text = Text::new(source),
-            Piece::Text(more) => text.add(&more, receiver)?,
-            Piece::End => text.split(true, receiver)?,
+        match message? {
+            InputMessage::Start(source) => text = TextBuffer::new(source),
+            InputMessage::Text(more) => text.add(&more, sink)?,
+            InputMessage::End => text.split(true, sink)?,
         }
     }
 }
 
 /// The part of one file's text that has not been split into events yet.
-struct Text {
+struct TextBuffer {
     source: Arc<str>,
     splitter: Splitter,
     pending: Vec<u8>,
@@ -89,24 +89,24 @@ struct Text {
     leftover: usize,
 }
 
-impl Text {
+impl TextBuffer {
     fn new(source: Arc<str>) -> Self {
         Self { source, splitter: Splitter::new(MAX_DEPTH), pending: Vec::new(), leftover: 0 }
     }
 
-    fn add(&mut self, more: &[u8], receiver: &mut impl Receiver) -> anyhow::Result<()> {
+    fn add(&mut self, more: &[u8], sink: &mut impl EventSink) -> anyhow::Result<()> {
         self.pending.extend_from_slice(more);
         // Each attempt rescans an incomplete event, so wait until the buffer has doubled.
-        if self.pending.len() >= 2 * self.leftover { self.split(false, receiver) } else { Ok(()) }
+        if self.pending.len() >= 2 * self.leftover { self.split(false, sink) } else { Ok(()) }
     }
 
-    fn split(&mut self, is_last: bool, receiver: &mut impl Receiver) -> anyhow::Result<()> {
+    fn split(&mut self, is_last: bool, sink: &mut impl EventSink) -> anyhow::Result<()> {
         let source = &self.source;
         let mut at = 0;
         while let Some((span, line)) =
             self.splitter.next(&self.pending, &mut at, is_last).with_context(|| source.clone())?
         {
-            receiver.take(Found { json: &self.pending[span], source, line })?;
+            sink.push(InputEvent { json: &self.pending[span], source, line })?;
         }
         self.pending.drain(..at);
         self.leftover = self.pending.len();
@@ -119,29 +119,29 @@ impl Text {
     }
 }
 
-fn open(path: &Path, bar: &ProgressBar, pieces: &Pieces) -> anyhow::Result<()> {
+fn open(path: &Path, bar: &ProgressBar, sender: &InputSender) -> anyhow::Result<()> {
     if is_stdin(path) {
-        return unpack(&mut bar.wrap_read(io::stdin()), "standard input", 0, pieces);
+        return unpack(&mut bar.wrap_read(io::stdin()), "standard input", 0, sender);
     }
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    unpack(&mut bar.wrap_read(file), &path.to_string_lossy(), 0, pieces)
+    unpack(&mut bar.wrap_read(file), &path.to_string_lossy(), 0, sender)
 }
 
 fn unpack(
     input: &mut dyn Read,
     name: &str,
-    wrappings: usize,
-    pieces: &Pieces,
+    depth: usize,
+    sender: &InputSender,
 ) -> anyhow::Result<()> {
     anyhow::ensure!(
-        wrappings <= MAX_WRAPPINGS,
-        "{name}: packed more than {MAX_WRAPPINGS} times over"
+        depth <= MAX_PACKING_DEPTH,
+        "{name}: packed more than {MAX_PACKING_DEPTH} times over"
     );
     let unreadable = || format!("cannot read {name}");
     let head = read_head(input).with_context(unreadable)?;
     let mut input = head.as_slice().chain(input);
     if head.starts_with(b"\x1F\x8B") {
-        return unpack(&mut MultiGzDecoder::new(input), name, wrappings + 1, pieces);
+        return unpack(&mut MultiGzDecoder::new(input), name, depth + 1, sender);
     }
     if head.get(257..262) == Some(b"ustar") {
         for entry in tar::Archive::new(&mut input).entries().with_context(unreadable)? {
@@ -152,7 +152,7 @@ fn unpack(
                 name.as_encoded_bytes().starts_with(b"._") || name == ".DS_Store"
             });
             if entry.header().entry_type().is_file() && !is_hidden {
-                unpack(&mut entry, &format!("{name}: {}", path.display()), wrappings + 1, pieces)?;
+                unpack(&mut entry, &format!("{name}: {}", path.display()), depth + 1, sender)?;
             }
         }
         // Read to the end, because the gzip checksum follows the tar archive.
@@ -160,14 +160,14 @@ fn unpack(
     }
 
     let send =
-        |piece| pieces.send(Ok(piece)).map_err(|_| anyhow::anyhow!("the reader has stopped"));
+        |message| sender.send(Ok(message)).map_err(|_| anyhow::anyhow!("the reader has stopped"));
     let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
     let mut buffer = vec![0; READ_BYTES];
-    send(Piece::Start(name.into()))?;
+    send(InputMessage::Start(name.into()))?;
     loop {
         match text.read(&mut buffer).with_context(unreadable)? {
-            0 => return send(Piece::End),
-            length => send(Piece::Text(buffer[..length].to_vec()))?,
+            0 => return send(InputMessage::End),
+            length => send(InputMessage::Text(buffer[..length].to_vec()))?,
         }
     }
 }

@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use self::input::{Found, Receiver};
+use self::input::{EventSink, InputEvent};
 use self::upload::Uploader;
 use super::client::Server;
-use super::say;
+use super::print_stderr;
 use crate::config::ARTICLES;
 use crate::event::Path;
 use crate::event::time::now_ms;
@@ -67,9 +67,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             total_bytes += metadata.len();
         }
     }
-    let mut checker = Checker(routing);
+    let mut validator = Validator(routing);
     with_progress("checking", Some(total_bytes), |bar| {
-        input::read_all(&regular, bar, &mut checker)
+        input::read_all(&regular, bar, &mut validator)
     })
     .context("nothing was published")?;
 
@@ -86,13 +86,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         args.stream
     );
     outcome.with_context(|| format!("stopped after publishing {summary}"))?;
-    say(format_args!("published {summary}"));
+    print_stderr(format_args!("published {summary}"));
     Ok(())
 }
 
 /// Runs `work` with a progress bar, which is drawn only on a terminal.
 fn with_progress(
-    doing: &'static str,
+    label: &'static str,
     total_bytes: Option<u64>,
     work: impl FnOnce(&ProgressBar) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
@@ -103,16 +103,16 @@ fn with_progress(
         ),
         None => (ProgressBar::no_length(), "{msg:10} {spinner} {bytes}, {bytes_per_sec}"),
     };
-    let bar = bar.with_style(ProgressStyle::with_template(template)?).with_message(doing);
+    let bar = bar.with_style(ProgressStyle::with_template(template)?).with_message(label);
     let outcome = work(&bar);
     bar.finish_and_clear();
     outcome
 }
 
-struct Checker(Routing);
+struct Validator(Routing);
 
-impl Receiver for Checker {
-    fn take(&mut self, event: Found) -> anyhow::Result<()> {
+impl EventSink for Validator {
+    fn push(&mut self, event: InputEvent) -> anyhow::Result<()> {
         self.0
             .key_and_time(event.json, now_ms())
             .with_context(|| format!("{}: line {}", event.source, event.line))?;

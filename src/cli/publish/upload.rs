@@ -7,8 +7,8 @@ use anyhow::{Context, anyhow, bail};
 use serde::Deserialize;
 use ureq::Agent;
 
-use super::input::{Found, Receiver};
-use crate::cli::client::{Server, advise, not_weir};
+use super::input::{EventSink, InputEvent};
+use crate::cli::client::{Server, unexpected_response, with_hint};
 use crate::config::check_name;
 use crate::outbound;
 use crate::streams::Routing;
@@ -23,12 +23,12 @@ pub struct Uploader {
     agent: Agent,
     url: String,
     body: Vec<u8>,
-    events: Vec<Queued>,
-    batch_began: Instant,
+    events: Vec<QueuedEvent>,
+    batch_started: Instant,
     pub accepted: u64,
 }
 
-struct Queued {
+struct QueuedEvent {
     /// The event's byte offset in the body.
     at: usize,
     source: Arc<str>,
@@ -37,7 +37,7 @@ struct Queued {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Answer {
+enum PublishResponse {
     Accepted { accepted: u64 },
     Refused { status: u16, message: String, line: Option<usize> },
 }
@@ -58,7 +58,7 @@ impl Uploader {
             url,
             body: Vec::new(),
             events: Vec::new(),
-            batch_began: Instant::now(),
+            batch_started: Instant::now(),
             accepted: 0,
         };
         uploader.send(&[], &[])?;
@@ -67,14 +67,14 @@ impl Uploader {
 
     /// Sends `events`, whose bytes start at `body[0]`. A batch is resent only if the server
     /// rejected all of it, since otherwise events could be stored twice.
-    fn send(&mut self, body: &[u8], events: &[Queued]) -> anyhow::Result<()> {
+    fn send(&mut self, body: &[u8], events: &[QueuedEvent]) -> anyhow::Result<()> {
         let base = events.first().map_or(0, |first| first.at);
         match self.post(body).with_context(|| match events.len() {
             0 => "is weir running there? Give its address with --url".to_owned(),
             count => format!("the next {count} events may or may not have been stored"),
         })? {
-            Answer::Accepted { accepted } => self.accepted += accepted,
-            Answer::Refused { message, line: Some(line), .. } if !events.is_empty() => {
+            PublishResponse::Accepted { accepted } => self.accepted += accepted,
+            PublishResponse::Refused { message, line: Some(line), .. } if !events.is_empty() => {
                 let at = base
                     + memchr::memchr_iter(b'\n', body)
                         .take(line.saturating_sub(1))
@@ -89,7 +89,7 @@ impl Uploader {
                     message.split_once(": ").map_or(&*message, |(_line, rest)| rest)
                 );
             }
-            Answer::Refused { status: 413, message, .. }
+            PublishResponse::Refused { status: 413, message, .. }
                 if events.len() > 1 && message.contains("limits.publish") =>
             {
                 let (first, second) = events.split_at(events.len() / 2);
@@ -97,15 +97,15 @@ impl Uploader {
                 self.send(first_body, first)?;
                 self.send(second_body, second)?;
             }
-            Answer::Refused { status: 413 | 503, message, .. } if !events.is_empty() => {
+            PublishResponse::Refused { status: 413 | 503, message, .. } if !events.is_empty() => {
                 bail!("some of the next {} events may have been stored: {message}", events.len())
             }
-            Answer::Refused { status, message, .. } => bail!(advise(status, &message)),
+            PublishResponse::Refused { status, message, .. } => bail!(with_hint(status, &message)),
         }
         Ok(())
     }
 
-    fn post(&self, body: &[u8]) -> anyhow::Result<Answer> {
+    fn post(&self, body: &[u8]) -> anyhow::Result<PublishResponse> {
         let url = self.url.trim_end_matches('?');
         let mut response = self
             .server
@@ -114,19 +114,19 @@ impl Uploader {
             .send(body)
             .with_context(|| format!("cannot reach {url}"))?;
         let text = response.body_mut().read_to_string()?;
-        serde_json::from_str(&text).map_err(|_| not_weir(url, response.status()))
+        serde_json::from_str(&text).map_err(|_| unexpected_response(url, response.status()))
     }
 }
 
-impl Receiver for Uploader {
-    fn take(&mut self, event: Found) -> anyhow::Result<()> {
+impl EventSink for Uploader {
+    fn push(&mut self, event: InputEvent) -> anyhow::Result<()> {
         if self.body.len() + event.json.len() > BATCH_BYTES
             || self.events.len() == BATCH_EVENTS
-            || self.batch_began.elapsed() > BATCH_AGE
+            || self.batch_started.elapsed() > BATCH_AGE
         {
             self.flush()?;
         }
-        self.events.push(Queued {
+        self.events.push(QueuedEvent {
             at: self.body.len(),
             source: event.source.clone(),
             line: event.line,
@@ -142,7 +142,7 @@ impl Receiver for Uploader {
         if !events.is_empty() {
             self.send(&body, &events)?;
         }
-        self.batch_began = Instant::now();
+        self.batch_started = Instant::now();
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::output::{Mark, sync_folder_of};
+use super::output::{OutputPosition, sync_parent_dir};
 
 const FORMAT: u32 = 1;
 
@@ -29,7 +29,7 @@ pub struct State {
     pub selection: serde_json::Value,
     /// Events written so far, counted only with `--limit`.
     pub events: u64,
-    pub output: Option<Mark>,
+    pub output: Option<OutputPosition>,
 }
 
 impl State {
@@ -45,7 +45,7 @@ impl State {
         }
     }
 
-    pub fn lacks_a_start(&self) -> bool {
+    pub fn needs_start(&self) -> bool {
         self.cursors.values().any(String::is_empty)
     }
 
@@ -55,12 +55,15 @@ impl State {
 
     /// Assigns parts to connections, and returns each connection's parts and cursor. Parts with
     /// different cursors cannot share a connection.
-    pub fn shares(&self, parallel: usize) -> Vec<(Vec<u8>, String)> {
-        let mut shares = BTreeMap::<_, Vec<u8>>::new();
+    pub fn assignments(&self, parallel: usize) -> Vec<(Vec<u8>, String)> {
+        let mut assignments = BTreeMap::<_, Vec<u8>>::new();
         for (index, (part, cursor)) in self.cursors.iter().enumerate() {
-            shares.entry((index * parallel / self.cursors.len(), cursor)).or_default().push(*part);
+            assignments
+                .entry((index * parallel / self.cursors.len(), cursor))
+                .or_default()
+                .push(*part);
         }
-        shares.into_iter().map(|((_, cursor), parts)| (parts, cursor.clone())).collect()
+        assignments.into_iter().map(|((_, cursor), parts)| (parts, cursor.clone())).collect()
     }
 }
 
@@ -95,7 +98,7 @@ impl Checkpoint {
             json["format"]
         );
         let saved: State = serde_json::from_value(json).with_context(damaged)?;
-        ensure!(!saved.lacks_a_start(), damaged());
+        ensure!(!saved.needs_start(), damaged());
         ensure!(
             saved.stream == fresh.stream,
             "--checkpoint: {name} is for the stream \"{}\"; give that as --stream, or use another file",
@@ -118,7 +121,7 @@ impl Checkpoint {
                 file.write_all(format!("{:#}\n", serde_json::to_value(state)?).as_bytes())?;
                 file.sync_all()?;
                 fs::rename(next, &self.path)?;
-                sync_folder_of(&self.path)
+                sync_parent_dir(&self.path)
             };
             write()
                 .with_context(|| format!("--checkpoint: cannot write {}", self.path.display()))?;

@@ -9,11 +9,11 @@ use serde_json::Value;
 use ureq::Agent;
 
 use super::{Args, Message};
-use crate::cli::client::{Server, advise, not_weir};
+use crate::cli::client::{Server, unexpected_response, with_hint};
 use crate::outbound;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MIN_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const BATCH_BYTES: usize = 256 << 10;
 /// Above any event that weir can send.
 const MAX_LINE_BYTES: u64 = 1 << 31;
@@ -26,18 +26,18 @@ pub struct Connection {
     body: Value,
     sender: SyncSender<Message>,
     /// The current backoff. `None` while the connection is healthy.
-    pause: Option<Duration>,
+    backoff: Option<Duration>,
 }
 
 #[derive(Default)]
 pub struct Frame {
-    pub kind: Kind,
+    pub kind: FrameKind,
     pub data: Vec<u8>,
     pub id: String,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Kind {
+pub enum FrameKind {
     Message,
     Position,
     Gap,
@@ -47,8 +47,8 @@ pub enum Kind {
 }
 
 enum Failure {
-    Passing(anyhow::Error),
-    Lasting(anyhow::Error),
+    Temporary(anyhow::Error),
+    Fatal(anyhow::Error),
 }
 
 impl Connection {
@@ -59,29 +59,29 @@ impl Connection {
             .build()
             .into();
         let url = args.server.url(&format!("/v2/{}", args.stream));
-        Self { server: args.server.clone(), url, agent, index, body, sender, pause: None }
+        Self { server: args.server.clone(), url, agent, index, body, sender, backoff: None }
     }
 
     pub fn spawn(mut self) -> anyhow::Result<()> {
         let run = move || {
             while let Err(failure) = self.attempt() {
                 let error = match failure {
-                    Failure::Lasting(error) => {
+                    Failure::Fatal(error) => {
                         let _ = self.sender.send(Message::Failed(error));
                         return;
                     }
-                    Failure::Passing(error) => error,
+                    Failure::Temporary(error) => error,
                 };
-                let pause = self.pause.map_or(FIRST_PAUSE, |last| LONGEST_PAUSE.min(last * 2));
-                self.pause = Some(pause);
+                let backoff = self.backoff.map_or(MIN_BACKOFF, |last| MAX_BACKOFF.min(last * 2));
+                self.backoff = Some(backoff);
                 // Add jitter, so that clients that were disconnected together do not all reconnect
                 // at once.
-                let pause = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+                let backoff = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
                 let _ = self.sender.send(Message::Notice(format!(
                     "{error:#}; trying again in {:.1} s",
-                    pause.as_secs_f64()
+                    backoff.as_secs_f64()
                 )));
-                std::thread::sleep(pause);
+                std::thread::sleep(backoff);
             }
         };
         std::thread::Builder::new().spawn(run).map(drop).context("cannot start a thread")
@@ -96,28 +96,29 @@ impl Connection {
         let (head, mut body) = match request.send(self.body.to_string()) {
             Ok(response) => response.into_parts(),
             Err(error @ (ureq::Error::BadUri(_) | ureq::Error::Http(_))) => {
-                return Err(Failure::Lasting(anyhow!("--url or --key: {error}")));
+                return Err(Failure::Fatal(anyhow!("--url or --key: {error}")));
             }
             Err(error) => {
-                return Err(Failure::Passing(anyhow!("cannot reach {}: {error}", self.url)));
+                return Err(Failure::Temporary(anyhow!("cannot reach {}: {error}", self.url)));
             }
         };
         if head.status == 200 && body.mime_type() == Some("text/event-stream") {
             return self
                 .read(BufReader::with_capacity(BATCH_BYTES, body.into_reader()))
-                .map_err(Failure::Passing);
+                .map_err(Failure::Temporary);
         }
-        let refusal: Value = body
+        let error_body: Value = body
             .read_to_vec()
             .ok()
             .and_then(|json| serde_json::from_slice(&json).ok())
             .unwrap_or_default();
-        let error = match refusal["message"].as_str() {
-            Some(message) => anyhow!(advise(head.status.as_u16(), message)),
-            None => not_weir(&self.url, head.status),
+        let error = match error_body["message"].as_str() {
+            Some(message) => anyhow!(with_hint(head.status.as_u16(), message)),
+            None => unexpected_response(&self.url, head.status),
         };
-        let is_passing = head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429);
-        Err(if is_passing { Failure::Passing(error) } else { Failure::Lasting(error) })
+        let is_retryable =
+            head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429);
+        Err(if is_retryable { Failure::Temporary(error) } else { Failure::Fatal(error) })
     }
 
     fn read(&mut self, mut input: BufReader<impl Read>) -> anyhow::Result<()> {
@@ -133,13 +134,13 @@ impl Connection {
                     cause = Some(comment);
                 }
             });
-            let is_end = matches!(&frame, Ok(Frame { kind: Kind::End, .. }));
+            let is_end = matches!(&frame, Ok(Frame { kind: FrameKind::End, .. }));
             let outcome = match frame {
                 Ok(frame) => {
                     // The first frame does not reset the backoff: every response starts with a
                     // position, even one that then fails at once.
                     if !is_first {
-                        self.pause = None;
+                        self.backoff = None;
                     }
                     is_first = false;
                     bytes += frame.data.len();
@@ -192,13 +193,13 @@ fn read_frame(
             .map(|colon| (&line[..colon], line[colon + 1..].trim_ascii_start()))
         {
             None if !frame.id.is_empty() => return Ok(frame),
-            Some((b"event", b"message")) => frame.kind = Kind::Message,
-            Some((b"event", b"position")) => frame.kind = Kind::Position,
-            Some((b"event", b"gap")) => frame.kind = Kind::Gap,
-            Some((b"event", b"end")) => frame.kind = Kind::End,
+            Some((b"event", b"message")) => frame.kind = FrameKind::Message,
+            Some((b"event", b"position")) => frame.kind = FrameKind::Position,
+            Some((b"event", b"gap")) => frame.kind = FrameKind::Gap,
+            Some((b"event", b"end")) => frame.kind = FrameKind::End,
             Some((b"data", data)) => frame.data = data.to_vec(),
             Some((b"id", id)) => frame.id = text(id),
-            Some((b"", said)) if !said.is_empty() => on_comment(text(said)),
+            Some((b"", comment)) if !comment.is_empty() => on_comment(text(comment)),
             _ => {}
         }
     }

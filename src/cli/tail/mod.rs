@@ -15,7 +15,7 @@ use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::checkpoint::{Checkpoint, State};
-use self::connection::{Connection, Frame, Kind};
+use self::connection::{Connection, Frame, FrameKind};
 use self::output::Output;
 use self::request::Request;
 use self::status::Status;
@@ -82,8 +82,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if args
         .output
         .as_deref()
-        .and_then(resolved)
-        .is_some_and(|output| Some(output) == args.checkpoint.as_deref().and_then(resolved))
+        .and_then(canonical_path)
+        .is_some_and(|output| Some(output) == args.checkpoint.as_deref().and_then(canonical_path))
     {
         bail!("--output and --checkpoint name the same file");
     }
@@ -125,11 +125,11 @@ impl Tail<'_> {
         // An initial request resolves the start of all parts, which is saved before any event is
         // written. Changed fields or filters need one too, because the server checks paths only in
         // requests without a cursor.
-        let is_new = self.state.lacks_a_start();
+        let is_new = self.state.needs_start();
         let selection = args.request.selection();
         if is_new || self.state.selection != selection {
             let parts = args.request.parts();
-            Connection::new(args, 0, args.request.opening(&parts, is_new), sender.clone())
+            Connection::new(args, 0, args.request.initial_body(&parts, is_new), sender.clone())
                 .spawn()?;
             if let Some(signal) =
                 self.receive(&[if is_new { parts } else { Vec::new() }], messages, None)?
@@ -139,13 +139,13 @@ impl Tail<'_> {
             self.state.selection = selection;
         }
         self.save(false)?;
-        let shares = self.state.shares(args.parallel.into());
-        for (index, (parts, cursor)) in shares.iter().enumerate() {
-            Connection::new(args, index, args.request.resuming(parts, cursor), sender.clone())
+        let assignments = self.state.assignments(args.parallel.into());
+        for (index, (parts, cursor)) in assignments.iter().enumerate() {
+            Connection::new(args, index, args.request.resume_body(parts, cursor), sender.clone())
                 .spawn()?;
         }
-        let shares: Vec<_> = shares.into_iter().map(|(parts, _)| parts).collect();
-        let signal = self.receive(&shares, messages, args.request.limit)?;
+        let assignments: Vec<_> = assignments.into_iter().map(|(parts, _)| parts).collect();
+        let signal = self.receive(&assignments, messages, args.request.limit)?;
         if signal.is_none() {
             // The next run gets a whole limit again.
             self.state.events = 0;
@@ -156,11 +156,11 @@ impl Tail<'_> {
     /// Runs until every connection has ended, or `limit` events have been written.
     fn receive(
         &mut self,
-        shares: &[Vec<u8>],
+        assignments: &[Vec<u8>],
         messages: &Receiver<Message>,
         limit: Option<u64>,
     ) -> anyhow::Result<Option<i32>> {
-        let mut open = shares.len();
+        let mut open = assignments.len();
         let mut last_save = Instant::now();
         let is_full = |state: &State| limit.is_some_and(|limit| state.events >= limit);
         while open > 0 && !is_full(&self.state) {
@@ -171,18 +171,18 @@ impl Tail<'_> {
                         if is_full(&self.state) {
                             break;
                         }
-                        if frame.kind == Kind::End {
+                        if frame.kind == FrameKind::End {
                             open -= 1;
                         }
-                        self.take(index, &frame)?;
+                        self.handle_frame(index, &frame)?;
                         cursor = Some(frame.id);
                     }
                     self.output.flush()?;
                     if let Some(cursor) = cursor {
-                        self.state.advance(&shares[index], &cursor);
+                        self.state.advance(&assignments[index], &cursor);
                     }
                 }
-                Ok(Message::Notice(text)) => self.status.say(&text),
+                Ok(Message::Notice(text)) => self.status.print(&text),
                 Ok(Message::Warning(text)) => self.status.warn_once(&text),
                 Ok(Message::Failed(error)) => return Err(error),
                 Ok(Message::Signal(signal)) => return Ok(Some(signal)),
@@ -197,9 +197,9 @@ impl Tail<'_> {
         Ok(None)
     }
 
-    fn take(&mut self, connection: usize, frame: &Frame) -> anyhow::Result<()> {
-        self.status.note(connection, frame);
-        if frame.kind == Kind::Message {
+    fn handle_frame(&mut self, connection: usize, frame: &Frame) -> anyhow::Result<()> {
+        self.status.observe(connection, frame);
+        if frame.kind == FrameKind::Message {
             self.output.write_line(&frame.data)?;
             if self.args.request.limit.is_some() {
                 self.state.events += 1;
@@ -211,17 +211,17 @@ impl Tail<'_> {
     /// Saves the checkpoint. The output is synced first, so that the checkpoint is never ahead of
     /// it.
     fn save(&mut self, is_last: bool) -> anyhow::Result<()> {
-        if self.state.lacks_a_start() {
+        if self.state.needs_start() {
             return Ok(());
         }
         let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
-        self.state.output = self.output.mark(is_last)?;
+        self.state.output = self.output.sync(is_last)?;
         checkpoint.save(&self.state)
     }
 }
 
 /// The canonical path of a file that may not exist yet.
-fn resolved(file: &Path) -> Option<PathBuf> {
+fn canonical_path(file: &Path) -> Option<PathBuf> {
     let file = std::path::absolute(file).ok()?;
     file.canonicalize()
         .ok()

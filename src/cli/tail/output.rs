@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 const BUFFER_BYTES: usize = 256 << 10;
-const ENDING_BYTES: u64 = 1024;
+const TAIL_HASH_BYTES: u64 = 1024;
 
 pub struct Output {
     writer: BufWriter<File>,
@@ -24,7 +24,7 @@ pub struct Output {
 
 /// The output file's length at a checkpoint.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct OutputPosition {
     bytes: u64,
     /// A hash of the file's last bytes, so that a different file is never truncated.
     ending: String,
@@ -33,7 +33,7 @@ pub struct Mark {
 }
 
 impl Output {
-    pub fn open(path: Option<&Path>, mark: Option<&Mark>) -> anyhow::Result<Self> {
+    pub fn open(path: Option<&Path>, position: Option<&OutputPosition>) -> anyhow::Result<Self> {
         let path = path.filter(|path| *path != Path::new("-"));
         let name =
             path.map_or_else(|| "standard output".to_owned(), |path| path.display().to_string());
@@ -51,21 +51,22 @@ impl Output {
             is_file,
             has_failed: false,
         };
-        if let Some(mark) = mark
-            && !mark.is_final
+        if let Some(position) = position
+            && !position.is_final
         {
-            if !is_file || output.hash_tail(mark.bytes).ok().as_ref() != Some(&mark.ending) {
+            if !is_file || output.hash_tail(position.bytes).ok().as_ref() != Some(&position.ending)
+            {
                 bail!(
                     "--output: the last run was cut short, and {} is not the file that it wrote; put that file back for one run, or remove \"output\" from the checkpoint to go on without it",
                     output.name
                 );
             }
-            output.writer.get_ref().set_len(mark.bytes)?;
+            output.writer.get_ref().set_len(position.bytes)?;
         }
         if let Some(path) = path
             && is_file
         {
-            sync_folder_of(path)?;
+            sync_parent_dir(path)?;
             output.end_last_line()?;
         }
         Ok(output)
@@ -90,20 +91,20 @@ impl Output {
     }
 
     /// Syncs the output and returns its position, or `None` if it is not a regular file.
-    pub fn mark(&mut self, is_final: bool) -> anyhow::Result<Option<Mark>> {
+    pub fn sync(&mut self, is_final: bool) -> anyhow::Result<Option<OutputPosition>> {
         self.flush()?;
         if !self.is_file {
             return Ok(None);
         }
-        let mark = self.sync_file(is_final);
-        self.checked(mark).map(Some)
+        let position = self.sync_file(is_final);
+        self.checked(position).map(Some)
     }
 
-    fn sync_file(&self, is_final: bool) -> io::Result<Mark> {
+    fn sync_file(&self, is_final: bool) -> io::Result<OutputPosition> {
         let file = self.writer.get_ref();
         file.sync_data()?;
         let bytes = file.metadata()?.len();
-        Ok(Mark { bytes, ending: self.hash_tail(bytes)?, is_final })
+        Ok(OutputPosition { bytes, ending: self.hash_tail(bytes)?, is_final })
     }
 
     /// Adds a missing newline to an existing file, so that the first event starts its own line.
@@ -117,8 +118,8 @@ impl Output {
     }
 
     fn hash_tail(&self, end: u64) -> io::Result<String> {
-        let mut bytes = vec![0; end.min(ENDING_BYTES) as usize];
-        self.writer.get_ref().read_exact_at(&mut bytes, end.saturating_sub(ENDING_BYTES))?;
+        let mut bytes = vec![0; end.min(TAIL_HASH_BYTES) as usize];
+        self.writer.get_ref().read_exact_at(&mut bytes, end.saturating_sub(TAIL_HASH_BYTES))?;
         Ok(format!("{:016x}", xxh3_64(&bytes)))
     }
 
@@ -129,6 +130,6 @@ impl Output {
 }
 
 /// Syncs the file's directory, which makes its creation or renaming durable.
-pub fn sync_folder_of(file: &Path) -> io::Result<()> {
+pub fn sync_parent_dir(file: &Path) -> io::Result<()> {
     std::path::absolute(file)?.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }

@@ -49,18 +49,18 @@ impl Request {
     }
 
     /// A request that returns only a cursor: for the start options if `has_start`, or else for now.
-    pub fn opening(&self, parts: &[u8], has_start: bool) -> Value {
+    pub fn initial_body(&self, parts: &[u8], has_start: bool) -> Value {
         let start = json!({"offsets": self.offsets, "since": self.since, "since_per_partition": self.since_per_partition, "cursor": self.cursor, "limit": 0});
-        self.with(parts, if has_start { start } else { json!({"limit": 0}) })
+        self.with_options(parts, if has_start { start } else { json!({"limit": 0}) })
     }
 
-    pub fn resuming(&self, parts: &[u8], cursor: &str) -> Value {
-        self.with(parts, json!({"cursor": cursor}))
+    pub fn resume_body(&self, parts: &[u8], cursor: &str) -> Value {
+        self.with_options(parts, json!({"cursor": cursor}))
     }
 
-    fn with(&self, parts: &[u8], mut body: Value) -> Value {
+    fn with_options(&self, parts: &[u8], mut body: Value) -> Value {
         let filters: Vec<_> = self.filter.iter().filter_map(Value::as_array).flatten().collect();
-        let members = [
+        let options = [
             ("parts", json!(parts)),
             ("until", json!(self.until)),
             ("fields", json!(self.fields)),
@@ -70,7 +70,7 @@ impl Request {
             ("compress", json!(self.compress)),
             ("control", json!(true)),
         ];
-        for (name, value) in members {
+        for (name, value) in options {
             body[name] = value;
         }
         body

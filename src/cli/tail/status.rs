@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanCount, ProgressBar};
 use serde_json::Value;
 
-use super::connection::{Frame, Kind};
-use crate::cli::say;
+use super::connection::{Frame, FrameKind};
+use crate::cli::print_stderr;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -27,12 +27,9 @@ pub struct Status {
 
 impl Status {
     /// Hides the status line if events go to the terminal too, since they would interleave.
-    pub fn new(events_are_on_a_terminal: bool) -> Self {
-        let line = if events_are_on_a_terminal {
-            ProgressBar::hidden()
-        } else {
-            ProgressBar::new_spinner()
-        };
+    pub fn new(output_is_terminal: bool) -> Self {
+        let line =
+            if output_is_terminal { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
         Self {
             line,
             events: 0,
@@ -44,39 +41,39 @@ impl Status {
         }
     }
 
-    pub fn note(&mut self, connection: usize, frame: &Frame) {
+    pub fn observe(&mut self, connection: usize, frame: &Frame) {
         let data = || serde_json::from_slice::<Value>(&frame.data).unwrap_or_default();
         let behind = self.behind.entry(connection).or_default();
         match frame.kind {
-            Kind::Message => {
+            FrameKind::Message => {
                 self.events += 1;
                 *behind = behind.saturating_sub(1);
             }
-            Kind::Position => *behind = data()["behind"].as_u64().unwrap_or_default(),
-            Kind::End => *behind = 0,
-            Kind::Gap => {
+            FrameKind::Position => *behind = data()["behind"].as_u64().unwrap_or_default(),
+            FrameKind::End => *behind = 0,
+            FrameKind::Gap => {
                 for gap in data().as_array().into_iter().flatten() {
                     // The server repeats this kind to every connection.
                     if gap["reason"] != "ahead"
                         || self.ahead.insert(format!("{} {}", gap["partition"], gap["to"]))
                     {
-                        self.say(&describe(gap));
+                        self.print(&describe(gap));
                     }
                 }
             }
-            Kind::Other => {}
+            FrameKind::Other => {}
         }
     }
 
     pub fn warn_once(&mut self, text: &str) {
         if !self.has_warned {
             self.has_warned = true;
-            self.say(text);
+            self.print(text);
         }
     }
 
-    pub fn say(&self, text: &str) {
-        self.line.suspend(|| say(format_args!("{text}")));
+    pub fn print(&self, text: &str) {
+        self.line.suspend(|| print_stderr(format_args!("{text}")));
     }
 
     pub fn show(&mut self) {

@@ -6,18 +6,18 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 
 use super::ApiError;
-use super::body::Segments;
+use super::body::PathParams;
 
 /// Trusted Types leave scripts no way to turn an event's text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 pub async fn page() -> Result<Response, ApiError> {
-    file(Segments(["index.html".to_owned()])).await
+    file(PathParams(["index.html".to_owned()])).await
 }
 
-pub async fn file(Segments([name]): Segments<1>) -> Result<Response, ApiError> {
-    let found = files::FILES.iter().find(|(own, _)| *own == name);
+pub async fn file(PathParams([name]): PathParams<1>) -> Result<Response, ApiError> {
+    let found = files::FILES.iter().find(|(file_name, _)| *file_name == name);
     let (_, text) =
         found.ok_or_else(|| ApiError::not_found(format!("the console has no file \"{name}\"")))?;
     let content_type = match name.rsplit('.').next() {

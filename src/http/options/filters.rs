@@ -2,12 +2,12 @@
 
 use serde_json::{Number, Value};
 
-use super::value::{self, Members};
+use super::value::{self, Params};
 use crate::config::Limits;
 use crate::event::{Condition, Filter, Op, Path};
 
 /// Longer operators come first, because the shorter ones are their prefixes.
-const SIGNS: [(&str, Op); 7] = [
+const OPERATORS: [(&str, Op); 7] = [
     ("!=", Op::Ne),
     ("<=", Op::Lte),
     (">=", Op::Gte),
@@ -39,15 +39,15 @@ pub fn parse(value: &Value, limits: &Limits) -> Result<Filter, String> {
 
 fn condition(item: &Value) -> Result<Condition, String> {
     let path = |text: &str| Path::parse(text).map_err(|error| error.to_string());
-    let unreadable = || {
+    let invalid = || {
         format!("{item} is not a filter; write {{\"field\": PATH, \"value\": VALUE}} or PATH=VALUE")
     };
     if let Some(text) = item.as_str() {
-        let (field, rest) = text.split_at(text.find(['!', '<', '>', '=']).ok_or_else(unreadable)?);
-        let (op, wanted) = SIGNS
+        let (field, rest) = text.split_at(text.find(['!', '<', '>', '=']).ok_or_else(invalid)?);
+        let (op, wanted) = OPERATORS
             .iter()
-            .find_map(|(sign, op)| Some((*op, rest.strip_prefix(sign)?)))
-            .ok_or_else(unreadable)?;
+            .find_map(|(operator, op)| Some((*op, rest.strip_prefix(operator)?)))
+            .ok_or_else(invalid)?;
         // Ignore spaces around the operator if there are some before it. Otherwise, spaces after it
         // belong to the value.
         let wanted = if field.ends_with(' ') { wanted.trim_start() } else { wanted };
@@ -57,20 +57,20 @@ fn condition(item: &Value) -> Result<Condition, String> {
         return Ok(Condition { path: path(field)?, op, values: vec![json] });
     }
 
-    let members = Members::new(
-        item.as_object().ok_or_else(unreadable)?.clone(),
+    let params = Params::new(
+        item.as_object().ok_or_else(invalid)?.clone(),
         &["field", "value", "op"],
         "member",
     );
-    let read = |members: Members| {
-        let field = members.get("field", value::path)?;
-        let op = members
+    let read = |params: Params| {
+        let field = params.get("field", value::path)?;
+        let op = params
             .get("op", |op| value::text(op)?.parse::<Op>().map_err(|error| error.to_string()))?;
-        let values = members.get("value", |value| Ok(one_or_many(value)))?;
+        let values = params.get("value", |value| Ok(one_or_many(value)))?;
         let values = values.unwrap_or_default().iter().map(Value::to_string).collect();
         Ok(field.map(|path| Condition { path, op: op.unwrap_or(Op::Eq), values }))
     };
-    members.and_then(read).map_err(|error| error.message)?.ok_or_else(unreadable)
+    params.and_then(read).map_err(|error| error.message)?.ok_or_else(invalid)
 }
 
 fn one_or_many(value: &Value) -> &[Value] {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use self::value::Members;
+use self::value::Params;
 use super::ApiError;
 use crate::config::Limits;
 use crate::event::Path;
@@ -34,7 +34,7 @@ pub const NAMES: [&str; 12] = [
 const TIME_NAMES: [&str; 3] = ["since", "since_per_partition", "until"];
 
 /// What parsing needs besides the options: values from the path, the headers and the config.
-pub struct Setting<'a> {
+pub struct RequestContext<'a> {
     pub stream: &'a str,
     pub last_event_id: Option<&'a str>,
     pub format: Format,
@@ -43,56 +43,60 @@ pub struct Setting<'a> {
     pub limits: &'a Limits,
 }
 
-pub struct Parsed {
+pub struct ParsedOptions {
     pub options: Options,
     pub compress: bool,
 }
 
-pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result<Parsed, ApiError> {
-    let mut given = query::members(query, &NAMES)?.without_unset_times(&TIME_NAMES);
-    given.overlay(Members::new(body, &NAMES, "option")?.without_unset_times(&TIME_NAMES));
+pub fn parse(
+    query: &str,
+    body: Map<String, Value>,
+    context: &RequestContext,
+) -> Result<ParsedOptions, ApiError> {
+    let mut params = query::params(query, &NAMES)?.without_unset_times(&TIME_NAMES);
+    params.overlay(Params::new(body, &NAMES, "option")?.without_unset_times(&TIME_NAMES));
     let now_ms = now_ms();
-    let limits = setting.limits;
+    let limits = context.limits;
     let time = |value: &Value| value::time(value, now_ms);
 
     let parts = Parts::new(
-        given
+        params
             .get("parts", |parts| {
                 value::list(parts).iter().map(part).collect::<Result<Vec<_>, _>>()
             })?
             .unwrap_or_default(),
     );
     let cursor = |text: &str| {
-        Cursor::parse(text, setting.stream, parts).map_err(|error| format!("the cursor {error}"))
+        Cursor::parse(text, context.stream, parts).map_err(|error| format!("the cursor {error}"))
     };
     let mut options = Options {
         now_ms,
         parts,
-        cursor: match setting.last_event_id {
+        cursor: match context.last_event_id {
             Some(text) => Some(
                 cursor(text)
                     .map_err(|problem| ApiError::invalid(format!("Last-Event-ID: {problem}")))?,
             ),
-            None => given
+            None => params
                 .get("cursor", |value| {
                     let text = value::text(value)?;
                     if text.is_empty() { Ok(None) } else { cursor(text).map(Some) }
                 })?
                 .flatten(),
         },
-        offsets: given.get("offsets", value::cut)?.unwrap_or_default(),
-        until: given.get("until", |value| value::until(value, now_ms))?,
-        limit: given.get("limit", value::count)?,
-        fields: given.get("fields", |value| fields(value, limits))?.unwrap_or_default(),
+        offsets: params.get("offsets", value::cut)?.unwrap_or_default(),
+        until: params.get("until", |value| value::until(value, now_ms))?,
+        limit: params.get("limit", value::count)?,
+        fields: params.get("fields", |value| fields(value, limits))?.unwrap_or_default(),
         filter: Arc::new(
-            given.get("filters", |value| filters::parse(value, limits))?.unwrap_or_default(),
+            params.get("filters", |value| filters::parse(value, limits))?.unwrap_or_default(),
         ),
-        strict: given.get("strict", value::flag)?.unwrap_or(setting.strict_by_default),
-        control: given.get("control", value::flag)?.unwrap_or(setting.control_by_default),
-        format: setting.format,
+        strict: params.get("strict", value::flag)?.unwrap_or(context.strict_by_default),
+        control: params.get("control", value::flag)?.unwrap_or(context.control_by_default),
+        format: context.format,
         ..Options::default()
     };
-    given.get("since", |value| {
+    params.get("since", |value| {
         if value.is_object() {
             options.since_per_partition = value::per_partition(value, time)?;
         } else {
@@ -101,11 +105,11 @@ pub fn parse(query: &str, body: Map<String, Value>, setting: &Setting) -> Result
         Ok(())
     })?;
     options.since_per_partition.extend(
-        given
+        params
             .get("since_per_partition", |value| value::per_partition(value, time))?
             .unwrap_or_default(),
     );
-    Ok(Parsed { options, compress: given.get("compress", value::flag)?.unwrap_or(false) })
+    Ok(ParsedOptions { options, compress: params.get("compress", value::flag)?.unwrap_or(false) })
 }
 
 fn part(value: &Value) -> Result<u32, String> {

@@ -3,16 +3,16 @@
 use axum::http::StatusCode;
 use serde_json::{Map, Value};
 
-use super::value::{self, Members};
+use super::value::{self, Params};
 use crate::http::ApiError;
 
 /// Parses the query string, and rejects any option that is not in `names`.
-pub fn members(query: &str, names: &[&str]) -> Result<Members, ApiError> {
-    Members::new(parse(query)?, names, "option")
+pub fn params(query: &str, names: &[&str]) -> Result<Params, ApiError> {
+    Params::new(parse(query)?, names, "option")
 }
 
 fn parse(query: &str) -> Result<Map<String, Value>, ApiError> {
-    let mut members = Map::new();
+    let mut object = Map::new();
     for pair in query.split('&') {
         let Some((name, text)) = form_urlencoded::parse(pair.as_bytes()).next() else { continue };
         if text.contains(char::REPLACEMENT_CHARACTER)
@@ -40,31 +40,31 @@ fn parse(query: &str) -> Result<Map<String, Value>, ApiError> {
             }
             _ => Value::from(&*text),
         };
-        add(&mut members, name, value)?;
+        add(&mut object, name, value)?;
     }
-    Ok(members)
+    Ok(object)
 }
 
-fn add(members: &mut Map<String, Value>, name: &str, value: Value) -> Result<(), ApiError> {
-    let member = members.entry(name).or_insert(Value::Null);
+fn add(object: &mut Map<String, Value>, name: &str, value: Value) -> Result<(), ApiError> {
+    let entry = object.entry(name).or_insert(Value::Null);
     let items = match (name, value) {
         (_, Value::Null) => return Ok(()),
         // A filter's value may hold commas.
         ("filters", value @ Value::String(_)) => vec![value],
         ("filters" | "fields" | "parts", value) => value::list(&value),
-        (_, value) if member.is_null() || *member == value => {
-            *member = value;
+        (_, value) if entry.is_null() || *entry == value => {
+            *entry = value;
             return Ok(());
         }
         (_, value) => {
             return Err(ApiError::invalid(format!(
-                "{name}: given twice, as {member} and as {value}; give it once"
+                "{name}: given twice, as {entry} and as {value}; give it once"
             )));
         }
     };
-    match member {
-        Value::Array(earlier) => earlier.extend(items),
-        _ => *member = Value::Array(items),
+    match entry {
+        Value::Array(existing) => existing.extend(items),
+        _ => *entry = Value::Array(items),
     }
     Ok(())
 }

@@ -12,23 +12,23 @@ use crate::log::{Cut, Offset, Partition};
 use crate::spelling::nearest;
 
 /// A request's named parameters. Unknown names are rejected, and null counts as absent.
-pub struct Members(Map<String, Value>);
+pub struct Params(Map<String, Value>);
 
-impl Members {
+impl Params {
     pub fn new(
-        mut members: Map<String, Value>,
+        mut object: Map<String, Value>,
         names: &[&str],
         kind: &str,
     ) -> Result<Self, ApiError> {
-        if let Some(unknown) = members.keys().find(|name| !names.contains(&name.as_str())) {
+        if let Some(unknown) = object.keys().find(|name| !names.contains(&name.as_str())) {
             let nearest = nearest(unknown, names.iter().copied());
             let all = names.join(", ");
             return Err(ApiError::invalid(format!(
                 "unknown {kind} \"{unknown}\"; did you mean \"{nearest}\"? Known: {all}"
             )));
         }
-        members.retain(|_, value| !value.is_null());
-        Ok(Self(members))
+        object.retain(|_, value| !value.is_null());
+        Ok(Self(object))
     }
 
     /// Drops times in the year 1, which Go clients send for an unset time, also per partition.
@@ -89,7 +89,7 @@ pub fn path(value: &Value) -> Result<Path, String> {
 }
 
 pub fn flag(value: &Value) -> Result<bool, String> {
-    match spelling(value).to_ascii_lowercase().as_str() {
+    match to_text(value).to_ascii_lowercase().as_str() {
         "true" | "1" => Ok(true),
         "false" | "0" => Ok(false),
         _ => Err(format!("{value} is not true or false")),
@@ -98,7 +98,7 @@ pub fn flag(value: &Value) -> Result<bool, String> {
 
 /// A whole number that fits a Kafka offset.
 pub fn count(value: &Value) -> Result<u64, String> {
-    let text = spelling(value);
+    let text = to_text(value);
     let number = text.strip_suffix(".0").unwrap_or(&text).parse::<i64>().ok();
     number
         .and_then(|number| number.try_into().ok())
@@ -106,9 +106,9 @@ pub fn count(value: &Value) -> Result<u64, String> {
 }
 
 pub fn count_within(value: &Value, allowed: RangeInclusive<u64>) -> Result<u64, String> {
-    let wrong =
+    let out_of_range =
         || format!("{value} is not a whole number from {} to {}", allowed.start(), allowed.end());
-    count(value).ok().filter(|count| allowed.contains(count)).ok_or_else(wrong)
+    count(value).ok().filter(|count| allowed.contains(count)).ok_or_else(out_of_range)
 }
 
 pub fn until(value: &Value, now_ms: i64) -> Result<Until, String> {
@@ -119,7 +119,7 @@ pub fn until(value: &Value, now_ms: i64) -> Result<Until, String> {
 }
 
 pub fn time(value: &Value, now_ms: i64) -> Result<i64, String> {
-    time::parse_bound(&spelling(value), now_ms).map_err(|error| error.to_string())
+    time::parse_bound(&to_text(value), now_ms).map_err(|error| error.to_string())
 }
 
 /// The items of an array or a comma-separated string. Any other value is a list of one.
@@ -158,6 +158,6 @@ pub fn per_partition<T>(
     entries.iter().filter(|(_, value)| !value.is_null()).map(entry).collect()
 }
 
-fn spelling(value: &Value) -> String {
+fn to_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned())
 }

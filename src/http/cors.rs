@@ -18,14 +18,14 @@ const PREFLIGHT: [(&str, &str); 3] = [
 ];
 
 /// Middleware that answers preflight requests and adds the CORS headers.
-pub async fn share(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+pub async fn middleware(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let origin = request.headers().get(header::ORIGIN).cloned();
-    let allowed = origin.filter(|origin| is_named(&app, text(origin)) || is_named(&app, "*"));
+    let allowed = origin.filter(|origin| is_allowed(&app, text(origin)) || is_allowed(&app, "*"));
     let is_preflight = request.method() == Method::OPTIONS
         && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
     let mut response = match (is_preflight, &allowed) {
         (true, Some(_)) => (StatusCode::NO_CONTENT, PREFLIGHT).into_response(),
-        (true, None) => foreign().into_response(),
+        (true, None) => cross_origin_error().into_response(),
         (false, _) => next.run(request).await,
     };
     let headers = response.headers_mut();
@@ -43,12 +43,16 @@ pub async fn share(State(app): State<Arc<App>>, request: Request, next: Next) ->
 pub fn check(app: &App, headers: &HeaderMap, is_write: bool) -> Result<(), ApiError> {
     let get = |name: &str| headers.get(name).map(text);
     let host = get("host").unwrap_or_default();
-    let is_own = |origin: &str| {
-        origin.split_once("://").is_some_and(|(_, own)| own.eq_ignore_ascii_case(host))
+    let matches_host = |origin: &str| {
+        origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host))
     };
     // DNS rebinding: a page can resolve its own name to 127.0.0.1, and then looks same-origin.
     let is_browser = get("user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
-    if is_browser && app.access.is_wide_open() && !is_local(host) && !named(app).any(is_own) {
+    if is_browser
+        && app.access.allows_anonymous_admin()
+        && !is_local(host)
+        && !allowed_origins(app).any(matches_host)
+    {
         let advice = format!(
             "without auth, browsers must reach weir as localhost or by its address; to use \"{host}\", name its origin in cors_origins, or pass --allow-anonymous"
         );
@@ -56,21 +60,21 @@ pub fn check(app: &App, headers: &HeaderMap, is_write: bool) -> Result<(), ApiEr
     }
     // Prefer `Sec-Fetch-Site`, because a proxy may have rewritten `Host`.
     let is_same_origin =
-        |origin| get("sec-fetch-site").map_or(is_own(origin), |site| site == "same-origin");
+        |origin| get("sec-fetch-site").map_or(matches_host(origin), |site| site == "same-origin");
     match get("origin") {
-        Some(origin) if is_write && !is_same_origin(origin) && !is_named(app, origin) => {
-            Err(foreign())
+        Some(origin) if is_write && !is_same_origin(origin) && !is_allowed(app, origin) => {
+            Err(cross_origin_error())
         }
         _ => Ok(()),
     }
 }
 
-fn named(app: &App) -> impl Iterator<Item = &str> {
+fn allowed_origins(app: &App) -> impl Iterator<Item = &str> {
     app.config.cors_origins.split(',').map(|origin| origin.trim().trim_end_matches('/'))
 }
 
-fn is_named(app: &App, origin: &str) -> bool {
-    !origin.is_empty() && named(app).any(|named| named.eq_ignore_ascii_case(origin))
+fn is_allowed(app: &App, origin: &str) -> bool {
+    !origin.is_empty() && allowed_origins(app).any(|allowed| allowed.eq_ignore_ascii_case(origin))
 }
 
 fn is_local(host: &str) -> bool {
@@ -84,7 +88,7 @@ fn is_local(host: &str) -> bool {
         || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
-fn foreign() -> ApiError {
+fn cross_origin_error() -> ApiError {
     ApiError::new(StatusCode::FORBIDDEN, "the page is on another origin; name that in cors_origins")
 }
 

@@ -124,12 +124,12 @@ pub fn visibility(rng: &mut Rng) -> Value {
 }
 
 /// One line of JSON. The body is spliced in as it is, which saves escaping it again.
-pub fn write(mut members: Value, body: Option<&Body>, capacity: usize) -> Vec<u8> {
-    prune(&mut members);
+pub fn write(mut object: Value, body: Option<&Body>, capacity: usize) -> Vec<u8> {
+    prune(&mut object);
     let mut json = String::with_capacity(capacity);
     for name in ORDER {
         let separator = if json.is_empty() { "{" } else { "," };
-        if let Some(value) = members.get(name) {
+        if let Some(value) = object.get(name) {
             json.extend([separator, "\"", name, "\":", &value.to_string()]);
         } else if let ("article_body", Some(body)) = (name, body) {
             json.extend([separator, "\"", name, "\":"]);
@@ -148,8 +148,8 @@ fn prune(value: &mut Value) -> bool {
             items.retain_mut(prune);
             !items.is_empty()
         }
-        Value::Object(members) => {
-            members.retain(|_, member| prune(member));
+        Value::Object(object) => {
+            object.retain(|_, field| prune(field));
             true
         }
         _ => true,
