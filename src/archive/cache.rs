@@ -1,7 +1,7 @@
-//! What was last fetched or decoded from the archive's files, bounded in bytes.
+//! An LRU cache of data fetched or decoded from the archive's files, bounded in bytes.
 //!
-//! Readers keep no state between slices, and partitions share pages, so this is what keeps a page
-//! from being decompressed many times.
+//! Readers keep no state between slices, and partitions share pages. Without the cache, a page
+//! would be decompressed many times.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use std::sync::Arc;
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
-use super::Result;
+use super::error::Result;
 
 const ENTRY_OVERHEAD: usize = 256;
 
-/// A file, and something in it.
+/// A file's id, and a part of that file.
 pub type Key = (u128, Part);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,7 +40,7 @@ impl Cache {
         Self { capacity, state: Mutex::new(State { entries: LruCache::new_unbounded(), bytes: 0 }) }
     }
 
-    /// `load` returns a value and its size.
+    /// On a miss, calls `load`, which returns the value and its size in bytes.
     pub fn get<T: Any + Send + Sync>(
         &self,
         key: Key,
@@ -51,7 +51,8 @@ impl Cache {
             return Ok(value);
         }
         let (value, bytes) = load()?;
-        let (value, bytes) = (Arc::new(value), bytes + ENTRY_OVERHEAD);
+        let value = Arc::new(value);
+        let bytes = bytes + ENTRY_OVERHEAD;
         let mut state = self.state.lock();
         let replaced = state.entries.insert(key, (value.clone(), bytes));
         state.bytes = state.bytes + bytes - replaced.map_or(0, |(_, bytes)| bytes);

@@ -1,7 +1,7 @@
-//! Finds and makes each topic's table in Iceberg's SQL catalog.
+//! Finds or creates each topic's table in Iceberg's SQL catalog.
 //!
-//! The table has the stream's name. When another topic takes the stream's place, the old table is
-//! renamed to `<stream>_<topic id>`, and stays that topic's.
+//! A table is named after its stream. When the stream gets another topic, the old table is renamed
+//! to `<stream>_<topic id>` and still belongs to the old topic.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,8 +14,9 @@ use iceberg::{Catalog as _, CatalogBuilder, ErrorKind, NamespaceIdent, TableIden
 use iceberg_catalog_sql::{SQL_CATALOG_PROP_SCHEMA_VERSION, SqlCatalog, SqlCatalogBuilder};
 use tokio::sync::OnceCell;
 
+use super::error::Result;
 use super::storage::Storage;
-use super::{Result, layout, ledger};
+use super::{layout, ledger};
 use crate::config::{self, ConfigError, Secret};
 use crate::log::TopicId;
 
@@ -67,8 +68,8 @@ impl Catalog {
             let builder =
                 SqlCatalogBuilder::default().uri(self.uri.reveal()).warehouse_location(&self.root);
             let builder = builder.prop("pool.max-connections", "4").prop("pool.idle-timeout", "60");
-            // Iceberg's Java client makes a catalog without the column `iceberg_type`, which the
-            // crate needs in order to write. Adding it does that client no harm.
+            // Iceberg's Java client creates a catalog without the column `iceberg_type`, which the
+            // crate needs for writing. V1 adds the column, and the Java client still works.
             let builder = builder.prop(SQL_CATALOG_PROP_SCHEMA_VERSION, "V1");
             builder.with_storage_factory(Arc::new(self.storage.clone())).load(NAME, HashMap::new())
         };
@@ -89,12 +90,13 @@ impl Catalog {
         Ok(None)
     }
 
-    /// If another replica does the same at once, one of the two fails, and finds the table later.
+    /// If two replicas create the table at once, one fails and finds the table on its next attempt.
     pub async fn find_or_create(&self, stream: &str, topic: TopicId) -> Result<Table> {
         if let Some(table) = self.find(stream, topic).await? {
             return self.record_topic_id(table, topic).await;
         }
-        let (catalog, name) = (self.connection().await?, self.name_of(stream));
+        let catalog = self.connection().await?;
+        let name = self.name_of(stream);
         if let Some(table) = self.load(&name).await? {
             let earlier = ledger::topic_of(&table)?;
             if earlier.matches(topic) {
@@ -105,10 +107,12 @@ impl Catalog {
             tracing::warn!(stream, table = %retired, "the stream has another topic now; the earlier one's table was renamed");
         }
         if !in_time(catalog.namespace_exists(&self.namespace)).await? {
-            // Another stream's task may be first. Any other failure shows in the next step.
+            // Another stream's task may create it first. Any other failure surfaces in
+            // `create_table`.
             let _ = in_time(catalog.create_namespace(&self.namespace, HashMap::new())).await;
         }
-        // Random, so that a table made after the catalog was lost leaves the old one's files alone.
+        // The random suffix keeps a table that is created after the catalog was lost away from the
+        // old table's files.
         let location = format!(
             "{}/{}/{stream}-{:016x}-{:08x}",
             self.root,
@@ -122,7 +126,8 @@ impl Catalog {
             .with_context(|| format!("cannot create the table {name}"))
     }
 
-    /// Once the topic has gained an id, the table needs it too, or it would match any later topic.
+    /// Stores the topic's id once the topic has one. A table without an id would match any later
+    /// topic.
     async fn record_topic_id(&self, table: Table, topic: TopicId) -> Result<Table> {
         if topic == TopicId::UNKNOWN || ledger::topic_of(&table)? != TopicId::UNKNOWN {
             return Ok(table);

@@ -1,10 +1,12 @@
-//! Lets tests stop a commit at each of its steps. Release builds have none of this.
+//! Lets tests interrupt a commit after each of its steps. Does nothing in release builds.
 
-/// `WEIR_TEST_ARCHIVE_FAULT` is `kill:STEP` to end the process after that step, or `fail:STEP` to
-/// report a failure although it worked.
+/// Set `WEIR_TEST_ARCHIVE_FAULT` to `kill:STEP` to abort the process after that step, or to
+/// `fail:STEP` to report a failure although the step succeeded.
 pub fn after(step: &str) -> std::io::Result<()> {
-    let fault =
-        cfg!(debug_assertions).then(|| std::env::var("WEIR_TEST_ARCHIVE_FAULT").ok()).flatten();
+    if !cfg!(debug_assertions) {
+        return Ok(());
+    }
+    let fault = std::env::var("WEIR_TEST_ARCHIVE_FAULT").ok();
     match fault.as_ref().and_then(|fault| fault.split_once(':')) {
         Some(("kill", wanted)) if wanted == step => std::process::abort(),
         Some(("fail", wanted)) if wanted == step => {

@@ -1,4 +1,4 @@
-//! [`Storage`] in the form in which the `iceberg` crate reads and writes its metadata.
+//! Adapts [`Storage`] to the traits through which `iceberg` reads and writes its metadata.
 
 use std::io;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use iceberg::io::{
 
 use super::storage::Storage;
 
-/// A file as `iceberg` reads or writes it.
+/// A file that `iceberg` has opened. Writes are buffered until it is closed.
 struct Handle {
     storage: Storage,
     path: String,

@@ -1,4 +1,4 @@
-//! What every table starts with: weir's own columns, its partitioning and its order.
+//! The initial layout of every table: weir's own columns, the partitioning and the sort order.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use iceberg::spec::{
     UnboundPartitionSpec,
 };
 
-use super::Result;
+use super::error::Result;
 
 pub const PARTITION: &str = "kafka_partition";
 pub const OFFSET: &str = "kafka_offset";
@@ -16,12 +16,12 @@ pub const TIMESTAMP: &str = "kafka_timestamp";
 pub const KEY: &str = "kafka_key";
 pub const VALUE: &str = "kafka_value";
 pub const IS_EVENT: &str = "weir_is_event";
-/// How many offsets just before the row's own hold no record. With it the rows themselves tell an
-/// offset that was always empty from one whose row was deleted.
+/// How many offsets directly before the row's offset hold no record. This distinguishes an offset
+/// that was always empty from one whose row was deleted.
 pub const SKIPPED: &str = "weir_skipped";
-/// A JSON list of the paths whose values the row's typed columns do not have.
+/// A JSON list of the paths whose values are missing from the row's typed columns.
 pub const UNTYPED: &str = "weir_untyped";
-/// In that list, stands for every path.
+/// A wildcard in the [`UNTYPED`] list: any path may be missing.
 pub const ANY_PATH: &str = "*";
 pub const DAY: &str = "kafka_timestamp_day";
 
@@ -34,14 +34,15 @@ pub const SMALL_BYTES: usize = 4096;
 
 const PROPERTIES: [(&str, &str); 5] = [
     ("write.parquet.compression-codec", "zstd"),
-    // For the engines that compact: weir holds the offsets of a whole row group in memory.
+    // Limits the row groups of engines that compact the table, because weir holds the offsets of a
+    // whole row group in memory.
     ("write.parquet.row-group-size-bytes", "16777216"),
     ("write.metadata.metrics.column.kafka_value", "none"),
     ("write.metadata.delete-after-commit.enabled", "true"),
     ("write.metadata.previous-versions-max", "20"),
 ];
 
-/// Whether the name is kept for weir's own columns, now or later.
+/// Whether the name is reserved for weir's own columns, present or future.
 pub fn is_reserved(name: &str) -> bool {
     ["kafka_", "weir_"].iter().any(|prefix| name.to_ascii_lowercase().starts_with(prefix))
 }

@@ -1,12 +1,12 @@
-//! What a table says about itself, in properties that change in the same commit as its files.
+//! The table properties that record weir's progress. They change in the same commit as the files.
 //!
 //! | property        | value                                                              |
 //! |-----------------|--------------------------------------------------------------------|
 //! | `weir.format`   | `1`                                                                |
 //! | `weir.topic-id` | the topic's identity, in hex                                       |
 //! | `weir.decoding` | the version of weir's decoding that began the table; 1 if absent   |
-//! | `weir.offsets`  | a [`Ledger`], as JSON                                              |
-//! | `weir.fields`   | the [`Fields`], as JSON                                            |
+//! | `weir.offsets`  | a [`TableProgress`], as JSON                                       |
+//! | `weir.fields`   | the [`DiscoveredFields`], as JSON                                  |
 //!
 //! Each of weir's snapshots has `weir.ranges` in its summary: the offsets that it added.
 
@@ -18,7 +18,7 @@ use iceberg::table::Table;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Result;
+use super::error::Result;
 use crate::event::Gate;
 use crate::event::schema::Schema;
 use crate::log::{Offset, PerPartition, Spans, TopicId, decoding};
@@ -30,6 +30,7 @@ pub const OFFSETS: &str = "weir.offsets";
 pub const FIELDS: &str = "weir.fields";
 pub const RANGES: &str = "weir.ranges";
 
+/// How far the topic has been copied into the table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     pub partitions: PerPartition<Trail>,
@@ -41,28 +42,35 @@ pub struct Ledger {
 /// How far a partition has been copied.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trail {
-    /// Each from its first offset to the one after its last. Between two lies a hole.
+    /// The copied ranges, with exclusive ends. The offsets between two ranges expired before they
+    /// were copied.
     spans: Vec<(Offset, Offset)>,
-    /// From here to the end there are no records.
+    /// The copied offsets from here on hold no records.
     empty_from: Offset,
 }
 
+/// The fields found in the archived events.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Fields {
-    /// Of all events. The columns follow it.
+    /// The schema of all events. The typed columns are derived from it.
     pub schema: Schema,
-    /// Of those that a standing filter lets through, with its fingerprint.
+    /// The standing filter's fingerprint, and the schema of the events that match the filter.
     pub shown: Option<(u64, Schema)>,
-    /// Paths that were large in over a quarter of the events of some row group, and get no column.
+    /// Paths that get no column, because their values were large in over a quarter of the events of
+    /// some row group.
     pub bulky: BTreeSet<String>,
 }
 
 impl Fields {
-    /// After a change of the filter, any event that is archived already may be shown.
+    /// Reads the table's property. If the standing filter has changed, any archived event may match
+    /// the new one, so `shown` restarts from the schema of all events.
     pub fn of(table: &Table, gate: &Gate) -> Result<Self> {
         let mut fields: Self = property(table, FIELDS)?;
-        let kept = fields.shown.take().filter(|(filter, _)| Some(*filter) == gate.fingerprint);
-        fields.shown = kept.or_else(|| Some((gate.fingerprint?, fields.schema.clone())));
+        fields.shown = match (gate.fingerprint, fields.shown.take()) {
+            (None, _) => None,
+            (Some(current), Some((stored, schema))) if stored == current => Some((stored, schema)),
+            (Some(current), _) => Some((current, fields.schema.clone())),
+        };
         Ok(fields)
     }
 
@@ -76,7 +84,7 @@ impl Trail {
         self.spans.last().map(|(_, end)| *end)
     }
 
-    /// Goes on from where the log starts, if that is further on. Returns how many offsets are lost.
+    /// Skips to the log start offset, if that is ahead. Returns how many offsets were lost.
     pub fn skip_to(&mut self, start: Offset) -> u64 {
         let end = self.end();
         if end.is_none_or(|end| end < start) {
@@ -87,16 +95,22 @@ impl Trail {
         end.map_or(0, |end| end.distance_to(start))
     }
 
-    /// Moves up to `next`. Returns how many empty offsets came before the record, if there is one.
+    /// Advances to `next`. If there is a record, returns how many empty offsets precede it.
     pub fn pass(&mut self, next: Offset, record: Option<Offset>) -> u64 {
-        self.spans.last_mut().into_iter().for_each(|(_, end)| *end = next);
-        record.map_or(0, |offset| std::mem::replace(&mut self.empty_from, next).distance_to(offset))
+        if let Some((_, end)) = self.spans.last_mut() {
+            *end = next;
+        }
+        let Some(offset) = record else { return 0 };
+        let skipped = self.empty_from.distance_to(offset);
+        self.empty_from = next;
+        skipped
     }
 
     pub fn spans(&self) -> Spans {
         self.spans.iter().map(|(from, to)| *from..*to).collect()
     }
 
+    /// The copied offsets after the last record.
     pub fn empty_end(&self) -> Range<Offset> {
         self.empty_from..self.end().unwrap_or_default()
     }
@@ -107,6 +121,7 @@ pub fn first_properties(topic: TopicId) -> [(String, String); 3] {
     [(FORMAT.0.to_owned(), FORMAT.1.to_owned()), topic_property(topic), decoding]
 }
 
+/// Whether the table was started by a weir that archived articles under their Avro names.
 pub fn predates_public_names(table: &Table) -> bool {
     !table.metadata().properties().contains_key(DECODING)
 }
@@ -115,9 +130,10 @@ pub fn topic_property(topic: TopicId) -> (String, String) {
     (TOPIC_ID.to_owned(), format!("{:016x}", topic.0))
 }
 
-/// Fails for a table that is not weir's, or is a newer weir's.
+/// The id of the table's topic. Fails if weir did not create the table, or a newer weir did.
 pub fn topic_of(table: &Table) -> Result<TopicId> {
-    let (properties, name) = (table.metadata().properties(), table.identifier());
+    let properties = table.metadata().properties();
+    let name = table.identifier();
     match properties.get(FORMAT.0) {
         None => bail!("the table {name} was not made by weir; set another archive.namespace"),
         Some(format) if format != FORMAT.1 => {
@@ -130,7 +146,7 @@ pub fn topic_of(table: &Table) -> Result<TopicId> {
         .with_context(|| format!("the property {TOPIC_ID} of the table {name} is damaged"))
 }
 
-/// Only a table that weir has never added to may lack the property.
+/// Parses a JSON property. It may be missing only if nothing was ever appended to the table.
 pub fn property<T: DeserializeOwned + Default>(table: &Table, key: &str) -> Result<T> {
     let name = table.identifier();
     match table.metadata().properties().get(key) {

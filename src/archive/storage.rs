@@ -1,6 +1,6 @@
 //! The archive's files, in a directory or an S3 bucket.
 //!
-//! The `iceberg` crate's own local storage neither syncs its files nor leaves the async threads.
+//! The `iceberg` crate's own local storage does not sync its files, and blocks the async threads.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -19,11 +19,12 @@ use serde::{Deserialize, Serialize};
 use super::fault;
 use crate::config::{self, ConfigError};
 
-/// A write is a whole data file, and a read a small part of one.
+/// Longer than the read timeout, because a write sends a whole data file and a read fetches a small
+/// part of one.
 const WRITE_TIMEOUT: &str = "120s";
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// `iceberg` demands that a storage can be serialised, and never does it.
+/// `iceberg` requires a storage to be serialisable, but never serialises it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Storage {
     #[serde(skip)]
@@ -36,7 +37,7 @@ enum Place<'a> {
 }
 
 impl Storage {
-    /// Also returns the location under which all tables lie.
+    /// Returns the storage and the root location of all tables.
     pub fn open(settings: &config::Archive) -> Result<(Self, String), ConfigError> {
         let location = settings.location.trim();
         if location.contains("://") && location.contains('@') && !location.starts_with("file:") {
@@ -126,7 +127,7 @@ fn bucket(name: &str, settings: &config::Archive) -> Result<AmazonS3, ConfigErro
     let endpoint = settings.s3_endpoint.trim_end_matches('/');
     let given = [
         (AmazonS3ConfigKey::Endpoint, endpoint),
-        // `AWS_ENDPOINT_URL_S3` sets this one, which beats the other.
+        // `AWS_ENDPOINT_URL_S3` sets this key, which takes precedence over `Endpoint`.
         (AmazonS3ConfigKey::S3Endpoint, endpoint),
         (AmazonS3ConfigKey::Region, &settings.s3_region),
         (AmazonS3ConfigKey::AccessKeyId, &settings.s3_access_key_id),
@@ -139,7 +140,8 @@ fn bucket(name: &str, settings: &config::Archive) -> Result<AmazonS3, ConfigErro
     let endpoint = builder.get_config_value(&AmazonS3ConfigKey::S3Endpoint);
     if let Some(endpoint) = endpoint.or(builder.get_config_value(&AmazonS3ConfigKey::Endpoint)) {
         config::check_url("archive.s3_endpoint", &endpoint)?;
-        // Without keys the client asks AWS's metadata service, which means nothing to other storage.
+        // Without keys, the client asks AWS's metadata service, whose credentials do not work for
+        // other S3 stores.
         if !endpoint.contains(".amazonaws.com")
             && builder.get_config_value(&AmazonS3ConfigKey::AccessKeyId).is_none()
         {
@@ -155,7 +157,7 @@ fn bucket(name: &str, settings: &config::Archive) -> Result<AmazonS3, ConfigErro
     built.map_err(|error| ConfigError::new("archive", error))
 }
 
-/// Other engines write `file:/a` and `/a` as well.
+/// Accepts `file:/a` and `/a` as well as `file:///a`, because other engines write those.
 fn local_path(path: &str) -> io::Result<PathBuf> {
     let bare = path.strip_prefix("file:").unwrap_or(path);
     if bare.starts_with('/') {
@@ -175,13 +177,19 @@ pub fn read_local(path: &str, range: Range<u64>) -> io::Result<Bytes> {
     outcome.map(|()| bytes.into()).map_err(|error| failed("read", path, &error))
 }
 
-/// Nothing refers to a file before this has returned, so it needs no rename.
+/// Writes in place. No atomic rename is needed, because nothing refers to the file until this
+/// returns.
 fn write_local(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let new_folders = path.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
     let written = File::create(path)
         .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
-    written.inspect_err(|_| drop(fs::remove_file(path)))?;
+    if let Err(error) = written {
+        let _ = fs::remove_file(path);
+        return Err(error);
+    }
     path.ancestors()
         .skip(1)
         .take(new_folders + 1)

@@ -9,13 +9,14 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::error::{Result, causes};
 use super::meters::Meters;
 use super::read::{Fetcher, Version};
-use super::{Result, Shared, causes};
+use super::shared::Shared;
 use crate::history::{Archive, Holdings, Ranges, RecordScanner, Stamp, Wanted};
 use crate::log::{LogError, Offset, Partition, Spans, Step, TopicId};
 
-/// For this long after a failed load, callers get its error and make no attempt of their own.
+/// For this long after a failed load, callers get the same error instead of retrying.
 const FAILURE_MEMORY: Duration = Duration::from_secs(1);
 
 pub struct StreamArchive {
@@ -27,13 +28,13 @@ pub struct StreamArchive {
     pub stop: CancellationToken,
     pub trouble: Mutex<Option<String>>,
     version: Mutex<Option<Arc<Version>>>,
-    /// Holding this is the right to make the next load.
+    /// Locked during a load, so that only one runs at a time.
     last_load: tokio::sync::Mutex<Option<Load>>,
 }
 
 struct Load {
     topic: TopicId,
-    /// Callers that had arrived by then share the outcome.
+    /// Callers that arrived before this instant reuse the outcome.
     good_until: Instant,
     outcome: Result<Arc<Version>, LogError>,
 }
@@ -58,19 +59,22 @@ impl StreamArchive {
         }
     }
 
-    /// Must run on the archive's runtime.
+    /// Loads the latest version of the table. Must run on the archive's runtime.
     pub async fn load(self: Arc<Self>, topic: TopicId) -> Result<Arc<Version>, LogError> {
         let arrived = Instant::now();
         let mut last_load = self.last_load.lock().await;
-        if let Some(last) =
-            last_load.as_ref().filter(|last| last.topic == topic && arrived < last.good_until)
+        if let Some(last) = last_load.as_ref()
+            && last.topic == topic
+            && arrived < last.good_until
         {
             return last.outcome.clone();
         }
         let began = Instant::now();
-        let outcome = Version::load(&self, topic, self.version(topic))
-            .await
-            .map_err(|error| self.unavailable(&error));
+        let fetcher = self.fetcher();
+        let outcome =
+            Version::load(&fetcher, &self.stream, &self.scanner.gate, topic, self.version(topic))
+                .await
+                .map_err(|error| self.unavailable(&error));
         if let Ok(version) = &outcome {
             *self.version.lock() = Some(version.clone());
         }
@@ -86,25 +90,26 @@ impl StreamArchive {
         self.version.lock().clone().filter(|version| version.topic.matches(topic))
     }
 
-    /// The load goes on if the caller leaves, since a large table's first takes long.
+    /// The load runs as its own task and continues if the caller gives up, because the first load
+    /// of a large table is slow.
     async fn load_in_time(self: Arc<Self>, topic: TopicId) -> Result<Arc<Version>, LogError> {
         let patience = self.shared.config.timeouts.outage;
         let load = self.shared.runtime.spawn(self.clone().load(topic));
         match tokio::time::timeout(patience.0, load).await {
-            Ok(Ok(outcome)) => outcome.and_then(|version| {
-                version
-                    .ensure_readable()
-                    .map(|()| version)
-                    .map_err(|error| self.unavailable(&error))
-            }),
+            Ok(Ok(outcome)) => {
+                let version = outcome?;
+                version.ensure_readable().map_err(|error| self.unavailable(&error))?;
+                Ok(version)
+            }
             Ok(Err(error)) => Err(self.unavailable(&error.into())),
             Err(_) => Err(self.unavailable(&anyhow::anyhow!(
-                "it did not answer within {patience} (timeouts.outage)"
+                "it did not answer within {timeout} (timeouts.outage)"
             ))),
         }
     }
 
-    /// Maintenance may have replaced the files of the version that was last seen. Blocks.
+    /// Runs `work` on the last known version. On failure, reloads the table and retries, because
+    /// maintenance may have replaced that version's files. Blocks.
     fn with_version<T>(
         self: &Arc<Self>,
         topic: TopicId,
@@ -113,17 +118,17 @@ impl StreamArchive {
         let mut version = self.version(topic);
         let mut failure = None;
         for _ in 0..3 {
-            match version.as_ref().map(|version| {
-                version.ensure_readable().and_then(|()| work(version, &self.fetcher()))
-            }) {
-                Some(Ok(result)) => return Ok(result),
-                Some(Err(error)) => failure = Some(error),
-                None => {}
+            if let Some(version) = &version {
+                match version.ensure_readable().and_then(|()| work(version, &self.fetcher())) {
+                    Ok(result) => return Ok(result),
+                    Err(error) => failure = Some(error),
+                }
             }
             let fresh = self.shared.runtime.block_on(self.clone().load_in_time(topic))?;
-            if version.replace(fresh.clone()).is_some_and(|tried| Arc::ptr_eq(&tried, &fresh)) {
+            if version.as_ref().is_some_and(|tried| Arc::ptr_eq(tried, &fresh)) {
                 break;
             }
+            version = Some(fresh);
         }
         let failure = failure.unwrap_or_else(|| anyhow::anyhow!("the table keeps changing"));
         Err(failure.downcast().unwrap_or_else(|error| self.unavailable(&error)))

@@ -1,4 +1,4 @@
-//! Decides whether an event meets a request's `filters`.
+//! Decides whether an event matches a request's `filters`.
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
@@ -73,20 +73,20 @@ enum Test {
     Exists(bool),
 }
 
-/// Values sorted by their keys.
+/// A set of values, sorted by [`Scalar::key`].
 #[derive(Debug)]
 struct ValueSet {
     values: Vec<(u64, Scalar<'static>)>,
-    /// Producers omit false flags, so `false` also stands for a member that is absent.
+    /// Producers omit false flags, so `false` also matches an absent field.
     has_false: bool,
 }
 
-/// What a path leads to in one event.
+/// The values at one path in one event.
 #[derive(Default)]
 struct Found<'a> {
     scalars: Vec<Scalar<'a>>,
     present: bool,
-    /// An object that could have the member lacks it, or has null there.
+    /// An object that could have the field lacks it, or has null there.
     lacking: bool,
 }
 
@@ -153,7 +153,8 @@ impl Filter {
         self.tests.iter().map(|(path, _)| path)
     }
 
-    /// Paths, each with keys of which every matching event has one among its [`Filter::keys`].
+    /// The paths that have an equality test, each with the keys of the accepted values. Every
+    /// matching event has one of those among its [`Filter::keys`] for that path.
     pub fn required_keys(&self) -> impl Iterator<Item = (&Path, Vec<u64>)> {
         self.tests.iter().filter_map(|(path, tests)| match tests.first()? {
             Test::AnyOf(set) if !set.has_false => {
@@ -163,8 +164,9 @@ impl Filter {
         })
     }
 
-    /// What every matching event has at a path: a value that stands in this relation to one of
-    /// these. Tests that an absent value can pass, and those on tags, are not among them.
+    /// The comparisons that every matching event satisfies, for index lookups: a value at the path
+    /// compares by the op to one of the listed values. Omits tests that an absent value can pass,
+    /// and tests on tags.
     pub fn demands(&self) -> impl Iterator<Item = (&Path, Op, Vec<&Scalar<'static>>)> {
         let tests = self.tests.iter().filter(|(path, _)| !is_changed_by_tagging(path));
         tests.flat_map(|(path, tests)| {

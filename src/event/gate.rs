@@ -1,4 +1,4 @@
-//! A stream's standing filter, and how deep its events may be.
+//! Decides which records belong to a stream, by its standing filter and its nesting limit.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -9,7 +9,8 @@ use super::{Condition, Event, Filter, FilterError, Path};
 pub struct Gate {
     pub max_depth: usize,
     standing: Filter,
-    /// Of the standing filter, and the same in every release. `None` if there is none.
+    /// A hash of the standing filter, or `None` without one. It is stored, so it must be the same
+    /// in every release.
     pub fingerprint: Option<u64>,
 }
 
@@ -29,7 +30,8 @@ impl Gate {
                 format!("{path} {} {}", *op as u8, values.join(","))
             })
             .collect();
-        let fingerprint = (!spelled.is_empty()).then(|| xxh3_64(spelled.join("\n").as_bytes()));
+        let fingerprint =
+            if spelled.is_empty() { None } else { Some(xxh3_64(spelled.join("\n").as_bytes())) };
         Ok(Self { max_depth, standing: Filter::new(standing)?, fingerprint })
     }
 
@@ -38,7 +40,7 @@ impl Gate {
         self.standing.matches(event)
     }
 
-    /// The members that the standing filter looks at.
+    /// The paths that the standing filter reads.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.standing.paths()
     }

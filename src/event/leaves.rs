@@ -5,13 +5,20 @@ use std::ops::Range;
 use super::schema::{MAX_LEVELS, MAX_NAME_BYTES};
 use super::{Event, walk};
 
-/// What lies beyond this many values of one event is left out.
+/// The most values that are listed for one event. The rest are left out.
 const MAX_LEAVES: usize = 100_000;
 
 pub struct Leaves<'a> {
-    /// All the paths, end to end.
+    /// All the paths, concatenated.
     paths: Vec<u8>,
-    found: Vec<(Range<usize>, &'a [u8], bool)>,
+    found: Vec<Entry<'a>>,
+}
+
+struct Entry<'a> {
+    /// A range of [`Leaves::paths`].
+    path: Range<usize>,
+    json: &'a [u8],
+    is_in_array: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -29,10 +36,10 @@ impl<'a> Leaves<'a> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Leaf<'_>> {
-        self.found.iter().map(|(path, json, is_in_array)| Leaf {
-            path: &self.paths[path.clone()],
-            json,
-            is_in_array: *is_in_array,
+        self.found.iter().map(|entry| Leaf {
+            path: &self.paths[entry.path.clone()],
+            json: entry.json,
+            is_in_array: entry.is_in_array,
         })
     }
 
@@ -44,9 +51,12 @@ impl<'a> Leaves<'a> {
         is_in_array: bool,
     ) {
         for (quoted, value) in members.filter(|(quoted, _)| quoted.len() <= MAX_NAME_BYTES + 2) {
-            let (start, count) = (self.paths.len(), self.found.len());
+            let start = self.paths.len();
+            let count = self.found.len();
             self.paths.extend_from_within(parent.clone());
-            self.paths.extend((level > 0).then_some(b'.'));
+            if level > 0 {
+                self.paths.push(b'.');
+            }
             self.paths.extend_from_slice(&walk::unquote(quoted));
             self.add(value, start..self.paths.len(), level + 1, is_in_array);
             if self.found.len() == count {
@@ -64,7 +74,7 @@ impl<'a> Leaves<'a> {
                 walk::elements(value).for_each(|item| self.add(item, path.clone(), level + 1, true))
             }
             None | Some(b'n') => {}
-            Some(_) => self.found.push((path, value, is_in_array)),
+            Some(_) => self.found.push(Entry { path, json: value, is_in_array }),
         }
     }
 }

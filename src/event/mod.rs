@@ -1,4 +1,5 @@
-//! Scan, filter, project, tag and infer types: bytes in, bytes out, with no I/O and no JSON tree.
+//! Scans, filters, projects and tags JSON events, and infers their types. Works on bytes, with no
+//! I/O and no JSON tree.
 
 mod filter;
 mod gate;

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Number {
-    /// Spelled with neither a fraction nor an exponent.
+    /// Written without a fraction or an exponent.
     Integer(i128),
-    /// Infinite if the spelling is beyond a double's range.
+    /// Infinite if the number is beyond a double's range.
     Float(f64),
 }
 
@@ -21,10 +21,12 @@ impl Number {
             return Self::Integer(if digits.len() < json.len() { -size } else { size }.into());
         }
         let text = std::str::from_utf8(json).unwrap_or_default();
-        match digits.iter().all(u8::is_ascii_digit).then(|| text.parse()) {
-            Some(Ok(integer)) => Self::Integer(integer),
-            _ => Self::Float(text.parse().unwrap_or_default()),
+        if digits.iter().all(u8::is_ascii_digit)
+            && let Ok(integer) = text.parse::<i128>()
+        {
+            return Self::Integer(integer);
         }
+        Self::Float(text.parse().unwrap_or_default())
     }
 
     /// `1.0` becomes `1`, so that equal numbers are spelled alike.
@@ -47,7 +49,7 @@ impl Number {
     /// The nearest double.
     pub fn to_f64(self) -> f64 {
         match self {
-            // The wide conversion is a call, and many times slower.
+            // Converting an `i128` is a library call, and many times slower than an `i64`.
             Self::Integer(integer) => self.to_i64().map_or_else(|| integer as f64, |n| n as f64),
             Self::Float(float) => float,
         }
@@ -62,7 +64,7 @@ impl Number {
 }
 
 impl From<Number> for serde_json::Value {
-    /// What JSON libraries cannot hold as a number becomes a string.
+    /// A number that JSON libraries cannot represent becomes a string.
     fn from(number: Number) -> Self {
         match number {
             Number::Integer(integer) => serde_json::Number::from_i128(integer)

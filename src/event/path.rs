@@ -24,7 +24,7 @@ pub enum PathError {
 }
 
 impl Path {
-    /// A path to a member.
+    /// Parses a dotted path without wildcards.
     pub fn parse(text: &str) -> Result<Self, PathError> {
         if text.len() > MAX_BYTES {
             return Err(PathError::TooLong(text.len()));

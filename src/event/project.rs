@@ -1,11 +1,11 @@
-//! Keeps the members that `fields` names, by copying their bytes.
+//! Reduces an event to the paths in a request's `fields`, by copying their bytes.
 
 use bytes::Bytes;
 
 use super::tagged::{EVENT, TAG_NAMES};
 use super::{Event, Path, walk};
 
-/// The wanted paths as a tree. Equal wishes give equal trees, however they were spelled.
+/// The selected paths as a tree. The same selection gives an equal tree, however it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Projection {
     Whole,
@@ -14,7 +14,7 @@ pub enum Projection {
 }
 
 impl Projection {
-    /// No paths mean the whole event. The tags are always kept.
+    /// An empty list selects the whole event. The tags are always kept.
     pub fn new(paths: &[Path]) -> Self {
         if paths.is_empty() {
             return Self::Whole;
@@ -67,8 +67,8 @@ impl Projection {
         }
     }
 
-    /// Appends what is wanted of `value`, or else the placeholder that keeps its place in an
-    /// array. Returns whether it had anything wanted.
+    /// Appends the selected parts of `value`. If it has none, appends a placeholder that keeps its
+    /// position in an array, and returns false.
     fn write_value(&self, value: &[u8], out: &mut Vec<u8>) -> bool {
         match (self, value.first()) {
             (Self::Whole, _) => {
@@ -107,7 +107,7 @@ fn write_object<'a>(
         let Ok(index) = wanted.binary_search_by(|(other, _)| other.as_bytes().cmp(&name)) else {
             continue;
         };
-        // Of members with one name the last counts, as in clients' JSON parsers.
+        // If a name is repeated, the last value wins, as in clients' JSON parsers.
         match chosen.iter_mut().find(|(earlier, ..)| *earlier == index) {
             Some(earlier) => earlier.2 = value,
             None => chosen.push((index, quoted, value)),

@@ -1,4 +1,4 @@
-//! Compares strings, numbers and booleans by what they mean, not by how they are spelled.
+//! Compares strings, numbers and booleans by value, however their JSON is written.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -9,7 +9,7 @@ use super::{Number, time, walk};
 /// A JSON string, number or boolean.
 #[derive(Clone, Debug)]
 pub struct Scalar<'a> {
-    /// A string's text, or the spelling of anything else.
+    /// A string's unescaped text, or the JSON of a number or a boolean.
     pub text: Cow<'a, [u8]>,
     pub is_string: bool,
     meaning: Meaning,
@@ -53,7 +53,7 @@ impl<'a> Scalar<'a> {
         !self.is_string && matches!(self.meaning, Meaning::Bool(_))
     }
 
-    /// The nearest double, also of a string that spells a number.
+    /// The nearest double, for a number or a string that contains one.
     pub fn number(&self) -> Option<f64> {
         match self.meaning {
             Meaning::Integer(integer) => Some(Number::Integer(integer).to_f64()),
@@ -62,7 +62,7 @@ impl<'a> Scalar<'a> {
         }
     }
 
-    /// Also of the strings "true" and "false".
+    /// The value of a boolean, or of the strings "true" and "false".
     pub fn boolean(&self) -> Option<bool> {
         if let Meaning::Bool(flag) = self.meaning { Some(flag) } else { None }
     }
@@ -72,7 +72,7 @@ impl<'a> Scalar<'a> {
         if let Meaning::Instant(nanos) = self.meaning { Some(nanos) } else { None }
     }
 
-    /// `None` where the two cannot be compared, as a number and a word.
+    /// `None` if the two cannot be compared, such as a number and a word.
     pub fn compare(&self, other: &Scalar) -> Option<Ordering> {
         use Meaning::{Bool, Float, Instant, Integer};
         match (self.meaning, other.meaning) {
@@ -112,7 +112,7 @@ fn meaning(text: &[u8]) -> Meaning {
     }
 }
 
-/// Takes JSON's spellings only, so that "007" stays a word.
+/// Accepts only JSON's number syntax, so that "007" stays text.
 fn number(text: &str) -> Option<Meaning> {
     let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
     let starts_well = matches!(digits, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.' | b'e' | b'E', ..]);
@@ -120,7 +120,9 @@ fn number(text: &str) -> Option<Meaning> {
     if !starts_well || !fraction.starts_with(|first: char| first.is_ascii_digit()) {
         return None;
     }
-    if let (true, Ok(integer)) = (fraction.bytes().all(|digit| digit == b'0'), whole.parse()) {
+    if fraction.bytes().all(|digit| digit == b'0')
+        && let Ok(integer) = whole.parse()
+    {
         return Some(Meaning::Integer(integer));
     }
     let float: f64 = text.parse().ok()?;

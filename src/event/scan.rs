@@ -1,4 +1,4 @@
-//! The one validating pass over a record, which also notes where its top-level members lie.
+//! Validates a record in one pass, and records the positions of its top-level members.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use memchr::memmem::Finder;
 
 use super::string::string_end;
 
-/// Why bytes are not an event, and the index at which that shows.
+/// Why the bytes are not an event, and the index at which the scan failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{fault}")]
 pub struct ScanError {
@@ -33,7 +33,7 @@ pub enum Fault {
     TooDeep(usize),
 }
 
-/// Where one `"name":value` lies in compact JSON.
+/// The position of one `"name":value` in compact JSON.
 #[derive(Clone, Copy, Debug)]
 pub struct Member {
     pub start: u32,
@@ -56,7 +56,7 @@ impl Member {
     }
 }
 
-/// A valid object, compact and on one line by anyone's idea of a line.
+/// A valid object without white space or raw Unicode line separators.
 pub struct Scanned<'a> {
     pub json: Cow<'a, [u8]>,
     pub members: Vec<Member>,
@@ -64,7 +64,8 @@ pub struct Scanned<'a> {
 
 pub const BOM: &[u8] = b"\xEF\xBB\xBF";
 
-/// Validates a whole record. The bytes are borrowed unless they need tidying.
+/// Validates a whole record. Borrows the bytes unless white space must be dropped or a line
+/// separator escaped.
 pub fn scan(record: &[u8], max_depth: usize) -> Result<Scanned<'_>, ScanError> {
     let record = record.strip_prefix(BOM).unwrap_or(record);
     let first = record.iter().position(|&byte| !is_space(byte)).unwrap_or(0);
@@ -104,7 +105,8 @@ fn check_utf8(text: &[u8]) -> Result<(), ScanError> {
     }
 }
 
-/// Python's `splitlines` breaks on these three, and its clients then lose the event.
+/// Escapes U+2028, U+2029 and U+0085, or returns `None` if there are none. Python's `splitlines`
+/// breaks on these three, and its clients then lose the event.
 pub fn escape_line_separators(json: &[u8]) -> Option<Vec<u8>> {
     static SEPARATORS: LazyLock<[(Finder<'static>, &str); 3]> = LazyLock::new(|| {
         [("\u{2028}", "\\u2028"), ("\u{2029}", "\\u2029"), ("\u{85}", "\\u0085")]
@@ -154,7 +156,7 @@ struct Scanner<'a> {
 }
 
 impl Scanner<'_> {
-    /// Passes over one value. It loops instead of recursing, so depth costs no stack.
+    /// Scans one value. It loops instead of recursing, so depth costs no stack.
     #[inline(always)]
     fn value<S: Simd>(&mut self, simd: S, max_depth: usize) -> Result<Vec<Member>, ScanError> {
         let mut members: Vec<Member> = Vec::with_capacity(24);
@@ -201,7 +203,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// Passes over `"name":` and returns where it starts in the compact form.
+    /// Scans `"name":` and returns where it starts in the compact form.
     #[inline(always)]
     fn name<S: Simd>(&mut self, simd: S) -> Result<u32, ScanError> {
         if self.peek() != b'"' {
@@ -268,7 +270,7 @@ impl Scanner<'_> {
         if self.at == start { Err(self.expected(wanted)) } else { Ok(()) }
     }
 
-    /// The current byte, or NUL at the end: no rule accepts that.
+    /// The current byte, or NUL at the end of the input. No grammar rule accepts NUL.
     #[inline(always)]
     fn byte(&self) -> u8 {
         self.input.get(self.at).copied().unwrap_or(0)
@@ -293,7 +295,8 @@ impl Scanner<'_> {
         }
     }
 
-    /// Both logs keep a record under 2 GiB, so its positions fit.
+    /// The current position in the compact form. It fits 32 bits, because both logs keep a record
+    /// under 2 GiB.
     #[inline(always)]
     fn compact_at(&self) -> u32 {
         (self.compact.len() + self.at - self.copied) as u32

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Event, Number, time, walk};
 
-/// An object with more members than this is taken for a map, and its members are not listed.
+/// An object with more fields than this is treated as a map, and its fields are not listed.
 pub const MAX_MEMBERS: usize = 200;
 const MAX_TOP_LEVEL_MEMBERS: usize = 1000;
 const MAX_NODES: usize = 5000;
 pub const MAX_NAME_BYTES: usize = 256;
-/// Objects and arrays below this many levels are not looked into.
+/// Objects and arrays nested deeper than this are not inspected.
 pub const MAX_LEVELS: usize = 12;
 
 const TEXT: u16 = 1;
@@ -19,11 +19,11 @@ const INTEGER: u16 = 1 << 3;
 /// Fits 64 bits, but a double would round it.
 const WIDE_INTEGER: u16 = 1 << 4;
 const FRACTION: u16 = 1 << 5;
-/// Fits neither type of number.
+/// Fits neither a 64-bit integer nor a double.
 const HUGE: u16 = 1 << 6;
 const OBJECT: u16 = 1 << 7;
 const ARRAY: u16 = 1 << 8;
-/// Has members or elements that are not listed.
+/// Has fields or elements that are not listed.
 const OPEN: u16 = 1 << 9;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,9 +46,10 @@ pub struct Schema {
     root: Node,
 }
 
-/// Every kind of value that was seen at one place.
+/// Everything that was seen at one path.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Node {
+    /// A bit set of `TEXT`, `INSTANT` and the other kinds above.
     kinds: u16,
     /// In the order of their discovery.
     members: Vec<(String, Node)>,
@@ -59,7 +60,7 @@ struct Node {
 pub enum Occurrence {
     Occurs,
     Never,
-    /// The path leads into an object whose members are not listed.
+    /// The path leads into an object whose fields are not listed.
     Unlisted,
 }
 
@@ -77,18 +78,18 @@ impl Schema {
         self.trim();
     }
 
-    /// With the name that `rename` gives each member, from its parent's name and its own. A member
-    /// that gets none is left out.
+    /// A copy with renamed fields. `rename` takes the parent's name and the field's name, and
+    /// returns the new name, or `None` to drop the field.
     pub fn renamed(&self, rename: &impl Fn(&str, &str) -> Option<String>) -> Self {
         Self { root: self.root.renamed("", rename, 0) }
     }
 
-    /// The top-level members.
+    /// The top-level fields and their types.
     pub fn columns(&self) -> Vec<(String, Type)> {
         self.root.member_types()
     }
 
-    /// Whether events have top-level members that are not among the columns.
+    /// Whether events have top-level fields that are not among the columns.
     pub fn is_open(&self) -> bool {
         self.root.kinds & OPEN != 0
     }
@@ -98,17 +99,19 @@ impl Schema {
         self.root.find(path)
     }
 
-    /// The dotted path of every member, at any depth.
+    /// The dotted path of every field, at any depth.
     pub fn paths(&self) -> Vec<String> {
         let mut paths = Vec::new();
         self.root.list("", &mut paths);
         paths
     }
 
+    /// Collapses the largest objects until the schema has at most `MAX_NODES` nodes.
     fn trim(&mut self) {
         while self.root.size() > MAX_NODES {
             let mut node = &mut self.root;
-            // Follows the bulk down, to the object that holds it in many small pieces.
+            // Descend while one child holds most of the nodes, to reach the object that has many
+            // small children.
             for level in 0.. {
                 let size = node.size();
                 let largest = node.children().map(Node::size).enumerate().max_by_key(|(_, n)| *n);
@@ -152,12 +155,13 @@ impl Node {
         level: usize,
         has_grown: &mut bool,
     ) {
-        // Members mostly come in the order in which they came before.
+        // Fields usually keep their order between events, so search from the last match.
         let mut next = 0;
         for (quoted, value) in members {
-            let (name, count) = (walk::unquote(quoted), self.members.len());
-            let known = (next..count).chain(0..next.min(count));
-            let known = { known }.find(|index| self.members[*index].0.as_bytes() == &*name);
+            let name = walk::unquote(quoted);
+            let count = self.members.len();
+            let mut candidates = (next..count).chain(0..next.min(count));
+            let known = candidates.find(|index| self.members[*index].0.as_bytes() == &*name);
             let Some(index) = known.or_else(|| self.member(&String::from_utf8_lossy(&name), level))
             else {
                 continue;
@@ -168,7 +172,7 @@ impl Node {
         }
     }
 
-    /// Finds the member, or adds it if there is room.
+    /// Returns the field's index, and adds the field first if it is new and there is room.
     fn member(&mut self, name: &str, level: usize) -> Option<usize> {
         if let Some(index) = self.members.iter().position(|(known, _)| known == name) {
             return Some(index);
@@ -190,6 +194,7 @@ impl Node {
         Some(self.members.len() - 1)
     }
 
+    /// Drops the node's children, and marks them as not listed.
     fn open(&mut self) {
         *self = Self { kinds: self.kinds | OPEN, ..Self::default() };
     }
@@ -220,7 +225,7 @@ impl Node {
             renamed.element = Some(Box::new(element.renamed(own_name, rename, level + 1)));
         }
         for (name, node) in &self.members {
-            // Another member may have the new name already.
+            // Another field may have the new name already.
             if let Some(new_name) = rename(own_name, name)
                 && let Some(index) = renamed.member(&new_name, level)
             {
@@ -281,7 +286,9 @@ impl Node {
             paths.push(format!("{prefix}{name}"));
             node.list(&format!("{prefix}{name}."), paths);
         }
-        self.element.iter().for_each(|element| element.list(prefix, paths));
+        if let Some(element) = &self.element {
+            element.list(prefix, paths);
+        }
     }
 }
 
@@ -303,7 +310,7 @@ fn is_instant(quoted: &[u8]) -> bool {
 }
 
 impl std::fmt::Display for Type {
-    /// As Spark names types.
+    /// Uses Spark's type names.
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Text | Self::Time | Self::Mixed => formatter.write_str("string"),

@@ -1,4 +1,4 @@
-//! Cuts NDJSON, JSON arrays and concatenated or pretty-printed objects into events.
+//! Splits NDJSON, JSON arrays and concatenated or pretty-printed objects into events.
 
 use std::ops::Range;
 
@@ -20,7 +20,7 @@ enum Place {
     AfterComma,
 }
 
-/// Works on input that arrives in pieces: the caller keeps the bytes that are not yet consumed.
+/// Splits input that arrives in pieces. The caller keeps the bytes that are not yet consumed.
 #[derive(Debug)]
 pub struct Splitter {
     place: Place,
@@ -38,8 +38,9 @@ impl Splitter {
         self.line
     }
 
-    /// The bytes and first line of the next event in `input[*at..]`, moving `at` past it.
-    /// `None` means the end if `is_last`, and otherwise that more input is needed.
+    /// Returns the byte range and the first line of the next event in `input[*at..]`, and moves
+    /// `at` past it. `None` means the end of the input if `is_last`, and otherwise that more is
+    /// needed.
     pub fn next(
         &mut self,
         input: &[u8],
@@ -54,7 +55,7 @@ impl Splitter {
             };
             match (self.place, byte) {
                 _ if is_space(byte) => self.line += u64::from(byte == b'\n'),
-                // Files joined with `cat` have a mark in the middle.
+                // Files joined with `cat` can have a byte order mark in the middle.
                 (Place::Outside, _) if rest.starts_with(BOM) => *at += BOM.len() - 1,
                 (Place::Outside, _) if !is_last && BOM.starts_with(rest) => return Ok(None),
                 (Place::Outside, b'[') => self.place = Place::ArrayStart,

@@ -9,8 +9,8 @@ use fearless_simd::{u8x32, u8x64};
 const BLOCK: usize = 64;
 const ODD_BITS: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
-/// Given the index just after an opening quote, returns the index just after the closing one,
-/// or else that of the first bad byte, which is `json.len()` if the string never ends.
+/// Takes the index after an opening quote, and returns the index after the closing quote. The error
+/// is the index of the first bad byte, or `json.len()` if the string never ends.
 #[inline(always)]
 pub fn string_end<S: Simd>(simd: S, json: &[u8], start: usize) -> Result<usize, usize> {
     // Most strings are short names with no escape.
@@ -47,7 +47,7 @@ fn long_string_end<S: Simd>(simd: S, json: &[u8], start: usize) -> Result<usize,
     found.map(|end| at + end).map_err(|bad| at + bad)
 }
 
-/// What an escape at the end of one block demands of the next.
+/// The state of an escape sequence that continues into the next block.
 #[derive(Default)]
 struct Carry {
     first_is_escaped: u64,
@@ -55,7 +55,7 @@ struct Carry {
 }
 
 impl Carry {
-    /// Returns where in this block the string ends or goes wrong, if it does.
+    /// Returns the index in this block at which the string ends or is invalid, if there is one.
     #[inline(always)]
     fn examine<S: Simd>(&mut self, simd: S, block: &[u8; BLOCK]) -> Option<Result<usize, usize>> {
         let bytes = u8x64::from_slice(simd, block);

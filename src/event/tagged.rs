@@ -1,4 +1,4 @@
-//! A scanned record with its partition, offset and timestamp in its `event` member.
+//! A scanned record, tagged with its partition, offset and timestamp in its `event` field.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,7 @@ use super::scan::{Member, ScanError, scan};
 use super::walk::{self, is_named};
 use super::{Path, time};
 
-/// Where a record lies in the log.
+/// A record's position in the log, and its timestamp.
 #[derive(Clone, Copy, Debug)]
 pub struct Tags {
     pub partition: u32,
@@ -44,7 +44,8 @@ impl<'a> Event<'a> {
     /// Scans a record, and tags it if `tags` is given.
     pub fn scan(record: &'a [u8], tags: Option<Tags>, max_depth: usize) -> Result<Self, ScanError> {
         let scanned = scan(record, max_depth)?;
-        let (json, mut members) = (scanned.json, scanned.members);
+        let json = scanned.json;
+        let mut members = scanned.members;
         let is_event = |member: &Member| is_named(member.name(&json), EVENT);
         let event_index = members.iter().position(is_event).unwrap_or(members.len());
         let stored = members[event_index..].iter().rfind(|member| is_event(member));
@@ -58,7 +59,7 @@ impl<'a> Event<'a> {
         Ok(Self { text: Text::Record(json), members, event_index, event })
     }
 
-    /// Copies the event out of the log's buffer, in the form in which most clients want it.
+    /// Copies the event out of the log's buffer as a finished line, which most clients can share.
     pub fn into_shared(mut self) -> Event<'static> {
         let mut line = Vec::with_capacity(self.line_length());
         self.write_line(&mut line);
@@ -75,7 +76,7 @@ impl<'a> Event<'a> {
         Event { text: Text::Line(line.into()), members, event_index, event }
     }
 
-    /// The whole event as a line, if it is at hand without a copy.
+    /// The whole event as a line, if that needs no copy.
     pub(super) fn shared_line(&self) -> Option<&Bytes> {
         match &self.text {
             Text::Line(line) => Some(line),
@@ -113,12 +114,15 @@ impl<'a> Event<'a> {
         out.extend_from_slice(b"}\n");
     }
 
-    /// The text of the string, or the spelling of the number or boolean, at a path.
+    /// The text of the string, or the JSON of the number or boolean, at a path.
     pub fn scalar_text(&self, path: &Path) -> Option<Cow<'_, [u8]>> {
         let (first, rest) = path.segments().split_first()?;
         let mut value = self.member(first)?;
         for name in rest {
-            value = (value.first() == Some(&b'{')).then(|| last_named(value, name))??;
+            if value.first() != Some(&b'{') {
+                return None;
+            }
+            value = last_named(value, name)?;
         }
         match value.first()? {
             b'"' => Some(walk::unquote(value)),
@@ -141,7 +145,8 @@ impl<'a> Event<'a> {
         before.iter().map(resolve).chain([event]).chain(after.iter().map(resolve))
     }
 
-    /// Of members with one name the last counts, as in clients' JSON parsers.
+    /// The value of a top-level field. If its name is repeated, the last value wins, as in clients'
+    /// JSON parsers.
     pub(super) fn member(&self, name: &str) -> Option<&[u8]> {
         if name == EVENT {
             return Some(&self.event);
@@ -164,7 +169,7 @@ pub(super) fn last_named<'a>(object: &'a [u8], name: &str) -> Option<&'a [u8]> {
     named.last().map(|(_, value)| value)
 }
 
-/// Whether a tagged event may have other values at this path than the stored one has.
+/// Whether tagging can change the value at this path.
 pub(super) fn is_changed_by_tagging(path: &Path) -> bool {
     match path.segments() {
         [first, second, ..] => {
@@ -174,6 +179,7 @@ pub(super) fn is_changed_by_tagging(path: &Path) -> bool {
     }
 }
 
+/// Builds the value of `event` from its stored value and the tags.
 fn tag(stored: &[u8], tags: Tags) -> Vec<u8> {
     let mut out = Vec::with_capacity(stored.len() + TAGS_BYTES);
     let mut keep = |name: &[u8], value: &[u8]| {
@@ -187,7 +193,8 @@ fn tag(stored: &[u8], tags: Tags) -> Vec<u8> {
             .filter(|(name, _)| !TAG_NAMES.iter().any(|tag| is_named(name, tag)))
             .for_each(|(name, value)| keep(name, value)),
         Some(b'n') => {}
-        // The tags need an object here, and what the producer wrote must not be lost to it.
+        // The tags need an object, so any other value that the producer wrote moves to
+        // `event.value`.
         _ => keep(b"\"value\"", stored),
     }
     let mut digits = itoa::Buffer::new();

@@ -1,11 +1,11 @@
-//! Times as people write them, and as events carry them.
+//! Parses the times in requests and events, and formats timestamps.
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 const MAX_AHEAD_MS: i64 = 5 * 60 * 1000;
-/// The last that jiff can hold, late in the year 9999.
+/// The latest time that jiff can hold, late in the year 9999.
 const LAST_MS: i64 = 253_402_207_200_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,7 +25,7 @@ pub fn now_ms() -> i64 {
     Timestamp::now().as_millisecond()
 }
 
-/// The nearest time that every route and other engines can show.
+/// Clamps a timestamp to the range that every route and other engines can represent.
 pub fn clamp_ms(timestamp_ms: i64) -> i64 {
     timestamp_ms.clamp(0, LAST_MS)
 }
@@ -55,16 +55,20 @@ pub fn parse_bound(text: &str, now_ms: i64) -> Result<i64, TimeError> {
     Ok(((parse_nanos(text, now_ms)?.max(0) + 999_999) / 1_000_000) as i64)
 }
 
+/// Parses an epoch number. Its magnitude selects seconds, milliseconds, microseconds or
+/// nanoseconds.
 fn epoch(text: &str) -> Option<i128> {
-    let size: f64 =
-        text.starts_with(|first: char| first.is_ascii_digit()).then(|| text.parse().ok())??;
+    if !text.starts_with(|first: char| first.is_ascii_digit()) {
+        return None;
+    }
+    let size: f64 = text.parse().ok()?;
     let unit: i128 = match size {
         ..1e11 => 1_000_000_000,
         ..1e14 => 1_000_000,
         ..1e17 => 1_000,
         _ => 1,
     };
-    // By its digits, because a float would put 1700000000.123 just past its millisecond.
+    // Parse the digits exactly, because a float would put 1700000000.123 just past its millisecond.
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let billionths = format!("{fraction:0<9}");
     match (
@@ -100,7 +104,8 @@ pub fn is_span_ago(text: &[u8]) -> bool {
 
 fn calendar(text: &str) -> Option<i128> {
     let text = text.strip_suffix(" UTC").unwrap_or(text);
-    // A query string turns the plus of "+02:00" into a space, and people type one before it.
+    // A query string turns the plus of "+02:00" into a space, and people also type a space before
+    // the offset.
     let text = match text.rsplit_once(' ') {
         Some((time, zone)) if time.contains(':') && zone.starts_with(['+', '-']) => {
             format!("{time}{zone}")
@@ -117,7 +122,7 @@ fn calendar(text: &str) -> Option<i128> {
     Some(instant.as_nanosecond())
 }
 
-/// Reads RFC 3339 and nothing looser.
+/// Parses strict RFC 3339 as epoch nanoseconds.
 pub fn rfc3339_nanos(text: &str) -> Option<i128> {
     let shaped = matches!(
         text.as_bytes(),
@@ -145,20 +150,26 @@ pub fn rfc3339_nanos(text: &str) -> Option<i128> {
             b'Z' | b'z' | b'0'..=b'9'
         ]
     );
-    Some(shaped.then(|| text.parse::<Timestamp>().ok())??.as_nanosecond())
+    if !shaped {
+        return None;
+    }
+    Some(text.parse::<Timestamp>().ok()?.as_nanosecond())
 }
 
-/// Like [`rfc3339_nanos`], and quick to turn other text away.
+/// Like [`rfc3339_nanos`] for bytes. Rejects most other text before it checks for UTF-8.
 pub fn instant_in(text: &[u8]) -> Option<i128> {
-    rfc3339_nanos(std::str::from_utf8(text.get(4).filter(|at| **at == b'-').and(Some(text))?).ok()?)
+    if text.get(4) != Some(&b'-') {
+        return None;
+    }
+    rfc3339_nanos(std::str::from_utf8(text).ok()?)
 }
 
-/// Such as `2026-01-02T03:04:05.678Z`.
+/// Formats a timestamp like `2026-01-02T03:04:05.678Z`.
 pub fn format_millis(timestamp_ms: i64) -> String {
     String::from_utf8_lossy(&quoted_millis(timestamp_ms)[1..25]).into_owned()
 }
 
-/// A JSON string such as `"2026-01-02T03:04:05.678Z"`. Stamps out of range are clamped.
+/// A JSON string such as `"2026-01-02T03:04:05.678Z"`. Timestamps out of range are clamped.
 pub fn quoted_millis(timestamp_ms: i64) -> [u8; 26] {
     let instant = Timestamp::from_millisecond(clamp_ms(timestamp_ms)).unwrap_or_default();
     let time = Offset::UTC.to_datetime(instant);

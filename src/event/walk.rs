@@ -29,7 +29,8 @@ pub fn elements(container: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 #[inline(always)]
 fn value_length<S: Simd>(simd: S, json: &[u8]) -> usize {
-    let (mut at, mut depth) = (0, 0usize);
+    let mut at = 0;
+    let mut depth = 0usize;
     while let Some(&byte) = json.get(at) {
         match byte {
             b'"' => {
@@ -59,7 +60,8 @@ pub fn unquote(quoted: &[u8]) -> Cow<'_, [u8]> {
 /// Whether a quoted name spells `name`, perhaps with escapes.
 #[inline]
 pub fn is_named(quoted: &[u8], name: &str) -> bool {
-    // An escape is longer than what it stands for, and starts with a backslash.
+    // Reject most names without unquoting: an escape only makes a name longer, and starts with a
+    // backslash.
     let first = quoted.get(1).copied();
     quoted.len() >= name.len() + 2
         && (first == name.bytes().next().or(Some(b'"')) || first == Some(b'\\'))

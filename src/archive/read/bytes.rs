@@ -9,11 +9,13 @@ use metrics::Counter;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::version::DataFile;
+use super::data_file::DataFile;
 use crate::archive::cache::Part;
-use crate::archive::{Result, Shared, causes, storage};
+use crate::archive::error::{Result, causes};
+use crate::archive::shared::Shared;
+use crate::archive::storage;
 
-/// A request to S3 takes about as long as the transfer of this much.
+/// The unit of reads from S3. A request's latency is about the time to transfer this much.
 const BLOCK_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
@@ -28,11 +30,15 @@ pub struct FileBytes {
     pub file: Arc<DataFile>,
 }
 
-pub struct Cursor(FileBytes, u64);
+pub struct Cursor {
+    file: FileBytes,
+    position: u64,
+}
 
 impl FileBytes {
     fn get(&self, range: Range<u64>) -> Result<Bytes> {
-        let (Fetcher { shared, read_bytes }, file) = (&self.fetcher, &*self.file);
+        let Fetcher { shared, read_bytes } = &self.fetcher;
+        let file = &*self.file;
         anyhow::ensure!(
             range.start <= range.end && range.end <= file.bytes,
             "{} is damaged",
@@ -46,9 +52,10 @@ impl FileBytes {
         for block in range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES) {
             let whole = block * BLOCK_BYTES..file.bytes.min((block + 1) * BLOCK_BYTES);
             let fetched = shared.cache.get((file.id, Part::Block(block)), || {
-                let (storage, path, whole) =
-                    (shared.storage.clone(), file.path.clone(), whole.clone());
-                // A task, so that the connection lives on the archive's runtime.
+                let storage = shared.storage.clone();
+                let path = file.path.clone();
+                let whole = whole.clone();
+                // Spawned, so that the connection lives on the archive's runtime.
                 let task =
                     shared.runtime.spawn(async move { storage.get(&path, Some(whole)).await });
                 let fetched = pollster::block_on(task)??;
@@ -77,7 +84,7 @@ impl ChunkReader for FileBytes {
     type T = io::BufReader<Cursor>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(io::BufReader::new(Cursor(self.clone(), start)))
+        Ok(io::BufReader::new(Cursor { file: self.clone(), position: start }))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
@@ -88,10 +95,10 @@ impl ChunkReader for FileBytes {
 
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let end = self.1.saturating_add(buffer.len() as u64).min(self.0.len());
-        let bytes = self.0.get(self.1..end).map_err(io::Error::other)?;
+        let end = self.position.saturating_add(buffer.len() as u64).min(self.file.len());
+        let bytes = self.file.get(self.position..end).map_err(io::Error::other)?;
         buffer[..bytes.len()].copy_from_slice(&bytes);
-        self.1 = end;
+        self.position = end;
         Ok(bytes.len())
     }
 }

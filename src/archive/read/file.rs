@@ -1,4 +1,4 @@
-//! One Parquet file: which offsets lie in which rows, and the columns of chosen rows.
+//! Reads one Parquet file: finds the rows of given offsets, and decodes columns of chosen rows.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,14 +15,13 @@ use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::statistics::Statistics;
 
 use super::bytes::{Fetcher, FileBytes};
-use super::version::DataFile;
-use crate::archive::Result;
+use super::data_file::{Bounds, DataFile, to_millis};
 use crate::archive::cache::Part;
+use crate::archive::error::Result;
 use crate::archive::layout::{OFFSET, PARTITION, SKIPPED, TIMESTAMP};
-use crate::event::time;
 use crate::log::{Offset, Partition};
 
-/// How much of a column is decoded at once where the file does not say where its pages are.
+/// How much of a column is decoded at once if the file has no page index.
 const PIECE_BYTES: usize = 1 << 20;
 
 pub struct OpenFile {
@@ -31,50 +30,21 @@ pub struct OpenFile {
     pub groups: Vec<Bounds>,
 }
 
-/// What a file or a row group may hold.
-#[derive(Clone)]
-pub struct Bounds {
-    pub partitions: Range<i64>,
-    pub offsets: Range<Offset>,
-    pub times_ms: Range<i64>,
-}
-
 #[derive(Clone, Copy)]
 pub struct Row {
     pub partition: Partition,
-    /// In its row group.
+    /// The row's position in its row group.
     pub index: u32,
     pub offset: Offset,
     skipped: u64,
     pub timestamp_ms: i64,
 }
 
-/// A row group's rows, by partition and offset.
+/// A row group's rows, sorted by partition and offset.
 pub struct Rows(pub Vec<Row>);
 
-impl Bounds {
-    /// From the least and greatest partition, offset and microsecond, as far as they are known.
-    pub fn new(extremes: [Option<(i64, i64)>; 3]) -> Self {
-        let [partitions, offsets, times] =
-            extremes.map(|known| known.unwrap_or((i64::MIN, i64::MAX)));
-        Self {
-            partitions: partitions.0..partitions.1.saturating_add(1),
-            offsets: Offset(offsets.0.max(0) as u64)..Offset(offsets.1.max(0) as u64).next(),
-            times_ms: to_millis(times.0)..to_millis(times.1) + 1,
-        }
-    }
-
-    pub fn may_have(&self, partition: Partition) -> bool {
-        self.partitions.contains(&partition.0.into())
-    }
-
-    pub fn meets(&self, times_ms: &Range<i64>) -> bool {
-        self.times_ms.start < times_ms.end && times_ms.start < self.times_ms.end
-    }
-}
-
 impl Row {
-    /// Its own offset, and the empty ones before it.
+    /// The row's offset and the empty offsets directly before it.
     pub fn covers(&self) -> Range<Offset> {
         Offset(self.offset.0.saturating_sub(self.skipped))..self.offset.next()
     }
@@ -116,8 +86,8 @@ impl Fetcher {
 }
 
 impl OpenFile {
-    /// The row groups that may have the partition from an offset on, each with its least offset,
-    /// in the order of those.
+    /// The row groups that may hold the partition's records from `start` on, each with its minimum
+    /// offset, and sorted by it.
     pub fn groups_from(&self, partition: Partition, start: Offset) -> Vec<(usize, Offset)> {
         let groups = self
             .groups
@@ -142,8 +112,10 @@ impl OpenFile {
                         .clone(),
                 )
             };
-            let (partitions, offsets, skipped, micros) =
-                (numbers(PARTITION)?, numbers(OFFSET)?, numbers(SKIPPED)?, numbers(TIMESTAMP)?);
+            let partitions = numbers(PARTITION)?;
+            let offsets = numbers(OFFSET)?;
+            let skipped = numbers(SKIPPED)?;
+            let micros = numbers(TIMESTAMP)?;
             let row = |index| Row {
                 partition: Partition(partitions.value(index) as u32),
                 index: index as u32,
@@ -175,7 +147,8 @@ impl OpenFile {
 
     /// The rows that share a page of this leaf with `row`.
     pub fn page_of(&self, group: usize, leaf: usize, row: usize) -> Range<usize> {
-        let (metadata, count) = (self.footer.metadata(), self.row_count(group));
+        let metadata = self.footer.metadata();
+        let count = self.row_count(group);
         let pages = metadata.offset_index().and_then(|index| index.get(group)?.get(leaf));
         if let Some(pages) =
             pages.map(|pages| pages.page_locations()).filter(|pages| !pages.is_empty())
@@ -230,9 +203,4 @@ impl OpenFile {
 
 pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
     batch.column_by_name(name).with_context(|| format!("a file has no column {name}"))
-}
-
-/// Earlier files have -1 for a record without a timestamp.
-fn to_millis(micros: i64) -> i64 {
-    time::clamp_ms(micros.div_euclid(1000))
 }

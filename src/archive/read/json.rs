@@ -6,9 +6,9 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 
-use crate::archive::Result;
+use crate::archive::error::Result;
 
-/// A column whose type has been looked at once, rather than for each row.
+/// A column that is downcast to its type once, instead of for each row.
 pub struct Column<'a> {
     nulls: Option<&'a NullBuffer>,
     values: Values<'a>,
@@ -19,7 +19,7 @@ enum Values<'a> {
     Long(&'a Int64Array),
     Double(&'a Float64Array),
     Boolean(&'a BooleanArray),
-    /// Each with its quoted name and a colon.
+    /// Each child column with its quoted name and a colon.
     Object(Vec<(String, Column<'a>)>),
     List(&'a ListArray, Box<Column<'a>>),
 }
@@ -55,7 +55,8 @@ impl<'a> Column<'a> {
             Values::Text(texts) => serde_json::to_writer(json, texts.value(row)),
             Values::Long(numbers) => serde_json::to_writer(json, &numbers.value(row)),
             Values::Double(numbers) => match numbers.value(row) {
-                // The column may be of doubles only because of hidden events.
+                // Only hidden events may have made this a column of doubles, so write whole numbers
+                // as integers.
                 number if is_whole(number) => serde_json::to_writer(json, &(number as i64)),
                 number => serde_json::to_writer(json, &number),
             },
@@ -89,14 +90,16 @@ fn enclose<T>(
 ) -> serde_json::Result<()> {
     json.push(open);
     for (index, item) in items.enumerate() {
-        json.extend((index > 0).then_some(b','));
+        if index > 0 {
+            json.push(b',');
+        }
         write(item, json)?;
     }
     json.push(close);
     Ok(())
 }
 
-/// Not so for -0.0, which would lose its sign.
+/// Whether the number can be written as an integer. False for -0.0, which would lose its sign.
 fn is_whole(number: f64) -> bool {
     number.abs() <= (1u64 << 53) as f64 && number.to_bits() == (number as i64 as f64).to_bits()
 }

@@ -1,4 +1,4 @@
-//! Rebuilds, from typed columns, as much of each event as a query needs.
+//! Rebuilds the part of each event that a query needs from the typed columns.
 //!
 //! The result is JSON again, so that SQL and standing filters treat it as they treat any record.
 
@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::DataType;
 use super::bytes::Fetcher;
 use super::file::{OpenFile, column};
 use super::json::Column;
-use crate::archive::Result;
+use crate::archive::error::Result;
 use crate::archive::layout::{ANY_PATH, IS_EVENT, UNTYPED, is_reserved};
 use crate::history::Need;
 
@@ -21,8 +21,8 @@ struct Leaf<'a> {
     is_in_list: bool,
 }
 
-/// Null for a row that must be read from its original bytes. So is one that was no event when it
-/// was archived, since it may be decodable now.
+/// Returns the JSON of each row, or null if the row must be read from its original bytes. That
+/// includes a row that was not an event when it was archived, since it may be decodable now.
 pub fn rebuild(
     fetcher: &Fetcher,
     file: &OpenFile,
@@ -49,8 +49,10 @@ pub fn rebuild(
     let event = Column::object(members)?;
     let paths: Vec<String> = needs.iter().map(|need| need.path.join(".")).collect();
 
-    let (mut rebuilt, mut json, mut verdicts) =
-        (BinaryBuilder::new(), Vec::new(), foldhash::HashMap::default());
+    let mut rebuilt = BinaryBuilder::new();
+    let mut json = Vec::new();
+    // Many rows have the same list of untyped paths, so each list is checked once.
+    let mut verdicts = foldhash::HashMap::default();
     for (row, untyped) in untyped.iter().enumerate() {
         let is_lacking = untyped
             .is_some_and(|list| *verdicts.entry(list).or_insert_with(|| bears_on(list, &paths)));
@@ -65,21 +67,23 @@ pub fn rebuild(
     Ok(rebuilt.finish())
 }
 
-/// `None` if a column has lost a spelling that is needed.
+/// The leaf columns to decode. `None` if they cannot supply what is needed, such as a number's
+/// original spelling.
 fn leaves_for(file: &OpenFile, needs: &[Need]) -> Option<Vec<usize>> {
     let mut all = Vec::new();
-    file.footer
-        .schema()
-        .fields()
-        .iter()
-        .for_each(|field| list(field.data_type(), vec![field.name()], false, &mut all));
-    (all.len() == file.footer.parquet_schema().num_columns()).then_some(())?;
+    for field in file.footer.schema().fields().iter() {
+        list(field.data_type(), vec![field.name()], false, &mut all);
+    }
+    if all.len() != file.footer.parquet_schema().num_columns() {
+        return None;
+    }
     let mut chosen = Vec::new();
     for need in needs {
         let shared = |leaf: &Leaf| {
             leaf.path.iter().zip(&need.path).take_while(|(own, wanted)| own == wanted).count()
         };
-        // Where the member has no column, its nearest relative tells whether its parent is there.
+        // If the field has no column, the leaf with the longest common prefix shows whether its
+        // parent object exists.
         let members = all
             .iter()
             .enumerate()
@@ -114,7 +118,7 @@ fn list<'a>(kind: &'a DataType, path: Vec<&'a str>, is_in_list: bool, leaves: &m
     }
 }
 
-/// Whether a row's list of untyped paths has one at, above or below any of `paths`.
+/// Whether any path in a row's untyped list equals, contains or lies inside one of `paths`.
 fn bears_on(list: &str, paths: &[String]) -> bool {
     let leads_to = |outer: &str, inner: &str| {
         inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))

@@ -1,6 +1,7 @@
 //! Reads records by offset, from files that other engines may have rewritten in any order.
 
 mod bytes;
+mod data_file;
 mod file;
 mod json;
 mod members;
@@ -17,22 +18,30 @@ pub use self::bytes::Fetcher;
 use self::file::{OpenFile, Row};
 use self::values::Values;
 pub use self::version::Version;
-use super::Result;
+use super::error::Result;
 use crate::history::{Ranges, Wanted};
 use crate::log::{Offset, Partition, Record, Step};
 
-/// The most rows that are put in order at a time.
+/// The most rows that are sorted at a time.
 const WINDOW_ROWS: usize = 2048;
 
-/// A partition's rows up to `end`, each with its file's index and its row group.
+/// A partition's next rows, sorted by offset, up to `end`.
 struct Window {
     files: Vec<Arc<OpenFile>>,
-    rows: Vec<(Row, usize, usize)>,
+    rows: Vec<WindowRow>,
     end: Offset,
 }
 
+struct WindowRow {
+    row: Row,
+    /// An index into [`Window::files`].
+    file: usize,
+    group: usize,
+}
+
 impl Version {
-    /// Moves `ranges` on as it goes, so that another version can take over after a failure.
+    /// Sends the records in `ranges` to `sink`. Advances `ranges` as it goes, so that the read can
+    /// resume on another version after a failure.
     pub fn read(
         &self,
         fetcher: &Fetcher,
@@ -41,7 +50,7 @@ impl Version {
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<()> {
         let mut values = Values::new(fetcher, wanted, self.may_use_columns);
-        // Partitions share files and pages, so they go through the files together.
+        // Partitions share files and pages, so always read the one whose next file is the oldest.
         let age = |(partition, range): (&Partition, &Range<Offset>)| {
             (
                 self.files_from(*partition, range.start)
@@ -55,14 +64,16 @@ impl Version {
             let window = self.window(fetcher, partition, &range)?;
             let mut position = range.start;
             let mut pass = |next: Offset, record: Option<Record>| {
-                match ranges.get_mut(&partition).filter(|_| next < range.end) {
-                    Some(rest) => rest.start = next,
-                    None => drop(ranges.remove(&partition)),
+                match ranges.get_mut(&partition) {
+                    Some(rest) if next < range.end => rest.start = next,
+                    _ => {
+                        ranges.remove(&partition);
+                    }
                 }
                 sink(Step { partition, next, record }).is_break()
             };
-            for (row, file, group) in &window.rows {
-                // Somebody may have copied rows.
+            for WindowRow { row, file, group } in &window.rows {
+                // Another engine may have duplicated rows.
                 if row.offset < position {
                     continue;
                 }
@@ -83,7 +94,8 @@ impl Version {
         Ok(())
     }
 
-    /// Takes the first row group that has any of the range, and all that interleave with it.
+    /// Collects rows from the first row group that overlaps the range, and from all row groups
+    /// whose offsets interleave with it.
     fn window(
         &self,
         fetcher: &Fetcher,
@@ -103,7 +115,11 @@ impl Version {
                 let rows = file.rows(fetcher, group)?;
                 let rows =
                     rows.within(partition, &(range.start..window.end)).iter().take(WINDOW_ROWS);
-                window.rows.extend(rows.map(|row| (*row, window.files.len(), group)));
+                window.rows.extend(rows.map(|row| WindowRow {
+                    row: *row,
+                    file: window.files.len(),
+                    group,
+                }));
                 window.settle();
             }
             window.files.push(file);
@@ -113,10 +129,11 @@ impl Version {
 }
 
 impl Window {
-    /// Ends the window at its last row, so that later rows can only fill in between these.
+    /// Sorts the rows and ends the window at the last one, so that later row groups can only add
+    /// rows in between.
     fn settle(&mut self) {
-        self.rows.sort_by_key(|(row, ..)| row.offset);
+        self.rows.sort_by_key(|entry| entry.row.offset);
         self.rows.truncate(WINDOW_ROWS);
-        self.end = self.rows.last().map_or(self.end, |(last, ..)| last.offset.next());
+        self.end = self.rows.last().map_or(self.end, |last| last.row.offset.next());
     }
 }

@@ -1,4 +1,4 @@
-//! Finds records by their times, opening only the files and row groups whose bounds allow them.
+//! Finds records by timestamp. Opens only the files and row groups whose bounds can match.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,11 +6,12 @@ use std::ops::Range;
 use super::bytes::Fetcher;
 use super::file::Row;
 use super::version::{Version, add_span};
-use crate::archive::Result;
+use crate::archive::error::Result;
 use crate::history::Stamp;
 use crate::log::{Offset, Partition, Spans};
 
 impl Version {
+    /// The partition's first record before `end` whose timestamp is at or after `time_ms`.
     pub fn first_at(
         &self,
         fetcher: &Fetcher,
@@ -18,7 +19,8 @@ impl Version {
         time_ms: i64,
         end: Offset,
     ) -> Result<Option<Stamp>> {
-        let (times, mut first) = (time_ms..i64::MAX, None::<Row>);
+        let times = time_ms..i64::MAX;
+        let mut first: Option<Row> = None;
         let before = |first: Option<Row>| first.map_or(end, |row| row.offset);
         for (offsets, file) in
             self.files_from(partition, Offset(0)).filter(|(_, file)| file.meets(&times))
@@ -48,6 +50,7 @@ impl Version {
         }))
     }
 
+    /// Offset ranges that include every record with a timestamp in `times_ms`.
     pub fn stamped(
         &self,
         fetcher: &Fetcher,

@@ -1,4 +1,4 @@
-//! Gives each row its key and value, decoding only as much as the reader wants.
+//! Reads each row's key and value, and decodes only what the caller needs.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -10,8 +10,8 @@ use datafusion::arrow::array::{Array, AsArray, BinaryArray};
 use super::bytes::Fetcher;
 use super::file::OpenFile;
 use super::members;
-use crate::archive::Result;
 use crate::archive::cache::Part;
+use crate::archive::error::Result;
 use crate::archive::layout::{KEY, VALUE};
 use crate::history::{Need, Wanted};
 
@@ -21,26 +21,39 @@ const BLOCK_ROWS: usize = 8192;
 pub struct Values<'a> {
     fetcher: &'a Fetcher,
     wants_keys: bool,
-    /// With their hash.
+    /// The needed paths and their hash, if values may be rebuilt from the typed columns.
     needs: Option<(&'a [Need], u64)>,
     keys: Latest,
-    members: Latest,
+    rebuilt: Latest,
     values: Latest,
 }
 
-/// The piece of a column that was used last, with its file, its row group and its rows.
+/// The most recently used piece of a column.
 #[derive(Default)]
-struct Latest(Option<(u128, usize, Range<usize>, Arc<BinaryArray>)>);
+struct Latest(Option<Piece>);
+
+struct Piece {
+    file_id: u128,
+    group: usize,
+    rows: Range<usize>,
+    array: Arc<BinaryArray>,
+}
 
 type KeyAndValue<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
 
 impl<'a> Values<'a> {
     pub fn new(fetcher: &'a Fetcher, wanted: &'a Wanted, may_use_columns: bool) -> Self {
-        let needs = wanted.members.as_deref().filter(|_| may_use_columns);
+        let needs = if may_use_columns { wanted.members.as_deref() } else { None };
         let needs =
             needs.map(|needs| (needs, foldhash::quality::FixedState::default().hash_one(needs)));
-        let (keys, members, values) = Default::default();
-        Self { fetcher, wants_keys: wanted.keys, needs, keys, members, values }
+        Self {
+            fetcher,
+            wants_keys: wanted.keys,
+            needs,
+            keys: Latest::default(),
+            rebuilt: Latest::default(),
+            values: Latest::default(),
+        }
     }
 
     pub fn of(&mut self, file: &OpenFile, group: usize, row: usize) -> Result<KeyAndValue<'_>> {
@@ -50,7 +63,7 @@ impl<'a> Values<'a> {
             key = self.keys.get(file, group, row, || page(fetcher, file, group, KEY, row))?;
         }
         if let Some((needs, hash)) = self.needs {
-            let rebuilt = self.members.get(file, group, row, || {
+            let rebuilt = self.rebuilt.get(file, group, row, || {
                 let rows = file.block_of(group, BLOCK_ROWS, row);
                 let part = Part::Members { group, first_row: rows.start, needs: hash };
                 let rebuild = || members::rebuild(fetcher, file, group, rows.clone(), needs);
@@ -64,7 +77,7 @@ impl<'a> Values<'a> {
     }
 }
 
-/// The page of a binary column that has the row, and all the rows that it has.
+/// Decodes the page of a binary column that holds `row`. Also returns the page's row range.
 fn page(
     fetcher: &Fetcher,
     file: &OpenFile,
@@ -103,10 +116,10 @@ impl Latest {
         row: usize,
         load: impl FnOnce() -> Result<(Arc<BinaryArray>, Range<usize>)>,
     ) -> Result<Option<&[u8]>> {
-        self.0.take_if(|(own_file, own_group, rows, _)| {
-            (*own_file, *own_group) != (file.file.id, group) || !rows.contains(&row)
+        self.0.take_if(|piece| {
+            piece.file_id != file.file.id || piece.group != group || !piece.rows.contains(&row)
         });
-        let (.., rows, array) = match &mut self.0 {
+        let Piece { rows, array, .. } = match &mut self.0 {
             Some(latest) => latest,
             none => {
                 let (array, rows) = load()?;
@@ -115,7 +128,7 @@ impl Latest {
                     "{} is damaged",
                     file.file.path
                 );
-                none.insert((file.file.id, group, rows, array))
+                none.insert(Piece { file_id: file.file.id, group, rows, array })
             }
         };
         let index = row - rows.start;

@@ -1,29 +1,26 @@
 //! One version of a table: its data files, and the offsets that they account for.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::{Deref, Range};
+use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt};
-use iceberg::spec::{DataContentType, Datum, ManifestEntry, ManifestFile, PrimitiveLiteral};
+use iceberg::spec::ManifestFile;
 use iceberg::table::Table;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::bytes::Fetcher;
-use super::file::Bounds;
-use crate::archive::Result;
-use crate::archive::layout::{OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
+use super::data_file::{DataFile, Outline};
+use crate::archive::error::Result;
 use crate::archive::ledger::{self, Fields, Ledger};
-use crate::archive::stream::StreamArchive;
 use crate::articles;
-use crate::history::{Holdings, Ranges};
+use crate::event::Gate;
+use crate::history::Holdings;
 use crate::log::{Offset, Partition, PerPartition, Spans, TopicId};
 
 const MANIFESTS_AT_ONCE: usize = 16;
 
 type Files = Vec<Arc<DataFile>>;
-type Outline = BTreeMap<Partition, Vec<Range<Offset>>>;
 
 pub struct Version {
     pub topic: TopicId,
@@ -42,47 +39,36 @@ pub struct Version {
 /// A file that may have rows of a partition.
 struct Listed {
     offsets: Range<Offset>,
-    /// The greatest end among this file and those before it.
+    /// The greatest end offset of this file and those before it, for binary search.
     reach: Offset,
     file: usize,
 }
 
-pub struct DataFile {
-    pub id: u128,
-    pub path: String,
-    pub bytes: u64,
-    pub is_whole_commit: bool,
-    is_deletes: bool,
-    rows: u64,
-    bounds: Bounds,
-    /// What its commit added, if that was weir's and has not expired.
-    commit: Option<Ranges>,
-    /// The offsets that its rows cover, once an audit has needed them.
-    outline: OnceLock<Outline>,
-}
-
 impl Version {
+    /// Loads the current version. Reuses `earlier`, or its manifests, as far as they are unchanged.
     pub async fn load(
-        archive: &StreamArchive,
+        fetcher: &Fetcher,
+        stream: &str,
+        gate: &Gate,
         topic: TopicId,
         earlier: Option<Arc<Self>>,
     ) -> Result<Arc<Self>> {
-        let catalog = &archive.shared.catalog;
-        let table = catalog.find(&archive.stream, topic).await?;
+        let catalog = &fetcher.shared.catalog;
+        let table = catalog.find(stream, topic).await?;
         let location = table.as_ref().and_then(Table::metadata_location).map(str::to_owned);
-        if let Some(same) = earlier
-            .as_ref()
-            .filter(|earlier| earlier.location == location && earlier.topic == topic)
+        if let Some(earlier) = &earlier
+            && earlier.location == location
+            && earlier.topic == topic
         {
-            return Ok(same.clone());
+            return Ok(earlier.clone());
         }
-        let (mut ledger, mut fields, mut manifests) = <(Ledger, Fields, _)>::default();
-        let mut name = catalog.name_of(&archive.stream);
+        let mut ledger = Ledger::default();
+        let mut fields = Fields::default();
+        let mut manifests = HashMap::new();
+        let mut name = catalog.name_of(stream);
         if let Some(table) = &table {
-            (ledger, fields) = (
-                ledger::property(table, ledger::OFFSETS)?,
-                Fields::of(table, &archive.scanner.gate)?,
-            );
+            ledger = ledger::property(table, ledger::OFFSETS)?;
+            fields = Fields::of(table, gate)?;
             manifests = read_manifests(table, earlier.as_deref()).await?;
             name = table.identifier().clone();
         }
@@ -90,14 +76,16 @@ impl Version {
         let mut spans = ledger.partitions.map(|_, trail| trail.spans());
         let has_delete_files = files.iter().any(|file| file.is_deletes);
         if !has_delete_files && files.iter().map(|file| file.rows).sum::<u64>() != ledger.rows {
-            let (fetcher, files, ledger) = (archive.fetcher(), files.clone(), ledger.clone());
+            let fetcher = fetcher.clone();
+            let files = files.clone();
+            let ledger = ledger.clone();
             spans = tokio::task::spawn_blocking(move || audit(&fetcher, &files, &ledger)).await??;
         }
         let bytes = files.iter().map(|file| file.bytes).sum();
         let schema = fields.into_shown();
         // weir once archived articles under their Avro names. Such rows are renamed as they are read.
         let mut public_schema = None;
-        if archive.shared.config.uses_schema_registry()
+        if fetcher.shared.config.uses_schema_registry()
             && table.as_ref().is_some_and(ledger::predates_public_names)
         {
             public_schema = articles::public_schema(&schema);
@@ -124,7 +112,7 @@ impl Version {
         }))
     }
 
-    /// A table that cannot be read can still be added to.
+    /// Fails if the table has delete files. That only stops reads; weir can still append to it.
     pub fn ensure_readable(&self) -> Result<()> {
         ensure!(
             !self.has_delete_files,
@@ -133,7 +121,8 @@ impl Version {
         Ok(())
     }
 
-    /// The files that may have the partition from an offset on, by the least offset that they may have.
+    /// The files that may hold the partition's records from `start` on, sorted by their minimum
+    /// offset.
     pub(super) fn files_from(
         &self,
         partition: Partition,
@@ -164,48 +153,6 @@ impl Version {
     }
 }
 
-impl DataFile {
-    fn new(table: &Table, entry: &ManifestEntry) -> Self {
-        let data = entry.data_file();
-        let number = |bounds: &HashMap<i32, Datum>, id| match bounds.get(&id)?.literal() {
-            PrimitiveLiteral::Long(number) => Some(*number),
-            _ => None,
-        };
-        let extremes = |id| number(data.lower_bounds(), id).zip(number(data.upper_bounds(), id));
-        let snapshot = entry.snapshot_id().and_then(|id| table.metadata().snapshot_by_id(id));
-        let summary = |key: &str| snapshot?.summary().additional_properties.get(key);
-        let commit: Option<Ranges> =
-            summary(ledger::RANGES).and_then(|ranges| serde_json::from_str(ranges).ok());
-        Self {
-            id: xxh3_128(data.file_path().as_bytes()),
-            path: data.file_path().to_owned(),
-            bytes: data.file_size_in_bytes(),
-            is_whole_commit: commit.is_some()
-                && summary("added-data-files").is_some_and(|count| count == "1"),
-            is_deletes: data.content_type() != DataContentType::Data,
-            rows: data.record_count(),
-            bounds: Bounds::new([PARTITION_ID, OFFSET_ID, TIMESTAMP_ID].map(extremes)),
-            commit,
-            outline: OnceLock::new(),
-        }
-    }
-
-    /// A file's own bounds span all its partitions, so its commit's are often much closer.
-    pub fn offsets_in(&self, partition: Partition) -> Option<Range<Offset>> {
-        let own = self.may_have(partition).then_some(&self.offsets)?;
-        let commit = self.commit.as_ref().map_or(Some(own), |commit| commit.get(&partition))?;
-        Some(own.start.max(commit.start)..own.end.min(commit.end)).filter(|range| !range.is_empty())
-    }
-}
-
-impl Deref for DataFile {
-    type Target = Bounds;
-
-    fn deref(&self) -> &Bounds {
-        &self.bounds
-    }
-}
-
 async fn read_manifests(
     table: &Table,
     earlier: Option<&Version>,
@@ -231,12 +178,13 @@ async fn read_manifest(
     Ok((path, alive.map(|entry| Arc::new(DataFile::new(table, entry))).collect()))
 }
 
-/// Finds the offsets that are still there after somebody has deleted rows. Blocks.
+/// Finds the offsets that remain after another engine has deleted rows. Blocks.
 fn audit(fetcher: &Fetcher, files: &Files, ledger: &Ledger) -> Result<PerPartition<Spans>> {
     let mut outlines = Vec::new();
     for file in files {
         if file.outline.get().is_none() {
-            let (open, mut outline) = (fetcher.open(file)?, Outline::new());
+            let open = fetcher.open(file)?;
+            let mut outline = Outline::new();
             for group in 0..open.groups.len() {
                 for row in &open.rows(fetcher, group)?.0 {
                     add_span(outline.entry(row.partition).or_default(), row.covers());
@@ -253,6 +201,7 @@ fn audit(fetcher: &Fetcher, files: &Files, ledger: &Ledger) -> Result<PerPartiti
     }))
 }
 
+/// Appends a range, and merges it with the last one if they are adjacent.
 pub(super) fn add_span(ranges: &mut Vec<Range<Offset>>, range: Range<Offset>) {
     match ranges.last_mut() {
         Some(last) if last.end == range.start => last.end = range.end,
@@ -260,6 +209,7 @@ pub(super) fn add_span(ranges: &mut Vec<Range<Offset>>, range: Range<Offset>) {
     }
 }
 
+/// Whether every column that the table ever had still exists under the same name.
 fn has_own_columns(table: &Table) -> bool {
     let current = table.metadata().current_schema();
     let mut ever = table.metadata().schemas_iter().flat_map(|schema| schema.field_id_to_name_map());

@@ -1,4 +1,4 @@
-//! One commit's worth of records, from the log into files and then into the table.
+//! Copies one commit's worth of records from the log into files, and commits them to the table.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -9,14 +9,15 @@ use iceberg::table::Table;
 
 use super::commit::Guard;
 use super::files::{Files, Finished};
-use super::{describe_again, growth};
-use crate::archive::Result;
+use super::growth;
+use super::row::Row;
+use super::topic::describe_again;
+use crate::archive::error::Result;
 use crate::archive::ledger::{self, Fields, Ledger};
 use crate::archive::stream::StreamArchive;
-use crate::event::Event;
 use crate::event::time::now_ms;
 use crate::history::{Pool, Ranges, ReadFor, Sink, Source};
-use crate::log::{LogError, Offset, Partition, Record, Step, TopicState, Undecoded};
+use crate::log::{LogError, Offset, Partition, Step, TopicState};
 
 const GROUP_BYTES: usize = 32 << 20;
 const GROUP_ROWS: usize = 32_768;
@@ -28,42 +29,24 @@ pub struct Batch {
     archive: Arc<StreamArchive>,
     table: Table,
     topic: TopicState,
+    /// The table's progress when the batch started.
     base: Ledger,
     fields: Fields,
     gathered: Gathered,
     files: Option<Files>,
+    /// The files written to storage so far.
     stored: Vec<DataFile>,
     copied_bytes: usize,
+    /// How many offsets expired before they were copied.
     lost: u64,
 }
 
-/// The records of the next row group, and the ledger as it will be with them.
+/// The rows of the next row group, and the table's progress including them.
 #[derive(Default)]
 struct Gathered {
     ledger: Ledger,
     rows: Vec<Row>,
     bytes: usize,
-}
-
-pub struct Row {
-    pub partition: Partition,
-    pub offset: Offset,
-    pub skipped: u64,
-    pub timestamp_ms: i64,
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-    undecoded: Option<Undecoded>,
-}
-
-impl Row {
-    pub fn event(&self, max_depth: usize) -> Option<Event<'_>> {
-        Event::scan(self.value.as_ref()?, None, max_depth).ok()
-    }
-
-    fn record(&self) -> Record<'_> {
-        let record = Record::new(self.offset, self.timestamp_ms, None, self.value.as_deref());
-        Record { undecoded: self.undecoded.as_ref(), ..record }
-    }
 }
 
 impl Batch {
@@ -83,11 +66,11 @@ impl Batch {
         })
     }
 
-    /// Copies towards the ends of `ranges`, and returns whether some of that is left.
+    /// Copies up to the end offsets of `ranges`. Returns whether more remains for another batch.
     pub async fn copy(mut self, pool: &Arc<Pool>, ranges: &Ranges) -> Result<bool> {
         let guard = Guard::new(self.archive.shared.clone(), &self.table);
         let outcome = self.copy_and_commit(pool, ranges, &guard).await;
-        // After an unclear commit the files may be part of the table.
+        // If the commit's outcome is unknown, the files may be part of the table and must stay.
         if outcome.is_err() && !guard.may_have_appended() {
             for file in &self.stored {
                 let _ = self.archive.shared.storage.remove(file.file_path()).await;
@@ -102,15 +85,16 @@ impl Batch {
         ranges: &Ranges,
         guard: &Guard,
     ) -> Result<bool> {
-        // One partition's trouble must not keep the others from being copied.
+        // An error in one partition must not stop the others from being copied.
         let mut trouble = None;
         for (&partition, range) in ranges {
             while self.copied_bytes < COMMIT_BYTES {
                 match self.gather(pool, partition, range.end).await {
                     Ok(true) if self.gathered.is_full() => self.write_group(guard).await?,
                     Ok(true) => {}
-                    outcome => {
-                        trouble = outcome.err().or(trouble);
+                    Ok(false) => break,
+                    Err(error) => {
+                        trouble = Some(error);
                         break;
                     }
                 }
@@ -120,7 +104,10 @@ impl Batch {
         self.write_group(guard).await?;
         self.close_files().await?;
         self.commit(guard).await?;
-        trouble.filter(|_| !has_more).map_or(Ok(has_more), Err)
+        match trouble {
+            Some(error) if !has_more => Err(error),
+            _ => Ok(has_more),
+        }
     }
 
     /// Reads one slice. Returns whether there was anything to read.
@@ -143,17 +130,10 @@ impl Batch {
         if from >= end {
             return Ok(false);
         }
-        // The sink is lost with a failed slice, so it starts empty.
+        // A failed read drops its sink, so each slice gets an empty buffer of its own.
         let slice = Gathered { ledger: self.gathered.ledger.clone(), ..Gathered::default() };
-        match pool
-            .clone()
-            .read(
-                Source::new(&self.archive.topic, &self.topic),
-                [(partition, from..end)].into(),
-                slice,
-            )
-            .await
-        {
+        let source = Source::new(&self.archive.topic, &self.topic);
+        match pool.clone().read(source, [(partition, from..end)].into(), slice).await {
             Ok(slice) if slice.ledger == self.gathered.ledger => Err(anyhow!(
                 "partition {partition} gives no records; its broker or the schema registry is away"
             )),
@@ -172,8 +152,8 @@ impl Batch {
     }
 
     async fn write_group(&mut self, guard: &Guard) -> Result<()> {
-        let (rows, max_depth) =
-            (std::mem::take(&mut self.gathered.rows), self.archive.scanner.gate.max_depth);
+        let rows = std::mem::take(&mut self.gathered.rows);
+        let max_depth = self.archive.scanner.gate.max_depth;
         if rows.is_empty() {
             return Ok(());
         }
@@ -211,7 +191,7 @@ impl Batch {
     async fn store(&mut self, finished: Vec<Finished>) -> Result<()> {
         for Finished { entry, bytes } in finished {
             let path = entry.file_path().to_owned();
-            // Noted first, since a write that fails may still leave a file.
+            // Recorded before the write, because a failed write may still leave a file to clean up.
             self.stored.push(entry);
             self.archive.shared.storage.put(&path, bytes).await?;
         }
@@ -257,11 +237,8 @@ impl Gathered {
 
 impl Sink for Gathered {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        let skipped = self
-            .ledger
-            .partitions
-            .entry(step.partition)
-            .pass(step.next, step.record.map(|record| record.offset));
+        let copied = self.ledger.partitions.entry(step.partition);
+        let skipped = copied.pass(step.next, step.record.map(|record| record.offset));
         if let Some(record) = step.record {
             self.ledger.rows += 1;
             self.bytes += ROW_OVERHEAD + step.value_bytes() + record.key.map_or(0, <[u8]>::len);

@@ -1,7 +1,7 @@
 //! Fills a table's typed columns from events.
 //!
-//! A value that its column cannot hold exactly is left null, and its path is noted in the row.
-//! So is every value that has no column. That keeps old rows true when columns are added.
+//! If a value has no column, or its column cannot hold it exactly, the column stays null and the
+//! row lists the value's path as untyped. So old rows stay correct when columns are added.
 
 use std::sync::Arc;
 
@@ -17,15 +17,16 @@ use crate::archive::layout::{ANY_PATH, SMALL_BYTES};
 use crate::event::{Event, Number, walk};
 
 const NULL: &[u8] = b"null";
-/// A row with more untyped paths than this says that any may be.
+/// A row with more untyped paths than this lists only the wildcard.
 const MAX_UNTYPED: usize = 64;
 const MAX_PATH_BYTES: usize = 512;
 
+/// Builds the columns for the fields of one JSON object.
 pub struct Object {
     fields: Fields,
     by_name: foldhash::HashMap<Vec<u8>, usize>,
     columns: Vec<Column>,
-    /// What it takes when all its members are absent.
+    /// How many cells an object takes when all its fields are absent.
     least_cells: usize,
 }
 
@@ -36,10 +37,11 @@ enum Column {
     Boolean(BooleanBuilder),
     Struct(Object, NullBufferBuilder),
     List(FieldRef, Box<Column>, Vec<usize>, NullBufferBuilder),
-    /// Somebody else's, with its length.
+    /// A column of a type that weir never writes, and its row count. It is filled with nulls.
     Foreign(DataType, usize),
 }
 
+/// Collects the untyped paths of one row.
 #[derive(Default)]
 struct Untyped {
     prefix: Vec<u8>,
@@ -68,7 +70,10 @@ impl Object {
         {
             untyped.paths = vec![ANY_PATH.to_owned()];
         }
-        (!untyped.paths.is_empty()).then(|| serde_json::Value::from(untyped.paths).to_string())
+        if untyped.paths.is_empty() {
+            return None;
+        }
+        Some(serde_json::Value::from(untyped.paths).to_string())
     }
 
     pub fn finish(&mut self) -> Result<Vec<ArrayRef>, ArrowError> {
@@ -84,7 +89,7 @@ impl Object {
         for (quoted, value) in members {
             let name = walk::unquote(quoted);
             match self.by_name.get(&*name) {
-                // Of members with one name the last counts.
+                // If a name is repeated, the last value wins.
                 Some(&index) => values[index] = value,
                 None if value != NULL => untyped.note(&name),
                 None => {}
@@ -138,7 +143,7 @@ impl Column {
         }
     }
 
-    /// Whether all of the value fits.
+    /// Whether the column can hold the whole value exactly.
     fn holds(&self, json: &[u8]) -> bool {
         match (self, json.first().copied().unwrap_or(b'n')) {
             (_, b'n') | (Self::Boolean(_), b't' | b'f') => true,
@@ -164,13 +169,13 @@ impl Column {
         }
     }
 
-    /// Each element takes a cell in every column of its list, so `[{},{},{}]` can take far more
-    /// memory than its bytes.
+    /// Whether a list would take too much memory for its size. Each element takes a cell in every
+    /// column of the list, so `[{},{},{}]` can take far more memory than its JSON.
     fn is_too_sparse(&self, json: &[u8]) -> bool {
         matches!(self, Self::List(_, element, ..) if self.cells(json) > 1 + element.cells(NULL) + json.len() / 2)
     }
 
-    /// For a value that it holds.
+    /// How many cells the value takes. The column must be able to hold it.
     fn cells(&self, json: &[u8]) -> usize {
         let inner = if json == NULL { &[] } else { json };
         1 + match self {
@@ -210,11 +215,12 @@ impl Column {
             }
             Self::List(_, element, lengths, nulls) => {
                 nulls.append(value.is_some());
-                lengths.push(
-                    walk::elements(value.unwrap_or_default())
-                        .map(|item| element.add(item, untyped))
-                        .count(),
-                );
+                let mut length = 0;
+                for item in walk::elements(value.unwrap_or_default()) {
+                    element.add(item, untyped);
+                    length += 1;
+                }
+                lengths.push(length);
             }
             Self::Foreign(_, length) => *length += 1,
         }

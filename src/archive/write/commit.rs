@@ -1,8 +1,8 @@
-//! Commits that hold only if the table's offsets are still those that the batch started from.
+//! Commits that succeed only if the table's offsets have not changed since the batch started.
 //!
 //! `iceberg` reloads the table before each attempt and appends to whatever it finds, which would
-//! duplicate rows. So it is given a catalog whose load fails once the offsets have moved; the
-//! catalog's own compare-and-swap covers the rest of the way.
+//! duplicate rows. So it is given a catalog whose load fails once the offsets have moved. The
+//! catalog's own compare-and-swap covers the time between that load and the update.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -17,20 +17,23 @@ use iceberg::{
 };
 
 use crate::archive::catalog::in_time;
+use crate::archive::error::Result;
+use crate::archive::fault;
 use crate::archive::ledger::{self, Fields, Ledger};
-use crate::archive::{Result, Shared, fault};
+use crate::archive::shared::Shared;
 use crate::history::Ranges;
 
-/// Another replica committed first, or the topic is another one now.
+/// Another replica committed first, or the topic was recreated.
 #[derive(Debug, thiserror::Error)]
 #[error("the table or the topic has changed")]
 pub struct Overtaken;
 
+/// Wraps the catalog, and refuses to load the table once its offsets differ from those of `base`.
 pub struct Guard {
     shared: Arc<Shared>,
     base: Table,
     is_overtaken: AtomicBool,
-    /// The catalog was asked for a change, and has not clearly refused it.
+    /// An update was sent to the catalog, and was not definitely rejected.
     may_have_updated: AtomicBool,
 }
 
@@ -48,7 +51,8 @@ impl Guard {
         self.may_have_updated.load(Ordering::Relaxed)
     }
 
-    /// Rows say which of their members have no column, so a refusal only costs the columns.
+    /// If the new columns are rejected, returns the table without them. That is safe, because each
+    /// row lists its fields that have no column.
     pub async fn add_columns(&self, table: &Table, additions: Vec<AddColumn>) -> Result<Table> {
         let transaction = Transaction::new(table);
         let update = additions
@@ -60,7 +64,11 @@ impl Guard {
             Err(Some(ErrorKind::PreconditionFailed | ErrorKind::DataInvalid)) => {
                 self.judge(in_time(self.load_table(table.identifier())).await)
             }
-            _ => outcome.and_then(|table| Ok(fault::after("columns").map(|()| table)?)),
+            _ => {
+                let table = outcome?;
+                fault::after("columns")?;
+                Ok(table)
+            }
         }
     }
 
@@ -74,7 +82,8 @@ impl Guard {
     ) -> Result<()> {
         let transaction = Transaction::new(table);
         let summary = [(ledger::RANGES.to_owned(), serde_json::to_string(added)?)];
-        // Always a snapshot, even without files: that is what a rival's commit conflicts with.
+        // Always create a snapshot, even without files, so that a concurrent commit conflicts with
+        // it.
         let append = transaction
             .fast_append()
             .with_check_duplicate(false)
@@ -90,7 +99,8 @@ impl Guard {
 
     async fn commit(&self, before: &Table, transaction: Transaction) -> Result<Table> {
         let after = self.judge(in_time(transaction.commit(self)).await)?;
-        // Each metadata file lists every snapshot, so keeping them all would grow with the square.
+        // Delete old metadata files. Each lists every snapshot, so their total size would grow
+        // quadratically.
         let kept: HashSet<_> =
             after.metadata().metadata_log().iter().map(|entry| &entry.metadata_file).collect();
         for entry in before

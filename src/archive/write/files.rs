@@ -1,4 +1,4 @@
-//! Encodes rows as Parquet, in a file for each day. Everything here blocks.
+//! Encodes rows as Parquet, with one file for each day. Everything here blocks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,19 +17,19 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::batch::Row;
 use super::columns::Object;
-use crate::archive::Result;
+use super::row::Row;
+use crate::archive::error::Result;
 use crate::archive::layout::{self, ANY_PATH, DAY, OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
 use crate::event::time::format_millis;
 
 const DAY_MS: i64 = 86_400_000;
-/// Open files are held in memory, and all are finished once they have this much together.
+/// Open files are held in memory. All of them are finished once their total size reaches this.
 const OPEN_BYTES: usize = 64 << 20;
 const OPEN_FILES: usize = 64;
-/// Larger pages compress better, but finding one record costs the decompression of its page.
+/// Larger pages compress better, but reading one record decompresses its whole page.
 const PAGE_BYTES: usize = 4 << 20;
-/// A page can end only after this many rows.
+/// A page can end only at a multiple of this many rows.
 const PAGE_STEP_ROWS: usize = 16;
 const ZSTD_LEVEL: i32 = 5;
 
@@ -44,7 +44,7 @@ pub struct Files {
 struct Open {
     writer: ArrowWriter<Vec<u8>>,
     rows: u64,
-    /// Of the partition, the offset and the time.
+    /// The minimum and maximum of [`Row::indexed_values`].
     least: [i64; 3],
     greatest: [i64; 3],
 }
@@ -69,9 +69,11 @@ impl Files {
         })
     }
 
-    /// Adds a row group to the file of each day among the rows.
+    /// Adds one row group to the file of each day that occurs in `rows`. Returns the files that
+    /// were finished to stay within the limits.
     pub fn add(&mut self, mut rows: Vec<Row>, max_depth: usize) -> Result<Vec<Finished>> {
-        let (day, mut finished) = (|row: &Row| row.timestamp_ms.div_euclid(DAY_MS), Vec::new());
+        let day = |row: &Row| row.timestamp_ms.div_euclid(DAY_MS);
+        let mut finished = Vec::new();
         rows.sort_by_key(day);
         for rows in rows.chunk_by(|left, right| day(left) == day(right)) {
             let batch = self.batch(rows, max_depth)?;
@@ -95,14 +97,16 @@ impl Files {
     }
 
     fn batch(&mut self, rows: &[Row], max_depth: usize) -> Result<RecordBatch> {
-        let fill = |row: &Row| {
+        let mut is_event = Vec::with_capacity(rows.len());
+        let mut untyped = Vec::with_capacity(rows.len());
+        for row in rows {
             let event = row.event(max_depth);
-            let untyped = self.typed.add_row(event.as_ref());
-            // A schema registry may make an event of it later.
+            let paths = self.typed.add_row(event.as_ref());
+            // A value in the schema registry's wire format may be decodable later.
             let is_framed = row.value.as_ref().is_some_and(|value| value.starts_with(&[0]));
-            (event.is_some(), if is_framed { Some(format!("[\"{ANY_PATH}\"]")) } else { untyped })
-        };
-        let (is_event, untyped): (Vec<_>, Vec<_>) = rows.iter().map(fill).unzip();
+            is_event.push(event.is_some());
+            untyped.push(if is_framed { Some(format!("[\"{ANY_PATH}\"]")) } else { paths });
+        }
         let numbers = |number: fn(&Row) -> i64| {
             Arc::new(Int64Array::from_iter_values(rows.iter().map(number))) as ArrayRef
         };
@@ -123,9 +127,8 @@ impl Files {
                     Arc::new(untyped.iter().map(Option::as_deref).collect::<StringArray>())
                 }
                 name => {
-                    return typed
-                        .next()
-                        .filter(|_| !layout::is_reserved(name))
+                    let column = if layout::is_reserved(name) { None } else { typed.next() };
+                    return column
                         .with_context(|| format!("the column {name} is not weir's; drop it"));
                 }
             };
@@ -145,7 +148,7 @@ impl Files {
             ]
             .into()
         };
-        // A time and a random number, since replicas write to the same folder.
+        // The random part keeps replicas that write to the same folder from colliding.
         let name = format!("{}-{:016x}", crate::event::time::now_ms(), fastrand::u64(..));
         let entry = DataFileBuilder::default()
             .content(DataContentType::Data)
@@ -159,13 +162,6 @@ impl Files {
             .upper_bounds(bounds(open.greatest))
             .build()?;
         Ok(Finished { entry, bytes })
-    }
-}
-
-impl Row {
-    /// The partition, the offset and the microsecond, as the table has them.
-    fn bounded(&self) -> [i64; 3] {
-        [self.partition.0.into(), self.offset.0 as i64, self.timestamp_ms * 1000]
     }
 }
 

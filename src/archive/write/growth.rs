@@ -1,4 +1,4 @@
-//! Decides which members get typed columns. Columns are only ever added, and keep their first type.
+//! Decides which fields get typed columns. Columns are only added, and never change their type.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,11 +11,12 @@ use crate::archive::ledger::Fields;
 use crate::event::schema::{MAX_LEVELS, Type};
 use crate::event::{Event, Gate, walk};
 
-/// Counts weir's own, and structs and lists as well as their members.
+/// Includes weir's own columns. A struct or a list counts as one, in addition to its children.
 const MAX_COLUMNS: usize = 500;
 const MAX_BULKY: usize = 1000;
 const MAX_NAME_BYTES: usize = 128;
-/// Spark can neither compact nor delete from a table that has one of Iceberg's metadata columns.
+/// Iceberg's metadata columns. Spark cannot compact or delete from a table that has a column with
+/// one of these names.
 const METADATA_COLUMNS: [&str; 10] = [
     "_file",
     "_pos",
@@ -29,16 +30,17 @@ const METADATA_COLUMNS: [&str; 10] = [
     "_commit_snapshot_id",
 ];
 
-/// Takes one row group's events.
+/// Updates `fields` with the events of one row group.
 pub fn observe<'a>(fields: &mut Fields, gate: &Gate, events: impl Iterator<Item = Event<'a>>) {
-    let (mut large, mut count) = (BTreeMap::new(), 0);
+    let mut large = BTreeMap::new();
+    let mut count = 0;
     for event in events {
         fields.schema.observe(&event);
-        fields
-            .shown
-            .iter_mut()
-            .filter(|_| gate.shows(&event))
-            .for_each(|(_, shown)| shown.observe(&event));
+        if let Some((_, shown)) = &mut fields.shown
+            && gate.shows(&event)
+        {
+            shown.observe(&event);
+        }
         count_large(&mut large, "", event.stored_members(), 0);
         count += 1;
     }
@@ -64,6 +66,7 @@ fn count_large<'a>(
     }
 }
 
+/// The columns to add to the table, so that it has the discovered fields.
 pub fn additions(table: &Schema, fields: &Fields) -> Vec<AddColumn> {
     let room = MAX_COLUMNS.saturating_sub(table.field_id_to_name_map().len());
     let mut growth = Growth { fields, room, additions: Vec::new() };
@@ -73,6 +76,7 @@ pub fn additions(table: &Schema, fields: &Fields) -> Vec<AddColumn> {
 
 struct Growth<'a> {
     fields: &'a Fields,
+    /// How many more columns may be added.
     room: usize,
     additions: Vec<AddColumn>,
 }
@@ -128,10 +132,14 @@ impl Growth<'_> {
         columns
     }
 
-    /// The ids are placeholders, which the commit replaces.
+    /// The column type for a field, if it gets a column. The field ids are placeholders, which the
+    /// commit replaces.
     fn column(&mut self, path: &str, kind: &Type) -> Option<Column> {
         let room = self.room;
-        self.room = room.checked_sub(1).filter(|_| !self.fields.bulky.contains(path))?;
+        if room == 0 || self.fields.bulky.contains(path) {
+            return None;
+        }
+        self.room = room - 1;
         let column = match kind {
             Type::Text | Type::Time => Some(PrimitiveType::String.into()),
             Type::BigInt => Some(PrimitiveType::Long.into()),
@@ -147,7 +155,7 @@ impl Growth<'_> {
                 let fields: Vec<_> = columns
                     .map(|(name, kind)| Arc::new(NestedField::optional(0, name, kind)))
                     .collect();
-                (!fields.is_empty()).then(|| Column::Struct(StructType::new(fields)))
+                if fields.is_empty() { None } else { Some(Column::Struct(StructType::new(fields))) }
             }
         };
         if column.is_none() {
@@ -157,7 +165,8 @@ impl Growth<'_> {
     }
 }
 
-/// Other engines rewrite any other name in their files, and `element` means a list's own.
+/// Whether a field's name can be a column's name. Other engines rewrite unusual names in their
+/// files, and `element` is the name of a list's element.
 fn is_plain(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
