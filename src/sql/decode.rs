@@ -1,4 +1,4 @@
-//! Turns events into Arrow columns. Members that are not wanted are never copied.
+//! Turns events into Arrow columns. Fields that the query does not need are never copied.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -18,21 +18,22 @@ use crate::event::schema::Type;
 use crate::event::{Event, Number, walk};
 use crate::log::{Partition, Record};
 
-/// An array of empty objects takes far more room as columns than as JSON.
+/// Limits the decoded size, because an array of empty objects takes far more memory as columns than
+/// as JSON.
 const MAX_DECODED_BYTES: usize = 256 << 20;
 const CELL_BYTES: usize = 8;
 
 pub struct Decoder {
     origins: Vec<Origin>,
     schema: SchemaRef,
-    members: FieldBuilders,
-    /// With the names of the members that have columns.
+    fields: FieldBuilders,
+    /// Builds the `weir_others` column. The set names the fields that have their own columns.
     others: Option<(StringBuilder, foldhash::HashSet<Vec<u8>>)>,
     keys: Option<StringBuilder>,
     pub partitions: Vec<Partition>,
     offsets: Vec<i64>,
     timestamps: Vec<i64>,
-    /// About the bytes that the rows so far take.
+    /// The approximate size of the rows added so far.
     pub decoded_bytes: usize,
 }
 
@@ -44,9 +45,11 @@ pub enum DecodeError {
     Size,
 }
 
+/// The column builders for the fields of one JSON object.
 struct FieldBuilders {
     names: Vec<String>,
-    /// Empty where there are few, and none stands for a lone surrogate.
+    /// Finds a field by name. It is empty if there are few enough for a linear search. No key
+    /// stands for a lone surrogate.
     by_name: foldhash::HashMap<Vec<u8>, usize>,
     builders: Vec<Builder>,
 }
@@ -62,7 +65,7 @@ enum Builder {
 
 impl Decoder {
     pub fn new(wanted: &[Column], all: &[Column]) -> Self {
-        fn members(columns: &[Column]) -> impl Iterator<Item = (&String, &Type)> {
+        fn event_fields(columns: &[Column]) -> impl Iterator<Item = (&String, &Type)> {
             columns.iter().filter_map(|column| match &column.origin {
                 Origin::Field(name, kind) => Some((name, kind)),
                 _ => None,
@@ -73,9 +76,9 @@ impl Decoder {
             |origin| origins.contains(&origin).then(|| StringBuilder::with_capacity(0, 0));
         Self {
             schema: arrow_schema(wanted),
-            members: FieldBuilders::new(members(wanted)),
+            fields: FieldBuilders::new(event_fields(wanted)),
             others: builder_for(Origin::Others).map(|builder| {
-                (builder, members(all).map(|(name, _)| name.clone().into()).collect())
+                (builder, event_fields(all).map(|(name, _)| name.clone().into()).collect())
             }),
             keys: builder_for(Origin::Key),
             origins,
@@ -107,15 +110,20 @@ impl Decoder {
             let pairs: Vec<_> = unknown.map(|(name, value)| [name, b":", value].concat()).collect();
             let object = format!("{{{}}}", String::from_utf8_lossy(&pairs.join(&b',')));
             self.decoded_bytes += object.len();
-            others.append_option((!pairs.is_empty()).then_some(object));
+            if pairs.is_empty() {
+                others.append_null();
+            } else {
+                others.append_value(object);
+            }
         }
-        self.members.add(event.stored_members(), &mut self.decoded_bytes)
+        self.fields.add(event.stored_members(), &mut self.decoded_bytes)
     }
 
-    /// Takes the rows so far.
+    /// Returns the rows added so far as a batch, and resets the decoder.
     pub fn finish(&mut self) -> Result<RecordBatch, ArrowError> {
         let options = RecordBatchOptions::new().with_row_count(Some(self.partitions.len()));
-        let (mut builders, mut arrays) = (self.members.builders.iter_mut(), Vec::<ArrayRef>::new());
+        let mut builders = self.fields.builders.iter_mut();
+        let mut arrays = Vec::<ArrayRef>::new();
         for origin in &self.origins {
             let text = |builder: &mut StringBuilder| Arc::new(builder.finish()) as ArrayRef;
             arrays.extend(match origin {
@@ -142,30 +150,36 @@ impl Decoder {
 impl FieldBuilders {
     const MAX_LINEAR_SEARCH: usize = 8;
 
-    fn new<'a>(members: impl Iterator<Item = (&'a String, &'a Type)>) -> Self {
+    fn new<'a>(fields: impl Iterator<Item = (&'a String, &'a Type)>) -> Self {
         let (names, builders): (Vec<_>, _) =
-            members.map(|(name, kind)| (name.clone(), Builder::new(kind))).unzip();
-        let by_name = names
-            .iter()
-            .map(|name| name.clone().into())
-            .zip(0..)
-            .filter(|_| names.len() > Self::MAX_LINEAR_SEARCH);
-        Self { by_name: by_name.collect(), names, builders }
+            fields.map(|(name, kind)| (name.clone(), Builder::new(kind))).unzip();
+        let by_name = if names.len() > Self::MAX_LINEAR_SEARCH {
+            names.iter().map(|name| name.clone().into()).zip(0..).collect()
+        } else {
+            foldhash::HashMap::default()
+        };
+        Self { names, by_name, builders }
     }
 
     fn add<'a>(
         &mut self,
-        members: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+        fields: impl Iterator<Item = (&'a [u8], &'a [u8])>,
         decoded_bytes: &mut usize,
     ) -> Result<(), DecodeError> {
-        let (mut on_stack, mut on_heap) = ([&b"null"[..]; Self::MAX_LINEAR_SEARCH], Vec::new());
+        if self.names.is_empty() {
+            return Ok(());
+        }
+        let mut on_stack = [&b"null"[..]; Self::MAX_LINEAR_SEARCH];
+        let mut on_heap = Vec::new();
         let values = on_stack.get_mut(..self.names.len()).unwrap_or_else(|| {
             on_heap.resize(self.names.len(), &b"null"[..]);
             &mut on_heap
         });
-        // Of members with one name the last counts.
-        for (quoted, value) in members.take(if values.is_empty() { 0 } else { usize::MAX }) {
-            self.position(quoted).into_iter().for_each(|index| values[index] = value);
+        // If a name occurs twice, the last value wins.
+        for (quoted, value) in fields {
+            if let Some(index) = self.position(quoted) {
+                values[index] = value;
+            }
         }
         for ((builder, value), name) in self.builders.iter_mut().zip(values).zip(&self.names) {
             builder.add(value, decoded_bytes).map_err(|error| match error {
@@ -193,9 +207,9 @@ impl Builder {
             Type::BigInt => Self::BigInt(Int64Builder::with_capacity(0)),
             Type::Double => Self::Double(Float64Builder::with_capacity(0)),
             Type::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
-            Type::Struct(members) => {
-                let builders = FieldBuilders::new(members.iter().map(|(name, kind)| (name, kind)));
-                Self::Struct(builders, arrow_fields(members), NullBufferBuilder::new(0))
+            Type::Struct(fields) => {
+                let builders = FieldBuilders::new(fields.iter().map(|(name, kind)| (name, kind)));
+                Self::Struct(builders, arrow_fields(fields), NullBufferBuilder::new(0))
             }
             Type::Array(element) => {
                 Self::Array(Box::new(Self::new(element)), Vec::new(), NullBufferBuilder::new(0))
@@ -208,7 +222,8 @@ impl Builder {
         if *decoded_bytes > MAX_DECODED_BYTES {
             return Err(DecodeError::Size);
         }
-        let error = || DecodeError::Type(String::new());
+        // The enclosing structs fill in the path.
+        let type_error = || DecodeError::Type(String::new());
         match (self, json.first().copied().unwrap_or(b'n')) {
             (Self::Text(builder), b'n') => builder.append_null(),
             (Self::Text(builder), first) => {
@@ -221,31 +236,34 @@ impl Builder {
             }
             (Self::BigInt(builder), b'n') => builder.append_null(),
             (Self::BigInt(builder), b'-' | b'0'..=b'9') => {
-                builder.append_value(Number::read(json).to_i64().ok_or_else(error)?)
+                builder.append_value(Number::read(json).to_i64().ok_or_else(type_error)?)
             }
             (Self::Double(builder), b'n') => builder.append_null(),
             (Self::Double(builder), b'-' | b'0'..=b'9') => match Number::read(json) {
                 Number::Integer(integer) if integer.unsigned_abs() > 1 << 53 => {
-                    return Err(error());
+                    return Err(type_error());
                 }
                 number => builder.append_value(number.to_f64()),
             },
             (Self::Boolean(builder), b'n') => builder.append_null(),
             (Self::Boolean(builder), first @ (b't' | b'f')) => builder.append_value(first == b't'),
-            // DataFusion reads a member without looking at its parent, so it must be null too.
-            (Self::Struct(members, _, nulls), first @ (b'{' | b'n')) => {
+            // DataFusion reads a field without checking whether its struct is null, so the fields
+            // of a null struct must be null too.
+            (Self::Struct(fields, _, nulls), first @ (b'{' | b'n')) => {
                 nulls.append(first == b'{');
-                members
+                fields
                     .add(walk::members(if first == b'{' { json } else { b"{}" }), decoded_bytes)?;
             }
             (Self::Array(element, lengths, nulls), first @ (b'[' | b'n')) => {
                 nulls.append(first == b'[');
-                let mut items = walk::elements(if first == b'[' { json } else { b"[]" });
-                lengths.push(items.try_fold(0, |count, item| {
-                    element.add(item, decoded_bytes).map(|()| count + 1)
-                })?);
+                let mut count = 0;
+                for item in walk::elements(if first == b'[' { json } else { b"[]" }) {
+                    element.add(item, decoded_bytes)?;
+                    count += 1;
+                }
+                lengths.push(count);
             }
-            _ => return Err(error()),
+            _ => return Err(type_error()),
         }
         Ok(())
     }
@@ -256,14 +274,14 @@ impl Builder {
             Self::BigInt(builder) => Arc::new(builder.finish()),
             Self::Double(builder) => Arc::new(builder.finish()),
             Self::Boolean(builder) => Arc::new(builder.finish()),
-            Self::Struct(members, fields, nulls) => {
+            Self::Struct(fields, arrow_fields, nulls) => {
                 let arrays =
-                    members.builders.iter_mut().map(Self::finish).collect::<Result<_, _>>()?;
-                Arc::new(StructArray::try_new(fields.clone(), arrays, nulls.finish())?)
+                    fields.builders.iter_mut().map(Self::finish).collect::<Result<_, _>>()?;
+                Arc::new(StructArray::try_new(arrow_fields.clone(), arrays, nulls.finish())?)
             }
             Self::Array(element, lengths, nulls) => {
-                let (values, offsets) =
-                    (element.finish()?, OffsetBuffer::from_lengths(lengths.drain(..)));
+                let values = element.finish()?;
+                let offsets = OffsetBuffer::from_lengths(lengths.drain(..));
                 let field = Arc::new(Field::new_list_field(values.data_type().clone(), true));
                 Arc::new(ListArray::try_new(field, offsets, values, nulls.finish())?)
             }
@@ -271,7 +289,7 @@ impl Builder {
     }
 }
 
-/// A lone surrogate becomes U+FFFD.
+/// Unquotes a JSON string. A lone surrogate becomes U+FFFD.
 fn text_of(quoted: &[u8]) -> Cow<'_, str> {
     match walk::unquote(quoted) {
         Cow::Borrowed(text) => simdutf8::basic::from_utf8(text)
@@ -284,10 +302,12 @@ fn text_of(quoted: &[u8]) -> Cow<'_, str> {
 
 /// A key that is not UTF-8 is written in hex.
 fn key_text(key: &[u8]) -> Cow<'_, str> {
-    let hex = |_| {
-        let mut text = "0x".to_owned();
-        key.iter().for_each(|byte| write!(text, "{byte:02x}").unwrap_or_default());
-        text.into()
-    };
-    std::str::from_utf8(key).map_or_else(hex, Cow::Borrowed)
+    if let Ok(text) = std::str::from_utf8(key) {
+        return Cow::Borrowed(text);
+    }
+    let mut hex = "0x".to_owned();
+    for byte in key {
+        let _ = write!(hex, "{byte:02x}");
+    }
+    Cow::Owned(hex)
 }

@@ -1,4 +1,5 @@
-//! Writes what the indexes know into the SQL, for engines that have only partitions and offsets.
+//! Rewrites SQL for other engines, which can filter by partition and offset but have no indexes.
+//! Each table becomes a subquery over the offset ranges that weir's indexes select.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,10 +11,11 @@ use super::protocol::EnrichTarget;
 use crate::log::{Offset, Partition, Spans};
 use crate::sidecar::index::Candidates;
 
+/// Ranges are rounded outwards to multiples of this.
 const BUCKET_OFFSETS: u64 = 1000;
-/// Beyond this many ranges for a table, the closest are joined.
+/// If a table has more ranges than this, the closest ones are merged.
 const MAX_RANGES: usize = 1000;
-/// Parsers recurse on a chain of `OR`s, so a longer one is put into groups.
+/// Parsers recurse on a chain of `OR`s, so a longer chain is split into groups.
 const MAX_CHAIN: usize = 128;
 
 pub async fn rewrite(
@@ -21,9 +23,10 @@ pub async fn rewrite(
     mut targets: Vec<EnrichTarget>,
     tables: &[Arc<OpenTable>],
 ) -> Result<String, SqlError> {
+    // Replace from the end, so that the earlier byte ranges stay valid.
     targets.sort_by_key(|site| std::cmp::Reverse(site.bytes.start));
     for EnrichTarget { table, bytes, alias, predicate } in targets {
-        // Also what the log no longer keeps, or does not have yet.
+        // Include offsets before the log start offset and after the end offset.
         let within = tables[table]
             .topic
             .partitions
@@ -40,9 +43,12 @@ pub async fn rewrite(
     Ok(sql)
 }
 
-/// `None` if no index had a say. The spaces are Hyperstream's.
+/// Returns `None` if no index applies. The odd spacing matches Hyperstream's output.
 fn condition(candidates: &BTreeMap<Partition, Candidates>) -> Option<String> {
-    candidates.values().find(|found| found.indexed_to.is_some())?;
+    if candidates.values().all(|found| found.indexed_to.is_none()) {
+        return None;
+    }
+    // Any record that is not indexed yet may match.
     let tails = candidates.iter().map(|(partition, found)| {
         let last = found.indexed_to.map_or(0, |end| end.0.saturating_sub(1));
         format!("( kafka_partition = {partition} AND kafka_offset >= {last} )")
@@ -57,6 +63,7 @@ fn condition(candidates: &BTreeMap<Partition, Candidates>) -> Option<String> {
     Some(groups.map(any_of).collect::<Vec<_>>().join(" OR  "))
 }
 
+/// Returns the indexed candidates as rounded ranges, merged down to `MAX_RANGES` if possible.
 fn buckets(candidates: &BTreeMap<Partition, Candidates>) -> Vec<(Partition, Range<Offset>)> {
     let mut ranges = Vec::new();
     for (&partition, found) in candidates {
@@ -76,6 +83,7 @@ fn buckets(candidates: &BTreeMap<Partition, Candidates>) -> Vec<(Partition, Rang
     };
     let mut gaps: Vec<u64> = ranges.windows(2).filter_map(|pair| gap(&pair[0], &pair[1])).collect();
     gaps.sort_unstable();
+    // Close every gap narrower than `widest`, and `excess` gaps of exactly that width.
     let mut excess = ranges.len().saturating_sub(MAX_RANGES).min(gaps.len());
     let widest = gaps[..excess].last().copied().unwrap_or(0);
     excess -= gaps.partition_point(|gap| *gap < widest).min(excess);

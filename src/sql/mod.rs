@@ -1,8 +1,9 @@
 //! SQL over streams.
 //!
 //! DataFusion runs in worker processes, because neither its planner nor its functions can be
-//! stopped or bounded from inside: a query that hangs or exhausts memory or stack takes only its
-//! worker with it. The server finds and reads the records, and hands over the wanted columns.
+//! stopped or bounded from inside a process. A query that hangs, or exhausts memory or stack, kills
+//! only its worker. The server finds and reads the records, and sends the worker the columns that
+//! it needs.
 
 mod decode;
 mod enrich;
@@ -39,12 +40,14 @@ const SCHEMA_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Engine {
     config: Arc<Config>,
     workers: Arc<WorkerPool>,
-    /// For queries that run or wait.
+    /// Limits the queries that are running or queued.
     admitted: Semaphore,
     running: Semaphore,
+    /// Limits the `EMIT CHANGES` queries.
     following: Semaphore,
 }
 
+/// Which data a query reads: the log (`Hot`), the archive (`Cold`) or both (`Merged`).
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Set {
     #[default]
@@ -54,26 +57,28 @@ pub enum Set {
 }
 
 pub struct Request {
-    /// All that the query may name.
+    /// The streams that the query may read.
     pub streams: Vec<Arc<Stream>>,
     pub sql: String,
     pub set: Set,
     pub uses_indexes: bool,
-    /// `None` to enrich it.
+    /// `None` to enrich the query instead of running it.
     pub format: Option<RowFormat>,
 }
 
-/// A query that has its first row, or is open for changes. Dropping it stops the query.
+/// The result of a query that has produced its first row, or has started to follow changes.
+/// Dropping it stops the query.
 pub struct ResultStream {
     pub head: ResultHead,
-    /// `None` marks a good end.
+    /// `None` marks a successful end. If the channel closes without it, the query failed.
     chunks: mpsc::Receiver<Option<Bytes>>,
     _task: AbortOnDropHandle<()>,
 }
 
+/// What is known about a result before its rows are sent.
 pub struct ResultHead {
     pub records_planned: u64,
-    /// Among the records that were read before the first row was sent.
+    /// Counts only the records that were read before the first row was sent.
     pub records_undecodable: u64,
     pub format: RowFormat,
     pub is_following: bool,
@@ -96,25 +101,28 @@ pub enum SqlError {
 impl Engine {
     pub fn new(config: Arc<Config>, workers: Arc<WorkerPool>) -> Arc<Self> {
         let sql = &config.sql;
-        let [admitted, running, following] =
-            [sql.running + sql.queued, sql.running, sql.following].map(Semaphore::new);
-        Arc::new(Self { config, workers, admitted, running, following })
+        Arc::new(Self {
+            admitted: Semaphore::new(sql.running + sql.queued),
+            running: Semaphore::new(sql.running),
+            following: Semaphore::new(sql.following),
+            config,
+            workers,
+        })
     }
 
-    /// Each stream's columns, as far as they are known.
+    /// Lists each stream's columns, as far as field discovery has found them.
     pub async fn tables(
         &self,
         streams: Vec<Arc<Stream>>,
         set: Set,
     ) -> Result<Vec<(String, Vec<Column>)>, LogError> {
         let columns = |stream: Arc<Stream>| async move {
-            let (feed, mut schema) = (&stream.feed, Schema::default());
+            let feed = &stream.feed;
+            let mut schema = Schema::default();
             if let Ok(topic) = feed.describe().await {
                 let progress = feed.sidecar.reach(&Job::Schema, &topic, SCHEMA_TIMEOUT).await;
-                schema = open_table::schema(
-                    progress.as_deref(),
-                    open_table::archived_offsets(feed, &topic, set).await?.as_deref(),
-                );
+                let archived_offsets = open_table::archived_offsets(feed, &topic, set).await?;
+                schema = open_table::schema(progress.as_deref(), archived_offsets.as_deref());
             }
             Ok((feed.stream.clone(), table::columns(&schema)))
         };
@@ -122,8 +130,8 @@ impl Engine {
     }
 
     pub async fn query(self: &Arc<Self>, request: Request) -> Result<ResultStream, SqlError> {
-        let ((head_sender, head_receiver), (sender, chunks)) =
-            (oneshot::channel(), mpsc::channel(1));
+        let (head_sender, head_receiver) = oneshot::channel();
+        let (sender, chunks) = mpsc::channel(1);
         let engine = self.clone();
         let task = self
             .workers
@@ -144,7 +152,8 @@ impl Engine {
 }
 
 impl ResultStream {
-    /// The next bytes of the body, `None` at its end, or an error if it must be aborted.
+    /// Returns the next chunk of the body, or `None` at its end. After an error the caller must
+    /// abort the response.
     pub async fn next(&mut self) -> std::io::Result<Option<Bytes>> {
         self.chunks.recv().await.ok_or_else(|| std::io::Error::other("the query failed"))
     }

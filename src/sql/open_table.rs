@@ -1,4 +1,4 @@
-//! A stream as one query sees it: its columns, and the offsets that the query's set has.
+//! A stream as one query sees it: its columns, and the offsets that are in the query's set.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use crate::sidecar::index::{Candidates, Narrowing};
 use crate::sidecar::{Job, Progress};
 use crate::streams::Stream;
 
-/// An index that yields more offsets is passed over.
+/// An index that yields more offsets than this is not used.
 const MAX_CANDIDATES: u64 = 2_000_000;
-/// About how much smaller records are in the archive.
+/// Roughly how many times smaller records are in the archive.
 const ARCHIVE_COMPRESSION_RATIO: u64 = 8;
 
 type Offsets = BTreeMap<Partition, Spans>;
@@ -27,64 +27,69 @@ pub struct OpenTable {
     pub feed: Arc<Feed>,
     pub topic: Arc<TopicState>,
     pub archived_offsets: Option<Arc<Holdings>>,
-    /// Only `COLD` can do without.
+    /// The indexer's progress. It can be `None` only for the set `COLD`.
     progress: Option<Arc<Progress>>,
 }
 
 impl OpenTable {
-    /// Fixes the end cut, and waits for field discovery to reach it.
+    /// Fixes the end offsets of the query, and waits for field discovery to reach them.
     pub async fn open(
         stream: &Stream,
         set: Set,
         uses_indexes: bool,
         timeout: Duration,
     ) -> Result<Self, SqlError> {
-        let (feed, topic) = (stream.feed.clone(), stream.feed.describe().await?);
-        // After the log was looked at, so that whatever has left it for the archive is seen there.
+        let feed = stream.feed.clone();
+        let topic = feed.describe().await?;
+        // Check the archive after the log, so that records that have just left the log are found in
+        // the archive.
         let archived_offsets = archived_offsets(&feed, &topic, set).await?;
-        // The archive knows its own fields.
+        // A query of the archive alone need not wait for discovery: the archive has a schema.
         let progress = match &archived_offsets {
             Some(archived_offsets) if set == Set::Cold && archived_offsets.files > 0 => {
                 feed.sidecar.progress(&topic)
             }
             _ => Some(wait_for_discovery(&feed, &topic, timeout).await?),
         };
-        let indexes =
-            progress.iter().flat_map(|progress| &progress.indexes).filter(|_| uses_indexes);
+        let indexes = match &progress {
+            Some(progress) if uses_indexes => {
+                progress.indexes.iter().map(|(index, _)| index.clone()).collect()
+            }
+            _ => Vec::new(),
+        };
         let counts = topic.partitions.iter().map(|(partition, _)| {
             available_spans(set, &topic, archived_offsets.as_deref(), partition).count()
         });
         let records: u64 = counts.sum();
-        let in_log = progress
+        let log_record_bytes = progress
             .as_ref()
             .map(|progress| progress.mean_record_bytes())
             .filter(|bytes| *bytes > 0);
-        let in_archive = archived_offsets.as_ref().map_or(0, |archived_offsets| {
+        let archive_record_bytes = archived_offsets.as_ref().map_or(0, |archived_offsets| {
             archived_offsets.bytes * ARCHIVE_COMPRESSION_RATIO / records.max(1)
         });
         let table = Table {
             columns: table::columns(
                 stream.expected_schema(&schema(progress.as_deref(), archived_offsets.as_deref())),
             ),
-            indexes: indexes.map(|(index, _)| index.clone()).collect(),
+            indexes,
             records,
-            mean_record_bytes: in_log.unwrap_or(in_archive),
+            mean_record_bytes: log_record_bytes.unwrap_or(archive_record_bytes),
         };
         Ok(Self { table, set, feed, topic, archived_offsets, progress })
     }
 
-    /// The set's offsets, without the archived ones whose times the narrowing rules out.
+    /// Returns the set's offsets, except archived ones whose timestamps cannot match the predicate.
     pub async fn offsets_matching(&self, predicate: &Narrowing) -> Result<Offsets, LogError> {
-        let (archived_offsets, times) = (self.archived_offsets.as_deref(), predicate.times());
+        let archived_offsets = self.archived_offsets.as_deref();
+        let times = predicate.times();
         let all = self.topic.partitions.iter().map(|(partition, _)| {
             (partition, available_spans(self.set, &self.topic, archived_offsets, partition))
         });
         let mut all: Offsets = all.collect();
-        if let Some(archive) = self
-            .feed
-            .archive
-            .clone()
-            .filter(|_| archived_offsets.is_some() && times != Narrowing::All.times())
+        if archived_offsets.is_some()
+            && times != Narrowing::All.times()
+            && let Some(archive) = self.feed.archive.clone()
         {
             let [start, end] = [times.start, times.end]
                 .map(|time| time.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
@@ -99,6 +104,7 @@ impl OpenTable {
         Ok(all)
     }
 
+    /// Asks the indexes which offsets in `within` may match.
     pub async fn candidates(
         self: &Arc<Self>,
         predicate: Narrowing,
@@ -119,6 +125,7 @@ impl OpenTable {
         .await
     }
 
+    /// Chooses the offsets in `within` that a scan must read.
     pub async fn select(
         self: &Arc<Self>,
         predicate: &Narrowing,
@@ -155,7 +162,7 @@ async fn wait_for_discovery(
     })
 }
 
-/// `None` if the set has no part in an archive.
+/// Returns `None` if the set does not include the archive, or the stream has none.
 pub async fn archived_offsets(
     feed: &Feed,
     topic: &TopicState,
@@ -164,10 +171,13 @@ pub async fn archived_offsets(
     if set == Set::Hot { Ok(None) } else { feed.holdings(topic).await }
 }
 
-/// With an archive, a set has the log's columns too, so that a query does not depend on the lag.
+/// Merges the schemas of the log and the archive. Even `COLD` gets the log's columns, so that a
+/// query's validity does not depend on how far the archive lags.
 pub fn schema(progress: Option<&Progress>, archived_offsets: Option<&Holdings>) -> Schema {
     let mut schema = progress.map(|progress| progress.schema().clone()).unwrap_or_default();
-    archived_offsets.inspect(|archived_offsets| schema.merge(archived_offsets.schema.clone()));
+    if let Some(archived_offsets) = archived_offsets {
+        schema.merge(archived_offsets.schema.clone());
+    }
     schema
 }
 
@@ -178,17 +188,16 @@ pub fn archived_spans(archived_offsets: Option<&Holdings>, partition: Partition)
         .unwrap_or_default()
 }
 
+/// Returns the partition's offsets that the set can read, from the log and the archive.
 pub fn available_spans(
     set: Set,
     topic: &TopicState,
     archived_offsets: Option<&Holdings>,
     partition: Partition,
 ) -> Spans {
-    let kept = topic
-        .partitions
-        .get(partition)
-        .and_then(|state| state.last_known())
-        .filter(|_| set != Set::Cold);
-    archived_spans(archived_offsets, partition)
-        .union(&kept.cloned().map(Spans::from).unwrap_or_default())
+    let in_log = match topic.partitions.get(partition).and_then(|state| state.last_known()) {
+        Some(range) if set != Set::Cold => Spans::from(range.clone()),
+        _ => Spans::default(),
+    };
+    archived_spans(archived_offsets, partition).union(&in_log)
 }

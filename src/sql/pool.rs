@@ -26,7 +26,7 @@ use crate::sidecar::index::{Input, Transformer};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const TRANSFORM_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_CONCURRENT_TRANSFORMS: usize = 2;
-/// The server holds a few frames of each query, so no row may be larger.
+/// Bounds memory, since the server buffers a few frames for each query. No row may be larger.
 const MAX_FRAME_BYTES: usize = 128 << 20;
 
 pub struct WorkerPool {
@@ -36,7 +36,7 @@ pub struct WorkerPool {
     transforms: Semaphore,
 }
 
-/// Is killed when it is dropped.
+/// A worker process. Dropping this kills the process.
 pub(super) struct Worker {
     pub requests: RequestSender,
     responses: mpsc::Receiver<(WorkerResponse, Bytes)>,
@@ -50,12 +50,14 @@ pub(super) struct RequestSender(mpsc::Sender<(WorkerRequest, Vec<u8>)>);
 
 impl WorkerPool {
     pub fn new(limits: &Sql, runtime: Handle) -> Arc<Self> {
-        let (idle, transforms) = (Mutex::default(), Semaphore::new(MAX_CONCURRENT_TRANSFORMS));
+        let idle = Mutex::default();
+        let transforms = Semaphore::new(MAX_CONCURRENT_TRANSFORMS);
         let workers = Arc::new(Self { runtime, memory: limits.memory, idle, transforms });
         workers.runtime.spawn(stop_idle_workers(Arc::downgrade(&workers)));
         workers
     }
 
+    /// Takes an idle worker that is still alive, or starts a new one.
     pub(super) fn take(&self) -> Result<Worker, SqlError> {
         let idle = std::iter::from_fn(|| self.idle.lock().pop())
             .find(|(worker, _)| !worker.responses.is_closed());
@@ -69,14 +71,15 @@ impl WorkerPool {
 
     fn start(&self) -> io::Result<Worker> {
         // On Linux this is the running binary, even after an upgrade has replaced its file.
-        let own = Some(PathBuf::from("/proc/self/exe")).filter(|path| path.exists());
+        let executable = Some(PathBuf::from("/proc/self/exe")).filter(|path| path.exists());
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let _context = self.runtime.enter();
         let (reader, writer) = UnixStream::from_std(ours)?.into_split();
-        let mut command = Command::new(own.map_or_else(std::env::current_exe, Ok)?);
+        let mut command = Command::new(executable.map_or_else(std::env::current_exe, Ok)?);
         std::os::unix::process::CommandExt::arg0(&mut command, "weir");
-        // Settings may hold passwords, and a backtrace would bury the cause of a crash.
+        // Clear the environment except for the dynamic linker's variables. Settings may hold
+        // passwords, and a backtrace would hide the cause of a crash.
         for (name, _) in
             std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"LD_"))
         {
@@ -89,9 +92,10 @@ impl WorkerPool {
             .stderr(Stdio::piped())
             .spawn()?;
 
-        let ((requests, ordered), (reported, responses)) = (mpsc::channel(1), mpsc::channel(1));
-        self.runtime.spawn(write_requests(writer, ordered));
-        self.runtime.spawn(read_responses(reader, reported));
+        let (requests, request_receiver) = mpsc::channel(1);
+        let (response_sender, responses) = mpsc::channel(1);
+        self.runtime.spawn(write_requests(writer, request_receiver));
+        self.runtime.spawn(read_responses(reader, response_sender));
         Ok(Worker {
             requests: RequestSender(requests),
             responses,
@@ -119,7 +123,7 @@ impl WorkerPool {
             match worker.receive().await {
                 Some((WorkerResponse::Keys(keys), _)) => break Ok(keys),
                 Some((WorkerResponse::Failed(error), _)) => break Err(error.into()),
-                // Left over from the last query.
+                // Left over from the worker's previous query.
                 Some(_) => {}
                 None => return Err(worker.exit_error().await),
             }
@@ -149,36 +153,37 @@ impl Transformer for WorkerPool {
 }
 
 impl RequestSender {
-    /// A worker that has died shows in its reports.
+    /// Ignores failure, because `Worker::receive` reports a dead worker.
     pub async fn send(&self, request: WorkerRequest, payload: Vec<u8>) {
         let _ = self.0.send((request, payload)).await;
     }
 }
 
 impl Worker {
-    /// `None` once it has died.
+    /// Returns `None` once the process has died.
     pub async fn receive(&mut self) -> Option<(WorkerResponse, Bytes)> {
         self.responses.recv().await
     }
 
+    /// Works out from its standard error why the process died.
     pub async fn exit_error(&mut self) -> SqlError {
         let child = self.child.take();
-        let said = self
+        let stderr = self
             .runtime
             .spawn_blocking(move || child.map(kill_and_reap).unwrap_or_default())
             .await
             .unwrap_or_default();
-        if said.contains("stack") {
+        if stderr.contains("stack") {
             QueryError::new("the query is nested too deeply, or has too long a chain of operators")
                 .into()
         } else if ["alloc", "capacity overflow", "offset overflow"]
             .iter()
-            .any(|marker| said.contains(marker))
+            .any(|marker| stderr.contains(marker))
         {
             QueryError::new(worker::out_of_memory(self.memory)).into()
         } else {
-            tracing::warn!(said, "an SQL worker has died");
-            SqlError::Engine(said.lines().last().unwrap_or("its process was killed").to_owned())
+            tracing::warn!(said = stderr, "an SQL worker has died");
+            SqlError::Engine(stderr.lines().last().unwrap_or("its process was killed").to_owned())
         }
     }
 }
@@ -191,11 +196,15 @@ impl Drop for Worker {
     }
 }
 
-/// Returns what it wrote to standard error. Blocks.
+/// Kills the process, and returns what it wrote to standard error. This call blocks.
 fn kill_and_reap(mut child: Child) -> String {
-    let (_, _, mut said) = (child.kill(), child.wait(), Vec::new());
-    let _ = child.stderr.take().map(|stderr| stderr.take(4096).read_to_end(&mut said));
-    String::from_utf8_lossy(&said).trim().to_owned()
+    let _ = child.kill();
+    let _ = child.wait();
+    let mut output = Vec::new();
+    if let Some(stderr) = child.stderr.take() {
+        let _ = stderr.take(4096).read_to_end(&mut output);
+    }
+    String::from_utf8_lossy(&output).trim().to_owned()
 }
 
 async fn write_requests(
@@ -213,11 +222,12 @@ async fn read_responses(
     socket: OwnedReadHalf,
     responses: mpsc::Sender<(WorkerResponse, Bytes)>,
 ) -> io::Result<()> {
-    let (mut socket, mut prefix) = (BufReader::new(socket), [0; LENGTH_PREFIX_BYTES]);
+    let mut socket = BufReader::new(socket);
+    let mut prefix = [0; LENGTH_PREFIX_BYTES];
     loop {
         socket.read_exact(&mut prefix).await?;
-        let (message, payload) = decode_lengths(prefix);
-        if message + payload > MAX_FRAME_BYTES {
+        let (message_len, payload_len) = decode_lengths(prefix);
+        if message_len + payload_len > MAX_FRAME_BYTES {
             let error =
                 QueryError::new(format!("a row is over the limit of {}", Size(MAX_FRAME_BYTES)));
             return responses
@@ -225,11 +235,11 @@ async fn read_responses(
                 .await
                 .map_err(io::Error::other);
         }
-        let mut frame = vec![0; message + payload];
+        let mut frame = vec![0; message_len + payload_len];
         socket.read_exact(&mut frame).await?;
-        let response = postcard::from_bytes(&frame[..message]).map_err(io::Error::other)?;
+        let response = postcard::from_bytes(&frame[..message_len]).map_err(io::Error::other)?;
         responses
-            .send((response, Bytes::from(frame).slice(message..)))
+            .send((response, Bytes::from(frame).slice(message_len..)))
             .await
             .map_err(io::Error::other)?;
     }

@@ -1,6 +1,8 @@
-//! What the server and a worker say to each other. Both are the same binary.
+//! The messages between the server and a worker. Both are the same binary, so the format needs no
+//! versioning.
 //!
-//! A frame is two lengths, a message, and a payload of Arrow data or of rendered rows.
+//! A frame has two big-endian `u32` lengths, a postcard message, and a payload of Arrow data or
+//! rendered rows.
 
 use std::fmt;
 use std::ops::Range;
@@ -10,49 +12,49 @@ use serde::{Deserialize, Serialize};
 use super::table::{Column, Table};
 use crate::sidecar::index::{Input, Narrowing};
 
+/// A message from the server to a worker.
 #[derive(Serialize, Deserialize)]
 pub enum WorkerRequest {
-    /// `format` is `None` to enrich it.
-    Query {
-        sql: String,
-        format: Option<RowFormat>,
-        streams: Vec<StreamName>,
-    },
+    /// Runs a query, or enriches it if `format` is `None`.
+    Query { sql: String, format: Option<RowFormat>, streams: Vec<StreamName> },
+    /// Answers `NeedsTables`.
     Tables(Vec<Table>),
-    Batch {
-        reader: u64,
-        rows: usize,
-    },
-    End {
-        reader: u64,
-    },
-    Transform {
-        expression: String,
-        inputs: Vec<Input>,
-    },
+    /// Answers `Pull`. The payload is an Arrow batch.
+    Batch { reader: u64, rows: usize },
+    /// The reader has no more batches.
+    End { reader: u64 },
+    /// Computes index keys with a transformer function.
+    Transform { expression: String, inputs: Vec<Input> },
 }
 
+/// A message from a worker to the server.
 #[derive(Serialize, Deserialize)]
 pub enum WorkerResponse {
-    /// By their indexes among the streams.
+    /// Asks for the tables of these streams, given as indexes into the query's streams.
     NeedsTables(Vec<usize>),
+    /// Declares a table scan, which later `Pull`s refer to.
     Scan(ScanPlan),
+    /// Planning has succeeded, and rows follow.
     Planned {
         format: RowFormat,
         is_following: bool,
     },
-    /// Asks for one more batch. A scan is read anew by each reader.
+    /// Asks for one more batch. Each new reader reads its lane of the scan from the start.
     Pull {
         reader: u64,
         scan: u64,
         lane: u64,
     },
+    /// The worker needs no more batches from this reader.
     Close {
         reader: u64,
     },
+    /// The payload is a chunk of rendered rows.
     Rows,
     Done,
+    /// The result of a query that is being enriched.
     EnrichTargets(Vec<EnrichTarget>),
+    /// The result of `Transform`, with one entry for each input.
     Keys(Vec<Option<Vec<u8>>>),
     Failed(QueryError),
 }
@@ -72,11 +74,11 @@ pub enum RowFormat {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ScanMode {
-    /// By partition, then offset.
+    /// Reads in order of partition, then offset.
     Ordered,
-    /// In this many lanes at once, in any order.
+    /// Reads in any order, split into this many lanes. A lane is what DataFusion calls a partition.
     Parallel(u64),
-    /// Without end.
+    /// Keeps reading new records, for `EMIT CHANGES`.
     Following,
 }
 
@@ -91,21 +93,21 @@ pub struct ScanPlan {
     pub mode: ScanMode,
 }
 
-/// A place where the SQL names a table.
+/// A table name in the SQL text, which enrich may replace with a filtered subquery.
 #[derive(Serialize, Deserialize)]
 pub struct EnrichTarget {
     pub table: usize,
     pub bytes: Range<usize>,
-    /// What a subquery in its place must be called.
+    /// The alias that the subquery needs, if any.
     pub alias: Option<String>,
     pub predicate: Narrowing,
 }
 
-/// What is wrong with a query.
+/// An error that is caused by the user's query.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct QueryError {
     pub message: String,
-    /// The line and the column, in characters and from 1.
+    /// The line and column, counted in characters from 1.
     pub position: Option<(u64, u64)>,
 }
 
@@ -128,20 +130,20 @@ impl fmt::Display for QueryError {
 
 pub const LENGTH_PREFIX_BYTES: usize = 8;
 
-/// All of a frame but its payload.
+/// Encodes the lengths and the message. The caller writes the payload after them.
 pub fn encode_frame_head(message: &impl Serialize, payload: &[u8]) -> std::io::Result<Vec<u8>> {
     let mut head = postcard::to_extend(message, vec![0; LENGTH_PREFIX_BYTES])
         .map_err(std::io::Error::other)?;
-    let [message, payload] = [head.len() - LENGTH_PREFIX_BYTES, payload.len()].map(u32::try_from);
-    let (message, payload) =
-        (message.map_err(std::io::Error::other)?, payload.map_err(std::io::Error::other)?);
-    head[..LENGTH_PREFIX_BYTES]
-        .copy_from_slice(&(u64::from(message) << 32 | u64::from(payload)).to_be_bytes());
+    let message_len =
+        u32::try_from(head.len() - LENGTH_PREFIX_BYTES).map_err(std::io::Error::other)?;
+    let payload_len = u32::try_from(payload.len()).map_err(std::io::Error::other)?;
+    let prefix = u64::from(message_len) << 32 | u64::from(payload_len);
+    head[..LENGTH_PREFIX_BYTES].copy_from_slice(&prefix.to_be_bytes());
     Ok(head)
 }
 
-/// The lengths of the message and of the payload.
+/// Returns the lengths of the message and of the payload.
 pub fn decode_lengths(bytes: [u8; LENGTH_PREFIX_BYTES]) -> (usize, usize) {
-    let both = u64::from_be_bytes(bytes);
-    ((both >> 32) as usize, both as u32 as usize)
+    let prefix = u64::from_be_bytes(bytes);
+    ((prefix >> 32) as usize, prefix as u32 as usize)
 }

@@ -1,4 +1,5 @@
-//! One query, on the server's side: it waits its turn, then serves its worker until that is done.
+//! The server's side of one query. It waits for a permit to run, then supplies its worker with
+//! tables and batches until the worker is done.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use super::stopwatch::Stopwatch;
 use super::{Engine, Request, ResultHead, Set, SqlError, enrich};
 use crate::streams::Stream;
 
-/// Lets a query that waits for discovery say so, before its deadline says less.
+/// The wait for field discovery ends this long before the deadline, so that the client gets its
+/// specific error instead of a general timeout.
 const DISCOVERY_MARGIN: Duration = Duration::from_millis(20);
 
 pub struct Query<'a> {
@@ -36,12 +38,13 @@ pub struct Query<'a> {
     permits: Vec<QueryPermit<'a>>,
     tables: Vec<Arc<OpenTable>>,
     scans: HashMap<u64, Arc<Scan>>,
-    /// Each with a permit for every batch that the worker has asked for.
+    /// The active readers by id. The semaphore has a permit for each batch that the worker has
+    /// asked for.
     readers: HashMap<u64, (Arc<Semaphore>, AbortHandle)>,
     tasks: JoinSet<Result<(), SqlError>>,
 }
 
-/// A place among the queries that are admitted, running or following.
+/// Counts a query as admitted, running or following, in both the limit and its gauge.
 struct QueryPermit<'a> {
     _permit: SemaphorePermit<'a>,
     gauge: Gauge,
@@ -56,7 +59,8 @@ impl<'a> Query<'a> {
         head_sender: HeadSender,
         chunks: mpsc::Sender<Option<Bytes>>,
     ) {
-        let (mut head_sender, mut stopwatch) = (Some(head_sender), Stopwatch::start());
+        let mut head_sender = Some(head_sender);
+        let mut stopwatch = Stopwatch::start();
         let run = async {
             Self::begin(engine, request)
                 .await?
@@ -113,25 +117,23 @@ impl<'a> Query<'a> {
             .requests
             .send(WorkerRequest::Query { sql, format, streams: names.collect() }, Vec::new())
             .await;
-        let (tables, scans, readers, tasks) = Default::default();
-        let (deadline, permits) = (Some(deadline), vec![admitted, running]);
         Ok(Self {
             engine,
             worker,
             streams,
             set,
             uses_indexes,
-            deadline,
-            permits,
-            tables,
-            scans,
-            readers,
-            tasks,
+            deadline: Some(deadline),
+            permits: vec![admitted, running],
+            tables: Vec::new(),
+            scans: HashMap::new(),
+            readers: HashMap::new(),
+            tasks: JoinSet::new(),
         })
     }
 
-    /// Passes the rows on. The head waits for the first of them, so that an early failure still
-    /// gets a status of its own.
+    /// Forwards the worker's rows to the client. The head is sent only with the first row, so that
+    /// an early failure still gets its own HTTP status.
     async fn stream_rows(
         mut self,
         head_sender: &mut Option<HeadSender>,
@@ -157,7 +159,8 @@ impl<'a> Query<'a> {
                 self.engine.following.try_acquire().map_err(busy)?,
                 "weir_queries_following",
             )];
-            (self.deadline, stopwatch.outcome) = (None, None);
+            self.deadline = None;
+            stopwatch.outcome = None;
         }
         let scans: Vec<_> = self.scans.values().cloned().collect();
         let mut send_head = || {
@@ -181,13 +184,14 @@ impl<'a> Query<'a> {
                     self.engine.workers.release(self.worker);
                     return Ok(());
                 }
-                // The worker is not used again, since parts of the query may still be running.
+                // The worker is not reused, because parts of the query may still be running.
                 (WorkerResponse::Failed(error), _) => return Err(error.into()),
                 (response, _) => return Err(self.into_error(response)),
             }
         }
     }
 
+    /// Turns a failure or an unexpected message from the worker into an error.
     fn into_error(self, response: WorkerResponse) -> SqlError {
         let WorkerResponse::Failed(mut error) = response else {
             return SqlError::Engine("it spoke out of turn".to_owned());
@@ -202,9 +206,11 @@ impl<'a> Query<'a> {
         error.into()
     }
 
-    /// Serves the worker until it has something to say that is not a request.
+    /// Handles the worker's messages about tables, scans and batches, and returns the first other
+    /// message.
     async fn next(&mut self) -> Result<(WorkerResponse, Bytes), SqlError> {
-        let (deadline, engine) = (self.deadline, self.engine);
+        let deadline = self.deadline;
+        let engine = self.engine;
         let serve = async {
             loop {
                 let received = tokio::select! {
@@ -226,7 +232,9 @@ impl<'a> Query<'a> {
                     }
                     WorkerResponse::Pull { reader, scan, lane } => self.pull(reader, scan, lane),
                     WorkerResponse::Close { reader } => {
-                        self.readers.remove(&reader).into_iter().for_each(|(_, task)| task.abort())
+                        if let Some((_, task)) = self.readers.remove(&reader) {
+                            task.abort();
+                        }
                     }
                     response => return Ok((response, payload)),
                 }
@@ -254,16 +262,20 @@ impl<'a> Query<'a> {
     }
 
     fn pull(&mut self, id: u64, scan: u64, lane: u64) {
-        // An unknown scan is the last query's.
+        // An unknown scan is left over from the worker's previous query.
         let Some(scan) = self.scans.get(&scan) else { return };
-        let (wanted, _) = self.readers.entry(id).or_insert_with(|| {
-            let (wanted, reader) = (Arc::new(Semaphore::new(0)), Reader::new(scan.clone(), lane));
-            (
-                wanted.clone(),
-                self.tasks.spawn(send_batches(reader, id, wanted, self.worker.requests.clone())),
-            )
+        let (demand, _) = self.readers.entry(id).or_insert_with(|| {
+            let demand = Arc::new(Semaphore::new(0));
+            let reader = Reader::new(scan.clone(), lane);
+            let task = self.tasks.spawn(send_batches(
+                reader,
+                id,
+                demand.clone(),
+                self.worker.requests.clone(),
+            ));
+            (demand, task)
         });
-        wanted.add_permits(1);
+        demand.add_permits(1);
     }
 }
 
@@ -274,22 +286,25 @@ async fn with_deadline<T>(
 ) -> Result<T, SqlError> {
     let timed_out = || SqlError::Deadline(engine.config.sql.timeout);
     match deadline {
-        // Work that is always ready would never meet the timer.
+        // `timeout_at` never times out a future that is always ready.
         Some(deadline) if deadline < Instant::now() => Err(timed_out()),
         Some(deadline) => timeout_at(deadline, work).await.map_err(|_| timed_out()),
         None => Ok(work.await),
     }
 }
 
+/// Sends a reader's batches to the worker, one for each permit in `demand`.
 async fn send_batches(
     mut reader: Reader,
     id: u64,
-    wanted: Arc<Semaphore>,
+    demand: Arc<Semaphore>,
     requests: RequestSender,
 ) -> Result<(), SqlError> {
     while let Some(batch) = reader.next().await? {
         let payload = encode(&batch).map_err(|error| SqlError::Engine(error.to_string()))?;
-        wanted.acquire().await.into_iter().for_each(SemaphorePermit::forget);
+        if let Ok(permit) = demand.acquire().await {
+            permit.forget();
+        }
         requests.send(WorkerRequest::Batch { reader: id, rows: batch.num_rows() }, payload).await;
     }
     requests.send(WorkerRequest::End { reader: id }, Vec::new()).await;

@@ -1,7 +1,7 @@
 //! Reads the records that a table scan needs, as batches of columns.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -18,7 +18,7 @@ use crate::history::{
 use crate::log::{LogError, Offset, Partition, PerPartition, Record, Spans, Step, TopicState};
 
 const BATCH_BYTES: usize = 2 << 20;
-/// An ordered scan reads short stretches of later partitions early, until it holds this much.
+/// An ordered scan reads short ranges of later partitions ahead, until it has buffered this much.
 const MAX_BUFFERED_BYTES: usize = 8 << 20;
 const MAX_READ_AHEAD_OFFSETS: u64 = 1024;
 
@@ -31,18 +31,20 @@ pub struct Scan {
     undecodable: Arc<AtomicU64>,
 }
 
+/// Reads one lane of a scan.
 pub struct Reader {
     scan: Arc<Scan>,
     source: Source,
     archived_offsets: Option<Arc<Holdings>>,
-    /// `None` while the pool has it, and after a failure.
+    /// `None` while the reader pool is filling it, and after a failure.
     slice: Option<Slice>,
-    /// Batches that wait for earlier partitions, each with its weight.
+    /// Batches that wait for earlier partitions, each with its approximate size in bytes.
     buffered: BTreeMap<Partition, VecDeque<(RecordBatch, usize)>>,
-    /// In a scan that follows, where the selection ends.
+    /// For a scan that follows changes, the offsets at which the current selection ends.
     end_offsets: PerPartition<Offset>,
 }
 
+/// The sink that decodes records during one read from the pool.
 struct Slice {
     selection: Selection,
     decoder: Decoder,
@@ -74,23 +76,16 @@ impl Scan {
         self.undecodable.load(Ordering::Relaxed)
     }
 
-    /// A subscription must not run over a gap in silence.
+    /// Fails if the scan would cross expired offsets, since `EMIT CHANGES` must not skip records
+    /// silently.
     fn reject_gaps(&self) -> Result<(), QueryError> {
         let OpenTable { set, topic, archived_offsets, .. } = &*self.table;
-        for (partition, kept) in history::kept(topic) {
-            let ahead =
-                Spans::from(self.selection.first_offset(partition).unwrap_or(kept.end)..kept.end);
-            if let Some(gap) = ahead
-                .without(&open_table::available_spans(
-                    *set,
-                    topic,
-                    archived_offsets.as_deref(),
-                    partition,
-                ))
-                .ranges()
-                .last()
-            {
-                let (from, to) = (gap.start, gap.end);
+        for (partition, in_log) in history::kept(topic) {
+            let first = self.selection.first_offset(partition).unwrap_or(in_log.end);
+            let available =
+                open_table::available_spans(*set, topic, archived_offsets.as_deref(), partition);
+            let missing = Spans::from(first..in_log.end).without(&available);
+            if let Some(Range { start: from, end: to }) = missing.ranges().last() {
                 return Err(QueryError::new(format!(
                     "in partition {partition}, the offsets from {from} to before {to} have expired; start EMIT CHANGES at {to} or later"
                 )));
@@ -111,7 +106,7 @@ impl Reader {
             source: Source::new(&feed.topic, topic),
             slice: Some(Slice::new(&scan, selection, scan.plan.limit.unwrap_or(usize::MAX))),
             buffered: BTreeMap::new(),
-            end_offsets: history::kept(topic).values().map(|kept| kept.end).collect(),
+            end_offsets: history::kept(topic).values().map(|in_log| in_log.end).collect(),
             archived_offsets: archived_offsets.clone(),
             scan,
         }
@@ -119,7 +114,7 @@ impl Reader {
 
     pub async fn next(&mut self) -> Result<Option<RecordBatch>, SqlError> {
         while let Some(slice) = &mut self.slice {
-            let unread = slice.selection.first_partition().filter(|_| slice.rows_left > 0);
+            let unread = if slice.rows_left > 0 { slice.selection.first_partition() } else { None };
             if let Some(mut first) = self
                 .buffered
                 .first_entry()
@@ -142,16 +137,20 @@ impl Reader {
 
     async fn read(&mut self) -> Result<(), SqlError> {
         let Some(slice) = self.slice.take() else { return Ok(()) };
-        let (plan, feed) = (&self.scan.plan, &self.scan.table.feed);
-        let buffered: usize =
+        let plan = &self.scan.plan;
+        let feed = &self.scan.table.feed;
+        let buffered_bytes: usize =
             self.buffered.values().flatten().map(|(_, decoded_bytes)| decoded_bytes).sum();
         let read_ahead = match plan.mode {
-            ScanMode::Ordered if plan.limit.is_some() || buffered > MAX_BUFFERED_BYTES => 0,
+            ScanMode::Ordered if plan.limit.is_some() || buffered_bytes > MAX_BUFFERED_BYTES => 0,
             ScanMode::Ordered => MAX_READ_AHEAD_OFFSETS,
             ScanMode::Parallel(_) | ScanMode::Following => u64::MAX,
         };
-        let (mut unread, rows_left) = (slice.selection.clone(), slice.rows_left);
-        let (pool, ranges) = (feed.sidecar.workshop.query_pool.clone(), unread.ranges(read_ahead));
+        // A failed read loses the slice, so keep what is needed to rebuild it.
+        let mut unread = slice.selection.clone();
+        let rows_left = slice.rows_left;
+        let pool = feed.sidecar.workshop.query_pool.clone();
+        let ranges = unread.ranges(read_ahead);
         let outcome = match feed.archive.clone().zip(self.archived(&ranges)) {
             Some((archive, archived)) => {
                 pool.read_archive(
@@ -167,13 +166,14 @@ impl Reader {
         };
         let mut slice = match outcome {
             Err(error @ LogError::OutOfRange { partition, offset, .. }) => {
-                let (topic, set) = (feed.describe().await?, self.scan.table.set);
+                let topic = feed.describe().await?;
+                let set = self.scan.table.set;
                 self.check_same_topic(Some(&topic))?;
-                // What has left the log since the query began may be in the archive by now.
+                // Records that have left the log since the query began may be archived by now.
                 self.archived_offsets = open_table::archived_offsets(feed, &topic, set).await?;
-                let buffered = |partition| {
+                let is_archived =
                     open_table::archived_spans(self.archived_offsets.as_deref(), partition)
-                };
+                        .contains(offset);
                 let available = |partition| {
                     open_table::available_spans(
                         set,
@@ -184,8 +184,8 @@ impl Reader {
                 };
                 let is_gone = !available(partition).contains(offset);
                 match plan.mode {
-                    _ if buffered(partition).contains(offset) => {}
-                    // What nothing keeps any more has left the table.
+                    _ if is_archived => {}
+                    // Records in neither the log nor the archive are no longer in the table.
                     ScanMode::Ordered | ScanMode::Parallel(_) if is_gone => unread.keep(available),
                     _ => return Err(error.into()),
                 }
@@ -196,30 +196,36 @@ impl Reader {
                 outcome?
             }
         };
-        slice.failure.take().map_or(Ok(()), Err)?;
+        if let Some(error) = slice.failure.take() {
+            return Err(error.into());
+        }
         self.buffer_rows(&mut slice.decoder)?;
         self.slice = Some(slice);
         Ok(())
     }
 
-    /// The archive's columns are quicker to read than the log, so it serves what both have.
+    /// Returns the archived part of `ranges`, if it includes the first partition. The archive's
+    /// columns are faster to read than the log, so it serves the offsets that both have.
     fn archived(&self, ranges: &Ranges) -> Option<Ranges> {
         let archived = self.archived_offsets.as_ref()?.within(ranges);
-        (archived.keys().next() == ranges.keys().next()).then_some(archived)
+        if archived.keys().next() == ranges.keys().next() { Some(archived) } else { None }
     }
 
+    /// Moves the decoder's rows to the buffer. An ordered scan gets a queue for each partition, and
+    /// other scans share one queue.
     fn buffer_rows(&mut self, decoder: &mut Decoder) -> Result<(), SqlError> {
         let runs = decoder
             .partitions
             .chunk_by(|left, right| left == right || self.scan.plan.mode != ScanMode::Ordered);
         let runs: Vec<_> = runs.map(|run| (run[0], run.len())).collect();
-        let (decoded_bytes, mut start) = (decoder.decoded_bytes, 0);
+        let decoded_bytes = decoder.decoded_bytes;
+        let mut start = 0;
         let batch = decoder.finish().map_err(|error| SqlError::Engine(error.to_string()))?;
         for (partition, rows) in runs {
-            let place =
+            let queue =
                 if self.scan.plan.mode == ScanMode::Ordered { partition } else { Partition(0) };
             self.buffered
-                .entry(place)
+                .entry(queue)
                 .or_default()
                 .push_back((batch.slice(start, rows), decoded_bytes * rows / batch.num_rows()));
             start += rows;
@@ -231,10 +237,14 @@ impl Reader {
         let (topic, more) = self.scan.table.feed.beyond(self.source.id, &self.end_offsets).await?;
         self.check_same_topic(Some(&topic))?;
         self.source = Source::new(&self.source.topic, &topic);
-        more.iter().for_each(|(partition, range)| *self.end_offsets.entry(*partition) = range.end);
+        for (partition, range) in more.iter() {
+            *self.end_offsets.entry(*partition) = range.end;
+        }
         let more = more.into_iter().map(|(partition, range)| (partition, range.into())).collect();
         let selection = self.scan.table.select(&self.scan.plan.predicate, more).await?;
-        self.slice.iter_mut().for_each(|slice| slice.selection = selection.clone());
+        if let Some(slice) = &mut self.slice {
+            slice.selection = selection;
+        }
         Ok(())
     }
 
@@ -268,9 +278,11 @@ impl Slice {
 
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        let record = self.selection.pass(&step).then_some(step.record).flatten();
-        let event = record.and_then(|record| self.event_of(step.partition, &record));
-        if let Some((record, event)) = record.zip(event) {
+        let is_selected = self.selection.pass(&step);
+        if is_selected
+            && let Some(record) = step.record
+            && let Some(event) = self.event_of(step.partition, &record)
+        {
             self.rows_left -= 1;
             if let Err(error) = self.decoder.add(step.partition, &record, &event) {
                 let message =

@@ -5,10 +5,10 @@ use tokio::time::Instant;
 
 use super::SqlError;
 
-/// Records a query's time when it is dropped, however that comes.
+/// Records a query's duration when it is dropped, so that cancelled queries count too.
 pub struct Stopwatch {
     started: Instant,
-    /// `None` for a query that follows changes, whose time says nothing.
+    /// `None` for a query that follows changes, whose duration is meaningless.
     pub outcome: Option<&'static str>,
 }
 
@@ -18,7 +18,10 @@ impl Stopwatch {
     }
 
     pub fn stop(mut self, error: Option<&SqlError>) {
-        self.outcome = self.outcome.map(|_| match error {
+        if self.outcome.is_none() {
+            return;
+        }
+        self.outcome = Some(match error {
             None => "complete",
             Some(SqlError::Query(_)) => "mistake",
             Some(SqlError::Deadline(_)) => "deadline",

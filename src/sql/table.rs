@@ -1,4 +1,4 @@
-//! A stream as a table.
+//! Maps a stream's schema to SQL columns and Arrow types.
 
 use std::sync::Arc;
 
@@ -19,6 +19,10 @@ pub const UTC: &str = "+00:00";
 const KEY: &str = "kafka_key";
 const OTHERS: &str = "weir_others";
 
+/// ksqlDB's names for the built-in columns.
+pub const PSEUDO_COLUMNS: [(&str, &str); 3] =
+    [("ROWPARTITION", PARTITION), ("ROWOFFSET", OFFSET), ("ROWTIME", TIMESTAMP)];
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Table {
     pub columns: Vec<Column>,
@@ -33,10 +37,12 @@ pub struct Column {
     pub origin: Origin,
 }
 
+/// Where a column's values come from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
+    /// A top-level field of the event.
     Field(String, Type),
-    /// The top-level members that found no room as columns, as a JSON object.
+    /// The top-level fields that did not get their own columns, as a JSON object.
     Others,
     Partition,
     Offset,
@@ -51,15 +57,16 @@ pub fn columns(schema: &Schema) -> Vec<Column> {
         (TIMESTAMP, Origin::Timestamp),
         (KEY, Origin::Key),
     ];
-    let built_in = schema.is_open().then_some((OTHERS, Origin::Others)).into_iter().chain(built_in);
+    let others = if schema.is_open() { Some((OTHERS, Origin::Others)) } else { None };
+    let built_in = others.into_iter().chain(built_in);
     let built_in: Vec<_> =
         built_in.map(|(name, origin)| Column { name: name.to_owned(), origin }).collect();
-    let members = schema.columns();
-    let columns = members.iter().map(|(field, kind)| {
+    let fields = schema.columns();
+    let columns = fields.iter().map(|(field, kind)| {
         let mut name = field.clone();
-        // A member must not hide one of weir's columns, nor be hidden by it.
+        // Add underscores to a field that has the name of a built-in column, so both are visible.
         let is_taken =
-            |name: &String| name != field && members.iter().any(|(other, _)| other == name);
+            |name: &String| name != field && fields.iter().any(|(other, _)| other == name);
         while is_taken(&name) || built_in.iter().any(|column| column.name == name) {
             name.push('_');
         }
@@ -68,13 +75,15 @@ pub fn columns(schema: &Schema) -> Vec<Column> {
     columns.chain(built_in.iter().cloned()).collect()
 }
 
-/// What must be read of each record to pass the gate and fill these columns.
+/// Returns the parts of each record that the record filter and these columns need.
 pub fn wanted(columns: &[Column], gate: &Gate) -> Wanted {
     fn add(path: Vec<String>, kind: &Type, needs: &mut Vec<Need>) {
         match kind {
-            Type::Struct(members) => members.iter().for_each(|(name, kind)| {
-                add([&*path, std::slice::from_ref(name)].concat(), kind, needs)
-            }),
+            Type::Struct(fields) => {
+                for (name, kind) in fields {
+                    add([&*path, std::slice::from_ref(name)].concat(), kind, needs);
+                }
+            }
             Type::Array(element) => add(path, element, needs),
             kind => needs.push(Need { path, is_verbatim: *kind == Type::Mixed }),
         }
@@ -93,7 +102,7 @@ pub fn wanted(columns: &[Column], gate: &Gate) -> Wanted {
 }
 
 impl Column {
-    /// As Spark names types.
+    /// Returns the name that Spark uses for the column's type.
     pub fn type_name(&self) -> String {
         match &self.origin {
             Origin::Field(_, kind) => kind.to_string(),
@@ -130,11 +139,11 @@ pub fn arrow_type(kind: &Type) -> DataType {
         Type::BigInt => DataType::Int64,
         Type::Double => DataType::Float64,
         Type::Boolean => DataType::Boolean,
-        Type::Struct(members) => DataType::Struct(arrow_fields(members)),
+        Type::Struct(fields) => DataType::Struct(arrow_fields(fields)),
         Type::Array(element) => DataType::new_list(arrow_type(element), true),
     }
 }
 
-pub fn arrow_fields(members: &[(String, Type)]) -> Fields {
-    members.iter().map(|(name, kind)| Field::new(name, arrow_type(kind), true)).collect()
+pub fn arrow_fields(fields: &[(String, Type)]) -> Fields {
+    fields.iter().map(|(name, kind)| Field::new(name, arrow_type(kind), true)).collect()
 }

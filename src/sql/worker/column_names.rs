@@ -1,17 +1,17 @@
-//! Names the result's columns as the query wrote them, and never two alike.
+//! Names the result's columns as the query wrote them, and makes the names unique.
 
 use datafusion::common::DFSchema;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, Distinct, Expr, Ident, OrderBy, OrderByKind, Query, SelectItem, SetExpr,
 };
 
-use super::names::PSEUDO_COLUMNS;
+use crate::sql::table::PSEUDO_COLUMNS;
 
-/// What the select list says about each item: a short name and a full one. `None` is a wildcard.
+/// The short name and the full name of each item in the select list. `None` is a wildcard.
 #[derive(Default)]
 pub struct ColumnNames(Vec<Option<(String, String)>>);
 
-/// The last name of a column or of a path into one.
+/// Returns a column's name, or the last segment of a path into a column.
 pub fn last_ident(expr: &Expr) -> Option<&Ident> {
     match expr {
         Expr::Identifier(name) => Some(name),
@@ -24,7 +24,8 @@ pub fn last_ident(expr: &Expr) -> Option<&Ident> {
     }
 }
 
-/// Lets an outer query say `identifier` for `version.identifier`, and `ROWTIME` for `ROWTIME`.
+/// Adds aliases, so that an outer query can refer to `version.identifier` as `identifier`, and to a
+/// pseudo column such as `ROWTIME` by that name.
 pub fn name_inner_columns(items: &mut [SelectItem]) {
     let names: Vec<_> = items.iter().map(|item| label(item).map(|(short, _)| short)).collect();
     let has_wildcard = names.contains(&None);
@@ -49,13 +50,17 @@ pub fn name_inner_columns(items: &mut [SelectItem]) {
     }
 }
 
-/// After `DISTINCT`, DataFusion sorts by a path only under its alias.
+/// Replaces `ORDER BY` terms with their aliases, because after `DISTINCT` DataFusion can sort by a
+/// path only through its alias.
 pub fn order_by_aliases(order_by: &mut OrderBy, body: &SetExpr) {
     let (OrderByKind::Expressions(terms), SetExpr::Select(select)) = (&mut order_by.kind, body)
     else {
         return;
     };
-    for term in terms.iter_mut().filter(|_| select.distinct == Some(Distinct::Distinct)) {
+    if select.distinct != Some(Distinct::Distinct) {
+        return;
+    }
+    for term in terms.iter_mut() {
         for item in &select.projection {
             if let SelectItem::ExprWithAlias { expr, alias } = item
                 && *expr == term.expr
@@ -93,23 +98,24 @@ impl ColumnNames {
         }
     }
 
+    /// Returns a unique name for each column of the result.
     pub fn apply(&self, schema: &DFSchema) -> Vec<String> {
         let mut names: Vec<_> = schema
             .columns()
             .into_iter()
             .map(|column| (column.name.clone(), column.flat_name()))
             .collect();
-        // An unnested struct spreads over several columns, as a wildcard does.
+        // A wildcard expands to several columns, so match names from both ends up to the nearest
+        // wildcard. An unnested struct also expands, and then the counts differ.
         if self.0.contains(&None) || self.0.len() == names.len() {
-            names
-                .iter_mut()
-                .zip(self.0.iter().map_while(Clone::clone))
-                .for_each(|(name, label)| *name = label);
-            names
-                .iter_mut()
-                .rev()
-                .zip(self.0.iter().rev().map_while(Clone::clone))
-                .for_each(|(name, label)| *name = label);
+            let leading = self.0.iter().map_while(Clone::clone);
+            for (name, label) in names.iter_mut().zip(leading) {
+                *name = label;
+            }
+            let trailing = self.0.iter().rev().map_while(Clone::clone);
+            for (name, label) in names.iter_mut().rev().zip(trailing) {
+                *name = label;
+            }
         }
         let mut unique: Vec<String> = Vec::new();
         for (short, full) in &names {

@@ -19,12 +19,13 @@ type Batch = (usize, Vec<u8>);
 
 pub struct Connection {
     socket: Mutex<UnixStream>,
-    /// The server sends no more batches than were asked for.
+    /// The channels can be unbounded, because the server sends only the batches that were asked
+    /// for.
     readers: Mutex<HashMap<u64, UnboundedSender<Batch>>>,
     next_id: AtomicU64,
 }
 
-/// One reading of one lane of a scan.
+/// Receives the batches of one lane of a scan.
 pub struct BatchReceiver {
     connection: Arc<Connection>,
     reader: u64,
@@ -33,11 +34,11 @@ pub struct BatchReceiver {
 }
 
 impl Connection {
-    /// Also returns the orders that are not batches.
+    /// Also returns a receiver for all requests other than `Batch` and `End`.
     pub fn open() -> io::Result<(Arc<Self>, UnboundedReceiver<WorkerRequest>)> {
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let (input, (sender, requests)) =
-            (BufReader::new(socket.try_clone()?), unbounded_channel());
+        let input = BufReader::new(socket.try_clone()?);
+        let (sender, requests) = unbounded_channel();
         let connection = Arc::new(Self {
             socket: Mutex::new(socket),
             readers: Mutex::default(),
@@ -46,13 +47,13 @@ impl Connection {
         let listener = connection.clone();
         std::thread::Builder::new().name("link".to_owned()).spawn(move || {
             let _ = listener.listen(input, &sender);
-            // The server has gone, and a query that is stuck must not outlive it.
+            // The server has disconnected. Exit, so that a stuck query does not outlive it.
             std::process::exit(0)
         })?;
         Ok((connection, requests))
     }
 
-    /// Never repeats, so that what is left over from one query means nothing to the next.
+    /// Ids are never reused, so a late message from one query cannot affect the next.
     pub fn new_id(&self) -> u64 {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
@@ -60,17 +61,17 @@ impl Connection {
     /// Blocks while the query's client is not reading.
     pub fn send(&self, response: &WorkerResponse, payload: &[u8]) {
         let mut socket = self.socket.lock();
-        if encode_frame_head(response, payload)
+        let written = encode_frame_head(response, payload)
             .and_then(|head| socket.write_all(&head))
-            .and_then(|()| socket.write_all(payload))
-            .is_err()
-        {
+            .and_then(|()| socket.write_all(payload));
+        if written.is_err() {
             std::process::exit(0);
         }
     }
 
     pub fn pull(self: &Arc<Self>, scan: u64, lane: u64) -> BatchReceiver {
-        let (reader, (sender, batches)) = (self.new_id(), unbounded_channel());
+        let reader = self.new_id();
+        let (sender, batches) = unbounded_channel();
         self.readers.lock().insert(reader, sender);
         BatchReceiver {
             connection: self.clone(),
@@ -88,14 +89,17 @@ impl Connection {
         let mut prefix = [0; LENGTH_PREFIX_BYTES];
         loop {
             input.read_exact(&mut prefix)?;
-            let (message, payload) = decode_lengths(prefix);
-            let (mut message, mut payload) = (vec![0; message], vec![0; payload]);
+            let (message_len, payload_len) = decode_lengths(prefix);
+            let mut message = vec![0; message_len];
+            let mut payload = vec![0; payload_len];
             input.read_exact(&mut message)?;
             input.read_exact(&mut payload)?;
             match postcard::from_bytes(&message).map_err(io::Error::other)? {
-                WorkerRequest::Batch { reader, rows } => drop(
-                    self.readers.lock().get(&reader).map(|reader| reader.send((rows, payload))),
-                ),
+                WorkerRequest::Batch { reader, rows } => {
+                    if let Some(sender) = self.readers.lock().get(&reader) {
+                        let _ = sender.send((rows, payload));
+                    }
+                }
                 WorkerRequest::End { reader } => drop(self.readers.lock().remove(&reader)),
                 request => drop(requests.send(request)),
             }

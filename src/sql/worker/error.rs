@@ -1,4 +1,4 @@
-//! Words DataFusion's errors for the person who wrote the query, and finds where they point.
+//! Rewords DataFusion's errors for the author of the query, and finds their position in the SQL.
 
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
@@ -96,7 +96,7 @@ impl From<ParserError> for QueryError {
     }
 }
 
-/// DataFusion often dumps its syntax tree here.
+/// Shortens a "not implemented" message, in which DataFusion often dumps its syntax tree.
 fn unsupported(what: &str) -> String {
     if ["OuterReferenceColumn", "LATERAL"].iter().any(|marker| what.contains(marker)) {
         return "lateral references are not supported; for an array's elements, put unnest(array) into the select list of a subquery".to_owned();

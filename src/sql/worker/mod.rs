@@ -1,4 +1,4 @@
-//! A worker process: DataFusion, with nothing but a socket to the server.
+//! The worker process, which runs DataFusion. Its only I/O is a socket to the server.
 
 mod column_names;
 mod connection;
@@ -32,11 +32,12 @@ use crate::config::Size;
 pub const COMMAND: &str = "sql-worker";
 const MAX_THREADS: usize = 4;
 const STACK_BYTES: usize = 32 << 20;
-/// What glibc reserves for each thread, and room for batches that DataFusion does not count.
+/// Address space for what glibc reserves for each thread, and for batches that DataFusion does not
+/// count.
 const SLACK_PER_THREAD: usize = 128 << 20;
 
 struct Session {
-    /// Its clock is not set, so that enrich leaves `now()` open.
+    /// Has no query start time, so that enrich does not fold `now()` into a constant.
     state: SessionState,
     connection: Arc<Connection>,
     transformers: Arc<Transformers>,
@@ -48,9 +49,9 @@ pub fn out_of_memory(limit: Size) -> String {
     format!("the query needs more memory than the limit of {limit} (sql.memory)")
 }
 
-/// Serves orders until the server closes the socket.
+/// Serves requests until the server closes the socket.
 pub fn run(memory: Size) -> anyhow::Result<()> {
-    // Otherwise the rest of a query could wait for ever on the part that panicked.
+    // Exit on a panic. Otherwise the rest of a query could wait forever for the task that panicked.
     std::panic::set_hook(Box::new(|panic| {
         let _ = io::Write::write_all(&mut io::stderr(), panic.to_string().as_bytes());
         std::process::exit(101);
@@ -97,10 +98,10 @@ fn new_state(memory: Size) -> datafusion::error::Result<SessionState> {
     options.sql_parser.enable_ident_normalization = false;
     options.sql_parser.collect_spans = true;
     options.sql_parser.map_string_types_to_utf8view = false;
-    // It has open faults with structs.
+    // This optimization has known bugs with structs.
     options.optimizer.enable_leaf_expression_pushdown = false;
     options.execution.time_zone = Some(super::table::UTC.to_owned());
-    // Room for spilling, which is off.
+    // Spilling is disabled, so reserve no memory for it.
     options.execution.sort_spill_reservation_bytes = 0;
     let environment = RuntimeEnvBuilder::new()
         .with_memory_pool(Arc::new(GreedyMemoryPool::new(memory.0)))
@@ -116,14 +117,14 @@ fn new_state(memory: Size) -> datafusion::error::Result<SessionState> {
         .build())
 }
 
-/// From here on the process can grow by this much, and can neither open a file nor write one.
-/// Systems that lack one of these limits go without it.
+/// Lets the address space grow by at most `max_growth` bytes, and forbids opening or writing files.
+/// A limit that the system does not support is skipped.
 fn limit_resources(max_growth: usize) {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let size = status.lines().find_map(|line| {
         line.strip_prefix("VmSize:")?.split_whitespace().next()?.parse::<u64>().ok()
     });
-    // If the machine runs short, the kernel should pick this process, not the server.
+    // If the machine runs out of memory, the kernel should kill this process, not the server.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let address_space = size.map(|kib| (Resource::AS, kib * 1024 + max_growth as u64));
     for (resource, limit) in [(Resource::CORE, 0), (Resource::FSIZE, 0), (Resource::NOFILE, 0)]

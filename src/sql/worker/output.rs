@@ -39,6 +39,7 @@ impl<'a> Output<'a> {
 
     pub async fn write_all(mut self, mut batches: SendableRecordBatchStream) -> Result<()> {
         loop {
+            // Flush before waiting, so that finished rows reach the client at once.
             let next = match batches.next().now_or_never() {
                 Some(next) => next,
                 None => {
@@ -60,7 +61,8 @@ impl<'a> Output<'a> {
     }
 
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (options, fields) = (self.options.clone(), batch.schema_ref().fields());
+        let options = self.options.clone();
+        let fields = batch.schema_ref().fields();
         let encoders = fields
             .iter()
             .zip(batch.columns())
@@ -97,7 +99,9 @@ impl<'a> Output<'a> {
     fn write_object(&mut self, keys: &[String], encoders: &mut [NullableEncoder], row: usize) {
         self.chunk.push(b'{');
         for (index, (key, encoder)) in keys.iter().zip(encoders).enumerate() {
-            self.chunk.extend((index > 0).then_some(b','));
+            if index > 0 {
+                self.chunk.push(b',');
+            }
             self.chunk.extend_from_slice(key.as_bytes());
             if encoder.is_null(row) {
                 self.chunk.extend(b"null")
@@ -123,16 +127,17 @@ impl<'a> Output<'a> {
 
     fn flush(&mut self) {
         if !self.chunk.is_empty() {
-            let escaped = (self.format != RowFormat::Csv)
-                .then(|| escape_line_separators(&self.chunk))
-                .flatten();
+            let escaped = match self.format {
+                RowFormat::Csv => None,
+                RowFormat::Json | RowFormat::Ndjson => escape_line_separators(&self.chunk),
+            };
             self.connection.send(&WorkerResponse::Rows, escaped.as_ref().unwrap_or(&self.chunk));
             self.chunk.clear();
         }
     }
 }
 
-/// Null is an empty cell, and an object or an array is its JSON.
+/// Renders a CSV cell. Null is empty, and an object or array is written as JSON.
 fn cell(encoder: &mut NullableEncoder, row: usize, kind: &DataType) -> Vec<u8> {
     let mut json = Vec::new();
     if !encoder.is_null(row) {
@@ -156,7 +161,7 @@ fn escape_formula(mut text: Vec<u8>) -> Vec<u8> {
     text
 }
 
-/// JSON has no NaN or infinity. Arrow would write null, and this writes their names.
+/// Writes NaN and the infinities as strings. JSON has no such numbers, and Arrow would write null.
 #[derive(Debug)]
 struct NonFinite;
 
@@ -169,13 +174,14 @@ impl EncoderFactory for NonFinite {
         array: &'a dyn Array,
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let floats =
-            array.data_type().is_floating().then(|| cast(array, &DataType::Float64)).transpose()?;
-        let floats = floats.filter(|floats| {
-            floats.as_primitive::<Float64Type>().values().iter().any(|value| !value.is_finite())
-        });
-        Ok(floats
-            .map(|floats| NullableEncoder::new(Box::new(Floats(floats)), array.nulls().cloned())))
+        if !array.data_type().is_floating() {
+            return Ok(None);
+        }
+        let floats = cast(array, &DataType::Float64)?;
+        if floats.as_primitive::<Float64Type>().values().iter().all(|value| value.is_finite()) {
+            return Ok(None);
+        }
+        Ok(Some(NullableEncoder::new(Box::new(Floats(floats)), array.nulls().cloned())))
     }
 }
 

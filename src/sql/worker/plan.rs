@@ -1,4 +1,4 @@
-//! Takes a query from its text to its rows, or to the places that enrich can narrow.
+//! Plans a query, then either runs it or finds the tables that enrich can filter.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -25,14 +25,14 @@ use crate::sql::QueryError;
 use crate::sql::protocol::{EnrichTarget, RowFormat, StreamName, WorkerRequest, WorkerResponse};
 use crate::sql::table::Table;
 
-/// Smaller tables are read in one lane, which is as quick and gives rows in a fixed order.
+/// Smaller tables are read in one lane, which is just as fast and gives rows in a fixed order.
 const PARALLEL_FROM_RECORDS: u64 = 20_000;
 const PARALLEL_FROM_BYTES: u64 = 64 << 20;
-/// DataFusion fills its batches by rows, and 8,192 articles are gigabytes.
+/// DataFusion sizes its batches in rows, and the default of 8,192 articles can take gigabytes.
 const BATCH_BYTES: u64 = 4 << 20;
 
 impl Session {
-    /// `format` is `None` to enrich the query.
+    /// Runs the query, or enriches it if `format` is `None`.
     pub(super) async fn query(
         &self,
         sql: &str,
@@ -44,10 +44,10 @@ impl Session {
         let to_query_error =
             |error: DataFusionError| QueryError::from_datafusion(&error, &tokens, self.memory);
         let is_explain = matches!(statement, Statement::Explain { .. });
-        let column_names = query_of(&mut statement)
-            .filter(|_| !is_explain)
-            .map(|query| ColumnNames::of(query))
-            .unwrap_or_default();
+        let column_names = match query_of(&mut statement) {
+            Some(query) if !is_explain => ColumnNames::of(query),
+            _ => ColumnNames::default(),
+        };
         let tables = self.fetch_tables(&statement, streams, requests).await?;
         let mut resolver = Resolver::new(streams, &tables);
         if let ControlFlow::Break(error) = statement.visit(&mut resolver) {
@@ -56,11 +56,10 @@ impl Session {
 
         let mut state = self.state.clone();
         let registry = state.schema_for_ref("any").map_err(to_query_error)?;
-        registry
-            .table_names()
-            .iter()
-            .try_for_each(|name| registry.deregister_table(name).map(drop))
-            .map_err(to_query_error)?;
+        // Clones of the state share one catalog, so remove the previous query's tables.
+        for name in registry.table_names() {
+            registry.deregister_table(&name).map_err(to_query_error)?;
+        }
         let mut providers = Vec::new();
         for stream_ref in &resolver.stream_refs {
             let mut table = tables[stream_ref.table].1.clone();
@@ -100,7 +99,11 @@ impl Session {
                     EnrichTarget {
                         table: stream_ref.table,
                         bytes: byte_range(sql, stream_ref.span),
-                        alias: stream_ref.unaliased_name.clone().filter(|_| resolver.needs_aliases),
+                        alias: if resolver.needs_aliases {
+                            stream_ref.unaliased_name.clone()
+                        } else {
+                            None
+                        },
                         predicate: predicate_of(&plan, &stream_ref.registered_as, provider),
                     }
                 });
@@ -119,7 +122,8 @@ impl Session {
         Ok(WorkerResponse::Done)
     }
 
-    /// The tables that the query may mean, each with its index among the streams.
+    /// Asks the server for the tables that the query may refer to. Returns each with the index of
+    /// its stream.
     async fn fetch_tables(
         &self,
         statement: &Statement,
@@ -138,6 +142,7 @@ impl Session {
         }
     }
 
+    /// Chooses the parallelism and the batch size.
     fn tune<'a>(
         &self,
         state: &mut SessionState,
@@ -159,8 +164,8 @@ impl Session {
             tables.clone().map(|table| table.mean_record_bytes).max().unwrap_or(0);
         let execution = &mut state.config_mut().options_mut().execution;
         execution.target_partitions =
-            if ignores_order && { tables }.any(is_large) { self.threads } else { 1 };
-        // No row may wait for others to fill its batch.
+            if ignores_order && tables.clone().any(is_large) { self.threads } else { 1 };
+        // With `EMIT CHANGES`, a row must not wait for others to fill its batch.
         execution.batch_size = if emits_changes {
             1
         } else {
@@ -169,6 +174,7 @@ impl Session {
     }
 }
 
+/// Whether the node emits rows without waiting for the end of its input.
 fn is_streaming_node(node: &LogicalPlan) -> bool {
     use LogicalPlan::{Filter, Limit, Projection, SubqueryAlias, TableScan, Unnest};
     matches!(
@@ -184,7 +190,8 @@ fn any_node(plan: &LogicalPlan, mut test: impl FnMut(&LogicalPlan) -> bool) -> b
     plan.apply_with_subqueries(visit).is_ok_and(|outcome| outcome == TreeNodeRecursion::Stop)
 }
 
-/// A common table expression may scan one mention several times.
+/// Combines the filters of all scans of a table. A common table expression may scan one stream
+/// reference several times.
 fn predicate_of(plan: &LogicalPlan, name: &str, provider: &Provider) -> Narrowing {
     let mut scans = Vec::new();
     any_node(plan, |node| {

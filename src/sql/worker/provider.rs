@@ -1,4 +1,4 @@
-//! A stream as DataFusion sees it. The server does the reading.
+//! DataFusion's `TableProvider` for a stream. It gets its batches from the server.
 
 use std::fmt;
 use std::sync::Arc;
@@ -30,6 +30,7 @@ pub struct Provider {
     emits_changes: bool,
 }
 
+/// One DataFusion partition of a scan.
 struct Lane {
     connection: Arc<Connection>,
     schema: SchemaRef,
@@ -39,7 +40,8 @@ struct Lane {
 
 impl Provider {
     pub(super) fn new(session: &Session, index: usize, table: Table, emits_changes: bool) -> Self {
-        let (connection, transformers) = (session.connection.clone(), session.transformers.clone());
+        let connection = session.connection.clone();
+        let transformers = session.transformers.clone();
         Self {
             schema: arrow_schema(&table.columns),
             table,
@@ -61,7 +63,7 @@ impl TableProvider for Provider {
         TableType::Base
     }
 
-    /// Every filter is checked again, so neither an index nor its lag can change a result.
+    /// DataFusion applies every filter again, so neither an index nor its lag can change a result.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
@@ -81,11 +83,9 @@ impl TableProvider for Provider {
             || all.clone(),
             |wanted| wanted.iter().map(|index| all[*index].clone()).collect(),
         );
-        let (id, schema, lanes) = (
-            self.connection.new_id(),
-            arrow_schema(&columns),
-            session.config().target_partitions() as u64,
-        );
+        let id = self.connection.new_id();
+        let schema = arrow_schema(&columns);
+        let lanes = session.config().target_partitions() as u64;
         let mode = match lanes {
             _ if self.emits_changes => ScanMode::Following,
             1 => ScanMode::Ordered,

@@ -1,5 +1,5 @@
-//! Leaves out the members of structs that a query cannot be using. DataFusion asks for whole
-//! columns only, so `article_body.wikitext` would otherwise bring the HTML along.
+//! Removes the struct fields that a query cannot be using. DataFusion asks only for whole columns,
+//! so `article_body.wikitext` would otherwise decode the HTML too.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,8 @@ use super::statement::is_word;
 use crate::event::schema::Type;
 use crate::sql::table::{Origin, Table};
 
-/// Each word in lower case, and whether it ever stands without a dot after it.
+/// Maps each word of the query, in lower case, to whether it ever appears without `.field` after
+/// it.
 type Words = HashMap<String, bool>;
 
 pub fn prune(table: &mut Table, tokens: &[TokenWithSpan]) {
@@ -17,7 +18,7 @@ pub fn prune(table: &mut Table, tokens: &[TokenWithSpan]) {
     for (position, token) in tokens.iter().enumerate() {
         let token_at = |index: usize| tokens.get(index).map(|token| &token.token);
         match &token.token {
-            // These use columns without naming them.
+            // `*` and `NATURAL` use columns without naming them, so nothing can be pruned.
             Token::Mul if token_at(position.wrapping_sub(1)) != Some(&Token::LParen) => return,
             _ if is_word(token, "natural") => return,
             Token::Word(word) => {
@@ -41,6 +42,8 @@ fn prune_struct(name: &str, kind: &mut Type, words: &Words) {
         && fields.iter().any(is_named)
     {
         fields.retain(is_named);
-        fields.iter_mut().for_each(|(field, kind)| prune_struct(field, kind, words));
+        for (field, kind) in fields.iter_mut() {
+            prune_struct(field, kind, words);
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Reads from a scan's filters where its rows can be. Whatever is in doubt is [`Narrowing::All`].
+//! Turns a scan's filters into a predicate on offsets, timestamps and index keys. A filter that is
+//! not understood becomes [`Narrowing::All`].
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
@@ -20,7 +21,7 @@ struct PredicateBuilder<'a> {
     transformers: &'a Transformers,
 }
 
-/// The members that lead to a value, and the value's type.
+/// The path to a value, and the type of the value.
 type FieldPath<'a> = (Vec<&'a str>, &'a Type);
 
 pub fn to_predicate(table: &Table, transformers: &Transformers, filters: &[Expr]) -> Narrowing {
@@ -32,7 +33,8 @@ pub fn to_predicate(table: &Table, transformers: &Transformers, filters: &[Expr]
 }
 
 impl<'a> PredicateBuilder<'a> {
-    /// The rows for which the condition is true, or else those for which it is false or null.
+    /// Selects the rows for which the condition is true or, if `is_true` is false, the rows for
+    /// which it is false or null.
     fn rows_where(&self, condition: &Expr, is_true: bool, depth: usize) -> Narrowing {
         let inner = |condition: &Expr, is_true| self.rows_where(condition, is_true, depth + 1);
         let join = |is_and: bool, terms: Vec<_>| {
@@ -119,7 +121,7 @@ impl<'a> PredicateBuilder<'a> {
                 }
             }
             Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "array_has" => {
-                self.element(args).unwrap_or(Narrowing::All)
+                self.array_has(args).unwrap_or(Narrowing::All)
             }
             flag => compare(flag, Op::Eq, &true.into()),
         }
@@ -161,7 +163,8 @@ impl<'a> PredicateBuilder<'a> {
         .or_else(|| self.transformed_lookup(subject, op, value))
     }
 
-    /// The tag that the subject is, how many of the value's units make one of its own, and the value.
+    /// Recognizes a subject that is the partition, offset or timestamp. Returns its tag, the number
+    /// of value units in one tag unit, and the value.
     fn tag(&self, subject: &Expr, value: &ScalarValue) -> Option<(Tag, i128, i128)> {
         use TimeUnit::{Microsecond, Millisecond, Nanosecond};
         let (column, cast) = match subject {
@@ -187,12 +190,13 @@ impl<'a> PredicateBuilder<'a> {
         }
     }
 
-    fn element(&self, args: &[Expr]) -> Option<Narrowing> {
+    fn array_has(&self, args: &[Expr]) -> Option<Narrowing> {
         let [array, Expr::Literal(value, _)] = args else { return None };
         let (path, Type::Array(element)) = self.field(array)? else { return None };
         self.key_lookup((path, element), Op::Eq, value)
     }
 
+    /// Uses a plain index on the field or, for equality, an index with a transformer.
     fn key_lookup(
         &self,
         (path, kind): FieldPath,
@@ -200,12 +204,15 @@ impl<'a> PredicateBuilder<'a> {
         value: &ScalarValue,
     ) -> Option<Narrowing> {
         let input = transform::input(kind, value)?;
-        self.plain_lookup(&path, op, &key_of(value)?).or_else(|| {
-            self.indexes(&path).filter(|_| op == Op::Eq).find_map(|index| {
-                let key =
-                    self.transformers.key_for_equality(index.transformer.as_ref()?, &input)?;
-                Some(look_up(index, op, &key))
-            })
+        if let Some(predicate) = self.plain_lookup(&path, op, &key_of(value)?) {
+            return Some(predicate);
+        }
+        if op != Op::Eq {
+            return None;
+        }
+        self.indexes(&path).find_map(|index| {
+            let key = self.transformers.key_for_equality(index.transformer.as_ref()?, &input)?;
+            Some(look_up(index, op, &key))
         })
     }
 
@@ -215,9 +222,11 @@ impl<'a> PredicateBuilder<'a> {
             .map(|index| look_up(index, op, key))
     }
 
-    /// Finds an index whose transformer is the subject.
+    /// Uses an index whose transformer function is the same expression as the subject.
     fn transformed_lookup(&self, subject: &Expr, op: Op, value: &ScalarValue) -> Option<Narrowing> {
-        self.table.indexes.iter().find(|index| index.transformer.is_some())?;
+        if self.table.indexes.iter().all(|index| index.transformer.is_none()) {
+            return None;
+        }
         let mut fields = Vec::new();
         let abstracted = subject.clone().transform_down(|expr| {
             Ok(match self.field(&expr) {
@@ -229,7 +238,8 @@ impl<'a> PredicateBuilder<'a> {
             })
         });
         fields.dedup();
-        let ([(path, kind)], abstracted) = (&*fields, abstracted.ok()?.data) else { return None };
+        let abstracted = abstracted.ok()?.data;
+        let [(path, kind)] = &*fields else { return None };
         self.indexes(path).find_map(|index| {
             let mark = self.transformers.key_prefix_if_same(
                 index.transformer.as_ref()?,
@@ -296,17 +306,21 @@ fn comparison_op(operator: Operator) -> Option<Op> {
 }
 
 fn negate(op: Op) -> Option<Op> {
-    let pairs = [(Op::Eq, Op::Ne), (Op::Lt, Op::Gte), (Op::Gt, Op::Lte)];
-    pairs
-        .into_iter()
-        .flat_map(|(one, other)| [(one, other), (other, one)])
-        .find(|(one, _)| *one == op)
-        .map(|(_, other)| other)
+    Some(match op {
+        Op::Eq => Op::Ne,
+        Op::Ne => Op::Eq,
+        Op::Lt => Op::Gte,
+        Op::Gte => Op::Lt,
+        Op::Gt => Op::Lte,
+        Op::Lte => Op::Gt,
+        _ => return None,
+    })
 }
 
 fn tag_range(tag: Tag, op: Op, value: i128, unit: i128) -> Narrowing {
-    // The least tag that is not below the value, and the least that is above it.
-    let (at_least, above) = ((value + unit - 1).div_euclid(unit), value.div_euclid(unit) + 1);
+    // The lowest tag that is at least the value, and the lowest that is above it.
+    let at_least = (value + unit - 1).div_euclid(unit);
+    let above = value.div_euclid(unit) + 1;
     let range = |range| Narrowing::Tag(tag, range);
     match op {
         Op::Eq => range(at_least..above),

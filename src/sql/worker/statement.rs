@@ -1,4 +1,4 @@
-//! Parses the text, and refuses all that is not one query.
+//! Parses SQL text, and rejects anything but a single query.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ pub struct Parsed {
 }
 
 pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, QueryError> {
-    // Text that was pasted from a document may bring invisible marks.
+    // Text that was pasted from a document may contain invisible characters.
     let is_blank = |token: &Token| {
         matches!(token, Token::Whitespace(_) | Token::Char('\u{feff}' | '\u{200b}'))
     };
@@ -30,11 +30,12 @@ pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, QueryError> {
         QueryError::at(Span::new(error.location, error.location), error.message)
     })?;
     tokens.retain(|token| !is_blank(&token.token));
-    // After a dot, `true` is a member's name.
+    // After a dot, `true`, `false` and `null` are field names.
     for at in 1..tokens.len() {
         let is_literal = ["true", "false", "null"].iter().any(|word| is_word(&tokens[at], word));
-        if let (true, Token::Word(word)) =
-            (is_literal && tokens[at - 1].token == Token::Period, &tokens[at].token)
+        if is_literal
+            && tokens[at - 1].token == Token::Period
+            && let Token::Word(word) = &tokens[at].token
         {
             tokens[at].token = Token::make_word(&word.value, Some('"'));
         }
@@ -60,16 +61,19 @@ pub fn parse(sql: &str) -> Result<Parsed, QueryError> {
         }
         _ => false,
     });
-    emit.into_iter().for_each(|at| drop(tokens.drain(at..at + 2)));
+    // The parser does not know `EMIT CHANGES`.
+    if let Some(at) = emit {
+        tokens.drain(at..at + 2);
+    }
 
     let start = tokens.first().map_or(Span::empty(), |token| token.span);
     let end = tokens.last().map(|token| (token.span.end.line, token.span.end.column));
     let mut statements = parser(tokens.clone()).parse_statements().map_err(|error| {
-        let error = QueryError::from(error);
-        QueryError {
-            position: error.position.or(end.filter(|_| error.message.contains("EOF"))),
-            ..error
+        let mut error = QueryError::from(error);
+        if error.position.is_none() && error.message.contains("EOF") {
+            error.position = end;
         }
+        error
     })?;
     let mut statement = match (statements.pop(), statements.len()) {
         (None, _) => return Err(QueryError::new("sql: it is empty; give a SELECT")),
@@ -95,7 +99,8 @@ pub fn query_of(statement: &mut Statement) -> Option<&mut Query> {
     }
 }
 
-/// Turns a long chain of `AND`s or of `OR`s, which the parser leans to the left, into a tree.
+/// Balances a long chain of `AND`s or `OR`s. The parser builds it as a left-deep tree, which is too
+/// deep to recurse on.
 pub fn balance(expr: &mut Expr) {
     const MIN_CHAIN: usize = 32;
     let Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr else {
@@ -109,14 +114,18 @@ pub fn balance(expr: &mut Expr) {
     if chain.take(MIN_CHAIN).count() < MIN_CHAIN {
         return;
     }
-    let (mut rest, mut terms) = (take(expr), Vec::new());
+    let mut rest = take(expr);
+    let mut terms = Vec::new();
     loop {
         match rest {
             Expr::BinaryOp { left, op: other, right } if other == op => {
                 terms.push(*right);
                 rest = *left;
             }
-            first => break terms.push(first),
+            first => {
+                terms.push(first);
+                break;
+            }
         }
     }
     terms.reverse();
@@ -131,7 +140,9 @@ pub fn balance(expr: &mut Expr) {
             });
         }
     }
-    terms.into_iter().for_each(|tree| *expr = tree);
+    if let Some(tree) = terms.pop() {
+        *expr = tree;
+    }
 }
 
 pub fn take(expr: &mut Expr) -> Expr {

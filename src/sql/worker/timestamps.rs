@@ -1,7 +1,7 @@
-//! Lets an RFC 3339 string of any year be compared with a timestamp.
+//! Allows comparing a timestamp with an RFC 3339 string of any year.
 //!
-//! DataFusion casts it to nanoseconds, which end in 2262, so one "9999-12-31" that stands for
-//! "never" would fail every such query.
+//! DataFusion casts the string to nanoseconds, which overflow after 2262. A single "9999-12-31"
+//! that means "never" would fail every such query, so the string is clamped before the cast.
 
 use std::sync::{Arc, LazyLock};
 
@@ -31,7 +31,7 @@ static CLAMP: LazyLock<ScalarUDF> =
 #[derive(Debug)]
 pub struct ClampTimestamps;
 
-/// What the rule was applied to, if it was.
+/// Returns the argument of a clamp call, or any other expression unchanged.
 pub fn unclamped(expr: &Expr) -> &Expr {
     match expr {
         Expr::ScalarFunction(call) if call.name() == NAME => call.args.first().unwrap_or(expr),
@@ -39,7 +39,7 @@ pub fn unclamped(expr: &Expr) -> &Expr {
     }
 }
 
-/// Whether a clamped string compares with this instant as the string itself would.
+/// Whether clamping a string cannot change how it compares with this time.
 pub fn is_within_bounds(nanos: i128) -> bool {
     let [earliest, latest] = [EARLIEST, LATEST].map(|bound| instant_in(bound.as_bytes()));
     earliest < Some(nanos) && Some(nanos) < latest
@@ -52,7 +52,8 @@ impl AnalyzerRule for ClampTimestamps {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|node| {
-            let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+            let schema = merge_schema(&node.inputs());
+            let names = NamePreserver::new(&node);
             node.map_expressions(|expr| {
                 let name = names.save(&expr);
                 Ok(expr
@@ -64,7 +65,7 @@ impl AnalyzerRule for ClampTimestamps {
     }
 }
 
-/// Only in comparisons, where the clamped value itself is never seen.
+/// Clamps only the operands of comparisons, where the clamped value never reaches the result.
 fn clamp_operands(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let operands = match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.swap().is_some() => {

@@ -32,9 +32,9 @@ pub struct Transformers {
     compiled: Mutex<HashMap<(String, u8), Arc<Compiled>>>,
 }
 
-/// An expression for one type of input.
+/// An expression, compiled for one input type.
 struct Compiled {
-    /// As the optimiser leaves it, and so as it is found in a query's filters.
+    /// The simplified form, which is how the expression appears in a query's filters.
     logical: Expr,
     physical: Arc<dyn PhysicalExpr>,
     schema: Arc<Schema>,
@@ -44,7 +44,8 @@ pub fn field() -> Expr {
     Expr::Column(Column::new_unqualified(FIELD))
 }
 
-/// The value as a column of this type would hold it. `None` where types are mixed or differ.
+/// Converts a value to the input that a column of this type would give. Returns `None` if the
+/// column has mixed types or the value has another type.
 pub fn input(kind: &Type, value: &ScalarValue) -> Option<Input> {
     match (kind, value) {
         (Type::Text | Type::Time, _) => Some(Input::Text(value.try_as_str()??.to_owned())),
@@ -55,7 +56,7 @@ pub fn input(kind: &Type, value: &ScalarValue) -> Option<Input> {
     }
 }
 
-/// `None` for null, and for types that have no keys.
+/// Returns `None` for null, and for types that cannot be indexed.
 pub fn key_of(value: &ScalarValue) -> Option<Key> {
     match value {
         ScalarValue::Boolean(flag) => flag.map(Key::boolean),
@@ -67,9 +68,10 @@ pub fn key_of(value: &ScalarValue) -> Option<Key> {
             };
             // Arrow puts -0.0 below 0.0, and the two share a key.
             let is_float_zero = number == 0.0 && value.data_type().is_floating();
-            (!number.is_nan()).then(|| {
-                if is_float_zero { Key::number(number).inexact() } else { Key::number(number) }
-            })
+            if number.is_nan() {
+                return None;
+            }
+            Some(if is_float_zero { Key::number(number).inexact() } else { Key::number(number) })
         }
         _ => nanos_of(value).map(Key::instant),
     }
@@ -95,6 +97,7 @@ fn scalar(input: &Input) -> ScalarValue {
     }
 }
 
+/// One input of each type.
 fn samples() -> [Input; 4] {
     [Input::Text(String::new()), Input::BigInt(0), Input::Double(0.0), Input::Boolean(false)]
 }
@@ -104,18 +107,21 @@ impl Transformers {
         Self { state, compiled: Mutex::default() }
     }
 
-    /// Fails if the expression suits no type of input.
+    /// Computes the index key of each input. Fails if the expression compiles for no input type.
     pub fn keys(
         &self,
         expression: &str,
         inputs: &[Input],
     ) -> Result<Vec<Option<Vec<u8>>>, QueryError> {
-        let (mut keys, mut errors) = (vec![None; inputs.len()], Vec::new());
+        let mut keys = vec![None; inputs.len()];
+        let mut errors = Vec::new();
         for sample in samples() {
-            let Ok(compiled) =
-                self.compile(expression, &sample).map_err(|error| errors.push(error))
-            else {
-                continue;
+            let compiled = match self.compile(expression, &sample) {
+                Ok(compiled) => compiled,
+                Err(error) => {
+                    errors.push(error);
+                    continue;
+                }
             };
             let indexes: Vec<usize> =
                 (0..inputs.len()).filter(|index| inputs[*index].mark() == sample.mark()).collect();
@@ -125,7 +131,7 @@ impl Transformers {
                 };
                 let batch_results = evaluate(indexes).ok();
                 for (row, &index) in indexes.iter().enumerate() {
-                    // One value that fails must not cost the others their keys.
+                    // If the batch failed, evaluate each value alone so the others get keys.
                     let result = match &batch_results {
                         Some(results) => ScalarValue::try_from_array(results, row),
                         None => evaluate(&[index])
@@ -144,30 +150,33 @@ impl Transformers {
         if errors.len() == samples().len() { Err(errors.swap_remove(0)) } else { Ok(keys) }
     }
 
-    /// The key of every event whose field equals the input.
+    /// Returns the key that all events have whose field equals the input.
     pub fn key_for_equality(&self, expression: &str, input: &Input) -> Option<Key> {
-        // -0.0 may be equal to it, and give another result.
-        (*input != Input::Double(0.0)).then_some(())?;
+        // -0.0 may compare equal to 0.0, yet give a different result.
+        if *input == Input::Double(0.0) {
+            return None;
+        }
         let result = self.compile(expression, input).ok()?.result(scalar(input))?;
         Some(key_of(&result)?.marked(input.mark()))
     }
 
-    /// The mark of the keys to look up, if `subject` is this expression on a field of this type.
+    /// Returns the first byte of the keys to look up, if `subject` is this expression applied to a
+    /// field of this type.
     pub fn key_prefix_if_same(&self, expression: &str, kind: &Type, subject: &Expr) -> Option<u8> {
         let sample = samples().into_iter().find(|sample| input(kind, &scalar(sample)).is_some())?;
         let compiled = self
             .compile(expression, &sample)
             .ok()
             .filter(|compiled| compiled.logical == *subject)?;
-        // Events that lack the field have no key, so they must not be able to match.
+        // Events without the field have no key, so the index is usable only if null gives null.
         let null_result =
             compiled.result(ScalarValue::try_from(scalar(&sample).data_type()).ok()?)?;
-        null_result.is_null().then(|| sample.mark())
+        if null_result.is_null() { Some(sample.mark()) } else { None }
     }
 
     fn compile(&self, expression: &str, sample: &Input) -> Result<Arc<Compiled>, QueryError> {
-        let name = (expression.to_owned(), sample.mark());
-        if let Some(compiled) = self.compiled.lock().get(&name) {
+        let cache_key = (expression.to_owned(), sample.mark());
+        if let Some(compiled) = self.compiled.lock().get(&cache_key) {
             return Ok(compiled.clone());
         }
         let compiled =
@@ -176,7 +185,7 @@ impl Transformers {
         if cache.len() >= MAX_CACHED {
             cache.clear();
         }
-        cache.insert(name, compiled.clone());
+        cache.insert(cache_key, compiled.clone());
         Ok(compiled)
     }
 }
@@ -185,11 +194,14 @@ impl Compiled {
     fn new(state: &SessionState, expression: &str, input: DataType) -> Result<Self, QueryError> {
         let mut tokens = statement::tokenize(expression)?;
         let is_field = |token: &Token| matches!(token, Token::Placeholder(name) if name.eq_ignore_ascii_case(FIELD));
-        let uses = tokens
-            .iter_mut()
-            .filter(|token| is_field(&token.token))
-            .map(|token| token.token = Token::make_word(FIELD, Some('"')));
-        if uses.count() == 0 {
+        let mut uses_field = false;
+        for token in &mut tokens {
+            if is_field(&token.token) {
+                token.token = Token::make_word(FIELD, Some('"'));
+                uses_field = true;
+            }
+        }
+        if !uses_field {
             return Err(QueryError::new(format!("it must use {FIELD}, as in UPPER({FIELD})")));
         }
         let mut parser = statement::parser(tokens.clone());

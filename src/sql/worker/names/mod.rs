@@ -1,5 +1,5 @@
-//! Respells the names in a query as the tables spell them, since DataFusion matches either
-//! exactly or in lower case. What it cannot match is left for DataFusion to report.
+//! Makes names in a query case-insensitive, by rewriting them to the tables' spelling. DataFusion
+//! itself matches either exactly or in lower case. Unknown names are left for DataFusion to report.
 
 mod paths;
 mod scope;
@@ -15,7 +15,6 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-pub use self::scope::PSEUDO_COLUMNS;
 use self::scope::{NamedColumn, Scope, Source};
 pub use self::sources::find_stream;
 use super::column_names::{name_inner_columns, order_by_aliases};
@@ -30,34 +29,36 @@ type Flow = ControlFlow<QueryError>;
 #[derive(Default)]
 pub struct Resolver<'t> {
     streams: &'t [StreamName],
-    /// Each with its index among the streams.
+    /// Each table with the index of its stream.
     tables: &'t [(usize, Table)],
     pub stream_refs: Vec<StreamRef>,
-    /// Whether a subquery in a table's place would need the table's name.
+    /// Whether a subquery that replaces a table needs the table's name as its alias.
     pub needs_aliases: bool,
-    /// Whether columns are passed on by their position, without being named.
+    /// Whether the query uses columns by position, without naming them.
     pub has_positional_columns: bool,
     sources_seen: usize,
     ctes: Vec<Source<'t>>,
     scopes: Vec<Scope<'t>>,
     queries: Vec<OpenQuery<'t>>,
     selects: Vec<DeferredClauses>,
-    /// The columns of the query that ended last.
+    /// The output columns of the query that was visited last.
     outputs: Vec<NamedColumn<'t>>,
-    /// The names that are dealt with, and the type that each leads to.
+    /// The names that are already resolved, with the type of each.
     resolved: HashMap<Span, Option<&'t Type>>,
 }
 
-/// A place that names a stream. Each gets a table of its own, and so filters of its own.
+/// One occurrence of a stream in the query. Each is registered as a separate table, so that it gets
+/// its own filters.
 pub struct StreamRef {
     pub table: usize,
     pub registered_as: String,
     pub span: Span,
-    /// As typed, unless the query gives it an alias.
+    /// The name as written, or `None` if the query gives it an alias.
     pub unaliased_name: Option<String>,
 }
 
-/// Clauses are taken out while the visitor passes, so that they can be visited in their turn.
+/// A query that is being visited. `WITH` and `ORDER BY` are taken out of it, so that they can be
+/// visited when the right names are in scope.
 struct OpenQuery<'t> {
     with: Option<With>,
     order_by: Option<OrderBy>,
@@ -66,7 +67,13 @@ struct OpenQuery<'t> {
     first_scope: Option<Scope<'t>>,
 }
 
-type DeferredClauses = (Vec<TableWithJoins>, GroupByExpr, Option<Expr>, Option<Expr>);
+/// The clauses that are taken out of a `SELECT`, so that they too can be visited in scope order.
+struct DeferredClauses {
+    from: Vec<TableWithJoins>,
+    group_by: GroupByExpr,
+    having: Option<Expr>,
+    qualify: Option<Expr>,
+}
 
 fn to_flow<T>(outcome: Result<T, QueryError>) -> ControlFlow<QueryError, T> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
@@ -77,7 +84,8 @@ impl<'t> Resolver<'t> {
         Self { streams, tables, ..Self::default() }
     }
 
-    /// A query's columns and its `ORDER BY` go by its first `SELECT`.
+    /// Keeps the scope of a query's first `SELECT`, which determines its output columns and the
+    /// names in its `ORDER BY`.
     fn record_first_scope(&mut self, scope: Scope<'t>) {
         if let Some(query) =
             self.queries.last_mut().filter(|query| query.depth == self.scopes.len())
@@ -91,7 +99,8 @@ impl VisitorMut for Resolver<'_> {
     type Break = QueryError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Flow {
-        let (mut with, cte_count) = (query.with.take(), self.ctes.len());
+        let mut with = query.with.take();
+        let cte_count = self.ctes.len();
         let is_recursive = with.as_ref().is_some_and(|with| with.recursive);
         let opened = OpenQuery {
             with: None,
@@ -102,16 +111,20 @@ impl VisitorMut for Resolver<'_> {
         };
         self.queries.push(opened);
         for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
-            let (place, unread) = (self.ctes.len(), self.aliased(Some(&cte.alias), Vec::new()));
-            self.ctes.extend(is_recursive.then_some(unread));
+            let earlier_ctes = self.ctes.len();
+            let placeholder = self.aliased(Some(&cte.alias), Vec::new());
+            if is_recursive {
+                self.ctes.push(placeholder);
+            }
             cte.query.visit(self)?;
-            self.ctes.truncate(place);
+            self.ctes.truncate(earlier_ctes);
             let columns = take(&mut self.outputs);
             let source = self.aliased(Some(&cte.alias), columns);
             self.ctes.push(source);
         }
         if let Some(opened) = self.queries.last_mut() {
-            (opened.with, opened.depth) = (with, self.scopes.len());
+            opened.with = with;
+            opened.depth = self.scopes.len();
         }
         Flow::Continue(())
     }
@@ -123,11 +136,14 @@ impl VisitorMut for Resolver<'_> {
         };
         self.scopes.push(first_scope.unwrap_or_default());
         order_by.visit(self)?;
-        order_by.iter_mut().for_each(|order_by| order_by_aliases(order_by, &query.body));
+        if let Some(order_by) = &mut order_by {
+            order_by_aliases(order_by, &query.body);
+        }
         self.outputs = self.scopes.pop().unwrap_or_default().outputs;
         self.record_first_scope(Scope { sources: Vec::new(), outputs: self.outputs.clone() });
         self.ctes.truncate(cte_count);
-        (query.with, query.order_by) = (with, order_by);
+        query.with = with;
+        query.order_by = order_by;
         Flow::Continue(())
     }
 
@@ -141,7 +157,12 @@ impl VisitorMut for Resolver<'_> {
         let mut from = take(&mut select.from);
         from.iter_mut().try_for_each(|from| self.add_sources(from))?;
         let group_by = replace(&mut select.group_by, GroupByExpr::All(Vec::new()));
-        self.selects.push((from, group_by, select.having.take(), select.qualify.take()));
+        self.selects.push(DeferredClauses {
+            from,
+            group_by,
+            having: select.having.take(),
+            qualify: select.qualify.take(),
+        });
         Flow::Continue(())
     }
 
@@ -149,13 +170,18 @@ impl VisitorMut for Resolver<'_> {
         let Some((clauses, mut scope)) = self.selects.pop().zip(self.scopes.pop()) else {
             return Flow::Continue(());
         };
-        (select.from, select.group_by, select.having, select.qualify) = clauses;
+        select.from = clauses.from;
+        select.group_by = clauses.group_by;
+        select.having = clauses.having;
+        select.qualify = clauses.qualify;
         scope.outputs = to_flow(self.output_columns(&mut select.projection, &scope))?;
         self.scopes.push(scope);
         select.group_by.visit(self)?;
         select.having.visit(self)?;
         select.qualify.visit(self)?;
-        self.scopes.pop().into_iter().for_each(|scope| self.record_first_scope(scope));
+        if let Some(scope) = self.scopes.pop() {
+            self.record_first_scope(scope);
+        }
         Flow::Continue(())
     }
 

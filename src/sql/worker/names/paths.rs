@@ -17,7 +17,7 @@ use crate::sql::worker::column_names::last_ident;
 use crate::sql::worker::statement;
 
 impl<'t> Resolver<'t> {
-    /// Respells a dotted path, and returns what it leads to.
+    /// Normalizes the spelling of a dotted path, and returns what it refers to.
     pub(super) fn resolve(
         &mut self,
         path: &mut [&mut Ident],
@@ -48,7 +48,8 @@ impl<'t> Resolver<'t> {
         if path.first().is_some_and(|name| self.resolved.contains_key(&name.span)) {
             return Ok(());
         }
-        while let (false, [AccessExpr::Dot(Expr::Identifier(_)), ..]) = (path.is_empty(), &*rest) {
+        while !path.is_empty() && matches!(rest.first(), Some(AccessExpr::Dot(Expr::Identifier(_))))
+        {
             if let Some(AccessExpr::Dot(Expr::Identifier(name))) = rest.split_off_first_mut() {
                 path.push(name);
             }
@@ -61,7 +62,7 @@ impl<'t> Resolver<'t> {
             kind = match (&mut *access, kind) {
                 (AccessExpr::Dot(Expr::Identifier(name)), _) => {
                     let kind = resolve_field(kind, name)?;
-                    // After a subscript, DataFusion takes a member's name as a string only.
+                    // After a subscript, DataFusion accepts a field name only as a string.
                     let name =
                         Value::SingleQuotedString(take(&mut name.value)).with_span(name.span);
                     *access = AccessExpr::Dot(Expr::Value(name));
@@ -84,7 +85,7 @@ impl<'t> Resolver<'t> {
         Ok(())
     }
 
-    /// Of a path, or of `unnest` of one.
+    /// Returns the type of a path, or of `unnest` applied to a path.
     fn type_of(&self, expr: &Expr) -> Option<&'t Type> {
         let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr
         else {

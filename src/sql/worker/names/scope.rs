@@ -1,17 +1,13 @@
-//! The names that one `SELECT` can see, and how a typed name finds its match.
+//! The names that one `SELECT` can see, and how a written name is matched against them.
 
 use datafusion::sql::sqlparser::ast::Ident;
 
 use crate::event::schema::Type;
 use crate::spelling::nearest;
 use crate::sql::QueryError;
-use crate::sql::table::{OFFSET, PARTITION, TIMESTAMP};
+use crate::sql::table::PSEUDO_COLUMNS;
 
-/// ksqlDB's names for weir's columns.
-pub const PSEUDO_COLUMNS: [(&str, &str); 3] =
-    [("ROWPARTITION", PARTITION), ("ROWOFFSET", OFFSET), ("ROWTIME", TIMESTAMP)];
-
-/// A column, with its type where that is known and may have members.
+/// A column's name, and its type if known. The type is used to resolve nested fields.
 pub type NamedColumn<'t> = (String, Option<&'t Type>);
 
 #[derive(Clone, Default)]
@@ -23,19 +19,19 @@ pub struct Source<'t> {
 #[derive(Default)]
 pub struct Scope<'t> {
     pub sources: Vec<Source<'t>>,
-    /// Filled in for the clauses that may use them.
+    /// The columns of the select list. They are set only for the clauses that may refer to them.
     pub outputs: Vec<NamedColumn<'t>>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct ResolvedColumn<'t> {
-    /// How many of the path's names it took to reach the column.
+    /// How many segments of the path name the column: 2 with a table qualifier, otherwise 1.
     pub length: usize,
     pub kind: Option<&'t Type>,
     pub is_pseudo_column: bool,
 }
 
-/// The item with exactly that name, or else the only one that differs in case.
+/// Finds the item with exactly that name, or else the only one that differs just in case.
 pub fn find_by_name<'a, T>(
     written: &Ident,
     items: impl Iterator<Item = &'a T> + Clone,
@@ -63,7 +59,7 @@ pub fn find_by_name<'a, T>(
     }
 }
 
-/// Respells a member of a struct, and returns its type.
+/// Normalizes the spelling of a struct field, and returns its type.
 pub fn resolve_field<'t>(
     kind: Option<&'t Type>,
     written: &mut Ident,
@@ -92,12 +88,13 @@ pub fn resolve_field<'t>(
             format!("there is no member \"{}\"; did you mean \"{nearest}\"?", written.value),
         ));
     };
-    (written.value, written.quote_style) = (name.clone(), Some('"'));
+    written.value.clone_from(name);
+    written.quote_style = Some('"');
     Ok(Some(kind))
 }
 
 impl<'t> Scope<'t> {
-    /// Respells the start of a path, up to its column.
+    /// Normalizes the spelling of the start of a path, up to and including its column.
     pub fn resolve(
         &self,
         path: &mut [&mut Ident],
@@ -106,18 +103,22 @@ impl<'t> Scope<'t> {
             && let Some(source) = self.source(qualifier)?
             && let Some(found) = column(name, source.columns.iter())?
         {
-            source.name.iter().for_each(|name| qualifier.value.clone_from(name));
+            if let Some(source_name) = &source.name {
+                qualifier.value.clone_from(source_name);
+            }
             return Ok(Some(ResolvedColumn { length: 2, ..found }));
         }
         // In `size.value AS size`, a later `size.value` still means the column.
-        let is_alone = path.len() == 1;
-        let outputs = self.outputs.iter().filter(|_| is_alone);
+        let outputs = if path.len() == 1 { self.outputs.iter() } else { [].iter() };
         let Some(name) = path.first_mut() else { return Ok(None) };
         if let Some((_, kind)) = outputs.clone().find(|(output, _)| *output == name.value) {
             return Ok(Some(ResolvedColumn { length: 1, kind: *kind, is_pseudo_column: false }));
         }
         let inputs = self.sources.iter().flat_map(|source| &source.columns);
-        column(name, inputs)?.map_or_else(|| column(name, outputs), |found| Ok(Some(found)))
+        match column(name, inputs)? {
+            Some(found) => Ok(Some(found)),
+            None => column(name, outputs),
+        }
     }
 
     pub fn source(&self, written: &Ident) -> Result<Option<&Source<'t>>, QueryError> {
@@ -136,10 +137,9 @@ fn column<'a, 't: 'a>(
             (None, Some((_, real))) => (columns.find(|(name, _)| name == real), true),
             (found, _) => (found, false),
         };
-    Ok(found.map(|(name, kind)| {
-        written.value.clone_from(name);
-        // So that DataFusion takes it for a name, whatever it spells.
-        written.quote_style = Some('"');
-        ResolvedColumn { length: 1, kind: *kind, is_pseudo_column }
-    }))
+    let Some((name, kind)) = found else { return Ok(None) };
+    written.value.clone_from(name);
+    // Quote it, so that DataFusion treats it as a name even if it is a keyword.
+    written.quote_style = Some('"');
+    Ok(Some(ResolvedColumn { length: 1, kind: *kind, is_pseudo_column }))
 }

@@ -15,7 +15,7 @@ use crate::sql::QueryError;
 use crate::sql::protocol::StreamName;
 use crate::sql::table::Table;
 
-/// The index of the stream that a table's name means.
+/// Returns the index of the stream that has this name, or else of the one whose topic has it.
 pub fn find_stream(name: &ObjectName, streams: &[StreamName]) -> Result<Option<usize>, QueryError> {
     let written = dotted_name(name);
     let found = match find_by_name(&written, streams.iter(), |name| Some(&name.stream))? {
@@ -25,7 +25,7 @@ pub fn find_stream(name: &ObjectName, streams: &[StreamName]) -> Result<Option<u
     Ok(found.and_then(|found| streams.iter().position(|name| name.stream == found.stream)))
 }
 
-/// Topics have dots in their names.
+/// Joins the parts of a name into one identifier, because topic names may contain dots.
 pub fn dotted_name(name: &ObjectName) -> Ident {
     let parts: Vec<_> = name.0.iter().filter_map(ObjectNamePart::as_ident).collect();
     let text = parts.iter().map(|part| &*part.value).collect::<Vec<_>>().join(".");
@@ -55,7 +55,7 @@ impl<'t> Resolver<'t> {
 
     fn add_source(&mut self, factor: &mut TableFactor) -> Flow {
         let source = match factor {
-            // DataFusion would ignore it.
+            // DataFusion would silently ignore the sample clause.
             TableFactor::Table { sample: Some(_), .. }
             | TableFactor::Derived { sample: Some(_), .. } => {
                 return Flow::Break(QueryError::new(
@@ -86,7 +86,9 @@ impl<'t> Resolver<'t> {
         };
         self.sources_seen += 1;
         self.needs_aliases |= self.sources_seen > 1;
-        self.scopes.last_mut().into_iter().for_each(|scope| scope.sources.push(source.clone()));
+        if let Some(scope) = self.scopes.last_mut() {
+            scope.sources.push(source);
+        }
         Flow::Continue(())
     }
 
@@ -95,10 +97,11 @@ impl<'t> Resolver<'t> {
         name: &mut ObjectName,
         alias: &mut Option<TableAlias>,
     ) -> Result<Vec<NamedColumn<'t>>, QueryError> {
-        let (written, last) =
-            (dotted_name(name), name.0.last().and_then(ObjectNamePart::as_ident).cloned());
-        let unaliased_name = last.as_ref().filter(|_| alias.is_none()).map(Ident::to_string);
+        let written = dotted_name(name);
+        let last = name.0.last().and_then(ObjectNamePart::as_ident).cloned();
+        let mut unaliased_name = None;
         if alias.is_none() {
+            unaliased_name = last.as_ref().map(Ident::to_string);
             *alias =
                 last.map(|name| TableAlias { explicit: true, name, columns: Vec::new(), at: None });
         }

@@ -1,4 +1,4 @@
-//! The columns that `* EXCEPT`, `* EXCLUDE` and `* REPLACE` name.
+//! Resolves the columns named in `* EXCEPT`, `* EXCLUDE` and `* REPLACE`.
 
 use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Ident, ObjectNamePart, WildcardAdditionalOptions,
@@ -8,7 +8,8 @@ use super::scope::{NamedColumn, find_by_name};
 use crate::spelling::nearest;
 use crate::sql::QueryError;
 
-/// DataFusion passes over a replacement for a column that it does not find, so this refuses it.
+/// Normalizes the spelling of the names. An unknown name is an error, because DataFusion would
+/// silently ignore a replacement for it.
 pub fn normalize(
     options: &mut WildcardAdditionalOptions,
     columns: &[NamedColumn],
