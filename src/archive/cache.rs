@@ -22,7 +22,7 @@ pub enum Part {
     Footer,
     Rows { group: usize },
     Page { group: usize, leaf: usize, first_row: usize },
-    Members { group: usize, first_row: usize, needs: u64 },
+    Rebuilt { group: usize, first_row: usize, needs: u64 },
 }
 
 pub struct Cache {
@@ -41,7 +41,7 @@ impl Cache {
     }
 
     /// On a miss, calls `load`, which returns the value and its size in bytes.
-    pub fn get<T: Any + Send + Sync>(
+    pub fn get_or_load<T: Any + Send + Sync>(
         &self,
         key: Key,
         load: impl FnOnce() -> Result<(T, usize)>,

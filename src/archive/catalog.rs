@@ -16,7 +16,7 @@ use tokio::sync::OnceCell;
 
 use super::error::Result;
 use super::storage::Storage;
-use super::{layout, ledger};
+use super::{layout, properties};
 use crate::config::{self, ConfigError, Secret};
 use crate::log::TopicId;
 
@@ -38,7 +38,7 @@ impl Catalog {
         storage: Storage,
         root: String,
     ) -> Result<Self, ConfigError> {
-        let wrong = |problem| ConfigError::new("archive.catalog", problem);
+        let invalid = |problem| ConfigError::new("archive.catalog", problem);
         let sqlite = |file: &str| {
             let url =
                 std::path::absolute(file).ok().and_then(|file| url::Url::from_file_path(file).ok());
@@ -52,13 +52,13 @@ impl Catalog {
             (Some(("sqlite", file)), _) => sqlite(file),
             (None, Some(folder)) if given.is_empty() => sqlite(&format!("{folder}/catalog.db")),
             (None, None) if given.is_empty() => {
-                return Err(wrong(
+                return Err(invalid(
                     "an archive in S3 needs one, such as postgres://user:password@host/database",
                 ));
             }
             _ => None,
         };
-        let uri = uri.ok_or_else(|| wrong("use postgres://user:password@host:port/database, with special characters percent-encoded, or sqlite://FILE"))?;
+        let uri = uri.ok_or_else(|| invalid("use postgres://user:password@host:port/database, with special characters percent-encoded, or sqlite://FILE"))?;
         let namespace = NamespaceIdent::new(settings.namespace.clone());
         Ok(Self { uri: uri.into(), root, namespace, storage, connection: OnceCell::new() })
     }
@@ -73,7 +73,9 @@ impl Catalog {
             let builder = builder.prop(SQL_CATALOG_PROP_SCHEMA_VERSION, "V1");
             builder.with_storage_factory(Arc::new(self.storage.clone())).load(NAME, HashMap::new())
         };
-        in_time(self.connection.get_or_try_init(connect)).await.context("cannot open the catalog")
+        with_timeout(self.connection.get_or_try_init(connect))
+            .await
+            .context("cannot open the catalog")
     }
 
     pub fn name_of(&self, stream: &str) -> TableIdent {
@@ -83,7 +85,9 @@ impl Catalog {
     pub async fn find(&self, stream: &str, topic: TopicId) -> Result<Option<Table>> {
         for name in [self.name_of(stream), self.retired_name(stream, topic)] {
             match self.load(&name).await? {
-                Some(table) if ledger::topic_of(&table)?.matches(topic) => return Ok(Some(table)),
+                Some(table) if properties::topic_of(&table)?.matches(topic) => {
+                    return Ok(Some(table));
+                }
                 _ => {}
             }
         }
@@ -98,18 +102,18 @@ impl Catalog {
         let catalog = self.connection().await?;
         let name = self.name_of(stream);
         if let Some(table) = self.load(&name).await? {
-            let earlier = ledger::topic_of(&table)?;
-            if earlier.matches(topic) {
+            let previous_topic = properties::topic_of(&table)?;
+            if previous_topic.matches(topic) {
                 return Ok(table);
             }
-            let retired = self.retired_name(stream, earlier);
-            in_time(catalog.rename_table(&name, &retired)).await?;
+            let retired = self.retired_name(stream, previous_topic);
+            with_timeout(catalog.rename_table(&name, &retired)).await?;
             tracing::warn!(stream, table = %retired, "the stream has another topic now; the earlier one's table was renamed");
         }
-        if !in_time(catalog.namespace_exists(&self.namespace)).await? {
+        if !with_timeout(catalog.namespace_exists(&self.namespace)).await? {
             // Another stream's task may create it first. Any other failure surfaces in
             // `create_table`.
-            let _ = in_time(catalog.create_namespace(&self.namespace, HashMap::new())).await;
+            let _ = with_timeout(catalog.create_namespace(&self.namespace, HashMap::new())).await;
         }
         // The random suffix keeps a table that is created after the catalog was lost away from the
         // old table's files.
@@ -120,8 +124,8 @@ impl Catalog {
             topic.0,
             fastrand::u32(..)
         );
-        let creation = layout::creation(stream, location, ledger::first_properties(topic))?;
-        in_time(catalog.create_table(&self.namespace, creation))
+        let creation = layout::creation(stream, location, properties::initial(topic))?;
+        with_timeout(catalog.create_table(&self.namespace, creation))
             .await
             .with_context(|| format!("cannot create the table {name}"))
     }
@@ -129,13 +133,13 @@ impl Catalog {
     /// Stores the topic's id once the topic has one. A table without an id would match any later
     /// topic.
     async fn record_topic_id(&self, table: Table, topic: TopicId) -> Result<Table> {
-        if topic == TopicId::UNKNOWN || ledger::topic_of(&table)? != TopicId::UNKNOWN {
+        if topic == TopicId::UNKNOWN || properties::topic_of(&table)? != TopicId::UNKNOWN {
             return Ok(table);
         }
         let transaction = Transaction::new(&table);
-        let (key, value) = ledger::topic_property(topic);
+        let (key, value) = properties::topic_property(topic);
         let update = transaction.update_table_properties().set(key, value);
-        in_time(update.apply(transaction)?.commit(self.connection().await?)).await
+        with_timeout(update.apply(transaction)?.commit(self.connection().await?)).await
     }
 
     fn retired_name(&self, stream: &str, topic: TopicId) -> TableIdent {
@@ -150,13 +154,13 @@ impl Catalog {
                 outcome => outcome.map(Some),
             }
         };
-        in_time(load).await.with_context(|| format!("cannot load the table {name}"))
+        with_timeout(load).await.with_context(|| format!("cannot load the table {name}"))
     }
 }
 
-pub async fn in_time<T>(call: impl Future<Output = iceberg::Result<T>>) -> Result<T> {
-    let late = |_| {
+pub async fn with_timeout<T>(call: impl Future<Output = iceberg::Result<T>>) -> Result<T> {
+    let timed_out = |_| {
         anyhow::anyhow!("the catalog or the storage did not answer within {} s", TIMEOUT.as_secs())
     };
-    Ok(tokio::time::timeout(TIMEOUT, call).await.map_err(late)??)
+    Ok(tokio::time::timeout(TIMEOUT, call).await.map_err(timed_out)??)
 }

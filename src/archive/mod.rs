@@ -6,11 +6,11 @@
 mod cache;
 mod catalog;
 mod error;
-mod fault;
+mod failpoint;
 mod file_io;
 mod layout;
-mod ledger;
-mod meters;
+mod metrics;
+mod properties;
 mod read;
 mod shared;
 mod storage;

@@ -16,7 +16,7 @@ use object_store::path::Path as Key;
 use object_store::{ClientConfigKey, ObjectStoreExt, RetryConfig};
 use serde::{Deserialize, Serialize};
 
-use super::fault;
+use super::failpoint;
 use crate::config::{self, ConfigError};
 
 /// Longer than the read timeout, because a write sends a whole data file and a read fetches a small
@@ -31,7 +31,7 @@ pub struct Storage {
     bucket: Option<Arc<(String, AmazonS3)>>,
 }
 
-enum Place<'a> {
+enum Location<'a> {
     Local(PathBuf),
     Remote(&'a AmazonS3, Key),
 }
@@ -46,23 +46,23 @@ impl Storage {
                 "give credentials as s3_access_key_id and s3_secret_access_key, not in the URL",
             ));
         }
-        let wrong = |problem: String| {
+        let invalid = |problem: String| {
             ConfigError::new("archive.location", format!("\"{location}\": {problem}"))
         };
         match location.split_once("://") {
             Some(("s3" | "s3a", rest)) => {
                 let name = rest.split('/').next().filter(|name| !name.is_empty());
-                let name = name.ok_or_else(|| wrong("the bucket is missing".to_owned()))?;
-                let bucket = Some(Arc::new((name.to_owned(), bucket(name, settings)?)));
+                let name = name.ok_or_else(|| invalid("the bucket is missing".to_owned()))?;
+                let bucket = Some(Arc::new((name.to_owned(), s3_client(name, settings)?)));
                 Ok((Self { bucket }, format!("s3://{}", rest.trim_end_matches('/'))))
             }
             Some(("file", _)) | None => {
                 let folder = location.strip_prefix("file://").unwrap_or(location);
                 let folder = fs::create_dir_all(folder).and_then(|()| fs::canonicalize(folder));
-                let folder = folder.map_err(|error| wrong(error.to_string()))?;
+                let folder = folder.map_err(|error| invalid(error.to_string()))?;
                 Ok((Self { bucket: None }, format!("file://{}", folder.display())))
             }
-            Some(_) => Err(wrong("use a directory, or s3://bucket/prefix".to_owned())),
+            Some(_) => Err(invalid("use a directory, or s3://bucket/prefix".to_owned())),
         }
     }
 
@@ -71,59 +71,63 @@ impl Storage {
     }
 
     pub async fn get(&self, path: &str, range: Option<Range<u64>>) -> io::Result<Bytes> {
-        let bytes = match (self.place(path)?, range) {
-            (Place::Local(_), Some(range)) => {
+        let bytes = match (self.locate(path)?, range) {
+            (Location::Local(_), Some(range)) => {
                 let path = path.to_owned();
-                return off_thread(move || read_local(&path, range)).await;
+                return run_blocking(move || read_local(&path, range)).await;
             }
-            (Place::Local(file), None) => off_thread(move || fs::read(file)).await.map(Bytes::from),
-            (Place::Remote(store, key), Some(range)) => in_time(store.get_range(&key, range)).await,
-            (Place::Remote(store, key), None) => {
-                in_time(async { store.get(&key).await?.bytes().await }).await
+            (Location::Local(file), None) => {
+                run_blocking(move || fs::read(file)).await.map(Bytes::from)
+            }
+            (Location::Remote(store, key), Some(range)) => {
+                with_timeout(store.get_range(&key, range)).await
+            }
+            (Location::Remote(store, key), None) => {
+                with_timeout(async { store.get(&key).await?.bytes().await }).await
             }
         };
-        bytes.map_err(|error| failed("read", path, &error))
+        bytes.map_err(|error| with_path("read", path, &error))
     }
 
     /// Returns once the file is durable.
     pub async fn put(&self, path: &str, bytes: Bytes) -> io::Result<()> {
-        let outcome = match self.place(path)? {
-            Place::Local(file) => off_thread(move || write_local(&file, &bytes)).await,
-            Place::Remote(store, key) => {
+        let outcome = match self.locate(path)? {
+            Location::Local(file) => run_blocking(move || write_local(&file, &bytes)).await,
+            Location::Remote(store, key) => {
                 store.put(&key, bytes.into()).await.map(drop).map_err(Into::into)
             }
         };
-        outcome.map_err(|error| failed("write", path, &error))?;
-        fault::after(fault::step_of(path))
+        outcome.map_err(|error| with_path("write", path, &error))?;
+        failpoint::after(failpoint::step_of(path))
     }
 
     pub async fn remove(&self, path: &str) -> io::Result<()> {
-        match self.place(path)? {
-            Place::Local(file) => off_thread(move || fs::remove_file(file)).await,
-            Place::Remote(store, key) => in_time(store.delete(&key)).await,
+        match self.locate(path)? {
+            Location::Local(file) => run_blocking(move || fs::remove_file(file)).await,
+            Location::Remote(store, key) => with_timeout(store.delete(&key)).await,
         }
     }
 
     pub async fn size(&self, path: &str) -> io::Result<u64> {
-        match self.place(path)? {
-            Place::Local(file) => off_thread(move || Ok(fs::metadata(file)?.len())).await,
-            Place::Remote(store, key) => Ok(in_time(store.head(&key)).await?.size),
+        match self.locate(path)? {
+            Location::Local(file) => run_blocking(move || Ok(fs::metadata(file)?.len())).await,
+            Location::Remote(store, key) => Ok(with_timeout(store.head(&key)).await?.size),
         }
     }
 
-    fn place(&self, path: &str) -> io::Result<Place<'_>> {
+    fn locate(&self, path: &str) -> io::Result<Location<'_>> {
         let Some((name, store)) = self.bucket.as_deref() else {
-            return local_path(path).map(Place::Local);
+            return local_path(path).map(Location::Local);
         };
         let key =
             path.split_once("://").and_then(|(_, rest)| rest.strip_prefix(name)?.strip_prefix('/'));
         let key =
             key.ok_or_else(|| io::Error::other(format!("{path} is not in the bucket \"{name}\"")))?;
-        Ok(Place::Remote(store, Key::parse(key).map_err(io::Error::other)?))
+        Ok(Location::Remote(store, Key::parse(key).map_err(io::Error::other)?))
     }
 }
 
-fn bucket(name: &str, settings: &config::Archive) -> Result<AmazonS3, ConfigError> {
+fn s3_client(name: &str, settings: &config::Archive) -> Result<AmazonS3, ConfigError> {
     let endpoint = settings.s3_endpoint.trim_end_matches('/');
     let given = [
         (AmazonS3ConfigKey::Endpoint, endpoint),
@@ -174,7 +178,7 @@ pub fn read_local(path: &str, range: Range<u64>) -> io::Result<Bytes> {
     let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
     let outcome =
         File::open(local_path(path)?).and_then(|file| file.read_exact_at(&mut bytes, range.start));
-    outcome.map(|()| bytes.into()).map_err(|error| failed("read", path, &error))
+    outcome.map(|()| bytes.into()).map_err(|error| with_path("read", path, &error))
 }
 
 /// Writes in place. No atomic rename is needed, because nothing refers to the file until this
@@ -196,17 +200,17 @@ fn write_local(path: &Path, bytes: &[u8]) -> io::Result<()> {
         .try_for_each(|folder| File::open(folder)?.sync_all())
 }
 
-async fn off_thread<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 
-async fn in_time<T>(call: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
+async fn with_timeout<T>(call: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
     Ok(tokio::time::timeout(READ_TIMEOUT, call).await??)
 }
 
-fn failed(verb: &str, path: &str, error: &io::Error) -> io::Error {
+fn with_path(verb: &str, path: &str, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {verb} {path}: {error}"))
 }
 

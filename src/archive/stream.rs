@@ -10,33 +10,33 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::error::{Result, causes};
-use super::meters::Meters;
-use super::read::{Fetcher, Version};
+use super::metrics::ArchiveMetrics;
+use super::read::{Fetcher, TableVersion};
 use super::shared::Shared;
 use crate::history::{Archive, Holdings, Ranges, RecordScanner, Stamp, Wanted};
 use crate::log::{LogError, Offset, Partition, Spans, Step, TopicId};
 
 /// For this long after a failed load, callers get the same error instead of retrying.
-const FAILURE_MEMORY: Duration = Duration::from_secs(1);
+const FAILURE_BACKOFF: Duration = Duration::from_secs(1);
 
 pub struct StreamArchive {
     pub shared: Arc<Shared>,
     pub stream: String,
     pub topic: Arc<str>,
     pub scanner: Arc<RecordScanner>,
-    pub meters: Meters,
+    pub metrics: ArchiveMetrics,
     pub stop: CancellationToken,
-    pub trouble: Mutex<Option<String>>,
-    version: Mutex<Option<Arc<Version>>>,
+    pub last_error: Mutex<Option<String>>,
+    version: Mutex<Option<Arc<TableVersion>>>,
     /// Locked during a load, so that only one runs at a time.
-    last_load: tokio::sync::Mutex<Option<Load>>,
+    last_load: tokio::sync::Mutex<Option<LastLoad>>,
 }
 
-struct Load {
+struct LastLoad {
     topic: TopicId,
     /// Callers that arrived before this instant reuse the outcome.
-    good_until: Instant,
-    outcome: Result<Arc<Version>, LogError>,
+    valid_until: Instant,
+    outcome: Result<Arc<TableVersion>, LogError>,
 }
 
 impl StreamArchive {
@@ -51,51 +51,59 @@ impl StreamArchive {
             stream: stream.to_owned(),
             topic: topic.into(),
             scanner,
-            meters: Meters::new(stream),
+            metrics: ArchiveMetrics::new(stream),
             stop: CancellationToken::new(),
-            trouble: Mutex::default(),
+            last_error: Mutex::default(),
             version: Mutex::default(),
             last_load: Default::default(),
         }
     }
 
     /// Loads the latest version of the table. Must run on the archive's runtime.
-    pub async fn load(self: Arc<Self>, topic: TopicId) -> Result<Arc<Version>, LogError> {
+    pub async fn load(self: Arc<Self>, topic: TopicId) -> Result<Arc<TableVersion>, LogError> {
         let arrived = Instant::now();
         let mut last_load = self.last_load.lock().await;
         if let Some(last) = last_load.as_ref()
             && last.topic == topic
-            && arrived < last.good_until
+            && arrived < last.valid_until
         {
             return last.outcome.clone();
         }
         let began = Instant::now();
         let fetcher = self.fetcher();
-        let outcome =
-            Version::load(&fetcher, &self.stream, &self.scanner.gate, topic, self.version(topic))
-                .await
-                .map_err(|error| self.unavailable(&error));
+        let outcome = TableVersion::load(
+            &fetcher,
+            &self.stream,
+            &self.scanner.gate,
+            topic,
+            self.version(topic),
+        )
+        .await
+        .map_err(|error| self.unavailable(&error));
         if let Ok(version) = &outcome {
             *self.version.lock() = Some(version.clone());
         }
-        let good_until = if outcome.is_ok() { began } else { Instant::now() + FAILURE_MEMORY };
-        last_load.insert(Load { topic, good_until, outcome }).outcome.clone()
+        let valid_until = if outcome.is_ok() { began } else { Instant::now() + FAILURE_BACKOFF };
+        last_load.insert(LastLoad { topic, valid_until, outcome }).outcome.clone()
     }
 
     pub fn fetcher(&self) -> Fetcher {
-        Fetcher { shared: self.shared.clone(), read_bytes: self.meters.read_bytes.clone() }
+        Fetcher { shared: self.shared.clone(), read_bytes: self.metrics.read_bytes.clone() }
     }
 
-    fn version(&self, topic: TopicId) -> Option<Arc<Version>> {
+    fn version(&self, topic: TopicId) -> Option<Arc<TableVersion>> {
         self.version.lock().clone().filter(|version| version.topic.matches(topic))
     }
 
     /// The load runs as its own task and continues if the caller gives up, because the first load
     /// of a large table is slow.
-    async fn load_in_time(self: Arc<Self>, topic: TopicId) -> Result<Arc<Version>, LogError> {
-        let patience = self.shared.config.timeouts.outage;
+    async fn load_with_timeout(
+        self: Arc<Self>,
+        topic: TopicId,
+    ) -> Result<Arc<TableVersion>, LogError> {
+        let timeout = self.shared.config.timeouts.outage;
         let load = self.shared.runtime.spawn(self.clone().load(topic));
-        match tokio::time::timeout(patience.0, load).await {
+        match tokio::time::timeout(timeout.0, load).await {
             Ok(Ok(outcome)) => {
                 let version = outcome?;
                 version.ensure_readable().map_err(|error| self.unavailable(&error))?;
@@ -113,7 +121,7 @@ impl StreamArchive {
     fn with_version<T>(
         self: &Arc<Self>,
         topic: TopicId,
-        mut work: impl FnMut(&Version, &Fetcher) -> Result<T>,
+        mut work: impl FnMut(&TableVersion, &Fetcher) -> Result<T>,
     ) -> Result<T, LogError> {
         let mut version = self.version(topic);
         let mut failure = None;
@@ -124,7 +132,7 @@ impl StreamArchive {
                     Err(error) => failure = Some(error),
                 }
             }
-            let fresh = self.shared.runtime.block_on(self.clone().load_in_time(topic))?;
+            let fresh = self.shared.runtime.block_on(self.clone().load_with_timeout(topic))?;
             if version.as_ref().is_some_and(|tried| Arc::ptr_eq(tried, &fresh)) {
                 break;
             }
@@ -145,18 +153,18 @@ impl StreamArchive {
 
 impl Archive for StreamArchive {
     fn known(&self, topic: TopicId) -> Option<Arc<Holdings>> {
-        self.version(topic).map(|version| version.holdings.clone())
+        self.version(topic).map(|version| version.archived.clone())
     }
 
     fn refresh(
         self: Arc<Self>,
         topic: TopicId,
     ) -> BoxFuture<'static, Result<Arc<Holdings>, LogError>> {
-        Box::pin(async move { Ok(self.load_in_time(topic).await?.holdings.clone()) })
+        Box::pin(async move { Ok(self.load_with_timeout(topic).await?.archived.clone()) })
     }
 
     fn trouble(&self) -> Option<String> {
-        self.trouble.lock().clone()
+        self.last_error.lock().clone()
     }
 
     fn read(
@@ -167,9 +175,9 @@ impl Archive for StreamArchive {
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<(), LogError> {
         self.with_version(topic, |version, fetcher| {
-            let held = version.holdings.within(&ranges);
+            let archived = version.archived.within(&ranges);
             if let Some((&partition, range)) =
-                ranges.iter().find(|(partition, _)| !held.contains_key(partition))
+                ranges.iter().find(|(partition, _)| !archived.contains_key(partition))
             {
                 return Err(LogError::OutOfRange {
                     topic: self.topic.to_string(),
@@ -178,7 +186,7 @@ impl Archive for StreamArchive {
                 }
                 .into());
             }
-            ranges = held;
+            ranges = archived;
             version.read(fetcher, &mut ranges, wanted, sink)
         })
     }
@@ -200,11 +208,13 @@ impl Archive for StreamArchive {
         topic: TopicId,
         times_ms: Range<i64>,
     ) -> Result<BTreeMap<Partition, Spans>, LogError> {
-        self.with_version(topic, |version, fetcher| version.stamped(fetcher, &times_ms))
+        self.with_version(topic, |version, fetcher| {
+            version.offsets_in_time_range(fetcher, &times_ms)
+        })
     }
 
     fn retire(&self) {
         self.stop.cancel();
-        self.meters.lag.set(0);
+        self.metrics.lag.set(0);
     }
 }

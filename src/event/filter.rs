@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use super::scalar::Scalar;
-use super::tagged::{is_changed_by_tagging, last_named};
+use super::tagged::{is_changed_by_tagging, last_value_of};
 use super::{Event, Path, time, walk};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,7 +69,7 @@ pub struct Filter {
 enum Test {
     AnyOf(ValueSet),
     NoneOf(ValueSet),
-    Relation(Op, Scalar<'static>),
+    Compare(Op, Scalar<'static>),
     Exists(bool),
 }
 
@@ -83,11 +83,11 @@ struct ValueSet {
 
 /// The values at one path in one event.
 #[derive(Default)]
-struct Found<'a> {
+struct PathValues<'a> {
     scalars: Vec<Scalar<'a>>,
-    present: bool,
+    is_present: bool,
     /// An object that could have the field lacks it, or has null there.
-    lacking: bool,
+    is_missing: bool,
 }
 
 impl Filter {
@@ -128,7 +128,7 @@ impl Filter {
                         "cannot take a span such as -1h; give an RFC 3339 time, or use since",
                     ));
                 }
-                (op, [value]) => tests.push(Test::Relation(op, value.clone())),
+                (op, [value]) => tests.push(Test::Compare(op, value.clone())),
                 (_, _) => return Err(bad("can take a list with eq or ne only")),
             }
         }
@@ -144,8 +144,8 @@ impl Filter {
 
     pub fn matches(&self, event: &Event) -> bool {
         self.tests.iter().all(|(path, tests)| {
-            let found = Found::at(path, event);
-            tests.iter().all(|test| test.holds(&found))
+            let found = PathValues::at(path, event);
+            tests.iter().all(|test| test.matches(&found))
         })
     }
 
@@ -167,14 +167,14 @@ impl Filter {
     /// The comparisons that every matching event satisfies, for index lookups: a value at the path
     /// compares by the op to one of the listed values. Omits tests that an absent value can pass,
     /// and tests on tags.
-    pub fn demands(&self) -> impl Iterator<Item = (&Path, Op, Vec<&Scalar<'static>>)> {
+    pub fn required_comparisons(&self) -> impl Iterator<Item = (&Path, Op, Vec<&Scalar<'static>>)> {
         let tests = self.tests.iter().filter(|(path, _)| !is_changed_by_tagging(path));
         tests.flat_map(|(path, tests)| {
             tests.iter().filter_map(move |test| match test {
                 Test::AnyOf(set) if !set.has_false => {
                     Some((path, Op::Eq, set.values.iter().map(|(_, value)| value).collect()))
                 }
-                Test::Relation(op, value) => Some((path, *op, vec![value])),
+                Test::Compare(op, value) => Some((path, *op, vec![value])),
                 _ => None,
             })
         })
@@ -182,7 +182,7 @@ impl Filter {
 
     /// An event's strings, numbers and booleans at a path, which may lead through arrays.
     pub fn values<'a>(event: &'a Event, path: &Path) -> Vec<Scalar<'a>> {
-        Found::at(path, event).scalars
+        PathValues::at(path, event).scalars
     }
 
     /// The keys of an event's values at a path.
@@ -206,19 +206,19 @@ impl Hash for Filter {
 }
 
 impl Test {
-    fn holds(&self, found: &Found) -> bool {
+    fn matches(&self, found: &PathValues) -> bool {
         match self {
-            Self::AnyOf(set) => set.meets(found),
-            Self::NoneOf(set) => !set.meets(found),
-            Self::Relation(op, wanted) => {
-                found.scalars.iter().any(|value| relates(value, *op, wanted))
+            Self::AnyOf(set) => set.matches(found),
+            Self::NoneOf(set) => !set.matches(found),
+            Self::Compare(op, wanted) => {
+                found.scalars.iter().any(|value| satisfies(value, *op, wanted))
             }
-            Self::Exists(wanted) => found.present == *wanted,
+            Self::Exists(wanted) => found.is_present == *wanted,
         }
     }
 }
 
-fn relates(value: &Scalar, op: Op, wanted: &Scalar) -> bool {
+fn satisfies(value: &Scalar, op: Op, wanted: &Scalar) -> bool {
     match op {
         Op::Prefix => value.is_string && value.text.starts_with(&wanted.text),
         Op::Contains => {
@@ -242,19 +242,20 @@ impl ValueSet {
         Self { values, has_false }
     }
 
-    fn meets(&self, found: &Found) -> bool {
-        (self.has_false && found.lacking) || found.scalars.iter().any(|value| self.contains(value))
+    fn matches(&self, found: &PathValues) -> bool {
+        (self.has_false && found.is_missing)
+            || found.scalars.iter().any(|value| self.contains(value))
     }
 
     fn contains(&self, value: &Scalar) -> bool {
         let key = value.key();
         let first = self.values.partition_point(|(other, _)| *other < key);
         let mut candidates = self.values[first..].iter().take_while(|(other, _)| *other == key);
-        candidates.any(|(_, wanted)| relates(value, Op::Eq, wanted))
+        candidates.any(|(_, wanted)| satisfies(value, Op::Eq, wanted))
     }
 }
 
-impl<'a> Found<'a> {
+impl<'a> PathValues<'a> {
     fn at(path: &Path, event: &'a Event) -> Self {
         let mut found = Self::default();
         if let Some((first, rest)) = path.segments().split_first() {
@@ -266,10 +267,10 @@ impl<'a> Found<'a> {
     fn add_member(&mut self, member: Option<&'a [u8]>, rest: &[String]) {
         match member.filter(|value| *value != b"null") {
             Some(value) => {
-                self.present |= rest.is_empty();
+                self.is_present |= rest.is_empty();
                 self.add_value(value, rest);
             }
-            None => self.lacking |= rest.is_empty(),
+            None => self.is_missing |= rest.is_empty(),
         }
     }
 
@@ -278,7 +279,7 @@ impl<'a> Found<'a> {
             (Some(b'['), _) => {
                 walk::elements(value).for_each(|element| self.add_value(element, path))
             }
-            (Some(b'{'), Some((name, rest))) => self.add_member(last_named(value, name), rest),
+            (Some(b'{'), Some((name, rest))) => self.add_member(last_value_of(value, name), rest),
             (_, None) => self.scalars.extend(Scalar::read(value)),
             (_, Some(_)) => {}
         }

@@ -2,11 +2,11 @@
 //! I/O and no JSON tree.
 
 mod filter;
-mod gate;
 mod leaves;
 mod number;
 mod path;
 mod project;
+mod record_filter;
 mod scalar;
 mod scan;
 pub mod schema;
@@ -17,12 +17,12 @@ pub mod time;
 pub mod walk;
 
 pub use filter::{Condition, Filter, FilterError, Op};
-pub use gate::Gate;
 pub use leaves::{Leaf, Leaves};
 pub use number::Number;
 pub use path::{Path, PathError};
 pub use project::Projection;
+pub use record_filter::RecordFilter;
 pub use scalar::Scalar;
-pub use scan::{Fault, ScanError, escape_line_separators};
+pub use scan::{ScanError, ScanErrorKind, escape_line_separators};
 pub use split::{SplitError, Splitter};
 pub use tagged::{Event, Tags};

@@ -17,8 +17,11 @@ impl Number {
     pub fn read(json: &[u8]) -> Self {
         let digits = json.strip_prefix(b"-").unwrap_or(json);
         if digits.len() <= 18 && digits.iter().all(u8::is_ascii_digit) {
-            let size = digits.iter().fold(0, |size, digit| size * 10 + i64::from(digit - b'0'));
-            return Self::Integer(if digits.len() < json.len() { -size } else { size }.into());
+            let magnitude =
+                digits.iter().fold(0, |magnitude, digit| magnitude * 10 + i64::from(digit - b'0'));
+            return Self::Integer(
+                if digits.len() < json.len() { -magnitude } else { magnitude }.into(),
+            );
         }
         let text = std::str::from_utf8(json).unwrap_or_default();
         if digits.iter().all(u8::is_ascii_digit)

@@ -12,11 +12,11 @@ pub struct Scalar<'a> {
     /// A string's unescaped text, or the JSON of a number or a boolean.
     pub text: Cow<'a, [u8]>,
     pub is_string: bool,
-    meaning: Meaning,
+    parsed: Parsed,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Meaning {
+enum Parsed {
     Text,
     Bool(bool),
     Integer(i128),
@@ -34,48 +34,48 @@ impl<'a> Scalar<'a> {
             b'"' => (walk::unquote(json), true),
             _ => (Cow::Borrowed(json), false),
         };
-        Some(Self { meaning: meaning(&text), text, is_string })
+        Some(Self { parsed: parse(&text), text, is_string })
     }
 
     pub fn into_owned(self) -> Scalar<'static> {
         Scalar {
             text: Cow::Owned(self.text.into_owned()),
             is_string: self.is_string,
-            meaning: self.meaning,
+            parsed: self.parsed,
         }
     }
 
     pub fn is_false(&self) -> bool {
-        matches!(self.meaning, Meaning::Bool(false))
+        matches!(self.parsed, Parsed::Bool(false))
     }
 
     pub fn is_boolean(&self) -> bool {
-        !self.is_string && matches!(self.meaning, Meaning::Bool(_))
+        !self.is_string && matches!(self.parsed, Parsed::Bool(_))
     }
 
     /// The nearest double, for a number or a string that contains one.
     pub fn number(&self) -> Option<f64> {
-        match self.meaning {
-            Meaning::Integer(integer) => Some(Number::Integer(integer).to_f64()),
-            Meaning::Float(float) => Some(float),
+        match self.parsed {
+            Parsed::Integer(integer) => Some(Number::Integer(integer).to_f64()),
+            Parsed::Float(float) => Some(float),
             _ => None,
         }
     }
 
     /// The value of a boolean, or of the strings "true" and "false".
     pub fn boolean(&self) -> Option<bool> {
-        if let Meaning::Bool(flag) = self.meaning { Some(flag) } else { None }
+        if let Parsed::Bool(flag) = self.parsed { Some(flag) } else { None }
     }
 
     /// Nanoseconds since the epoch.
     pub fn instant(&self) -> Option<i128> {
-        if let Meaning::Instant(nanos) = self.meaning { Some(nanos) } else { None }
+        if let Parsed::Instant(nanos) = self.parsed { Some(nanos) } else { None }
     }
 
     /// `None` if the two cannot be compared, such as a number and a word.
     pub fn compare(&self, other: &Scalar) -> Option<Ordering> {
-        use Meaning::{Bool, Float, Instant, Integer};
-        match (self.meaning, other.meaning) {
+        use Parsed::{Bool, Float, Instant, Integer};
+        match (self.parsed, other.parsed) {
             (Instant(left), Instant(right)) => Some(left.cmp(&right)),
             _ if self.is_string && other.is_string => Some(self.text.cmp(&other.text)),
             (Bool(left), Bool(right)) => Some(left.cmp(&right)),
@@ -90,42 +90,43 @@ impl<'a> Scalar<'a> {
     /// A hash that equal values share.
     pub fn key(&self) -> u64 {
         let hasher = foldhash::fast::FixedState::default();
-        match self.meaning {
-            Meaning::Text | Meaning::Bool(_) => hasher.hash_one(&self.text),
-            Meaning::Integer(number) | Meaning::Instant(number) => hasher.hash_one(number),
-            Meaning::Float(number) => hasher.hash_one(number.to_bits()),
+        match self.parsed {
+            Parsed::Text | Parsed::Bool(_) => hasher.hash_one(&self.text),
+            Parsed::Integer(number) | Parsed::Instant(number) => hasher.hash_one(number),
+            Parsed::Float(number) => hasher.hash_one(number.to_bits()),
         }
     }
 }
 
-fn meaning(text: &[u8]) -> Meaning {
+fn parse(text: &[u8]) -> Parsed {
     match text {
-        b"true" => Meaning::Bool(true),
-        b"false" => Meaning::Bool(false),
+        b"true" => Parsed::Bool(true),
+        b"false" => Parsed::Bool(false),
         [b'0'..=b'9' | b'-', ..] => std::str::from_utf8(text)
             .ok()
             .and_then(|text| {
-                time::rfc3339_nanos(text).map(Meaning::Instant).or_else(|| number(text))
+                time::rfc3339_nanos(text).map(Parsed::Instant).or_else(|| number(text))
             })
-            .unwrap_or(Meaning::Text),
-        _ => Meaning::Text,
+            .unwrap_or(Parsed::Text),
+        _ => Parsed::Text,
     }
 }
 
 /// Accepts only JSON's number syntax, so that "007" stays text.
-fn number(text: &str) -> Option<Meaning> {
+fn number(text: &str) -> Option<Parsed> {
     let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
-    let starts_well = matches!(digits, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.' | b'e' | b'E', ..]);
+    let has_valid_start =
+        matches!(digits, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.' | b'e' | b'E', ..]);
     let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
-    if !starts_well || !fraction.starts_with(|first: char| first.is_ascii_digit()) {
+    if !has_valid_start || !fraction.starts_with(|first: char| first.is_ascii_digit()) {
         return None;
     }
     if fraction.bytes().all(|digit| digit == b'0')
         && let Ok(integer) = whole.parse()
     {
-        return Some(Meaning::Integer(integer));
+        return Some(Parsed::Integer(integer));
     }
     let float: f64 = text.parse().ok()?;
     let is_whole = float.fract() == 0.0 && float.abs() < 1e38;
-    Some(if is_whole { Meaning::Integer(float as i128) } else { Meaning::Float(float) })
+    Some(if is_whole { Parsed::Integer(float as i128) } else { Parsed::Float(float) })
 }

@@ -11,14 +11,14 @@ use super::string::string_end;
 
 /// Why the bytes are not an event, and the index at which the scan failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{fault}")]
+#[error("{kind}")]
 pub struct ScanError {
-    pub fault: Fault,
+    pub kind: ScanErrorKind,
     pub at: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum ScanErrorKind {
     #[error("the JSON ends before it is complete")]
     Truncated,
     #[error("malformed JSON: expected {0}")]
@@ -74,7 +74,10 @@ pub fn scan(record: &[u8], max_depth: usize) -> Result<Scanned<'_>, ScanError> {
 
     let (scanned, length) = scan_prefix(record, max_depth)?;
     if length < record.len() {
-        return Err(ScanError { fault: Fault::Expected("nothing after the object"), at: length });
+        return Err(ScanError {
+            kind: ScanErrorKind::Expected("nothing after the object"),
+            at: length,
+        });
     }
     if record.is_ascii() {
         return Ok(scanned);
@@ -101,7 +104,7 @@ pub fn is_space(byte: u8) -> bool {
 fn check_utf8(text: &[u8]) -> Result<(), ScanError> {
     match simdutf8::compat::from_utf8(text) {
         Ok(_) => Ok(()),
-        Err(error) => Err(ScanError { fault: Fault::NotUtf8, at: error.valid_up_to() }),
+        Err(error) => Err(ScanError { kind: ScanErrorKind::NotUtf8, at: error.valid_up_to() }),
     }
 }
 
@@ -135,7 +138,7 @@ fn scan_prefix(input: &[u8], max_depth: usize) -> Result<(Scanned<'_>, usize), S
     let mut scanner = Scanner { input, at: 0, compact: Vec::new(), copied: 0 };
     let members = dispatch!(Level::new(), simd => scanner.value(simd, max_depth))?;
     if input.first() != Some(&b'{') {
-        return Err(ScanError { fault: Fault::NotAnObject, at: 0 });
+        return Err(ScanError { kind: ScanErrorKind::NotAnObject, at: 0 });
     }
     let Scanner { at, mut compact, copied, .. } = scanner;
     let json = if copied == 0 {
@@ -172,7 +175,10 @@ impl Scanner<'_> {
                 b'"' => self.string(simd)?,
                 opener @ (b'{' | b'[') => {
                     if closers.len() == max_depth {
-                        return Err(ScanError { fault: Fault::TooDeep(max_depth), at: self.at });
+                        return Err(ScanError {
+                            kind: ScanErrorKind::TooDeep(max_depth),
+                            at: self.at,
+                        });
                     }
                     let closer = if opener == b'{' { b'}' } else { b']' };
                     self.at += 1;
@@ -223,9 +229,9 @@ impl Scanner<'_> {
         match string_end(simd, self.input, self.at + 1) {
             Ok(end) => self.at = end,
             Err(at) if at >= self.input.len() => {
-                return Err(ScanError { fault: Fault::Truncated, at });
+                return Err(ScanError { kind: ScanErrorKind::Truncated, at });
             }
-            Err(at) => return Err(ScanError { fault: Fault::BadString, at }),
+            Err(at) => return Err(ScanError { kind: ScanErrorKind::BadString, at }),
         }
         Ok(())
     }
@@ -304,8 +310,11 @@ impl Scanner<'_> {
 
     #[cold]
     fn expected(&self, wanted: &'static str) -> ScanError {
-        let fault =
-            if self.at >= self.input.len() { Fault::Truncated } else { Fault::Expected(wanted) };
-        ScanError { fault, at: self.at }
+        let kind = if self.at >= self.input.len() {
+            ScanErrorKind::Truncated
+        } else {
+            ScanErrorKind::Expected(wanted)
+        };
+        ScanError { kind, at: self.at }
     }
 }

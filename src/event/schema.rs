@@ -120,7 +120,7 @@ impl Schema {
                     _ => break,
                 }
             }
-            node.open();
+            node.collapse();
         }
     }
 }
@@ -162,7 +162,8 @@ impl Node {
             let count = self.members.len();
             let mut candidates = (next..count).chain(0..next.min(count));
             let known = candidates.find(|index| self.members[*index].0.as_bytes() == &*name);
-            let Some(index) = known.or_else(|| self.member(&String::from_utf8_lossy(&name), level))
+            let Some(index) =
+                known.or_else(|| self.find_or_add(&String::from_utf8_lossy(&name), level))
             else {
                 continue;
             };
@@ -173,7 +174,7 @@ impl Node {
     }
 
     /// Returns the field's index, and adds the field first if it is new and there is room.
-    fn member(&mut self, name: &str, level: usize) -> Option<usize> {
+    fn find_or_add(&mut self, name: &str, level: usize) -> Option<usize> {
         if let Some(index) = self.members.iter().position(|(known, _)| known == name) {
             return Some(index);
         }
@@ -185,7 +186,7 @@ impl Node {
                 if level == 0 {
                     self.kinds |= OPEN
                 } else {
-                    self.open()
+                    self.collapse()
                 }
                 return None;
             }
@@ -195,7 +196,7 @@ impl Node {
     }
 
     /// Drops the node's children, and marks them as not listed.
-    fn open(&mut self) {
+    fn collapse(&mut self) {
         *self = Self { kinds: self.kinds | OPEN, ..Self::default() };
     }
 
@@ -205,12 +206,12 @@ impl Node {
             self.element.get_or_insert_default().merge(*element, level + 1);
         }
         for (name, node) in other.members {
-            if let Some(index) = self.member(&name, level) {
+            if let Some(index) = self.find_or_add(&name, level) {
                 self.members[index].1.merge(node, level + 1);
             }
         }
         if level > 0 && self.kinds & OPEN != 0 {
-            self.open();
+            self.collapse();
         }
     }
 
@@ -227,7 +228,7 @@ impl Node {
         for (name, node) in &self.members {
             // Another field may have the new name already.
             if let Some(new_name) = rename(own_name, name)
-                && let Some(index) = renamed.member(&new_name, level)
+                && let Some(index) = renamed.find_or_add(&new_name, level)
             {
                 renamed.members[index].1.merge(node.renamed(name, rename, level + 1), level + 1);
             }
@@ -305,7 +306,7 @@ fn kind_of(number: Number) -> u16 {
 fn is_instant(quoted: &[u8]) -> bool {
     quoted.len() <= 64 && {
         let text = walk::unquote(quoted);
-        text.get(17) != Some(&b'6') && time::instant_in(&text).is_some()
+        text.get(17) != Some(&b'6') && time::rfc3339_nanos_from_bytes(&text).is_some()
     }
 }
 

@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use super::scan::{BOM, Fault, is_space, object_length};
+use super::scan::{BOM, ScanErrorKind, is_space, object_length};
 
 #[derive(Debug, thiserror::Error)]
-#[error("line {line}: {fault}{}", if self.line == self.event_line { String::new() } else { format!(", in the event that starts on line {}", self.event_line) })]
+#[error("line {line}: {kind}{}", if self.line == self.event_line { String::new() } else { format!(", in the event that starts on line {}", self.event_line) })]
 pub struct SplitError {
-    pub fault: Fault,
+    pub kind: ScanErrorKind,
     pub line: u64,
     pub event_line: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Place {
+enum State {
     Outside,
     ArrayStart,
     AfterElement,
@@ -23,14 +23,14 @@ enum Place {
 /// Splits input that arrives in pieces. The caller keeps the bytes that are not yet consumed.
 #[derive(Debug)]
 pub struct Splitter {
-    place: Place,
+    state: State,
     line: u64,
     max_depth: usize,
 }
 
 impl Splitter {
     pub fn new(max_depth: usize) -> Self {
-        Self { place: Place::Outside, line: 1, max_depth }
+        Self { state: State::Outside, line: 1, max_depth }
     }
 
     /// The line that the splitter has reached.
@@ -50,19 +50,23 @@ impl Splitter {
         loop {
             let rest = &input[*at..];
             let Some(&byte) = rest.first() else {
-                let is_open = is_last && self.place != Place::Outside;
-                return if is_open { Err(self.error(Fault::Truncated, rest)) } else { Ok(None) };
+                let is_open = is_last && self.state != State::Outside;
+                return if is_open {
+                    Err(self.error(ScanErrorKind::Truncated, rest))
+                } else {
+                    Ok(None)
+                };
             };
-            match (self.place, byte) {
+            match (self.state, byte) {
                 _ if is_space(byte) => self.line += u64::from(byte == b'\n'),
                 // Files joined with `cat` can have a byte order mark in the middle.
-                (Place::Outside, _) if rest.starts_with(BOM) => *at += BOM.len() - 1,
-                (Place::Outside, _) if !is_last && BOM.starts_with(rest) => return Ok(None),
-                (Place::Outside, b'[') => self.place = Place::ArrayStart,
-                (Place::ArrayStart | Place::AfterElement, b']') => self.place = Place::Outside,
-                (Place::AfterElement, b',') => self.place = Place::AfterComma,
-                (Place::AfterElement, _) => {
-                    return Err(self.error(Fault::Expected("',' or ']'"), &[]));
+                (State::Outside, _) if rest.starts_with(BOM) => *at += BOM.len() - 1,
+                (State::Outside, _) if !is_last && BOM.starts_with(rest) => return Ok(None),
+                (State::Outside, b'[') => self.state = State::ArrayStart,
+                (State::ArrayStart | State::AfterElement, b']') => self.state = State::Outside,
+                (State::AfterElement, b',') => self.state = State::AfterComma,
+                (State::AfterElement, _) => {
+                    return Err(self.error(ScanErrorKind::Expected("',' or ']'"), &[]));
                 }
                 _ => return self.event(rest, at, is_last),
             }
@@ -78,23 +82,23 @@ impl Splitter {
     ) -> Result<Option<(Range<usize>, u64)>, SplitError> {
         let length = match object_length(rest, self.max_depth) {
             Ok(length) => length,
-            Err(error) if error.fault == Fault::Truncated && !is_last => return Ok(None),
-            Err(error) if error.fault == Fault::Truncated => {
-                return Err(self.error(error.fault, &[]));
+            Err(error) if error.kind == ScanErrorKind::Truncated && !is_last => return Ok(None),
+            Err(error) if error.kind == ScanErrorKind::Truncated => {
+                return Err(self.error(error.kind, &[]));
             }
-            Err(error) => return Err(self.error(error.fault, &rest[..error.at])),
+            Err(error) => return Err(self.error(error.kind, &rest[..error.at])),
         };
         let found = (*at..*at + length, self.line);
         self.line += count_lines(&rest[..length]);
         *at += length;
-        if self.place != Place::Outside {
-            self.place = Place::AfterElement;
+        if self.state != State::Outside {
+            self.state = State::AfterElement;
         }
         Ok(Some(found))
     }
 
-    fn error(&self, fault: Fault, passed: &[u8]) -> SplitError {
-        SplitError { fault, line: self.line + count_lines(passed), event_line: self.line }
+    fn error(&self, kind: ScanErrorKind, consumed: &[u8]) -> SplitError {
+        SplitError { kind, line: self.line + count_lines(consumed), event_line: self.line }
     }
 }
 

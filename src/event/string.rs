@@ -35,7 +35,7 @@ fn long_string_end<S: Simd>(simd: S, json: &[u8], start: usize) -> Result<usize,
     let (blocks, rest) = json[start..].as_chunks::<BLOCK>();
     let mut at = start;
     for block in blocks {
-        if let Some(found) = carry.examine(simd, block) {
+        if let Some(found) = carry.scan_block(simd, block) {
             return found.map(|end| at + end).map_err(|bad| at + bad);
         }
         at += BLOCK;
@@ -43,7 +43,7 @@ fn long_string_end<S: Simd>(simd: S, json: &[u8], start: usize) -> Result<usize,
     // The padding is made of control bytes, so an unfinished string fails at the input's end.
     let mut last = [0; BLOCK];
     last[..rest.len()].copy_from_slice(rest);
-    let found = carry.examine(simd, &last).unwrap_or(Err(rest.len()));
+    let found = carry.scan_block(simd, &last).unwrap_or(Err(rest.len()));
     found.map(|end| at + end).map_err(|bad| at + bad)
 }
 
@@ -57,7 +57,11 @@ struct Carry {
 impl Carry {
     /// Returns the index in this block at which the string ends or is invalid, if there is one.
     #[inline(always)]
-    fn examine<S: Simd>(&mut self, simd: S, block: &[u8; BLOCK]) -> Option<Result<usize, usize>> {
+    fn scan_block<S: Simd>(
+        &mut self,
+        simd: S,
+        block: &[u8; BLOCK],
+    ) -> Option<Result<usize, usize>> {
         let bytes = u8x64::from_slice(simd, block);
         let quotes = bytes.simd_eq(b'"').to_bitmask();
         let backslashes = bytes.simd_eq(b'\\').to_bitmask();

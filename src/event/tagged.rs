@@ -122,7 +122,7 @@ impl<'a> Event<'a> {
             if value.first() != Some(&b'{') {
                 return None;
             }
-            value = last_named(value, name)?;
+            value = last_value_of(value, name)?;
         }
         match value.first()? {
             b'"' => Some(walk::unquote(value)),
@@ -164,7 +164,7 @@ impl<'a> Event<'a> {
     }
 }
 
-pub(super) fn last_named<'a>(object: &'a [u8], name: &str) -> Option<&'a [u8]> {
+pub(super) fn last_value_of<'a>(object: &'a [u8], name: &str) -> Option<&'a [u8]> {
     let named = walk::members(object).filter(|(quoted, _)| is_named(quoted, name));
     named.last().map(|(_, value)| value)
 }

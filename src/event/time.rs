@@ -39,13 +39,13 @@ pub fn is_unset(text: &str) -> bool {
 /// Reads any of the accepted forms as epoch nanoseconds.
 pub fn parse_nanos(text: &str, now_ms: i64) -> Result<i128, TimeError> {
     let trimmed = text.trim();
-    let shown = || text.chars().take(80).collect();
+    let excerpt = || text.chars().take(80).collect();
     let nanos = epoch(trimmed)
         .or_else(|| relative(trimmed, now_ms))
         .or_else(|| calendar(trimmed))
-        .ok_or_else(|| TimeError::Unreadable(shown()))?;
+        .ok_or_else(|| TimeError::Unreadable(excerpt()))?;
     if nanos / 1_000_000 > i128::from(now_ms + MAX_AHEAD_MS) {
-        return Err(TimeError::Ahead(shown()));
+        return Err(TimeError::Ahead(excerpt()));
     }
     Ok(nanos)
 }
@@ -61,8 +61,8 @@ fn epoch(text: &str) -> Option<i128> {
     if !text.starts_with(|first: char| first.is_ascii_digit()) {
         return None;
     }
-    let size: f64 = text.parse().ok()?;
-    let unit: i128 = match size {
+    let magnitude: f64 = text.parse().ok()?;
+    let unit: i128 = match magnitude {
         ..1e11 => 1_000_000_000,
         ..1e14 => 1_000_000,
         ..1e17 => 1_000,
@@ -79,7 +79,7 @@ fn epoch(text: &str) -> Option<i128> {
         (Ok(whole), Ok(_), Some(Ok(billionths))) => {
             Some(i128::from(whole) * unit + billionths * unit / 1_000_000_000)
         }
-        _ => Some((size * unit as f64) as i128),
+        _ => Some((magnitude * unit as f64) as i128),
     }
 }
 
@@ -124,7 +124,7 @@ fn calendar(text: &str) -> Option<i128> {
 
 /// Parses strict RFC 3339 as epoch nanoseconds.
 pub fn rfc3339_nanos(text: &str) -> Option<i128> {
-    let shaped = matches!(
+    let has_rfc3339_shape = matches!(
         text.as_bytes(),
         [
             _,
@@ -150,14 +150,14 @@ pub fn rfc3339_nanos(text: &str) -> Option<i128> {
             b'Z' | b'z' | b'0'..=b'9'
         ]
     );
-    if !shaped {
+    if !has_rfc3339_shape {
         return None;
     }
     Some(text.parse::<Timestamp>().ok()?.as_nanosecond())
 }
 
 /// Like [`rfc3339_nanos`] for bytes. Rejects most other text before it checks for UTF-8.
-pub fn instant_in(text: &[u8]) -> Option<i128> {
+pub fn rfc3339_nanos_from_bytes(text: &[u8]) -> Option<i128> {
     if text.get(4) != Some(&b'-') {
         return None;
     }

@@ -9,12 +9,12 @@ use iceberg::table::Table;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::archive::layout::{OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
-use crate::archive::ledger;
+use crate::archive::properties;
 use crate::event::time;
 use crate::history::Ranges;
 use crate::log::{Offset, Partition};
 
-pub type Outline = BTreeMap<Partition, Vec<Range<Offset>>>;
+pub type CoveredOffsets = BTreeMap<Partition, Vec<Range<Offset>>>;
 
 pub struct DataFile {
     pub id: u128,
@@ -22,7 +22,7 @@ pub struct DataFile {
     pub bytes: u64,
     /// Whether this is the only file of one of weir's commits.
     pub is_whole_commit: bool,
-    pub is_deletes: bool,
+    pub is_delete_file: bool,
     pub rows: u64,
     bounds: Bounds,
     /// The offsets that the file's commit added, if weir made that commit and its snapshot has not
@@ -30,7 +30,7 @@ pub struct DataFile {
     commit: Option<Ranges>,
     /// The offsets that the file's rows cover. Computed only after rows were deleted from the
     /// table.
-    pub outline: OnceLock<Outline>,
+    pub covered_offsets: OnceLock<CoveredOffsets>,
 }
 
 impl DataFile {
@@ -40,29 +40,29 @@ impl DataFile {
             PrimitiveLiteral::Long(number) => Some(*number),
             _ => None,
         };
-        let extremes = |id| number(data.lower_bounds(), id).zip(number(data.upper_bounds(), id));
+        let min_max = |id| number(data.lower_bounds(), id).zip(number(data.upper_bounds(), id));
         let snapshot = entry.snapshot_id().and_then(|id| table.metadata().snapshot_by_id(id));
         let summary = |key: &str| snapshot?.summary().additional_properties.get(key);
         let commit: Option<Ranges> =
-            summary(ledger::RANGES).and_then(|ranges| serde_json::from_str(ranges).ok());
+            summary(properties::RANGES).and_then(|ranges| serde_json::from_str(ranges).ok());
         Self {
             id: xxh3_128(data.file_path().as_bytes()),
             path: data.file_path().to_owned(),
             bytes: data.file_size_in_bytes(),
             is_whole_commit: commit.is_some()
                 && summary("added-data-files").is_some_and(|count| count == "1"),
-            is_deletes: data.content_type() != DataContentType::Data,
+            is_delete_file: data.content_type() != DataContentType::Data,
             rows: data.record_count(),
-            bounds: Bounds::new([PARTITION_ID, OFFSET_ID, TIMESTAMP_ID].map(extremes)),
+            bounds: Bounds::new([PARTITION_ID, OFFSET_ID, TIMESTAMP_ID].map(min_max)),
             commit,
-            outline: OnceLock::new(),
+            covered_offsets: OnceLock::new(),
         }
     }
 
     /// The offsets of the partition that the file may hold. The file's own bounds span all its
     /// partitions, so the commit's range is often much tighter.
     pub fn offsets_in(&self, partition: Partition) -> Option<Range<Offset>> {
-        if !self.may_have(partition) {
+        if !self.may_contain(partition) {
             return None;
         }
         let own = &self.offsets;
@@ -90,9 +90,9 @@ pub struct Bounds {
 impl Bounds {
     /// Takes the minimum and maximum, if known, of the partition, the offset and the timestamp in
     /// microseconds.
-    pub fn new(extremes: [Option<(i64, i64)>; 3]) -> Self {
+    pub fn new(min_max: [Option<(i64, i64)>; 3]) -> Self {
         let [partitions, offsets, times] =
-            extremes.map(|known| known.unwrap_or((i64::MIN, i64::MAX)));
+            min_max.map(|known| known.unwrap_or((i64::MIN, i64::MAX)));
         Self {
             partitions: partitions.0..partitions.1.saturating_add(1),
             offsets: Offset(offsets.0.max(0) as u64)..Offset(offsets.1.max(0) as u64).next(),
@@ -100,11 +100,11 @@ impl Bounds {
         }
     }
 
-    pub fn may_have(&self, partition: Partition) -> bool {
+    pub fn may_contain(&self, partition: Partition) -> bool {
         self.partitions.contains(&partition.0.into())
     }
 
-    pub fn meets(&self, times_ms: &Range<i64>) -> bool {
+    pub fn overlaps(&self, times_ms: &Range<i64>) -> bool {
         self.times_ms.start < times_ms.end && times_ms.start < self.times_ms.end
     }
 }

@@ -14,8 +14,8 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::statistics::Statistics;
 
-use super::bytes::{Fetcher, FileBytes};
 use super::data_file::{Bounds, DataFile, to_millis};
+use super::fetch::{Fetcher, FileBytes};
 use crate::archive::cache::Part;
 use crate::archive::error::Result;
 use crate::archive::layout::{OFFSET, PARTITION, SKIPPED, TIMESTAMP};
@@ -45,13 +45,13 @@ pub struct Rows(pub Vec<Row>);
 
 impl Row {
     /// The row's offset and the empty offsets directly before it.
-    pub fn covers(&self) -> Range<Offset> {
+    pub fn covered_offsets(&self) -> Range<Offset> {
         Offset(self.offset.0.saturating_sub(self.skipped))..self.offset.next()
     }
 }
 
 impl Rows {
-    pub fn within(&self, partition: Partition, range: &Range<Offset>) -> &[Row] {
+    pub fn in_range(&self, partition: Partition, range: &Range<Offset>) -> &[Row] {
         let at = |offset| {
             self.0.partition_point(|row| (row.partition, row.offset) < (partition, offset))
         };
@@ -61,7 +61,7 @@ impl Rows {
 
 impl Fetcher {
     pub fn open(&self, file: &Arc<DataFile>) -> Result<Arc<OpenFile>> {
-        self.shared.cache.get((file.id, Part::Footer), || {
+        self.shared.cache.get_or_load((file.id, Part::Footer), || {
             let options = ArrowReaderOptions::new()
                 .with_skip_arrow_metadata(true)
                 .with_offset_index_policy(PageIndexPolicy::Optional);
@@ -93,7 +93,7 @@ impl OpenFile {
             .groups
             .iter()
             .enumerate()
-            .filter(|(_, group)| group.may_have(partition) && group.offsets.end > start);
+            .filter(|(_, group)| group.may_contain(partition) && group.offsets.end > start);
         let mut groups: Vec<_> =
             groups.map(|(index, group)| (index, group.offsets.start)).collect();
         groups.sort_by_key(|(_, first)| *first);
@@ -101,7 +101,7 @@ impl OpenFile {
     }
 
     pub fn rows(&self, fetcher: &Fetcher, group: usize) -> Result<Arc<Rows>> {
-        fetcher.shared.cache.get((self.file.id, Part::Rows { group }), || {
+        fetcher.shared.cache.get_or_load((self.file.id, Part::Rows { group }), || {
             let names = [PARTITION, OFFSET, SKIPPED, TIMESTAMP];
             let leaves = names.iter().map(|name| self.leaf(name)).collect::<Result<Vec<_>>>()?;
             let batch = self.decode(fetcher, group, 0..self.row_count(group), &leaves)?;

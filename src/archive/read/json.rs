@@ -25,11 +25,11 @@ enum Values<'a> {
 }
 
 impl<'a> Column<'a> {
-    pub fn object(members: impl Iterator<Item = (&'a FieldRef, &'a ArrayRef)>) -> Result<Self> {
-        let members = members.map(|(field, array)| {
+    pub fn object(fields: impl Iterator<Item = (&'a FieldRef, &'a ArrayRef)>) -> Result<Self> {
+        let fields = fields.map(|(field, array)| {
             Ok((serde_json::to_string(field.name())? + ":", Self::new(array)?))
         });
-        Ok(Self { nulls: None, values: Values::Object(members.collect::<Result<_>>()?) })
+        Ok(Self { nulls: None, values: Values::Object(fields.collect::<Result<_>>()?) })
     }
 
     fn new(array: &'a ArrayRef) -> Result<Self> {
@@ -61,8 +61,8 @@ impl<'a> Column<'a> {
                 number => serde_json::to_writer(json, &number),
             },
             Values::Boolean(flags) => serde_json::to_writer(json, &flags.value(row)),
-            Values::Object(members) => {
-                let present = members.iter().filter(|(_, column)| !column.is_null(row));
+            Values::Object(fields) => {
+                let present = fields.iter().filter(|(_, column)| !column.is_null(row));
                 enclose(*b"{}", present, json, |(name, column), json| {
                     json.extend_from_slice(name.as_bytes());
                     column.write(row, json)

@@ -1,11 +1,11 @@
 //! Reads records by offset, from files that other engines may have rewritten in any order.
 
-mod bytes;
 mod data_file;
+mod fetch;
 mod file;
 mod json;
-mod members;
-mod times;
+mod rebuild;
+mod timestamps;
 mod values;
 mod version;
 
@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 
-pub use self::bytes::Fetcher;
+pub use self::fetch::Fetcher;
 use self::file::{OpenFile, Row};
-use self::values::Values;
-pub use self::version::Version;
+use self::values::ValueReader;
+pub use self::version::TableVersion;
 use super::error::Result;
 use crate::history::{Ranges, Wanted};
 use crate::log::{Offset, Partition, Record, Step};
@@ -39,7 +39,7 @@ struct WindowRow {
     group: usize,
 }
 
-impl Version {
+impl TableVersion {
     /// Sends the records in `ranges` to `sink`. Advances `ranges` as it goes, so that the read can
     /// resume on another version after a failure.
     pub fn read(
@@ -49,9 +49,9 @@ impl Version {
         wanted: &Wanted,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<()> {
-        let mut values = Values::new(fetcher, wanted, self.may_use_columns);
+        let mut values = ValueReader::new(fetcher, wanted, self.may_use_columns);
         // Partitions share files and pages, so always read the one whose next file is the oldest.
-        let age = |(partition, range): (&Partition, &Range<Offset>)| {
+        let next_file_time = |(partition, range): (&Partition, &Range<Offset>)| {
             (
                 self.files_from(*partition, range.start)
                     .next()
@@ -59,11 +59,11 @@ impl Version {
                 *partition,
             )
         };
-        while let Some((_, partition)) = ranges.iter().map(age).min() {
+        while let Some((_, partition)) = ranges.iter().map(next_file_time).min() {
             let range = ranges[&partition].clone();
             let window = self.window(fetcher, partition, &range)?;
             let mut position = range.start;
-            let mut pass = |next: Offset, record: Option<Record>| {
+            let mut emit = |next: Offset, record: Option<Record>| {
                 match ranges.get_mut(&partition) {
                     Some(rest) if next < range.end => rest.start = next,
                     _ => {
@@ -78,16 +78,16 @@ impl Version {
                     continue;
                 }
                 ensure!(
-                    row.covers().start <= position,
+                    row.covered_offsets().start <= position,
                     "the table lacks offset {position} of partition {partition}"
                 );
                 position = row.offset.next();
-                let (key, value) = values.of(&window.files[*file], *group, row.index as usize)?;
-                if pass(position, Some(Record::new(row.offset, row.timestamp_ms, key, value))) {
+                let (key, value) = values.read(&window.files[*file], *group, row.index as usize)?;
+                if emit(position, Some(Record::new(row.offset, row.timestamp_ms, key, value))) {
                     return Ok(());
                 }
             }
-            if window.rows.is_empty() && pass(range.end, None) {
+            if window.rows.is_empty() && emit(range.end, None) {
                 break;
             }
         }
@@ -114,13 +114,13 @@ impl Version {
                 }
                 let rows = file.rows(fetcher, group)?;
                 let rows =
-                    rows.within(partition, &(range.start..window.end)).iter().take(WINDOW_ROWS);
+                    rows.in_range(partition, &(range.start..window.end)).iter().take(WINDOW_ROWS);
                 window.rows.extend(rows.map(|row| WindowRow {
                     row: *row,
                     file: window.files.len(),
                     group,
                 }));
-                window.settle();
+                window.sort_and_truncate();
             }
             window.files.push(file);
         }
@@ -131,7 +131,7 @@ impl Version {
 impl Window {
     /// Sorts the rows and ends the window at the last one, so that later row groups can only add
     /// rows in between.
-    fn settle(&mut self) {
+    fn sort_and_truncate(&mut self) {
         self.rows.sort_by_key(|entry| entry.row.offset);
         self.rows.truncate(WINDOW_ROWS);
         self.end = self.rows.last().map_or(self.end, |last| last.row.offset.next());

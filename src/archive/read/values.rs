@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use datafusion::arrow::array::{Array, AsArray, BinaryArray};
 
-use super::bytes::Fetcher;
+use super::fetch::Fetcher;
 use super::file::OpenFile;
-use super::members;
+use super::rebuild::rebuild_events;
 use crate::archive::cache::Part;
 use crate::archive::error::Result;
 use crate::archive::layout::{KEY, VALUE};
@@ -18,19 +18,19 @@ use crate::history::{Need, Wanted};
 /// How many rows of small columns are decoded at once.
 const BLOCK_ROWS: usize = 8192;
 
-pub struct Values<'a> {
+pub struct ValueReader<'a> {
     fetcher: &'a Fetcher,
     wants_keys: bool,
     /// The needed paths and their hash, if values may be rebuilt from the typed columns.
     needs: Option<(&'a [Need], u64)>,
-    keys: Latest,
-    rebuilt: Latest,
-    values: Latest,
+    keys: LastPiece,
+    rebuilt: LastPiece,
+    values: LastPiece,
 }
 
 /// The most recently used piece of a column.
 #[derive(Default)]
-struct Latest(Option<Piece>);
+struct LastPiece(Option<Piece>);
 
 struct Piece {
     file_id: u128,
@@ -41,7 +41,7 @@ struct Piece {
 
 type KeyAndValue<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
 
-impl<'a> Values<'a> {
+impl<'a> ValueReader<'a> {
     pub fn new(fetcher: &'a Fetcher, wanted: &'a Wanted, may_use_columns: bool) -> Self {
         let needs = if may_use_columns { wanted.members.as_deref() } else { None };
         let needs =
@@ -50,13 +50,13 @@ impl<'a> Values<'a> {
             fetcher,
             wants_keys: wanted.keys,
             needs,
-            keys: Latest::default(),
-            rebuilt: Latest::default(),
-            values: Latest::default(),
+            keys: LastPiece::default(),
+            rebuilt: LastPiece::default(),
+            values: LastPiece::default(),
         }
     }
 
-    pub fn of(&mut self, file: &OpenFile, group: usize, row: usize) -> Result<KeyAndValue<'_>> {
+    pub fn read(&mut self, file: &OpenFile, group: usize, row: usize) -> Result<KeyAndValue<'_>> {
         let fetcher = self.fetcher;
         let mut key = None;
         if self.wants_keys {
@@ -65,8 +65,8 @@ impl<'a> Values<'a> {
         if let Some((needs, hash)) = self.needs {
             let rebuilt = self.rebuilt.get(file, group, row, || {
                 let rows = file.block_of(group, BLOCK_ROWS, row);
-                let part = Part::Members { group, first_row: rows.start, needs: hash };
-                let rebuild = || members::rebuild(fetcher, file, group, rows.clone(), needs);
+                let part = Part::Rebuilt { group, first_row: rows.start, needs: hash };
+                let rebuild = || rebuild_events(fetcher, file, group, rows.clone(), needs);
                 Ok((cached(fetcher, file, part, rebuild)?, rows))
             })?;
             if rebuilt.is_some() {
@@ -101,14 +101,14 @@ fn cached(
     part: Part,
     load: impl FnOnce() -> Result<BinaryArray>,
 ) -> Result<Arc<BinaryArray>> {
-    fetcher.shared.cache.get((file.file.id, part), || {
+    fetcher.shared.cache.get_or_load((file.file.id, part), || {
         let array = load()?;
         let bytes = array.get_array_memory_size();
         Ok((array, bytes))
     })
 }
 
-impl Latest {
+impl LastPiece {
     fn get(
         &mut self,
         file: &OpenFile,

@@ -9,12 +9,12 @@ use futures_util::{StreamExt, TryStreamExt};
 use iceberg::spec::ManifestFile;
 use iceberg::table::Table;
 
-use super::bytes::Fetcher;
-use super::data_file::{DataFile, Outline};
+use super::data_file::{CoveredOffsets, DataFile};
+use super::fetch::Fetcher;
 use crate::archive::error::Result;
-use crate::archive::ledger::{self, Fields, Ledger};
+use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::articles;
-use crate::event::Gate;
+use crate::event::RecordFilter;
 use crate::history::Holdings;
 use crate::log::{Offset, Partition, PerPartition, Spans, TopicId};
 
@@ -22,9 +22,9 @@ const MANIFESTS_AT_ONCE: usize = 16;
 
 type Files = Vec<Arc<DataFile>>;
 
-pub struct Version {
+pub struct TableVersion {
     pub topic: TopicId,
-    pub holdings: Arc<Holdings>,
+    pub archived: Arc<Holdings>,
     pub committed_ms: i64,
     /// Whether the typed columns agree with the events, so that queries may read them instead.
     pub(super) may_use_columns: bool,
@@ -33,23 +33,23 @@ pub struct Version {
     location: Option<String>,
     /// Manifests never change, so the next version reads only new ones.
     manifests: HashMap<String, Files>,
-    by_partition: PerPartition<OnceLock<Vec<Listed>>>,
+    by_partition: PerPartition<OnceLock<Vec<PartitionFile>>>,
 }
 
 /// A file that may have rows of a partition.
-struct Listed {
+struct PartitionFile {
     offsets: Range<Offset>,
     /// The greatest end offset of this file and those before it, for binary search.
-    reach: Offset,
+    max_end: Offset,
     file: usize,
 }
 
-impl Version {
+impl TableVersion {
     /// Loads the current version. Reuses `earlier`, or its manifests, as far as they are unchanged.
     pub async fn load(
         fetcher: &Fetcher,
         stream: &str,
-        gate: &Gate,
+        filter: &RecordFilter,
         topic: TopicId,
         earlier: Option<Arc<Self>>,
     ) -> Result<Arc<Self>> {
@@ -62,40 +62,42 @@ impl Version {
         {
             return Ok(earlier.clone());
         }
-        let mut ledger = Ledger::default();
-        let mut fields = Fields::default();
+        let mut progress = TableProgress::default();
+        let mut fields = DiscoveredFields::default();
         let mut manifests = HashMap::new();
         let mut name = catalog.name_of(stream);
         if let Some(table) = &table {
-            ledger = ledger::property(table, ledger::OFFSETS)?;
-            fields = Fields::of(table, gate)?;
+            progress = properties::parse(table, properties::OFFSETS)?;
+            fields = DiscoveredFields::load(table, filter)?;
             manifests = read_manifests(table, earlier.as_deref()).await?;
             name = table.identifier().clone();
         }
         let files: Files = manifests.values().flatten().cloned().collect();
-        let mut spans = ledger.partitions.map(|_, trail| trail.spans());
-        let has_delete_files = files.iter().any(|file| file.is_deletes);
-        if !has_delete_files && files.iter().map(|file| file.rows).sum::<u64>() != ledger.rows {
+        let mut spans = progress.partitions.map(|_, copied| copied.spans());
+        let has_delete_files = files.iter().any(|file| file.is_delete_file);
+        if !has_delete_files && files.iter().map(|file| file.rows).sum::<u64>() != progress.rows {
             let fetcher = fetcher.clone();
             let files = files.clone();
-            let ledger = ledger.clone();
-            spans = tokio::task::spawn_blocking(move || audit(&fetcher, &files, &ledger)).await??;
+            let progress = progress.clone();
+            spans =
+                tokio::task::spawn_blocking(move || remaining_offsets(&fetcher, &files, &progress))
+                    .await??;
         }
         let bytes = files.iter().map(|file| file.bytes).sum();
-        let schema = fields.into_shown();
+        let schema = fields.into_visible_schema();
         // weir once archived articles under their Avro names. Such rows are renamed as they are read.
         let mut public_schema = None;
         if fetcher.shared.config.uses_schema_registry()
-            && table.as_ref().is_some_and(ledger::predates_public_names)
+            && table.as_ref().is_some_and(properties::predates_public_names)
         {
             public_schema = articles::public_schema(&schema);
         }
         let has_avro_names = public_schema.is_some();
-        let may_use_columns = !has_avro_names && table.as_ref().is_none_or(has_own_columns);
+        let may_use_columns = !has_avro_names && table.as_ref().is_none_or(has_original_columns);
         Ok(Arc::new(Self {
             topic,
             by_partition: spans.map(|_, _| OnceLock::new()),
-            holdings: Arc::new(Holdings {
+            archived: Arc::new(Holdings {
                 table: name.to_string(),
                 spans,
                 schema: public_schema.unwrap_or(schema),
@@ -103,7 +105,7 @@ impl Version {
                 files: files.len(),
                 bytes,
             }),
-            committed_ms: ledger.committed_ms,
+            committed_ms: progress.committed_ms,
             may_use_columns,
             has_delete_files,
             files,
@@ -128,34 +130,34 @@ impl Version {
         partition: Partition,
         start: Offset,
     ) -> impl Iterator<Item = (&Range<Offset>, &Arc<DataFile>)> {
-        let listed = self
+        let entries = self
             .by_partition
             .get(partition)
-            .map_or(&[][..], |listed| listed.get_or_init(|| self.list(partition)));
-        let listed = listed[listed.partition_point(|listed| listed.reach <= start)..].iter();
-        listed
-            .filter(move |listed| listed.offsets.end > start)
-            .map(|listed| (&listed.offsets, &self.files[listed.file]))
+            .map_or(&[][..], |entries| entries.get_or_init(|| self.index_files(partition)));
+        let entries = entries[entries.partition_point(|entry| entry.max_end <= start)..].iter();
+        entries
+            .filter(move |entry| entry.offsets.end > start)
+            .map(|entry| (&entry.offsets, &self.files[entry.file]))
     }
 
-    fn list(&self, partition: Partition) -> Vec<Listed> {
-        let listed = self.files.iter().enumerate().filter_map(|(file, data)| {
-            Some(Listed { offsets: data.offsets_in(partition)?, reach: Offset(0), file })
+    fn index_files(&self, partition: Partition) -> Vec<PartitionFile> {
+        let entries = self.files.iter().enumerate().filter_map(|(file, data)| {
+            Some(PartitionFile { offsets: data.offsets_in(partition)?, max_end: Offset(0), file })
         });
-        let mut listed: Vec<_> = listed.collect();
-        listed.sort_by_key(|listed| listed.offsets.start);
-        let mut reach = Offset(0);
-        for listed in &mut listed {
-            reach = reach.max(listed.offsets.end);
-            listed.reach = reach;
+        let mut entries: Vec<_> = entries.collect();
+        entries.sort_by_key(|entry| entry.offsets.start);
+        let mut max_end = Offset(0);
+        for entry in &mut entries {
+            max_end = max_end.max(entry.offsets.end);
+            entry.max_end = max_end;
         }
-        listed
+        entries
     }
 }
 
 async fn read_manifests(
     table: &Table,
-    earlier: Option<&Version>,
+    earlier: Option<&TableVersion>,
 ) -> Result<HashMap<String, Files>> {
     let Some(snapshot) = table.metadata().current_snapshot() else { return Ok(HashMap::new()) };
     let list = table.manifest_list_reader(snapshot).load().await?;
@@ -167,7 +169,7 @@ async fn read_manifests(
 async fn read_manifest(
     table: &Table,
     manifest: &ManifestFile,
-    earlier: Option<&Version>,
+    earlier: Option<&TableVersion>,
 ) -> Result<(String, Files)> {
     let path = manifest.manifest_path.clone();
     if let Some(files) = earlier.and_then(|earlier| earlier.manifests.get(&path)) {
@@ -179,25 +181,35 @@ async fn read_manifest(
 }
 
 /// Finds the offsets that remain after another engine has deleted rows. Blocks.
-fn audit(fetcher: &Fetcher, files: &Files, ledger: &Ledger) -> Result<PerPartition<Spans>> {
-    let mut outlines = Vec::new();
+fn remaining_offsets(
+    fetcher: &Fetcher,
+    files: &Files,
+    progress: &TableProgress,
+) -> Result<PerPartition<Spans>> {
+    let mut per_file = Vec::new();
     for file in files {
-        if file.outline.get().is_none() {
+        if file.covered_offsets.get().is_none() {
             let open = fetcher.open(file)?;
-            let mut outline = Outline::new();
+            let mut covered_offsets = CoveredOffsets::new();
             for group in 0..open.groups.len() {
                 for row in &open.rows(fetcher, group)?.0 {
-                    add_span(outline.entry(row.partition).or_default(), row.covers());
+                    add_span(
+                        covered_offsets.entry(row.partition).or_default(),
+                        row.covered_offsets(),
+                    );
                 }
             }
-            file.outline.get_or_init(|| outline);
+            file.covered_offsets.get_or_init(|| covered_offsets);
         }
-        outlines.extend(file.outline.get());
+        per_file.extend(file.covered_offsets.get());
     }
-    Ok(ledger.partitions.map(|partition, trail| {
-        let covered =
-            outlines.iter().filter_map(|outline| outline.get(&partition)).flatten().cloned();
-        covered.chain([trail.empty_end()]).collect::<Spans>().intersect(&trail.spans())
+    Ok(progress.partitions.map(|partition, copied| {
+        let covered = per_file
+            .iter()
+            .filter_map(|covered_offsets| covered_offsets.get(&partition))
+            .flatten()
+            .cloned();
+        covered.chain([copied.empty_tail()]).collect::<Spans>().intersect(&copied.spans())
     }))
 }
 
@@ -210,7 +222,7 @@ pub(super) fn add_span(ranges: &mut Vec<Range<Offset>>, range: Range<Offset>) {
 }
 
 /// Whether every column that the table ever had still exists under the same name.
-fn has_own_columns(table: &Table) -> bool {
+fn has_original_columns(table: &Table) -> bool {
     let current = table.metadata().current_schema();
     let mut ever = table.metadata().schemas_iter().flat_map(|schema| schema.field_id_to_name_map());
     ever.all(|(id, name)| current.name_by_field_id(*id) == Some(name))

@@ -7,13 +7,13 @@ use anyhow::anyhow;
 use iceberg::spec::DataFile;
 use iceberg::table::Table;
 
-use super::commit::Guard;
-use super::files::{Files, Finished};
-use super::growth;
+use super::commit::GuardedCatalog;
+use super::evolution;
+use super::files::{FileSet, FinishedFile};
 use super::row::Row;
 use super::topic::describe_again;
 use crate::archive::error::Result;
-use crate::archive::ledger::{self, Fields, Ledger};
+use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::stream::StreamArchive;
 use crate::event::time::now_ms;
 use crate::history::{Pool, Ranges, ReadFor, Sink, Source};
@@ -30,10 +30,10 @@ pub struct Batch {
     table: Table,
     topic: TopicState,
     /// The table's progress when the batch started.
-    base: Ledger,
-    fields: Fields,
-    gathered: Gathered,
-    files: Option<Files>,
+    base: TableProgress,
+    fields: DiscoveredFields,
+    buffer: RowBuffer,
+    files: Option<FileSet>,
     /// The files written to storage so far.
     stored: Vec<DataFile>,
     copied_bytes: usize,
@@ -43,18 +43,18 @@ pub struct Batch {
 
 /// The rows of the next row group, and the table's progress including them.
 #[derive(Default)]
-struct Gathered {
-    ledger: Ledger,
+struct RowBuffer {
+    progress: TableProgress,
     rows: Vec<Row>,
     bytes: usize,
 }
 
 impl Batch {
     pub fn new(archive: Arc<StreamArchive>, table: Table, topic: TopicState) -> Result<Self> {
-        let base: Ledger = ledger::property(&table, ledger::OFFSETS)?;
+        let base: TableProgress = properties::parse(&table, properties::OFFSETS)?;
         Ok(Self {
-            fields: Fields::of(&table, &archive.scanner.gate)?,
-            gathered: Gathered { ledger: base.clone(), ..Gathered::default() },
+            fields: DiscoveredFields::load(&table, &archive.scanner.gate)?,
+            buffer: RowBuffer { progress: base.clone(), ..RowBuffer::default() },
             archive,
             table,
             topic,
@@ -68,10 +68,10 @@ impl Batch {
 
     /// Copies up to the end offsets of `ranges`. Returns whether more remains for another batch.
     pub async fn copy(mut self, pool: &Arc<Pool>, ranges: &Ranges) -> Result<bool> {
-        let guard = Guard::new(self.archive.shared.clone(), &self.table);
-        let outcome = self.copy_and_commit(pool, ranges, &guard).await;
+        let catalog = GuardedCatalog::new(self.archive.shared.clone(), &self.table);
+        let outcome = self.copy_and_commit(pool, ranges, &catalog).await;
         // If the commit's outcome is unknown, the files may be part of the table and must stay.
-        if outcome.is_err() && !guard.may_have_appended() {
+        if outcome.is_err() && !catalog.may_have_appended() {
             for file in &self.stored {
                 let _ = self.archive.shared.storage.remove(file.file_path()).await;
             }
@@ -83,64 +83,64 @@ impl Batch {
         &mut self,
         pool: &Arc<Pool>,
         ranges: &Ranges,
-        guard: &Guard,
+        catalog: &GuardedCatalog,
     ) -> Result<bool> {
         // An error in one partition must not stop the others from being copied.
-        let mut trouble = None;
+        let mut last_error = None;
         for (&partition, range) in ranges {
             while self.copied_bytes < COMMIT_BYTES {
-                match self.gather(pool, partition, range.end).await {
-                    Ok(true) if self.gathered.is_full() => self.write_group(guard).await?,
+                match self.read_slice(pool, partition, range.end).await {
+                    Ok(true) if self.buffer.is_full() => self.write_group(catalog).await?,
                     Ok(true) => {}
                     Ok(false) => break,
                     Err(error) => {
-                        trouble = Some(error);
+                        last_error = Some(error);
                         break;
                     }
                 }
             }
         }
         let has_more = self.copied_bytes >= COMMIT_BYTES;
-        self.write_group(guard).await?;
+        self.write_group(catalog).await?;
         self.close_files().await?;
-        self.commit(guard).await?;
-        match trouble {
+        self.commit(catalog).await?;
+        match last_error {
             Some(error) if !has_more => Err(error),
             _ => Ok(has_more),
         }
     }
 
     /// Reads one slice. Returns whether there was anything to read.
-    async fn gather(
+    async fn read_slice(
         &mut self,
         pool: &Arc<Pool>,
         partition: Partition,
         end: Offset,
     ) -> Result<bool> {
-        let kept = self.topic.kept(partition)?.clone();
-        let trail = self.gathered.ledger.partitions.entry(partition);
-        self.lost += trail.skip_to(kept.start);
-        let from = trail.end().unwrap_or_default();
-        if from > kept.end {
+        let log_range = self.topic.kept(partition)?.clone();
+        let copied = self.buffer.progress.partitions.entry(partition);
+        self.lost += copied.skip_to(log_range.start);
+        let from = copied.end().unwrap_or_default();
+        if from > log_range.end {
             return Err(anyhow!(
                 "partition {partition} ends at {}, but the archive has it up to {from}: the log has lost records, and those that take their offsets are not archived",
-                kept.end
+                log_range.end
             ));
         }
         if from >= end {
             return Ok(false);
         }
         // A failed read drops its sink, so each slice gets an empty buffer of its own.
-        let slice = Gathered { ledger: self.gathered.ledger.clone(), ..Gathered::default() };
+        let slice = RowBuffer { progress: self.buffer.progress.clone(), ..RowBuffer::default() };
         let source = Source::new(&self.archive.topic, &self.topic);
         match pool.clone().read(source, [(partition, from..end)].into(), slice).await {
-            Ok(slice) if slice.ledger == self.gathered.ledger => Err(anyhow!(
+            Ok(slice) if slice.progress == self.buffer.progress => Err(anyhow!(
                 "partition {partition} gives no records; its broker or the schema registry is away"
             )),
             Ok(slice) => {
-                self.gathered.ledger = slice.ledger;
-                self.gathered.rows.extend(slice.rows);
-                self.gathered.bytes += slice.bytes;
+                self.buffer.progress = slice.progress;
+                self.buffer.rows.extend(slice.rows);
+                self.buffer.bytes += slice.bytes;
                 Ok(true)
             }
             Err(error @ LogError::OutOfRange { .. }) => {
@@ -151,31 +151,31 @@ impl Batch {
         }
     }
 
-    async fn write_group(&mut self, guard: &Guard) -> Result<()> {
-        let rows = std::mem::take(&mut self.gathered.rows);
+    async fn write_group(&mut self, catalog: &GuardedCatalog) -> Result<()> {
+        let rows = std::mem::take(&mut self.buffer.rows);
         let max_depth = self.archive.scanner.gate.max_depth;
         if rows.is_empty() {
             return Ok(());
         }
-        self.copied_bytes += std::mem::take(&mut self.gathered.bytes);
+        self.copied_bytes += std::mem::take(&mut self.buffer.bytes);
         let mut fields = std::mem::take(&mut self.fields);
         let scanner = self.archive.scanner.clone();
         let observe = move || {
             let events = rows.iter().filter_map(|row| {
                 scanner.scan_unfiltered(ReadFor::Archive, row.partition, &row.record()).ok()
             });
-            growth::observe(&mut fields, &scanner.gate, events);
+            evolution::observe(&mut fields, &scanner.gate, events);
             (rows, fields)
         };
         let (rows, fields) = tokio::task::spawn_blocking(observe).await?;
         self.fields = fields;
 
-        let additions = growth::additions(self.table.metadata().current_schema(), &self.fields);
+        let additions = evolution::additions(self.table.metadata().current_schema(), &self.fields);
         if !additions.is_empty() {
             self.close_files().await?;
-            self.table = guard.add_columns(&self.table, additions).await?;
+            self.table = catalog.add_columns(&self.table, additions).await?;
         }
-        let mut files = self.files.take().map_or_else(|| Files::new(&self.table), Ok)?;
+        let mut files = self.files.take().map_or_else(|| FileSet::new(&self.table), Ok)?;
         let encode = move || files.add(rows, max_depth).map(|finished| (files, finished));
         let (files, finished) = tokio::task::spawn_blocking(encode).await??;
         self.files = Some(files);
@@ -188,8 +188,8 @@ impl Batch {
         self.store(finished).await
     }
 
-    async fn store(&mut self, finished: Vec<Finished>) -> Result<()> {
-        for Finished { entry, bytes } in finished {
+    async fn store(&mut self, finished: Vec<FinishedFile>) -> Result<()> {
+        for FinishedFile { entry, bytes } in finished {
             let path = entry.file_path().to_owned();
             // Recorded before the write, because a failed write may still leave a file to clean up.
             self.stored.push(entry);
@@ -198,12 +198,12 @@ impl Batch {
         Ok(())
     }
 
-    async fn commit(&mut self, guard: &Guard) -> Result<()> {
-        let mut ledger = std::mem::take(&mut self.gathered.ledger);
-        let added = ledger.partitions.iter().filter_map(|(partition, trail)| {
+    async fn commit(&mut self, catalog: &GuardedCatalog) -> Result<()> {
+        let mut progress = std::mem::take(&mut self.buffer.progress);
+        let added = progress.partitions.iter().filter_map(|(partition, copied)| {
             let from =
                 self.base.partitions.get(partition).and_then(|base| base.end()).unwrap_or_default();
-            Some((partition, trail.spans().intersect(&(from..Offset::NEVER).into()).extent()?))
+            Some((partition, copied.spans().intersect(&(from..Offset::NEVER).into()).extent()?))
         });
         let added: Ranges = added.collect();
         if added.is_empty() && self.lost == 0 {
@@ -211,13 +211,13 @@ impl Batch {
         }
         // The topic may have been recreated while it was read.
         self.topic = describe_again(&self.archive, &self.topic).await?;
-        ledger.committed_ms = now_ms();
-        guard.append(&self.table, self.stored.clone(), &ledger, &self.fields, &added).await?;
+        progress.committed_ms = now_ms();
+        catalog.append(&self.table, self.stored.clone(), &progress, &self.fields, &added).await?;
 
-        let meters = &self.archive.meters;
-        meters.committed.increment(1);
-        meters.records.increment(ledger.rows - self.base.rows);
-        meters.lost_records.increment(self.lost);
+        let metrics = &self.archive.metrics;
+        metrics.committed.increment(1);
+        metrics.records.increment(progress.rows - self.base.rows);
+        metrics.lost_records.increment(self.lost);
         if self.lost > 0 {
             tracing::warn!(
                 stream = self.archive.stream,
@@ -229,18 +229,18 @@ impl Batch {
     }
 }
 
-impl Gathered {
+impl RowBuffer {
     fn is_full(&self) -> bool {
         self.bytes >= GROUP_BYTES || self.rows.len() >= GROUP_ROWS
     }
 }
 
-impl Sink for Gathered {
+impl Sink for RowBuffer {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        let copied = self.ledger.partitions.entry(step.partition);
-        let skipped = copied.pass(step.next, step.record.map(|record| record.offset));
+        let copied = self.progress.partitions.entry(step.partition);
+        let skipped = copied.advance(step.next, step.record.map(|record| record.offset));
         if let Some(record) = step.record {
-            self.ledger.rows += 1;
+            self.progress.rows += 1;
             self.bytes += ROW_OVERHEAD + step.value_bytes() + record.key.map_or(0, <[u8]>::len);
             self.rows.push(Row {
                 partition: step.partition,

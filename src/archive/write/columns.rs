@@ -22,39 +22,40 @@ const MAX_UNTYPED: usize = 64;
 const MAX_PATH_BYTES: usize = 512;
 
 /// Builds the columns for the fields of one JSON object.
-pub struct Object {
+pub struct ObjectBuilder {
     fields: Fields,
     by_name: foldhash::HashMap<Vec<u8>, usize>,
-    columns: Vec<Column>,
+    columns: Vec<ColumnBuilder>,
     /// How many cells an object takes when all its fields are absent.
-    least_cells: usize,
+    min_cells: usize,
 }
 
-enum Column {
+enum ColumnBuilder {
     Text(StringBuilder),
     Long(Int64Builder),
     Double(Float64Builder),
     Boolean(BooleanBuilder),
-    Struct(Object, NullBufferBuilder),
-    List(FieldRef, Box<Column>, Vec<usize>, NullBufferBuilder),
+    Struct(ObjectBuilder, NullBufferBuilder),
+    List(FieldRef, Box<ColumnBuilder>, Vec<usize>, NullBufferBuilder),
     /// A column of a type that weir never writes, and its row count. It is filled with nulls.
-    Foreign(DataType, usize),
+    Unsupported(DataType, usize),
 }
 
 /// Collects the untyped paths of one row.
 #[derive(Default)]
-struct Untyped {
+struct UntypedPaths {
     prefix: Vec<u8>,
     paths: Vec<String>,
 }
 
-impl Object {
+impl ObjectBuilder {
     pub fn new(fields: Fields) -> Self {
         let by_name =
             fields.iter().map(|field| field.name().clone().into_bytes()).zip(0..).collect();
-        let columns: Vec<_> = fields.iter().map(|field| Column::new(field.data_type())).collect();
+        let columns: Vec<_> =
+            fields.iter().map(|field| ColumnBuilder::new(field.data_type())).collect();
         Self {
-            least_cells: columns.iter().map(|column| column.cells(NULL)).sum(),
+            min_cells: columns.iter().map(|column| column.cells(NULL)).sum(),
             columns,
             by_name,
             fields,
@@ -63,7 +64,7 @@ impl Object {
 
     /// Adds a row, and returns its untyped paths as JSON.
     pub fn add_row(&mut self, event: Option<&Event>) -> Option<String> {
-        let mut untyped = Untyped::default();
+        let mut untyped = UntypedPaths::default();
         self.add(event.into_iter().flat_map(Event::stored_members), &mut untyped);
         if untyped.paths.len() > MAX_UNTYPED
             || untyped.paths.iter().any(|path| path.len() > MAX_PATH_BYTES)
@@ -77,13 +78,13 @@ impl Object {
     }
 
     pub fn finish(&mut self) -> Result<Vec<ArrayRef>, ArrowError> {
-        self.columns.iter_mut().map(Column::finish).collect()
+        self.columns.iter_mut().map(ColumnBuilder::finish).collect()
     }
 
     fn add<'a>(
         &mut self,
         members: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-        untyped: &mut Untyped,
+        untyped: &mut UntypedPaths,
     ) {
         let mut values = vec![NULL; self.columns.len()];
         for (quoted, value) in members {
@@ -91,22 +92,22 @@ impl Object {
             match self.by_name.get(&*name) {
                 // If a name is repeated, the last value wins.
                 Some(&index) => values[index] = value,
-                None if value != NULL => untyped.note(&name),
+                None if value != NULL => untyped.push(&name),
                 None => {}
             }
         }
         for ((column, field), mut value) in self.columns.iter_mut().zip(&self.fields).zip(values) {
-            let is_looked_into = matches!(column, Column::Struct(..)) && value.starts_with(b"{");
-            if !is_looked_into
+            let is_nested = matches!(column, ColumnBuilder::Struct(..)) && value.starts_with(b"{");
+            if !is_nested
                 && (value.len() > SMALL_BYTES
-                    || !column.holds(value)
+                    || !column.can_hold(value)
                     || column.is_too_sparse(value))
             {
-                untyped.note(field.name().as_bytes());
+                untyped.push(field.name().as_bytes());
                 value = NULL;
             }
             let outer = untyped.prefix.len();
-            if is_looked_into {
+            if is_nested {
                 untyped.prefix.extend(field.name().bytes().chain([b'.']));
             }
             column.add(value, untyped);
@@ -115,15 +116,15 @@ impl Object {
     }
 }
 
-impl Untyped {
-    fn note(&mut self, name: &[u8]) {
+impl UntypedPaths {
+    fn push(&mut self, name: &[u8]) {
         if self.paths.len() <= MAX_UNTYPED {
             self.paths.push(String::from_utf8_lossy(&[&self.prefix, name].concat()).into_owned());
         }
     }
 }
 
-impl Column {
+impl ColumnBuilder {
     fn new(kind: &DataType) -> Self {
         match kind {
             DataType::Utf8 => Self::Text(StringBuilder::with_capacity(0, 0)),
@@ -131,7 +132,7 @@ impl Column {
             DataType::Float64 => Self::Double(Float64Builder::with_capacity(0)),
             DataType::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
             DataType::Struct(fields) => {
-                Self::Struct(Object::new(fields.clone()), NullBufferBuilder::new(0))
+                Self::Struct(ObjectBuilder::new(fields.clone()), NullBufferBuilder::new(0))
             }
             DataType::List(element) => Self::List(
                 element.clone(),
@@ -139,12 +140,12 @@ impl Column {
                 Vec::new(),
                 NullBufferBuilder::new(0),
             ),
-            other => Self::Foreign(other.clone(), 0),
+            other => Self::Unsupported(other.clone(), 0),
         }
     }
 
     /// Whether the column can hold the whole value exactly.
-    fn holds(&self, json: &[u8]) -> bool {
+    fn can_hold(&self, json: &[u8]) -> bool {
         match (self, json.first().copied().unwrap_or(b'n')) {
             (_, b'n') | (Self::Boolean(_), b't' | b'f') => true,
             // An escape may stand for a lone surrogate.
@@ -160,10 +161,10 @@ impl Column {
                 object
                     .by_name
                     .get(&*walk::unquote(quoted))
-                    .map_or(value == NULL, |index| object.columns[*index].holds(value))
+                    .map_or(value == NULL, |index| object.columns[*index].can_hold(value))
             }),
             (Self::List(_, element, ..), b'[') => {
-                walk::elements(json).all(|item| element.holds(item))
+                walk::elements(json).all(|item| element.can_hold(item))
             }
             _ => false,
         }
@@ -186,7 +187,7 @@ impl Column {
                             - 1,
                     )
                 });
-                object.least_cells + given.sum::<usize>()
+                object.min_cells + given.sum::<usize>()
             }
             Self::List(_, element, ..) => {
                 walk::elements(inner).map(|item| element.cells(item)).sum()
@@ -195,7 +196,7 @@ impl Column {
         }
     }
 
-    fn add(&mut self, json: &[u8], untyped: &mut Untyped) {
+    fn add(&mut self, json: &[u8], untyped: &mut UntypedPaths) {
         let value = (json != NULL).then_some(json);
         match self {
             Self::Text(builder) => {
@@ -222,7 +223,7 @@ impl Column {
                 }
                 lengths.push(length);
             }
-            Self::Foreign(_, length) => *length += 1,
+            Self::Unsupported(_, length) => *length += 1,
         }
     }
 
@@ -246,7 +247,7 @@ impl Column {
                     nulls.finish(),
                 )?)
             }
-            Self::Foreign(kind, length) => new_null_array(kind, std::mem::take(length)),
+            Self::Unsupported(kind, length) => new_null_array(kind, std::mem::take(length)),
         })
     }
 }

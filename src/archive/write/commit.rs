@@ -16,33 +16,33 @@ use iceberg::{
     Catalog, Error, ErrorKind, Namespace, NamespaceIdent, TableCommit, TableCreation, TableIdent,
 };
 
-use crate::archive::catalog::in_time;
+use crate::archive::catalog::with_timeout;
 use crate::archive::error::Result;
-use crate::archive::fault;
-use crate::archive::ledger::{self, Fields, Ledger};
+use crate::archive::failpoint;
+use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::shared::Shared;
 use crate::history::Ranges;
 
 /// Another replica committed first, or the topic was recreated.
 #[derive(Debug, thiserror::Error)]
 #[error("the table or the topic has changed")]
-pub struct Overtaken;
+pub struct CommitConflict;
 
 /// Wraps the catalog, and refuses to load the table once its offsets differ from those of `base`.
-pub struct Guard {
+pub struct GuardedCatalog {
     shared: Arc<Shared>,
     base: Table,
-    is_overtaken: AtomicBool,
+    has_conflict: AtomicBool,
     /// An update was sent to the catalog, and was not definitely rejected.
     may_have_updated: AtomicBool,
 }
 
-impl Guard {
+impl GuardedCatalog {
     pub fn new(shared: Arc<Shared>, base: &Table) -> Self {
         Self {
             shared,
             base: base.clone(),
-            is_overtaken: false.into(),
+            has_conflict: false.into(),
             may_have_updated: false.into(),
         }
     }
@@ -62,11 +62,11 @@ impl Guard {
         self.may_have_updated.store(false, Ordering::Relaxed);
         match outcome.as_ref().map_err(|error| error.downcast_ref::<Error>().map(Error::kind)) {
             Err(Some(ErrorKind::PreconditionFailed | ErrorKind::DataInvalid)) => {
-                self.judge(in_time(self.load_table(table.identifier())).await)
+                self.map_conflict(with_timeout(self.load_table(table.identifier())).await)
             }
             _ => {
                 let table = outcome?;
-                fault::after("columns")?;
+                failpoint::after("columns")?;
                 Ok(table)
             }
         }
@@ -76,12 +76,12 @@ impl Guard {
         &self,
         table: &Table,
         files: Vec<DataFile>,
-        ledger: &Ledger,
-        fields: &Fields,
+        progress: &TableProgress,
+        fields: &DiscoveredFields,
         added: &Ranges,
     ) -> Result<()> {
         let transaction = Transaction::new(table);
-        let summary = [(ledger::RANGES.to_owned(), serde_json::to_string(added)?)];
+        let summary = [(properties::RANGES.to_owned(), serde_json::to_string(added)?)];
         // Always create a snapshot, even without files, so that a concurrent commit conflicts with
         // it.
         let append = transaction
@@ -91,32 +91,32 @@ impl Guard {
             .add_data_files(files);
         let properties = transaction
             .update_table_properties()
-            .set(ledger::OFFSETS.to_owned(), serde_json::to_string(ledger)?)
-            .set(ledger::FIELDS.to_owned(), serde_json::to_string(fields)?);
+            .set(properties::OFFSETS.to_owned(), serde_json::to_string(progress)?)
+            .set(properties::FIELDS.to_owned(), serde_json::to_string(fields)?);
         self.commit(table, properties.apply(append.apply(transaction)?)?).await?;
-        Ok(fault::after("commit")?)
+        Ok(failpoint::after("commit")?)
     }
 
     async fn commit(&self, before: &Table, transaction: Transaction) -> Result<Table> {
-        let after = self.judge(in_time(transaction.commit(self)).await)?;
+        let after = self.map_conflict(with_timeout(transaction.commit(self)).await)?;
         // Delete old metadata files. Each lists every snapshot, so their total size would grow
         // quadratically.
-        let kept: HashSet<_> =
+        let retained: HashSet<_> =
             after.metadata().metadata_log().iter().map(|entry| &entry.metadata_file).collect();
         for entry in before
             .metadata()
             .metadata_log()
             .iter()
-            .filter(|entry| !kept.contains(&entry.metadata_file))
+            .filter(|entry| !retained.contains(&entry.metadata_file))
         {
             let _ = self.shared.storage.remove(&entry.metadata_file).await;
         }
         Ok(after)
     }
 
-    fn judge(&self, outcome: Result<Table>) -> Result<Table> {
+    fn map_conflict(&self, outcome: Result<Table>) -> Result<Table> {
         outcome.map_err(|error| {
-            if self.is_overtaken.load(Ordering::Relaxed) { Overtaken.into() } else { error }
+            if self.has_conflict.load(Ordering::Relaxed) { CommitConflict.into() } else { error }
         })
     }
 
@@ -128,26 +128,29 @@ impl Guard {
     }
 }
 
-impl std::fmt::Debug for Guard {
+impl std::fmt::Debug for GuardedCatalog {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(formatter, "a guard of {}", self.base.identifier())
     }
 }
 
-fn unused<T>() -> iceberg::Result<T> {
+fn unsupported<T>() -> iceberg::Result<T> {
     Err(Error::new(ErrorKind::FeatureUnsupported, "a commit only loads and updates its table"))
 }
 
 #[async_trait]
-impl Catalog for Guard {
+impl Catalog for GuardedCatalog {
     async fn load_table(&self, name: &TableIdent) -> iceberg::Result<Table> {
         let table = self.inner().await?.load_table(name).await?;
         let state = |table: &Table| {
-            (table.metadata().uuid(), table.metadata().properties().get(ledger::OFFSETS).cloned())
+            (
+                table.metadata().uuid(),
+                table.metadata().properties().get(properties::OFFSETS).cloned(),
+            )
         };
         if state(&table) != state(&self.base) {
-            self.is_overtaken.store(true, Ordering::Relaxed);
-            return Err(Error::new(ErrorKind::CatalogCommitConflicts, Overtaken.to_string()));
+            self.has_conflict.store(true, Ordering::Relaxed);
+            return Err(Error::new(ErrorKind::CatalogCommitConflicts, CommitConflict.to_string()));
         }
         Ok(table)
     }
@@ -166,7 +169,7 @@ impl Catalog for Guard {
         &self,
         _: Option<&NamespaceIdent>,
     ) -> iceberg::Result<Vec<NamespaceIdent>> {
-        unused()
+        unsupported()
     }
 
     async fn create_namespace(
@@ -174,15 +177,15 @@ impl Catalog for Guard {
         _: &NamespaceIdent,
         _: HashMap<String, String>,
     ) -> iceberg::Result<Namespace> {
-        unused()
+        unsupported()
     }
 
     async fn get_namespace(&self, _: &NamespaceIdent) -> iceberg::Result<Namespace> {
-        unused()
+        unsupported()
     }
 
     async fn namespace_exists(&self, _: &NamespaceIdent) -> iceberg::Result<bool> {
-        unused()
+        unsupported()
     }
 
     async fn update_namespace(
@@ -190,38 +193,38 @@ impl Catalog for Guard {
         _: &NamespaceIdent,
         _: HashMap<String, String>,
     ) -> iceberg::Result<()> {
-        unused()
+        unsupported()
     }
 
     async fn drop_namespace(&self, _: &NamespaceIdent) -> iceberg::Result<()> {
-        unused()
+        unsupported()
     }
 
     async fn list_tables(&self, _: &NamespaceIdent) -> iceberg::Result<Vec<TableIdent>> {
-        unused()
+        unsupported()
     }
 
     async fn create_table(&self, _: &NamespaceIdent, _: TableCreation) -> iceberg::Result<Table> {
-        unused()
+        unsupported()
     }
 
     async fn drop_table(&self, _: &TableIdent) -> iceberg::Result<()> {
-        unused()
+        unsupported()
     }
 
     async fn purge_table(&self, _: &TableIdent) -> iceberg::Result<()> {
-        unused()
+        unsupported()
     }
 
     async fn table_exists(&self, _: &TableIdent) -> iceberg::Result<bool> {
-        unused()
+        unsupported()
     }
 
     async fn rename_table(&self, _: &TableIdent, _: &TableIdent) -> iceberg::Result<()> {
-        unused()
+        unsupported()
     }
 
     async fn register_table(&self, _: &TableIdent, _: String) -> iceberg::Result<Table> {
-        unused()
+        unsupported()
     }
 }

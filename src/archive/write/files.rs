@@ -17,7 +17,7 @@ use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::columns::Object;
+use super::columns::ObjectBuilder;
 use super::row::Row;
 use crate::archive::error::Result;
 use crate::archive::layout::{self, ANY_PATH, DAY, OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
@@ -25,36 +25,36 @@ use crate::event::time::format_millis;
 
 const DAY_MS: i64 = 86_400_000;
 /// Open files are held in memory. All of them are finished once their total size reaches this.
-const OPEN_BYTES: usize = 64 << 20;
-const OPEN_FILES: usize = 64;
+const MAX_OPEN_BYTES: usize = 64 << 20;
+const MAX_OPEN_FILES: usize = 64;
 /// Larger pages compress better, but reading one record decompresses its whole page.
 const PAGE_BYTES: usize = 4 << 20;
 /// A page can end only at a multiple of this many rows.
 const PAGE_STEP_ROWS: usize = 16;
 const ZSTD_LEVEL: i32 = 5;
 
-pub struct Files {
+pub struct FileSet {
     location: String,
-    spec: i32,
+    partition_spec_id: i32,
     schema: SchemaRef,
-    typed: Object,
-    open: BTreeMap<i64, Open>,
+    typed: ObjectBuilder,
+    open: BTreeMap<i64, FileWriter>,
 }
 
-struct Open {
+struct FileWriter {
     writer: ArrowWriter<Vec<u8>>,
     rows: u64,
     /// The minimum and maximum of [`Row::indexed_values`].
-    least: [i64; 3],
-    greatest: [i64; 3],
+    min: [i64; 3],
+    max: [i64; 3],
 }
 
-pub struct Finished {
+pub struct FinishedFile {
     pub entry: DataFile,
     pub bytes: Bytes,
 }
 
-impl Files {
+impl FileSet {
     pub fn new(table: &Table) -> Result<Self> {
         let metadata = table.metadata();
         let schema = Arc::new(iceberg::arrow::schema_to_arrow_schema(metadata.current_schema())?);
@@ -62,8 +62,8 @@ impl Files {
             schema.fields().iter().filter(|field| !layout::is_reserved(field.name())).cloned();
         Ok(Self {
             location: metadata.location().to_owned(),
-            spec: metadata.default_partition_spec_id(),
-            typed: Object::new(typed.collect()),
+            partition_spec_id: metadata.default_partition_spec_id(),
+            typed: ObjectBuilder::new(typed.collect()),
             schema,
             open: BTreeMap::new(),
         })
@@ -71,25 +71,27 @@ impl Files {
 
     /// Adds one row group to the file of each day that occurs in `rows`. Returns the files that
     /// were finished to stay within the limits.
-    pub fn add(&mut self, mut rows: Vec<Row>, max_depth: usize) -> Result<Vec<Finished>> {
+    pub fn add(&mut self, mut rows: Vec<Row>, max_depth: usize) -> Result<Vec<FinishedFile>> {
         let day = |row: &Row| row.timestamp_ms.div_euclid(DAY_MS);
         let mut finished = Vec::new();
         rows.sort_by_key(day);
         for rows in rows.chunk_by(|left, right| day(left) == day(right)) {
             let batch = self.batch(rows, max_depth)?;
-            let mut open =
-                self.open.remove(&day(&rows[0])).map_or_else(|| Open::new(&self.schema), Ok)?;
+            let mut open = self
+                .open
+                .remove(&day(&rows[0]))
+                .map_or_else(|| FileWriter::new(&self.schema), Ok)?;
             open.add(rows, &batch)?;
             self.open.insert(day(&rows[0]), open);
             let bytes: usize = self.open.values().map(|open| open.writer.bytes_written()).sum();
-            if bytes >= OPEN_BYTES || self.open.len() > OPEN_FILES {
+            if bytes >= MAX_OPEN_BYTES || self.open.len() > MAX_OPEN_FILES {
                 finished.extend(self.finish()?);
             }
         }
         Ok(finished)
     }
 
-    pub fn finish(&mut self) -> Result<Vec<Finished>> {
+    pub fn finish(&mut self) -> Result<Vec<FinishedFile>> {
         std::mem::take(&mut self.open)
             .into_iter()
             .map(|(day, open)| self.close(day, open))
@@ -116,9 +118,9 @@ impl Files {
         let mut typed = self.typed.finish()?.into_iter();
         let columns = self.schema.fields().iter().map(|field| {
             let own: ArrayRef = match field.name().as_str() {
-                layout::PARTITION => numbers(|row| row.bounded()[0]),
-                layout::OFFSET => numbers(|row| row.bounded()[1]),
-                layout::TIMESTAMP => numbers(|row| row.bounded()[2]),
+                layout::PARTITION => numbers(|row| row.indexed_values()[0]),
+                layout::OFFSET => numbers(|row| row.indexed_values()[1]),
+                layout::TIMESTAMP => numbers(|row| row.indexed_values()[2]),
                 layout::SKIPPED => numbers(|row| row.skipped as i64),
                 layout::KEY => binary(|row| row.key.as_deref()),
                 layout::VALUE => binary(|row| row.value.as_deref()),
@@ -137,7 +139,7 @@ impl Files {
         Ok(RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_>>()?)?)
     }
 
-    fn close(&self, day: i64, open: Open) -> Result<Finished> {
+    fn close(&self, day: i64, open: FileWriter) -> Result<FinishedFile> {
         let bytes = Bytes::from(open.writer.into_inner()?);
         let date = &format_millis(day * DAY_MS)[..10];
         let bounds = |[partition, offset, micros]: [i64; 3]| {
@@ -155,17 +157,17 @@ impl Files {
             .file_format(DataFileFormat::Parquet)
             .file_path(format!("{}/data/{DAY}={date}/{name}.parquet", self.location))
             .file_size_in_bytes(bytes.len() as u64)
-            .partition_spec_id(self.spec)
+            .partition_spec_id(self.partition_spec_id)
             .partition([Some(Literal::date(day as i32))].into_iter().collect())
             .record_count(open.rows)
-            .lower_bounds(bounds(open.least))
-            .upper_bounds(bounds(open.greatest))
+            .lower_bounds(bounds(open.min))
+            .upper_bounds(bounds(open.max))
             .build()?;
-        Ok(Finished { entry, bytes })
+        Ok(FinishedFile { entry, bytes })
     }
 }
 
-impl Open {
+impl FileWriter {
     fn new(schema: &SchemaRef) -> Result<Self> {
         let mut properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
@@ -186,13 +188,15 @@ impl Open {
             .with_properties(properties.build())
             .with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?;
-        Ok(Self { writer, rows: 0, least: [i64::MAX; 3], greatest: [i64::MIN; 3] })
+        Ok(Self { writer, rows: 0, min: [i64::MAX; 3], max: [i64::MIN; 3] })
     }
 
     fn add(&mut self, rows: &[Row], batch: &RecordBatch) -> Result<()> {
-        for (index, value) in rows.iter().flat_map(|row| row.bounded().into_iter().enumerate()) {
-            self.least[index] = self.least[index].min(value);
-            self.greatest[index] = self.greatest[index].max(value);
+        for (index, value) in
+            rows.iter().flat_map(|row| row.indexed_values().into_iter().enumerate())
+        {
+            self.min[index] = self.min[index].min(value);
+            self.max[index] = self.max[index].max(value);
         }
         self.rows += rows.len() as u64;
         self.writer.write(batch)?;

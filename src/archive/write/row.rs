@@ -21,7 +21,7 @@ impl Row {
 
     /// The partition, the offset and the timestamp in microseconds, as the table stores them.
     /// Each file records its bounds for these three.
-    pub fn bounded(&self) -> [i64; 3] {
+    pub fn indexed_values(&self) -> [i64; 3] {
         [self.partition.0.into(), self.offset.0 as i64, self.timestamp_ms * 1000]
     }
 

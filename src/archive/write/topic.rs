@@ -1,6 +1,6 @@
 //! Fetches the state of the topic that is being archived.
 
-use super::commit::Overtaken;
+use super::commit::CommitConflict;
 use crate::archive::error::Result;
 use crate::archive::stream::StreamArchive;
 use crate::log::{self, LogError, TopicState};
@@ -15,7 +15,7 @@ pub async fn describe(archive: &StreamArchive) -> Result<TopicState, LogError> {
 pub async fn describe_again(archive: &StreamArchive, earlier: &TopicState) -> Result<TopicState> {
     let current = describe(archive).await?;
     if current.id != earlier.id {
-        return Err(Overtaken.into());
+        return Err(CommitConflict.into());
     }
     Ok(current)
 }

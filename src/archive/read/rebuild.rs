@@ -8,7 +8,7 @@ use anyhow::Context;
 use datafusion::arrow::array::{AsArray, BinaryArray, BinaryBuilder};
 use datafusion::arrow::datatypes::DataType;
 
-use super::bytes::Fetcher;
+use super::fetch::Fetcher;
 use super::file::{OpenFile, column};
 use super::json::Column;
 use crate::archive::error::Result;
@@ -23,7 +23,7 @@ struct Leaf<'a> {
 
 /// Returns the JSON of each row, or null if the row must be read from its original bytes. That
 /// includes a row that was not an event when it was archived, since it may be decodable now.
-pub fn rebuild(
+pub fn rebuild_events(
     fetcher: &Fetcher,
     file: &OpenFile,
     group: usize,
@@ -40,23 +40,23 @@ pub fn rebuild(
         .zip(column(&batch, UNTYPED)?.as_string_opt::<i32>());
     let (is_event, untyped) =
         own.with_context(|| format!("{} has columns of the wrong type", file.file.path))?;
-    let members = batch
+    let fields = batch
         .schema_ref()
         .fields()
         .iter()
         .zip(batch.columns())
         .filter(|(field, _)| !is_reserved(field.name()));
-    let event = Column::object(members)?;
+    let event = Column::object(fields)?;
     let paths: Vec<String> = needs.iter().map(|need| need.path.join(".")).collect();
 
     let mut rebuilt = BinaryBuilder::new();
     let mut json = Vec::new();
     // Many rows have the same list of untyped paths, so each list is checked once.
-    let mut verdicts = foldhash::HashMap::default();
+    let mut checked = foldhash::HashMap::default();
     for (row, untyped) in untyped.iter().enumerate() {
-        let is_lacking = untyped
-            .is_some_and(|list| *verdicts.entry(list).or_insert_with(|| bears_on(list, &paths)));
-        if is_lacking || !is_event.value(row) {
+        let is_incomplete = untyped
+            .is_some_and(|list| *checked.entry(list).or_insert_with(|| affects_any(list, &paths)));
+        if is_incomplete || !is_event.value(row) {
             rebuilt.append_null();
             continue;
         }
@@ -72,23 +72,25 @@ pub fn rebuild(
 fn leaves_for(file: &OpenFile, needs: &[Need]) -> Option<Vec<usize>> {
     let mut all = Vec::new();
     for field in file.footer.schema().fields().iter() {
-        list(field.data_type(), vec![field.name()], false, &mut all);
+        collect_leaves(field.data_type(), vec![field.name()], false, &mut all);
     }
     if all.len() != file.footer.parquet_schema().num_columns() {
         return None;
     }
     let mut chosen = Vec::new();
     for need in needs {
-        let shared = |leaf: &Leaf| {
+        let common_prefix = |leaf: &Leaf| {
             leaf.path.iter().zip(&need.path).take_while(|(own, wanted)| own == wanted).count()
         };
         // If the field has no column, the leaf with the longest common prefix shows whether its
         // parent object exists.
-        let members = all
+        let fields = all
             .iter()
             .enumerate()
-            .filter(|(_, leaf)| shared(leaf) > 0 && !is_reserved(leaf.path[0]));
-        let Some((index, leaf)) = members.max_by_key(|(_, leaf)| shared(leaf)) else { continue };
+            .filter(|(_, leaf)| common_prefix(leaf) > 0 && !is_reserved(leaf.path[0]));
+        let Some((index, leaf)) = fields.max_by_key(|(_, leaf)| common_prefix(leaf)) else {
+            continue;
+        };
         let keeps_spelling = leaf.path.len() == need.path.len()
             && !leaf.is_in_list
             && *leaf.kind != DataType::Float64;
@@ -96,7 +98,9 @@ fn leaves_for(file: &OpenFile, needs: &[Need]) -> Option<Vec<usize>> {
             leaf.kind,
             DataType::Utf8 | DataType::Int64 | DataType::Float64 | DataType::Boolean
         );
-        if !is_known || (need.is_verbatim && shared(leaf) == need.path.len() && !keeps_spelling) {
+        if !is_known
+            || (need.is_verbatim && common_prefix(leaf) == need.path.len() && !keeps_spelling)
+        {
             return None;
         }
         chosen.push(index);
@@ -104,28 +108,38 @@ fn leaves_for(file: &OpenFile, needs: &[Need]) -> Option<Vec<usize>> {
     Some(chosen)
 }
 
-fn list<'a>(kind: &'a DataType, path: Vec<&'a str>, is_in_list: bool, leaves: &mut Vec<Leaf<'a>>) {
+fn collect_leaves<'a>(
+    kind: &'a DataType,
+    path: Vec<&'a str>,
+    is_in_list: bool,
+    leaves: &mut Vec<Leaf<'a>>,
+) {
     match kind {
         DataType::Struct(fields) => {
             for field in fields {
-                list(field.data_type(), [&*path, &[field.name()]].concat(), is_in_list, leaves);
+                collect_leaves(
+                    field.data_type(),
+                    [&*path, &[field.name()]].concat(),
+                    is_in_list,
+                    leaves,
+                );
             }
         }
         DataType::List(element) | DataType::Map(element, _) => {
-            list(element.data_type(), path, true, leaves)
+            collect_leaves(element.data_type(), path, true, leaves)
         }
         kind => leaves.push(Leaf { path, kind, is_in_list }),
     }
 }
 
 /// Whether any path in a row's untyped list equals, contains or lies inside one of `paths`.
-fn bears_on(list: &str, paths: &[String]) -> bool {
-    let leads_to = |outer: &str, inner: &str| {
+fn affects_any(list: &str, paths: &[String]) -> bool {
+    let is_prefix = |outer: &str, inner: &str| {
         inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     };
-    let bears = |untyped: &String| {
+    let affects = |untyped: &String| {
         untyped == ANY_PATH
-            || paths.iter().any(|path| leads_to(untyped, path) || leads_to(path, untyped))
+            || paths.iter().any(|path| is_prefix(untyped, path) || is_prefix(path, untyped))
     };
-    serde_json::from_str::<Vec<String>>(list).map_or(true, |untyped| untyped.iter().any(bears))
+    serde_json::from_str::<Vec<String>>(list).map_or(true, |untyped| untyped.iter().any(affects))
 }

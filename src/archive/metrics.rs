@@ -4,7 +4,7 @@ use metrics::{Counter, Gauge, counter, gauge};
 
 use crate::labels;
 
-pub struct Meters {
+pub struct ArchiveMetrics {
     pub lag: Gauge,
     pub up: Gauge,
     pub bytes: Gauge,
@@ -13,11 +13,11 @@ pub struct Meters {
     pub lost_records: Counter,
     pub read_bytes: Counter,
     pub committed: Counter,
-    pub overtaken: Counter,
+    pub conflicts: Counter,
     pub failed: Counter,
 }
 
-impl Meters {
+impl ArchiveMetrics {
     pub fn new(stream: &str) -> Self {
         let label = labels::STREAMS.of(stream);
         let stream = [("stream", label.clone())];
@@ -31,7 +31,7 @@ impl Meters {
             lost_records: counter!("weir_archive_lost_records_total", &stream),
             read_bytes: counter!("weir_archive_read_bytes_total", &stream),
             committed: commits("committed"),
-            overtaken: commits("overtaken"),
+            conflicts: commits("overtaken"),
             failed: commits("failed"),
         }
     }

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::error::Result;
-use crate::event::Gate;
+use crate::event::RecordFilter;
 use crate::event::schema::Schema;
 use crate::log::{Offset, PerPartition, Spans, TopicId, decoding};
 
@@ -32,8 +32,8 @@ pub const RANGES: &str = "weir.ranges";
 
 /// How far the topic has been copied into the table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger {
-    pub partitions: PerPartition<Trail>,
+pub struct TableProgress {
+    pub partitions: PerPartition<PartitionProgress>,
     /// How many rows weir has written. If the table has fewer, somebody deleted some.
     pub rows: u64,
     pub committed_ms: i64,
@@ -41,7 +41,7 @@ pub struct Ledger {
 
 /// How far a partition has been copied.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Trail {
+pub struct PartitionProgress {
     /// The copied ranges, with exclusive ends. The offsets between two ranges expired before they
     /// were copied.
     spans: Vec<(Offset, Offset)>,
@@ -51,7 +51,7 @@ pub struct Trail {
 
 /// The fields found in the archived events.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Fields {
+pub struct DiscoveredFields {
     /// The schema of all events. The typed columns are derived from it.
     pub schema: Schema,
     /// The standing filter's fingerprint, and the schema of the events that match the filter.
@@ -61,12 +61,12 @@ pub struct Fields {
     pub bulky: BTreeSet<String>,
 }
 
-impl Fields {
+impl DiscoveredFields {
     /// Reads the table's property. If the standing filter has changed, any archived event may match
     /// the new one, so `shown` restarts from the schema of all events.
-    pub fn of(table: &Table, gate: &Gate) -> Result<Self> {
-        let mut fields: Self = property(table, FIELDS)?;
-        fields.shown = match (gate.fingerprint, fields.shown.take()) {
+    pub fn load(table: &Table, filter: &RecordFilter) -> Result<Self> {
+        let mut fields: Self = parse(table, FIELDS)?;
+        fields.shown = match (filter.fingerprint, fields.shown.take()) {
             (None, _) => None,
             (Some(current), Some((stored, schema))) if stored == current => Some((stored, schema)),
             (Some(current), _) => Some((current, fields.schema.clone())),
@@ -74,12 +74,12 @@ impl Fields {
         Ok(fields)
     }
 
-    pub fn into_shown(self) -> Schema {
+    pub fn into_visible_schema(self) -> Schema {
         self.shown.map_or(self.schema, |(_, shown)| shown)
     }
 }
 
-impl Trail {
+impl PartitionProgress {
     pub fn end(&self) -> Option<Offset> {
         self.spans.last().map(|(_, end)| *end)
     }
@@ -96,7 +96,7 @@ impl Trail {
     }
 
     /// Advances to `next`. If there is a record, returns how many empty offsets precede it.
-    pub fn pass(&mut self, next: Offset, record: Option<Offset>) -> u64 {
+    pub fn advance(&mut self, next: Offset, record: Option<Offset>) -> u64 {
         if let Some((_, end)) = self.spans.last_mut() {
             *end = next;
         }
@@ -111,12 +111,12 @@ impl Trail {
     }
 
     /// The copied offsets after the last record.
-    pub fn empty_end(&self) -> Range<Offset> {
+    pub fn empty_tail(&self) -> Range<Offset> {
         self.empty_from..self.end().unwrap_or_default()
     }
 }
 
-pub fn first_properties(topic: TopicId) -> [(String, String); 3] {
+pub fn initial(topic: TopicId) -> [(String, String); 3] {
     let decoding = (DECODING.to_owned(), decoding::VERSION.to_string());
     [(FORMAT.0.to_owned(), FORMAT.1.to_owned()), topic_property(topic), decoding]
 }
@@ -147,7 +147,7 @@ pub fn topic_of(table: &Table) -> Result<TopicId> {
 }
 
 /// Parses a JSON property. It may be missing only if nothing was ever appended to the table.
-pub fn property<T: DeserializeOwned + Default>(table: &Table, key: &str) -> Result<T> {
+pub fn parse<T: DeserializeOwned + Default>(table: &Table, key: &str) -> Result<T> {
     let name = table.identifier();
     match table.metadata().properties().get(key) {
         Some(json) => serde_json::from_str(json)

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use iceberg::spec::{ListType, NestedField, PrimitiveType, Schema, StructType, Type as Column};
+use iceberg::spec::{
+    ListType, NestedField, PrimitiveType, Schema, StructType, Type as IcebergType,
+};
 use iceberg::transaction::AddColumn;
 
 use crate::archive::layout::{SMALL_BYTES, is_reserved};
-use crate::archive::ledger::Fields;
+use crate::archive::properties::DiscoveredFields;
 use crate::event::schema::{MAX_LEVELS, Type};
-use crate::event::{Event, Gate, walk};
+use crate::event::{Event, RecordFilter, walk};
 
 /// Includes weir's own columns. A struct or a list counts as one, in addition to its children.
 const MAX_COLUMNS: usize = 500;
@@ -31,13 +33,17 @@ const METADATA_COLUMNS: [&str; 10] = [
 ];
 
 /// Updates `fields` with the events of one row group.
-pub fn observe<'a>(fields: &mut Fields, gate: &Gate, events: impl Iterator<Item = Event<'a>>) {
+pub fn observe<'a>(
+    fields: &mut DiscoveredFields,
+    filter: &RecordFilter,
+    events: impl Iterator<Item = Event<'a>>,
+) {
     let mut large = BTreeMap::new();
     let mut count = 0;
     for event in events {
         fields.schema.observe(&event);
         if let Some((_, shown)) = &mut fields.shown
-            && gate.shows(&event)
+            && filter.matches(&event)
         {
             shown.observe(&event);
         }
@@ -51,10 +57,10 @@ pub fn observe<'a>(fields: &mut Fields, gate: &Gate, events: impl Iterator<Item 
 fn count_large<'a>(
     large: &mut BTreeMap<String, usize>,
     prefix: &str,
-    members: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    children: impl Iterator<Item = (&'a [u8], &'a [u8])>,
     level: usize,
 ) {
-    for (quoted, value) in members
+    for (quoted, value) in children
         .filter(|(quoted, value)| value.len() > SMALL_BYTES && quoted.len() <= MAX_NAME_BYTES)
     {
         let path = format!("{prefix}{}", String::from_utf8_lossy(&walk::unquote(quoted)));
@@ -67,40 +73,40 @@ fn count_large<'a>(
 }
 
 /// The columns to add to the table, so that it has the discovered fields.
-pub fn additions(table: &Schema, fields: &Fields) -> Vec<AddColumn> {
-    let room = MAX_COLUMNS.saturating_sub(table.field_id_to_name_map().len());
-    let mut growth = Growth { fields, room, additions: Vec::new() };
-    growth.extend("", table.as_struct(), &fields.schema.columns());
-    growth.additions
+pub fn additions(table: &Schema, fields: &DiscoveredFields) -> Vec<AddColumn> {
+    let remaining = MAX_COLUMNS.saturating_sub(table.field_id_to_name_map().len());
+    let mut planner = ColumnPlanner { fields, remaining, additions: Vec::new() };
+    planner.extend("", table.as_struct(), &fields.schema.columns());
+    planner.additions
 }
 
-struct Growth<'a> {
-    fields: &'a Fields,
+struct ColumnPlanner<'a> {
+    fields: &'a DiscoveredFields,
     /// How many more columns may be added.
-    room: usize,
+    remaining: usize,
     additions: Vec<AddColumn>,
 }
 
-impl Growth<'_> {
-    fn extend(&mut self, parent: &str, columns: &StructType, members: &[(String, Type)]) {
-        for (name, kind) in members {
+impl ColumnPlanner<'_> {
+    fn extend(&mut self, parent: &str, columns: &StructType, children: &[(String, Type)]) {
+        for (name, kind) in children {
             let Some(field) = columns.field_by_name(name) else { continue };
             match (&*field.field_type, kind) {
-                (Column::Struct(columns), Type::Struct(members)) => {
-                    self.extend(&join(parent, name), columns, members)
+                (IcebergType::Struct(columns), Type::Struct(children)) => {
+                    self.extend(&join(parent, name), columns, children)
                 }
-                (Column::List(list), Type::Array(element)) => {
-                    if let (Column::Struct(columns), Type::Struct(members)) =
+                (IcebergType::List(list), Type::Array(element)) => {
+                    if let (IcebergType::Struct(columns), Type::Struct(children)) =
                         (&*list.element_field.field_type, &**element)
                     {
-                        self.extend(&join(parent, name), columns, members);
+                        self.extend(&join(parent, name), columns, children);
                     }
                 }
                 _ => {}
             }
         }
         let taken = columns.fields().iter().map(|field| field.name.clone()).collect();
-        for (name, kind) in self.new_columns(parent, taken, members) {
+        for (name, kind) in self.new_columns(parent, taken, children) {
             let addition = AddColumn::builder().name(name).field_type(kind);
             self.additions.push(if parent.is_empty() {
                 addition.build()
@@ -114,13 +120,12 @@ impl Growth<'_> {
         &mut self,
         parent: &str,
         mut taken: Vec<String>,
-        members: &[(String, Type)],
-    ) -> Vec<(String, Column)> {
+        children: &[(String, Type)],
+    ) -> Vec<(String, IcebergType)> {
         let mut columns = Vec::new();
-        for (name, kind) in members
-            .iter()
-            .filter(|(name, _)| is_plain(name) && !(parent.is_empty() && is_reserved(name)))
-        {
+        for (name, kind) in children.iter().filter(|(name, _)| {
+            is_valid_column_name(name) && !(parent.is_empty() && is_reserved(name))
+        }) {
             // Spark cannot open a table with two names that differ only in case.
             if !taken.iter().any(|other| other.eq_ignore_ascii_case(name))
                 && let Some(column) = self.column(&join(parent, name), kind)
@@ -134,12 +139,12 @@ impl Growth<'_> {
 
     /// The column type for a field, if it gets a column. The field ids are placeholders, which the
     /// commit replaces.
-    fn column(&mut self, path: &str, kind: &Type) -> Option<Column> {
-        let room = self.room;
-        if room == 0 || self.fields.bulky.contains(path) {
+    fn column(&mut self, path: &str, kind: &Type) -> Option<IcebergType> {
+        let remaining = self.remaining;
+        if remaining == 0 || self.fields.bulky.contains(path) {
             return None;
         }
-        self.room = room - 1;
+        self.remaining = remaining - 1;
         let column = match kind {
             Type::Text | Type::Time => Some(PrimitiveType::String.into()),
             Type::BigInt => Some(PrimitiveType::Long.into()),
@@ -148,18 +153,24 @@ impl Growth<'_> {
             Type::Mixed => None,
             Type::Array(element) if matches!(**element, Type::Array(_)) => None,
             Type::Array(element) => self.column(path, element).map(|element| {
-                Column::List(ListType::new(NestedField::list_element(0, element, false).into()))
+                IcebergType::List(ListType::new(
+                    NestedField::list_element(0, element, false).into(),
+                ))
             }),
-            Type::Struct(members) => {
-                let columns = self.new_columns(path, Vec::new(), members).into_iter();
+            Type::Struct(children) => {
+                let columns = self.new_columns(path, Vec::new(), children).into_iter();
                 let fields: Vec<_> = columns
                     .map(|(name, kind)| Arc::new(NestedField::optional(0, name, kind)))
                     .collect();
-                if fields.is_empty() { None } else { Some(Column::Struct(StructType::new(fields))) }
+                if fields.is_empty() {
+                    None
+                } else {
+                    Some(IcebergType::Struct(StructType::new(fields)))
+                }
             }
         };
         if column.is_none() {
-            self.room = room;
+            self.remaining = remaining;
         }
         column
     }
@@ -167,7 +178,7 @@ impl Growth<'_> {
 
 /// Whether a field's name can be a column's name. Other engines rewrite unusual names in their
 /// files, and `element` is the name of a list's element.
-fn is_plain(name: &str) -> bool {
+fn is_valid_column_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         && !name.starts_with(|first: char| first.is_ascii_digit())

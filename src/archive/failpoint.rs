@@ -6,8 +6,8 @@ pub fn after(step: &str) -> std::io::Result<()> {
     if !cfg!(debug_assertions) {
         return Ok(());
     }
-    let fault = std::env::var("WEIR_TEST_ARCHIVE_FAULT").ok();
-    match fault.as_ref().and_then(|fault| fault.split_once(':')) {
+    let setting = std::env::var("WEIR_TEST_ARCHIVE_FAULT").ok();
+    match setting.as_ref().and_then(|setting| setting.split_once(':')) {
         Some(("kill", wanted)) if wanted == step => std::process::abort(),
         Some(("fail", wanted)) if wanted == step => {
             Err(std::io::Error::other(format!("a test failed the step \"{step}\"")))

@@ -51,7 +51,7 @@ impl FileBytes {
         let mut bytes = Vec::with_capacity((range.end - range.start) as usize);
         for block in range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES) {
             let whole = block * BLOCK_BYTES..file.bytes.min((block + 1) * BLOCK_BYTES);
-            let fetched = shared.cache.get((file.id, Part::Block(block)), || {
+            let fetched = shared.cache.get_or_load((file.id, Part::Block(block)), || {
                 let storage = shared.storage.clone();
                 let path = file.path.clone();
                 let whole = whole.clone();

@@ -6,7 +6,7 @@ use super::tagged::is_changed_by_tagging;
 use super::{Condition, Event, Filter, FilterError, Path};
 
 #[derive(Debug, PartialEq)]
-pub struct Gate {
+pub struct RecordFilter {
     pub max_depth: usize,
     standing: Filter,
     /// A hash of the standing filter, or `None` without one. It is stored, so it must be the same
@@ -14,7 +14,7 @@ pub struct Gate {
     pub fingerprint: Option<u64>,
 }
 
-impl Gate {
+impl RecordFilter {
     pub fn new(max_depth: usize, mut standing: Vec<Condition>) -> Result<Self, FilterError> {
         if let Some(tag) = standing.iter().find(|condition| is_changed_by_tagging(&condition.path))
         {
@@ -24,19 +24,19 @@ impl Gate {
             ));
         }
         standing.sort();
-        let spelled: Vec<_> = standing
+        let lines: Vec<_> = standing
             .iter()
             .map(|Condition { path, op, values }| {
                 format!("{path} {} {}", *op as u8, values.join(","))
             })
             .collect();
         let fingerprint =
-            if spelled.is_empty() { None } else { Some(xxh3_64(spelled.join("\n").as_bytes())) };
+            if lines.is_empty() { None } else { Some(xxh3_64(lines.join("\n").as_bytes())) };
         Ok(Self { max_depth, standing: Filter::new(standing)?, fingerprint })
     }
 
     #[inline]
-    pub fn shows(&self, event: &Event) -> bool {
+    pub fn matches(&self, event: &Event) -> bool {
         self.standing.matches(event)
     }
 
