@@ -1,4 +1,4 @@
-//! Events by their place: one, or a page of them. They are rendered as `/v2` renders them.
+//! Fetches one event by its position, or a page of events. They are rendered as in `/v2`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -52,10 +52,8 @@ pub async fn events(
     };
     let mut gaps = Vec::new();
     for cursor in &mut page.cursors {
-        let (from, to) = (
-            cursor.unread.start,
-            summaries.topic.kept(cursor.partition)?.start.min(cursor.unread.end),
-        );
+        let from = cursor.unread.start;
+        let to = summaries.topic.kept(cursor.partition)?.start.min(cursor.unread.end);
         if from < to {
             gaps.push(
                 json!({"partition": cursor.partition, "reason": "expired", "from": from, "to": to}),
@@ -63,26 +61,24 @@ pub async fn events(
             cursor.unread.start = to;
         }
     }
-    let advance = summaries.run_blocking(move |_, tallies| {
+    let pick = summaries.run_blocking(move |_, tallies| {
         let picked = page.advance(tallies, limit)?;
         page.cursors.retain(|cursor| !cursor.unread.is_empty());
         let unread: Ranges =
             page.cursors.iter().map(|cursor| (cursor.partition, cursor.unread.clone())).collect();
         Ok((picked, page.token(), record_lag(&unread, tallies.processed())))
     });
-    let (picked, next, lag) = advance.await?;
+    let (picked, next, lag) = pick.await?;
 
     let mut wanted = BTreeMap::<Partition, Vec<_>>::new();
-    picked.iter().for_each(|&(partition, offset)| {
-        wanted.entry(partition).or_default().push(offset..offset.next())
-    });
+    for &(partition, offset) in &picked {
+        wanted.entry(partition).or_default().push(offset..offset.next());
+    }
     let wanted =
         wanted.into_iter().map(|(partition, offsets)| (partition, Spans::from_iter(offsets)));
     let context = &feed.sidecar.context;
-    let (selection, max_depth) = (
-        Selection::new(wanted, summaries.progress.stride(&*context.log)),
-        context.config.limits.nesting,
-    );
+    let selection = Selection::new(wanted, summaries.progress.stride(&*context.log));
+    let max_depth = context.config.limits.nesting;
     let keep = move |lines: &mut BTreeMap<_, _>, partition, record: Result<Record, DecodeError>| {
         let Ok(record) = record else { return };
         lines.extend(
@@ -92,7 +88,7 @@ pub async fn events(
     };
     let lines = records::read(feed, &summaries.topic, selection, BTreeMap::new(), keep).await?;
 
-    // Compaction may have removed what the sidecar saw.
+    // Compaction may have removed records since the sidecar read them.
     let lines: Vec<_> =
         picked.iter().filter_map(|position| Some(lines.get(position)?.trim_ascii_end())).collect();
     let mut rest = json!({"next": next, "record_lag": lag});
@@ -113,7 +109,8 @@ fn render(
     Some(projection.line(&Event::scan(record.value?, Some(tags), max_depth).ok()?))
 }
 
-/// Puts JSON in as it is, since parsing it would change how numbers are spelled.
+/// Adds `json` to the object `rest` under `name`. It is copied unparsed, so that numbers keep their
+/// spelling.
 fn object_with(name: &str, json: &[u8], rest: &serde_json::Value) -> Vec<u8> {
     [format!("{{\"{name}\":").as_bytes(), json, b",", &rest.to_string().as_bytes()[1..], b"\n"]
         .concat()

@@ -14,17 +14,18 @@ use crate::log::{LogError, Offset, Partition, Record, Spans};
 use crate::sidecar::summary::{Block, FieldProfile, Next, PendingProfile, Profile, Tallies, Tree};
 use crate::sidecar::{Job, StoreError};
 
-/// Where a range ends inside blocks, this much is read from the log. The rest is rounded out.
+/// If a range starts or ends inside blocks, up to this many bytes are read from the log. Beyond
+/// that, the range is widened to whole blocks.
 const MAX_EDGE_BYTES: u64 = 32 << 20;
-/// What a record costs apart from its bytes.
+/// The cost of reading a record, in addition to its bytes.
 const RECORD_OVERHEAD: u64 = 128;
 
-/// The blocks' share of an answer.
+/// The part of the answer that comes from stored blocks.
 #[derive(Default)]
 struct Merged {
     profile: Profile,
     covered: Ranges,
-    /// What is left to be read from the log.
+    /// The parts of blocks that must be read from the log.
     edges: BTreeMap<Partition, Vec<Range<Offset>>>,
     lag: u64,
 }
@@ -44,7 +45,7 @@ pub async fn fields(
     };
     let mut merged = merge(MAX_EDGE_BYTES).await?;
     let edges = match read_edges(&summaries, std::mem::take(&mut merged.edges)).await {
-        // Retention has moved on meanwhile.
+        // The records have expired in the meantime, so use whole blocks.
         Err(LogError::OutOfRange { .. }) => {
             merged = merge(0).await?;
             BTreeMap::new()
@@ -55,7 +56,8 @@ pub async fn fields(
         let Merged { mut profile, covered, lag, .. } = merged;
         edges.into_values().for_each(|pending| profile.extend(pending));
         let listed: Vec<_> = profile.fields.iter().map(|(path, field)| describe(path, field, top)).collect();
-        let (is_truncated, (from, to)) = (profile.is_truncated, cuts(&covered));
+        let is_truncated = profile.is_truncated;
+        let (from, to) = cuts(&covered);
         Ok(json!({"fields": listed, "events": profile.events, "truncated": is_truncated, "from": from, "to": to, "record_lag": lag}))
     });
     Ok(describe.await?)
@@ -80,11 +82,10 @@ fn merge_blocks(
                     edge_bytes.checked_sub(totals.bytes + RECORD_OVERHEAD * totals.records)
                 {
                     edge_bytes = left;
-                    merged
-                        .edges
-                        .entry(partition)
-                        .or_default()
-                        .extend((totals.records > 0).then_some(edge));
+                    let edges = merged.edges.entry(partition).or_default();
+                    if totals.records > 0 {
+                        edges.push(edge);
+                    }
                     return Ok(Next::Skip);
                 }
             }
@@ -97,7 +98,7 @@ fn merge_blocks(
     Ok(merged)
 }
 
-/// By partition, since the order in which partitions arrive is chance.
+/// Keeps partitions apart, so that the result does not depend on the order in which they arrive.
 async fn read_edges(
     summaries: &StreamSummaries,
     edges: BTreeMap<Partition, Vec<Range<Offset>>>,
@@ -135,7 +136,8 @@ fn describe(path: &str, field: &FieldProfile, top: usize) -> Value {
         return answer;
     }
 
-    let ((distinct, is_exact), frequent) = (field.distinct(), field.frequent.top());
+    let (distinct, is_exact) = field.distinct();
+    let frequent = field.frequent.top();
     answer["distinct"] = distinct.into();
     answer["top"] = frequent
         .iter()
@@ -173,7 +175,7 @@ fn describe(path: &str, field: &FieldProfile, top: usize) -> Value {
     answer
 }
 
-/// A stored string, number or boolean.
+/// Converts the JSON of a stored string, number or boolean.
 pub(super) fn value_of(json: &[u8]) -> Value {
     match json.first() {
         Some(b'"') => String::from_utf8_lossy(&walk::unquote(json)).into(),

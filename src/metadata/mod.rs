@@ -1,4 +1,4 @@
-//! Answers about what a stream holds, from its sidecar's summaries.
+//! Answers questions about a stream's contents from its sidecar's summaries.
 
 mod events;
 mod fields;
@@ -25,10 +25,10 @@ use crate::log::{Cut, LogError, TopicState};
 use crate::sidecar::summary::Tallies;
 use crate::sidecar::{Job, Progress, StoreError, StoreSnapshot, record_lag};
 
-/// How long an answer waits for the sidecar, before it states its lag instead.
+/// How long a request waits for the sidecar to catch up. After that, the answer reports the lag.
 const SIDECAR_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Bounds the threads and the memory that answers take.
+/// Limits concurrent blocking work, and so the threads and memory that requests use.
 static PERMITS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Debug, thiserror::Error)]
@@ -51,10 +51,12 @@ struct StreamSummaries {
 }
 
 impl StreamSummaries {
-    /// Waits a moment for the tallies, and for one more job.
+    /// Waits briefly for `job`, if one is given, and for the tallies, then takes a snapshot.
     async fn open(feed: &Arc<Feed>, job: Option<Job>) -> Result<Self, LogError> {
-        let (topic, sidecar) = (feed.describe().await?, &feed.sidecar);
-        let (tally, started) = (Job::Tally(sidecar.source_field()), std::time::Instant::now());
+        let topic = feed.describe().await?;
+        let sidecar = &feed.sidecar;
+        let tally = Job::Tally(sidecar.source_field());
+        let started = std::time::Instant::now();
         let mut progress = None;
         for job in job.iter().chain([&tally]) {
             progress = sidecar
@@ -71,13 +73,14 @@ impl StreamSummaries {
     /// Runs work that reads the store, away from the network threads.
     async fn run_blocking<T: Send + 'static>(
         &self,
-        run_blocking: impl FnOnce(&Self, &Tallies) -> Result<T, StoreError> + Send + 'static,
+        work: impl FnOnce(&Self, &Tallies) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, LogError> {
-        let (permit, summaries) = (PERMITS.acquire().await, self.clone());
+        let permit = PERMITS.acquire().await;
+        let summaries = self.clone();
         let outcome = self.feed.sidecar.context.runtime.spawn_blocking(move || {
             let _permit = permit;
             let outcome = Tallies::open(&summaries.progress.tally_job(), &summaries.stored)
-                .and_then(|tallies| run_blocking(&summaries, &tallies));
+                .and_then(|tallies| work(&summaries, &tallies));
             outcome.inspect_err(|error| {
                 summaries.feed.sidecar.discard_store(error, &summaries.progress)
             })

@@ -1,4 +1,5 @@
-//! Chooses a page of events from the tallies alone, so that a step reads nothing in between.
+//! Chooses a page of events from the tallies alone, so that events which a step skips are never
+//! read.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -24,21 +25,22 @@ pub enum PageOrder {
     Time,
 }
 
+/// The distance from one listed event to the next.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum PageStep {
     Offsets(u64),
     Millis(i64),
 }
 
-/// All that is needed to go on, which any replica can do.
+/// The content of a page token. It has all that any replica needs to continue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Page {
     pub(super) topic: u64,
     order: PageOrder,
     step: PageStep,
-    /// Only the unfinished ones.
+    /// The cursors of the partitions that are not finished.
     pub(super) cursors: Vec<PartitionCursor>,
-    /// Where the last step of time has led.
+    /// With a time step, the earliest timestamp of the next event.
     not_before_ms: i64,
 }
 
@@ -46,16 +48,16 @@ pub struct Page {
 pub(super) struct PartitionCursor {
     pub partition: Partition,
     pub unread: Range<Offset>,
-    /// The greatest timestamp from the range's start up to what is unread.
+    /// The maximum timestamp from the start of the range up to `unread`.
     max_timestamp_ms: i64,
 }
 
-/// A lane's next event.
+/// A cursor's next event.
 enum NextEvent {
-    /// With the greatest timestamp up to it.
+    /// The event, and the maximum timestamp up to it.
     At(Entry, i64),
     End,
-    /// The sidecar has not got that far.
+    /// The sidecar has not processed these offsets yet.
     Unknown,
 }
 
@@ -71,15 +73,19 @@ impl Page {
 
     pub fn parse(token: &str) -> Option<Self> {
         let bytes = URL_SAFE_NO_PAD.decode(token.trim()).ok()?;
-        let (body, sum) = bytes.split_last_chunk()?;
-        (crc32fast::hash(body) == u32::from_be_bytes(*sum))
-            .then(|| postcard::from_bytes(body.strip_prefix(&[VERSION])?).ok())?
+        let (body, checksum) = bytes.split_last_chunk()?;
+        if crc32fast::hash(body) != u32::from_be_bytes(*checksum) {
+            return None;
+        }
+        postcard::from_bytes(body.strip_prefix(&[VERSION])?).ok()
     }
 
     /// `None` after the last page.
     pub(super) fn token(&self) -> Option<String> {
-        let mut bytes =
-            postcard::to_extend(self, vec![VERSION]).ok().filter(|_| !self.cursors.is_empty())?;
+        if self.cursors.is_empty() {
+            return None;
+        }
+        let mut bytes = postcard::to_extend(self, vec![VERSION]).ok()?;
         bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
         Some(URL_SAFE_NO_PAD.encode(bytes))
     }
@@ -90,10 +96,12 @@ impl Page {
         tallies: &Tallies,
         limit: usize,
     ) -> Result<Vec<(Partition, Offset)>, StoreError> {
-        // A lane's key is at most that of its next event, which is looked up when its turn comes.
+        // A cursor's key is a lower bound on the time of its next event, which is looked up only
+        // when the cursor is popped.
         let mut queue: BinaryHeap<_> =
             (0..self.cursors.len()).map(|index| Reverse((i64::MIN, index))).collect();
-        let (mut picked, mut bytes) = (Vec::new(), 0);
+        let mut picked = Vec::new();
+        let mut bytes = 0;
         while let Some(Reverse((key, index))) = queue.pop() {
             let cursor = &mut self.cursors[index];
             let (entry, max_timestamp_ms) = match cursor.next_event(tallies, self.not_before_ms)? {
@@ -123,8 +131,8 @@ impl Page {
                     entry.offset.next()
                 }
             };
-            (cursor.unread.start, cursor.max_timestamp_ms) =
-                (entry.offset.next(), max_timestamp_ms);
+            cursor.unread.start = entry.offset.next();
+            cursor.max_timestamp_ms = max_timestamp_ms;
             cursor.skip_to(next, tallies)?;
             queue.push(Reverse((key, index)));
         }

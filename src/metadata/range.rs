@@ -9,7 +9,7 @@ use crate::feed::{Feed, Until};
 use crate::history::{self, Ranges};
 use crate::log::{Cut, LogError, Offset, Partition};
 
-/// A range as a request gives it. All that is given holds together.
+/// A range as a request gives it. All the bounds that are set apply together.
 #[derive(Clone, Debug, Default)]
 pub struct RangeRequest {
     pub since: Option<i64>,
@@ -19,7 +19,7 @@ pub struct RangeRequest {
 }
 
 pub async fn cut(feed: &Arc<Feed>, time_ms: i64) -> Result<Value, MetadataError> {
-    // The summaries know only what the log keeps.
+    // The summaries cover only the log, so the feed finds the cut if records may be archived.
     let summaries = StreamSummaries::open(feed, None).await?;
     let has_archived_records = feed.archive.is_some()
         && history::kept(&summaries.topic).values().any(|kept| kept.start.0 > 0);
@@ -32,7 +32,7 @@ pub async fn cut(feed: &Arc<Feed>, time_ms: i64) -> Result<Value, MetadataError>
 }
 
 impl StreamSummaries {
-    /// The part of the range that the log keeps.
+    /// Resolves the request to the offsets of it that are still in the log.
     pub(super) async fn resolve(&self, request: &RangeRequest) -> Result<Ranges, LogError> {
         let since = match request.since {
             Some(time_ms) => Some(self.cut_at(time_ms).await?),
@@ -66,11 +66,13 @@ impl StreamSummaries {
         ranges.collect()
     }
 
-    /// Each partition's first record stamped at or after the time, or else its end.
+    /// For each partition, the first record with a timestamp at or after the time, or else the end
+    /// offset.
     async fn cut_at(&self, time_ms: i64) -> Result<Cut, LogError> {
         let all = self.topic.all_kept()?;
         let search = self.run_blocking(move |_, tallies| {
-            let (mut cut, mut unresolved) = (Cut::new(), Vec::new());
+            let mut cut = Cut::new();
+            let mut unresolved = Vec::new();
             for (partition, kept) in all.iter() {
                 let found = tallies.first_at(partition, kept, time_ms)?;
                 cut.insert(partition, found.map_or(kept.end, |entry| entry.offset));
@@ -81,7 +83,7 @@ impl StreamSummaries {
             Ok((cut, unresolved))
         });
         let (mut cut, unresolved) = search.await?;
-        // The log knows what the sidecar has not read yet.
+        // Ask the log about records that the sidecar has not processed yet.
         if !unresolved.is_empty() {
             cut.extend(self.feed.offsets_at(unresolved).await?);
         }

@@ -20,8 +20,8 @@ pub struct OwnedRecord {
     pub value: Vec<u8>,
 }
 
-/// Shows `take` each selected event that the log still has, or why it cannot be decoded. That
-/// happens off the network threads.
+/// Calls `take`, off the network threads, with each selected event that is still in the log, or
+/// with the reason why it cannot be decoded.
 pub async fn read<T: Send + 'static>(
     feed: &Feed,
     topic: &TopicState,
@@ -47,8 +47,8 @@ pub async fn read<T: Send + 'static>(
                 feed.topic
             )));
         }
-        let (pool, ranges) =
-            (feed.sidecar.context.query_pool.clone(), sink.selection.ranges(u64::MAX));
+        let pool = feed.sidecar.context.query_pool.clone();
+        let ranges = sink.selection.ranges(u64::MAX);
         sink = pool.read(Source::new(&feed.topic, topic), ranges, sink).await?;
     }
     Ok(sink.state)
@@ -101,7 +101,9 @@ impl<T: Send + 'static, F: FnMut(&mut T, Partition, Record) + Send + 'static> Si
 {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
         self.has_advanced = true;
-        if let (true, Some(record)) = (self.selection.pass(&step), step.record) {
+        if self.selection.pass(&step)
+            && let Some(record) = step.record
+        {
             (self.take)(&mut self.state, step.partition, record);
         }
         ControlFlow::Continue(())

@@ -1,4 +1,4 @@
-//! Finds the events that share most with one, by looking up each of its values.
+//! Finds the events most similar to a given one, by looking up each of its values in an index.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::sidecar::index::{Index, KeyRange, Postings};
 use crate::sidecar::summary::features;
 use crate::sidecar::{Job, StoreError};
 
-/// A longer shared value is shown up to here.
+/// Longer shared values are truncated in the answer.
 const MAX_SHOWN_BYTES: usize = 256;
 
 /// One of the event's values, and the other events in the window that have it.
@@ -35,8 +35,8 @@ pub async fn similar(
     let summaries = StreamSummaries::open(feed, Some(Job::Similar)).await?;
     let owned = records::read_one(feed, &summaries.topic, partition, offset).await?;
     let rank = summaries.run_blocking(move |summaries, tallies| {
-        let (index, kept) =
-            (Index::open(Job::Similar.id(), &summaries.stored)?, history::kept(&summaries.topic));
+        let index = Index::open(Job::Similar.id(), &summaries.stored)?;
+        let kept = history::kept(&summaries.topic);
         let mut wanted = tallies.latest(&kept, size)?;
         wanted.values_mut().zip(kept.values()).for_each(|(range, kept)| range.end = kept.end);
         let covered = wanted.iter().filter_map(|(&partition, range)| {
@@ -53,7 +53,7 @@ pub async fn similar(
         for (hash, leaf) in leaves.iter().flat_map(features) {
             let others = others_with(&index, hash, &covered, (partition, offset))?;
             let holders: u64 = 1 + others.values().map(|offsets| offsets.len()).sum::<u64>();
-            // Inverse document frequency, kept above zero for a value that all have.
+            // Inverse document frequency, kept above zero even for a value that every event has.
             values.push(SharedValue {
                 leaf,
                 others,
@@ -84,9 +84,9 @@ fn others_with(
     window: &Ranges,
     own: (Partition, Offset),
 ) -> Result<Postings, StoreError> {
-    let mut found = index
-        .find(&[KeyRange::of(&hash.to_be_bytes())], window, &mut { u64::MAX })?
-        .unwrap_or_default();
+    let keys = [KeyRange::of(&hash.to_be_bytes())];
+    let mut budget = u64::MAX;
+    let mut found = index.find(&keys, window, &mut budget)?.unwrap_or_default();
     for (partition, offsets) in &mut found {
         offsets.remove_range(..window[partition].start.0);
         offsets.remove_range(window[partition].end.0..);
@@ -97,7 +97,7 @@ fn others_with(
     Ok(found)
 }
 
-/// Of equals, the later offset wins.
+/// The positions with the highest scores, best first. In a tie, the later offset wins.
 fn top_matches(values: &[SharedValue], window: &Ranges, limit: usize) -> Vec<(Partition, u64)> {
     let mut top_matches = BTreeSet::new();
     for (&partition, range) in window {

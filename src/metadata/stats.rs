@@ -15,21 +15,24 @@ use crate::sidecar::summary::{SourceTotals, Sources, Totals};
 const MAX_INTERVALS: usize = 10_000;
 const MAX_LISTED_SOURCES: usize = 10_000;
 
-/// A record counts once for each range that it is in.
+/// Totals over the ranges. A record counts once for each range that it is in.
 pub async fn stats(
     feed: &Arc<Feed>,
     request: &[RangeRequest],
     interval_ms: Option<i64>,
 ) -> Result<Value, MetadataError> {
-    let (summaries, mut all) = (StreamSummaries::open(feed, None).await?, Vec::new());
+    let summaries = StreamSummaries::open(feed, None).await?;
+    let mut all = Vec::new();
     for request in request {
         all.push(summaries.resolve(request).await?);
     }
-    let only =
-        Some(&*all).and_then(|all| <&[_; 1]>::try_from(all).ok()).map(|[ranges]| cuts(ranges));
+    let single_range_cuts = match all.as_slice() {
+        [ranges] => Some(cuts(ranges)),
+        _ => None,
+    };
     let count = summaries.run_blocking(move |_, tallies| {
-        let (mut partitions, mut timeline) =
-            (BTreeMap::<Partition, Totals>::new(), BTreeMap::new());
+        let mut partitions = BTreeMap::<Partition, Totals>::new();
+        let mut timeline = BTreeMap::new();
         for (&partition, range) in all.iter().flatten() {
             partitions.entry(partition).or_default().add(tallies.totals(partition, range)?);
             if let Some(interval_ms) = interval_ms {
@@ -42,11 +45,8 @@ pub async fn stats(
                 )?;
             }
         }
-        Ok((
-            partitions,
-            timeline,
-            all.iter().map(|ranges| record_lag(ranges, tallies.processed())).sum::<u64>(),
-        ))
+        let lag: u64 = all.iter().map(|ranges| record_lag(ranges, tallies.processed())).sum();
+        Ok((partitions, timeline, lag))
     });
     let (partitions, timeline, lag) = count.await?;
 
@@ -69,8 +69,9 @@ pub async fn stats(
         });
         answer["timeline"] = entries.collect();
     }
-    if let Some((from, to)) = only {
-        (answer["from"], answer["to"]) = (json!(from), json!(to));
+    if let Some((from, to)) = single_range_cuts {
+        answer["from"] = json!(from);
+        answer["to"] = json!(to);
     }
     answer["record_lag"] = lag.into();
     Ok(answer)
@@ -83,7 +84,7 @@ fn describe(Totals { records, bytes, opaque, times }: Totals) -> Value {
 }
 
 pub async fn sources(feed: &Arc<Feed>, request: &RangeRequest) -> Result<Value, MetadataError> {
-    // Another replica may have just been told the field.
+    // The field may have just been set through another replica.
     if feed.sidecar.source_field().is_none() {
         feed.sidecar.refresh().await?;
     }
@@ -96,7 +97,8 @@ pub async fn sources(feed: &Arc<Feed>, request: &RangeRequest) -> Result<Value, 
     };
     let ranges = summaries.resolve(request).await?;
     let count = summaries.run_blocking(move |_, tallies| {
-        let (mut sources, mut totals) = (Sources::new(), Totals::default());
+        let mut sources = Sources::new();
+        let mut totals = Totals::default();
         for (&partition, range) in &ranges {
             totals.add(tallies.totals(partition, range)?);
             tallies.add_sources(partition, range, &mut sources)?;

@@ -1,5 +1,5 @@
-//! Remembers small stored values that never change, since a walk through the skip levels reads
-//! dozens of them for each partition.
+//! Caches small stored values that never change. A walk through the summary levels reads dozens of
+//! them for each partition.
 
 use fjall::Slice;
 use parking_lot::Mutex;
@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 const MAX_BYTES: usize = 16 << 20;
 const ENTRY_OVERHEAD: usize = 128;
 
-/// Shared by all topics. It starts empty again when it is full.
+/// One cache serves all topics. It is cleared when it is full.
 #[derive(Default)]
 pub struct SummaryCache(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
-    /// By the number of a space and a key in it.
+    /// By namespace number and key.
     values: foldhash::HashMap<(u64, Vec<u8>), Slice>,
     bytes: usize,
 }
@@ -29,7 +29,7 @@ impl SummaryCache {
             *inner = Inner::default();
         }
         inner.bytes += ENTRY_OVERHEAD + value.len();
-        // A copy, since the store's own slice holds on to a whole block of its file.
+        // Copy the value, because the store's slice keeps a whole block of its file in memory.
         inner.values.insert(key, value.into());
     }
 }

@@ -1,11 +1,11 @@
-//! What a topic's catalog and config say: its indexes, its source field, its first partition
-//! count, and applications' own metadata.
+//! A topic's settings from its catalog and from config: its indexes, its source field, its first
+//! partition count, and the metadata of applications.
 //!
 //! | key                                  | value                                      |
 //! |--------------------------------------|--------------------------------------------|
 //! | `index/<id>`                         | `{"field", "transformerFunction"}`         |
 //! | `source_field`                       | the path, as a JSON string                 |
-//! | `first_partitions/<topic id>/<count>` | the count; the lowest for a topic holds   |
+//! | `first_partitions/<topic id>/<count>` | the count; a topic's lowest count wins |
 //! | `application/<key>`                  | the JSON, as it was put                    |
 
 use bytes::Bytes;
@@ -22,7 +22,7 @@ const SOURCE_FIELD: &str = "source_field";
 const APPLICATION: &str = "application/";
 const MAX_KEY_BYTES: usize = 256;
 
-/// What config says about a topic, through all the streams that serve it.
+/// A topic's settings in config, merged from all the streams that serve it.
 #[derive(Default)]
 pub struct DeclaredSettings {
     pub indexes: Vec<Definition>,
@@ -58,9 +58,11 @@ impl DeclaredSettings {
 }
 
 impl Sidecar {
-    /// Learns what other replicas have stored until now, and has the pass act on it.
+    /// Loads what other replicas have stored, and wakes the indexer to apply it.
     pub async fn refresh(&self) -> Result<(), LogError> {
-        self.catalog.refresh().await.map(|_| self.wake.notify_one())
+        let _guard = self.catalog.refresh().await?;
+        self.wake.notify_one();
+        Ok(())
     }
 
     pub fn indexes(&self) -> Vec<Definition> {
@@ -75,18 +77,20 @@ impl Sidecar {
     }
 
     pub async fn add_index(&self, index: &Definition) -> Result<(), LogError> {
-        let (mut guard, limit) =
-            (self.catalog.refresh().await?, self.context.config.limits.indexes);
-        match self.indexes() {
-            all if all.contains(index) => Ok(()),
-            all if all.len() >= limit => Err(LogError::Refused(format!(
-                "the topic has {limit} indexes already, which is the limit (limits.indexes)"
-            ))),
-            _ => {
-                let value = json!({"field": index.field.to_string(), "transformerFunction": index.transformer});
-                guard.set(&index_key(index), Some(value.to_string().into())).await
-            }
+        let mut guard = self.catalog.refresh().await?;
+        let limit = self.context.config.limits.indexes;
+        let indexes = self.indexes();
+        if indexes.contains(index) {
+            return Ok(());
         }
+        if indexes.len() >= limit {
+            return Err(LogError::Refused(format!(
+                "the topic has {limit} indexes already, which is the limit (limits.indexes)"
+            )));
+        }
+        let value =
+            json!({"field": index.field.to_string(), "transformerFunction": index.transformer});
+        guard.set(&index_key(index), Some(value.to_string().into())).await
     }
 
     pub async fn remove_index(&self, index: &Definition) -> Result<(), LogError> {
@@ -101,21 +105,24 @@ impl Sidecar {
     }
 
     pub fn source_field(&self) -> Option<Path> {
-        let stored = || {
-            Path::parse(
-                &serde_json::from_slice::<String>(self.catalog.entries().get(SOURCE_FIELD)?)
-                    .ok()?,
-            )
-            .ok()
-        };
-        let articles_default =
-            || Path::parse("is_part_of.identifier").ok().filter(|_| self.declared.is_articles);
-        self.declared.source_field.clone().or_else(stored).or_else(articles_default)
+        if let Some(field) = &self.declared.source_field {
+            return Some(field.clone());
+        }
+        if let Some(field) = self.stored_source_field() {
+            return Some(field);
+        }
+        if self.declared.is_articles { Path::parse("is_part_of.identifier").ok() } else { None }
+    }
+
+    fn stored_source_field(&self) -> Option<Path> {
+        let entries = self.catalog.entries();
+        let path: String = serde_json::from_slice(entries.get(SOURCE_FIELD)?).ok()?;
+        Path::parse(&path).ok()
     }
 
     pub async fn set_source_field(&self, field: &Path) -> Result<(), LogError> {
-        if let Some(declared) =
-            self.declared.source_field.as_ref().filter(|declared| *declared != field)
+        if let Some(declared) = &self.declared.source_field
+            && declared != field
         {
             return Err(LogError::Refused(format!(
                 "source_field: config sets it to \"{declared}\"; change it there"
@@ -136,7 +143,8 @@ impl Sidecar {
         key: &str,
         value: Option<Bytes>,
     ) -> Result<(), LogError> {
-        let (mut guard, limits) = (self.catalog.refresh().await?, &self.context.config.limits);
+        let mut guard = self.catalog.refresh().await?;
+        let limits = &self.context.config.limits;
         let mut others = self.entries_under(APPLICATION);
         others.retain(|(other, _)| other != key);
         let bytes: usize =
@@ -174,13 +182,12 @@ impl Sidecar {
     }
 
     pub(super) fn jobs(&self) -> Vec<Job> {
-        let similar = (self.context.config.sidecar.similar_window > 0).then_some(Job::Similar);
-        let always = [Job::Schema, Job::Tally(self.source_field()), Job::Profile];
-        always
-            .into_iter()
-            .chain(similar)
-            .chain(self.indexes().into_iter().map(Job::Index))
-            .collect()
+        let mut jobs = vec![Job::Schema, Job::Tally(self.source_field()), Job::Profile];
+        if self.context.config.sidecar.similar_window > 0 {
+            jobs.push(Job::Similar);
+        }
+        jobs.extend(self.indexes().into_iter().map(Job::Index));
+        jobs
     }
 
     fn stored_first_partitions(&self, topic: &TopicState) -> u32 {
@@ -192,7 +199,7 @@ impl Sidecar {
             .unwrap_or(u32::MAX)
     }
 
-    /// With the prefix taken off each key.
+    /// The catalog entries whose keys start with `prefix`, with the prefix removed.
     fn entries_under(&self, prefix: &str) -> Vec<(String, Bytes)> {
         let entries = self.catalog.entries();
         let under = entries.range(prefix.to_owned()..);

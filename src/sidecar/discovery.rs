@@ -1,4 +1,4 @@
-//! Finds a topic's fields and their types.
+//! The job that discovers a topic's fields and their types.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use super::store::{StoreError, StoreSnapshot, WriteBatch, key};
 use super::{ProcessedRanges, Progress};
 use crate::event::schema::Schema;
 
+/// The schema found so far, and the number and size of the records it was found in.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Discovered {
     pub schema: Schema,
@@ -73,7 +74,8 @@ impl Processor for Discovery {
         let Payload::Schema { ends, discovered } = payload else { return Ok(()) };
         self.found.schema.merge(discovered.schema.clone());
         if self.found.records < discovered.records {
-            (self.found.records, self.found.bytes) = (discovered.records, discovered.bytes);
+            self.found.records = discovered.records;
+            self.found.bytes = discovered.bytes;
         }
         for (partition, covered) in processed.iter_mut() {
             covered.end = ends.get(partition).map_or(covered.end, |end| covered.end.max(*end));

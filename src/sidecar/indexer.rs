@@ -1,7 +1,7 @@
-//! The one pass over a topic that feeds every job.
+//! The indexer reads a topic once and feeds every job.
 //!
-//! It goes in rounds, each up to the ends that the topic had when the round began. Followers that
-//! are behind the rest, as a new index is, get slices of their own in between.
+//! It works in rounds, each up to the end offsets that the topic had when the round began. A job
+//! that is behind the others, such as a new index, gets extra slices in between.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -15,24 +15,26 @@ use super::{Sidecar, StoreError, exchange, lag};
 use crate::history::{self, Ranges, Source};
 use crate::log::{Cut, LogError, Step, TopicState};
 
-/// Between rounds that no request waits for. Each costs the broker a fetch, beside delivery's.
+/// The pause between rounds when no request waits. Each round costs the broker an extra fetch.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// A slice takes on partitions until they have this many offsets to read. Few at a time means
-/// few open blocks to rewrite at each commit.
+/// Partitions are added to a slice until it has this many offsets. With few partitions at a time,
+/// each commit has few open blocks to rewrite.
 const SLICE_OFFSETS: u64 = 2048;
+/// The profile job commits once nothing has been read for this long.
 const QUIET_AFTER: Duration = Duration::from_millis(1500);
-/// A new leader may report an earlier end for a moment.
+/// How long an end offset must stay too low to count as truncation. A new leader may briefly report
+/// an earlier one.
 const TRUNCATION_GRACE: Duration = Duration::from_secs(10);
-/// A backlog from which other replicas' summaries are worth fetching.
+/// Above this lag, it is worth importing other replicas' summaries.
 const IMPORT_LAG_THRESHOLD: u64 = 65_536;
-/// While clients replay, the pass rests this many times as long as it works.
+/// While clients replay, the indexer sleeps this many times as long as it works.
 const THROTTLE_FACTOR: u32 = 19;
 const MAX_THROTTLE_SLEEP: Duration = Duration::from_secs(1);
 
 struct Indexer {
     sidecar: Arc<Sidecar>,
     job_set: Arc<Mutex<JobSet>>,
-    /// Where the round ends, in the partitions that it has yet to finish.
+    /// The round's end offsets, for the partitions that it has not finished.
     round_ends: Cut,
     last_read: Instant,
     ahead_of_log_since: Option<Instant>,
@@ -40,16 +42,16 @@ struct Indexer {
 }
 
 enum StopReason {
-    /// The topic is another one now, or the store was discarded.
+    /// The topic was recreated, or the store was discarded.
     Superseded,
-    /// Offsets that were read hold other records now.
+    /// The log was truncated, so offsets that were processed may now hold other records.
     Truncated,
 }
 
 pub async fn run(sidecar: Arc<Sidecar>) {
-    let (mut metrics, mut backoff) =
-        (SidecarMetrics::new(&sidecar.stream), Duration::from_millis(100));
-    // After a truncation, the companion has summaries of records that are gone.
+    let mut metrics = SidecarMetrics::new(&sidecar.stream);
+    let mut backoff = Duration::from_millis(100);
+    // After a truncation, the metadata topic has summaries of records that are gone.
     let mut may_import = true;
     loop {
         let Some(topic) = sidecar.current_topic() else {
@@ -99,7 +101,8 @@ pub async fn run(sidecar: Arc<Sidecar>) {
 impl Indexer {
     async fn open(sidecar: &Arc<Sidecar>, topic: &TopicState) -> Result<Self, StoreError> {
         sidecar.catalog.try_first_load().await;
-        let (owner, id) = (sidecar.clone(), topic.id);
+        let owner = sidecar.clone();
+        let id = topic.id;
         let job_set = tokio::task::spawn_blocking(move || {
             let context = &owner.context;
             let namespace = context.store.open_namespace(
@@ -107,8 +110,12 @@ impl Indexer {
                 &owner.variant,
                 &exchange::identity(&owner, id),
             )?;
-            JobSet::open(context.clone(), owner.scanner.clone(), namespace.clone(), id)
-                .inspect_err(|error| context.store.discard(&namespace, error))
+            let opened =
+                JobSet::open(context.clone(), owner.scanner.clone(), namespace.clone(), id);
+            if let Err(error) = &opened {
+                context.store.discard(&namespace, error);
+            }
+            opened
         });
         Ok(Self {
             sidecar: sidecar.clone(),
@@ -151,7 +158,8 @@ impl Indexer {
             }
 
             let started = Instant::now();
-            let (front, backlog) = (self.next_slice(&topic), self.job_set.lock().backlog());
+            let front = self.next_slice(&topic);
+            let backlog = self.job_set.lock().backlog();
             let mut has_advanced = false;
             for ranges in
                 [front, take_slice(backlog, &topic)].into_iter().filter(|ranges| !ranges.is_empty())
@@ -182,11 +190,13 @@ impl Indexer {
         }
     }
 
+    /// Updates the set of jobs, and moves them past offsets that they no longer need.
     async fn prepare(&self, topic: &Arc<TopicState>) -> Result<(), StoreError> {
         let is_complete = self.sidecar.catalog.is_loaded();
-        let (jobs, topic) = (self.sidecar.jobs(), topic.clone());
+        let jobs = self.sidecar.jobs();
+        let topic = topic.clone();
         let archive_state = match &self.sidecar.archive {
-            // Until the archive has answered, an index gives up nothing that it may hold.
+            // Until the archive answers, indexes keep all offsets, because it may hold them.
             Some(archive) => {
                 archive.known(topic.id).map_or(ArchiveState::Unknown, ArchiveState::Known)
             }
@@ -200,6 +210,7 @@ impl Indexer {
         .await
     }
 
+    /// Whether the jobs have been ahead of an end offset for longer than the grace period.
     fn is_truncation_confirmed(&mut self, topic: &TopicState) -> bool {
         let is_ahead = self.job_set.lock().lead().iter().any(|(partition, reached)| {
             topic.kept(partition).is_ok_and(|kept| kept.end < reached.end)
@@ -231,22 +242,24 @@ impl Indexer {
             .collect()
     }
 
-    /// Returns whether the slice got anywhere.
+    /// Reads one slice into the jobs. Returns whether the position advanced.
     async fn read(&mut self, topic: &TopicState, ranges: &Ranges) -> Result<bool, LogError> {
         let from = history::starts(ranges);
         self.job_set.lock().position.clone_from(&from);
-        let (job_set, source) = (self.job_set.clone(), Source::new(&self.sidecar.topic, topic));
+        let job_set = self.job_set.clone();
+        let source = Source::new(&self.sidecar.topic, topic);
         let sink = move |step: Step| job_set.lock().process(step);
         let pool = self.sidecar.context.indexer_pool.clone();
         let archived = self.sidecar.archive.clone().and_then(|archive| {
             Some((archive.known(topic.id)?.before_log(ranges, topic), archive))
         });
         if let Some((archived, archive)) = archived.filter(|(archived, _)| !archived.is_empty()) {
-            // One that hangs would hold up every other job.
+            // An archive that hangs would hold up every other job, so do not try a failing one.
             archive.trouble().map_or(Ok(()), |trouble| Err(LogError::Unavailable(trouble)))?;
             let outcome = pool.read_archive(archive, source, archived, Arc::default(), sink).await;
-            if let (false, Err(error)) =
-                (std::mem::replace(&mut self.is_archive_failing, outcome.is_err()), &outcome)
+            let was_failing = std::mem::replace(&mut self.is_archive_failing, outcome.is_err());
+            if let Err(error) = &outcome
+                && !was_failing
             {
                 tracing::warn!(stream = self.sidecar.stream, %error, "a new index waits for the archive");
             }
@@ -258,7 +271,8 @@ impl Indexer {
         Ok(self.job_set.lock().position != from)
     }
 
-    /// Returns whether there is more to read.
+    /// Commits the jobs that are due and publishes the progress. Returns whether there is more to
+    /// read.
     async fn commit(
         &mut self,
         topic: &TopicState,
@@ -294,13 +308,18 @@ pub async fn with_job_set<T: Send + 'static>(
     tokio::task::spawn_blocking(move || work(&mut job_set.lock())).await?
 }
 
+/// The ranges of the first available partitions, until they have `SLICE_OFFSETS` offsets.
 fn take_slice(ranges: Ranges, topic: &TopicState) -> Ranges {
+    let mut slice = Ranges::new();
     let mut offsets = 0;
-    let available = ranges.into_iter().filter(|(partition, _)| topic.kept(*partition).is_ok());
-    let has_room = |(_, range): &(_, std::ops::Range<crate::log::Offset>)| {
-        let before = offsets;
-        offsets += range.start.distance_to(range.end);
-        before < SLICE_OFFSETS
-    };
-    available.take_while(has_room).collect()
+    for (partition, range) in ranges {
+        if offsets >= SLICE_OFFSETS {
+            break;
+        }
+        if topic.kept(partition).is_ok() {
+            offsets += range.start.distance_to(range.end);
+            slice.insert(partition, range);
+        }
+    }
+    slice
 }

@@ -1,4 +1,4 @@
-//! The jobs of the pass. Each has a follower that sees every record once, in offset order.
+//! The indexer's jobs. Each has a processor that receives every record once, in offset order.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -14,13 +14,13 @@ use super::{Progress, SidecarContext};
 use crate::event::{Event, Leaves, Path};
 use crate::log::{Offset, Partition, PerPartition, Record};
 
-/// The offsets that a job's results reflect.
+/// For each partition, the offsets that a job's results reflect.
 pub type ProcessedRanges = PerPartition<Range<Offset>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Job {
     Schema,
-    /// Counts, sizes and times, and the same for each value of the source field.
+    /// Counts, sizes and times, in total and for each value of the source field.
     Tally(Option<Path>),
     /// Sketches of every field.
     Profile,
@@ -29,22 +29,24 @@ pub enum Job {
     Index(Definition),
 }
 
+/// A record that is scanned once and passed to every processor.
 pub struct ScannedRecord<'a> {
     pub partition: Partition,
     pub record: Record<'a>,
-    /// Untagged.
+    /// The event without tags, or `None` if the record is no event.
     pub event: Option<&'a Event<'a>>,
     leaves: OnceCell<Option<Leaves<'a>>>,
 }
 
+/// Computes one job's results from records.
 pub trait Processor: Send {
     fn process(&mut self, item: &ScannedRecord);
 
     /// The memory that a commit would free.
     fn pending_bytes(&self) -> usize;
 
-    /// Writes what was taken as the cover went from one state to the other, and forgets what has
-    /// left the cover.
+    /// Writes the results for the records between `from` and `to`, and deletes the results for
+    /// offsets that have expired.
     fn commit(
         &mut self,
         from: &ProcessedRanges,
@@ -52,7 +54,8 @@ pub trait Processor: Send {
         writes: &mut WriteBatch,
     ) -> Result<(), StoreError>;
 
-    /// Takes another replica's results in place of reading the records, and moves the cover on.
+    /// Stores another replica's results instead of reading the records, and extends the processed
+    /// ranges.
     fn import_summary(
         &mut self,
         _: &Payload,
@@ -62,7 +65,7 @@ pub trait Processor: Send {
         Ok(())
     }
 
-    /// Adds what requests need without reading the store.
+    /// Adds to `Progress` what requests should get without reading the store.
     fn report_progress(&self, _: &mut Progress) {}
 }
 
@@ -77,7 +80,7 @@ impl<'a> ScannedRecord<'a> {
 }
 
 impl Job {
-    /// Starts each of the job's keys in the store. It is the same on every replica.
+    /// The prefix of the job's keys in the store. It is the same on every replica.
     pub fn id(&self) -> u64 {
         let name = match self {
             Self::Schema => "schema".to_owned(),

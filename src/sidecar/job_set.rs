@@ -1,4 +1,4 @@
-//! A topic's followers, each with how far it has read and how much of that is committed.
+//! A topic's running jobs, each with how far it has read and how much of that is committed.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -14,12 +14,13 @@ use super::{Job, ProcessedRanges, Progress, SidecarContext, lag};
 use crate::history::{self, Holdings, Ranges, ReadFor, RecordScanner, Skip};
 use crate::log::{Cut, Offset, Partition, Step, TopicId, TopicState};
 
-/// What all sidecars together may gather before they commit.
+/// All sidecars commit when their uncommitted results together reach this size.
 const MAX_PENDING_BYTES: usize = 24 << 20;
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-/// Rewriting a block's sketches takes milliseconds, however little was added.
+/// Profiles commit rarely: rewriting a block's sketches takes milliseconds, however little was
+/// added.
 const PROFILE_COMMIT_INTERVAL: Duration = Duration::from_secs(60);
-/// Owns the list of the jobs that have something stored.
+/// The key prefix for the list of jobs that have stored data.
 const JOB_LIST_OWNER: u64 = 0;
 
 pub struct JobSet {
@@ -27,13 +28,13 @@ pub struct JobSet {
     scanner: Arc<RecordScanner>,
     pub namespace: Namespace,
     pub topic: TopicId,
-    /// The first is the schema's, which leads the pass.
+    /// The first is the schema job. It is the lead: the indexer's rounds follow its position.
     jobs: Vec<RunningJob>,
     stored_jobs: BTreeSet<u64>,
-    /// Where the slice that is being read has got to.
+    /// The read position in the current slice.
     pub position: Cut,
     pub records_read: u64,
-    /// This sidecar's part of the workshop's count.
+    /// What this sidecar has added to `SidecarContext::pending_bytes`.
     reported_bytes: usize,
     /// The sum of the tallied offsets when the window of similar events last moved.
     window_moved_at: u64,
@@ -50,13 +51,13 @@ struct RunningJob {
     is_paused: bool,
 }
 
-/// What there is before the log's start.
+/// What the archive holds before the log start offsets.
 pub enum ArchiveState {
     Unknown,
     Known(Arc<Holdings>),
 }
 
-/// Reasons to commit before it is time.
+/// Reasons to commit before the commit interval has passed.
 #[derive(Clone, Copy)]
 pub struct CommitTriggers {
     pub has_ended_round: bool,
@@ -71,15 +72,15 @@ impl JobSet {
         topic: TopicId,
     ) -> Result<Self, StoreError> {
         let stored_jobs = namespace.read().load(&key(JOB_LIST_OWNER, b'j', &[]))?;
-        let (jobs, position) = Default::default();
+
         Ok(Self {
             context,
             scanner,
             namespace,
             topic,
-            jobs,
+            jobs: Vec::new(),
             stored_jobs,
-            position,
+            position: Cut::new(),
             records_read: 0,
             reported_bytes: 0,
             window_moved_at: 0,
@@ -91,7 +92,8 @@ impl JobSet {
         self.stored_jobs.is_empty()
     }
 
-    /// Starts and ends followers. What others have stored goes only if `jobs` is known to be all.
+    /// Starts and stops processors to match `jobs`. The stored data of other jobs is deleted only
+    /// if the list is known to be complete.
     pub fn sync_jobs(&mut self, jobs: &[Job], is_complete: bool) -> Result<(), StoreError> {
         let ids: Vec<u64> = jobs.iter().map(Job::id).collect();
         self.jobs.retain(|running| ids.contains(&running.id));
@@ -112,8 +114,10 @@ impl JobSet {
                 }));
             }
         }
-        let kept = self.stored_jobs.iter().filter(|_| !is_complete);
-        let kept: BTreeSet<u64> = ids.iter().chain(kept).copied().collect();
+        let mut kept: BTreeSet<u64> = ids.iter().copied().collect();
+        if !is_complete {
+            kept.extend(&self.stored_jobs);
+        }
         if kept != self.stored_jobs {
             let mut writes = self.namespace.write();
             for &removed in self.stored_jobs.difference(&kept) {
@@ -126,7 +130,7 @@ impl JobSet {
         Ok(())
     }
 
-    /// Moves each follower past what the log no longer keeps. An index covers the archive too.
+    /// Moves each job past the offsets that have expired. An index keeps those that are archived.
     pub fn skip_expired(&mut self, topic: &TopicState, archive_state: &ArchiveState) {
         for running in &mut self.jobs {
             for (partition, state) in topic.partitions.iter() {
@@ -145,8 +149,8 @@ impl JobSet {
         }
     }
 
-    /// Keeps the index of similar events to the latest ones. Which those are is known only when
-    /// the tallies have nearly caught up, so it waits for them.
+    /// Limits the index of similar events to the latest records. Finding those needs the tallies,
+    /// so the job is paused until they have nearly caught up.
     pub fn move_similar_window(&mut self, topic: &TopicState) -> Result<(), StoreError> {
         let size = self.context.config.sidecar.similar_window;
         let tally = self.jobs.iter().find(|running| matches!(running.job, Job::Tally(_)));
@@ -175,13 +179,13 @@ impl JobSet {
         self.jobs.iter().any(|running| running.is_paused)
     }
 
-    /// How far the leading follower has read.
+    /// How far the lead job has read.
     pub fn lead(&self) -> &ProcessedRanges {
         &self.jobs[0].reached
     }
 
-    /// What lies between the lead and the follower that is least behind it, so that a new index
-    /// holds up none that is nearly done.
+    /// The ranges that the job closest behind the lead still needs. That job goes first, so that a
+    /// new index does not delay one that is nearly done.
     pub fn backlog(&self) -> Ranges {
         let backlogs = self
             .jobs
@@ -191,14 +195,15 @@ impl JobSet {
         backlogs.filter(|ranges| !ranges.is_empty()).min_by_key(history::count).unwrap_or_default()
     }
 
-    /// Shows a step to every follower whose next it is.
+    /// Passes a step's record to every job that expects this offset next.
     pub fn process(&mut self, step: Step) -> ControlFlow<()> {
         let Some(before) = self.position.insert(step.partition, step.next) else {
             return ControlFlow::Continue(());
         };
         let scanned =
             step.record.map(|record| self.scanner.scan(ReadFor::Sidecar, step.partition, &record));
-        let record = step.record.filter(|_| !matches!(scanned, Some(Err(Skip::Hidden))));
+        let is_hidden = matches!(scanned, Some(Err(Skip::Hidden)));
+        let record = if is_hidden { None } else { step.record };
         let event = scanned.and_then(Result::ok);
         let item = record.map(|record| ScannedRecord::new(step.partition, record, event.as_ref()));
         self.records_read += u64::from(item.is_some());
@@ -206,7 +211,9 @@ impl JobSet {
             let reached = running.reached.entry(step.partition);
             if (before..step.next).contains(&reached.end) {
                 reached.end = step.next;
-                item.iter().for_each(|item| running.processor.process(item));
+                if let Some(item) = &item {
+                    running.processor.process(item);
+                }
             }
         }
         if self.pending_bytes() < MAX_PENDING_BYTES {
@@ -236,7 +243,7 @@ impl JobSet {
         self.commit(|_| true)
     }
 
-    /// Needs all to be committed.
+    /// Imports another replica's summary into a job. Call `commit_all` first.
     pub fn import_summary(&mut self, job: u64, payload: &Payload) -> Result<(), StoreError> {
         let Some(running) = self.jobs.iter_mut().find(|running| running.id == job) else {
             return Ok(());
@@ -296,7 +303,7 @@ impl Drop for JobSet {
 }
 
 impl RunningJob {
-    /// A follower's results and its cover are one write.
+    /// Commits the job's results and its processed ranges in one atomic write.
     fn commit(&mut self, mut writes: WriteBatch) -> Result<(), StoreError> {
         writes.save(self.job.processed_key(), &self.reached)?;
         writes.commit()?;
@@ -316,8 +323,8 @@ impl RunningJob {
     }
 }
 
-/// An index covers offsets without a break, so one that is behind the log can start no earlier
-/// than the archive's last hole.
+/// Where an index starts in a partition. Its processed range has no holes, so an index that is
+/// behind the log cannot start before the archive's last hole.
 fn index_start(
     holdings: &Holdings,
     partition: Partition,

@@ -1,4 +1,4 @@
-//! Keeps a topic's companion in step with this replica, and removes it when the topic is gone.
+//! Keeps a topic's metadata topic in sync with this replica, and deletes it when the topic is gone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,9 @@ use crate::log::{self, LogError, TopicState};
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn run(sidecar: Arc<Sidecar>) {
-    let (mut exporter, mut has_erased, mut failures) = (Exporter::default(), false, 0u64);
+    let mut exporter = Exporter::default();
+    let mut has_erased = false;
+    let mut failures = 0u64;
     loop {
         let topic_status = sidecar.topic_status.lock().clone();
         let outcome = match topic_status {
@@ -21,7 +23,9 @@ pub async fn run(sidecar: Arc<Sidecar>) {
             TopicStatus::MissingSince(since)
                 if !has_erased && since.elapsed() >= sidecar.context.config.sidecar.grace.0 =>
             {
-                erase(&sidecar).await.inspect(|()| has_erased = true)
+                let outcome = erase(&sidecar).await;
+                has_erased = outcome.is_ok();
+                outcome
             }
             // The first look-up of the topic is usually under way.
             TopicStatus::Unknown => {
@@ -31,8 +35,10 @@ pub async fn run(sidecar: Arc<Sidecar>) {
             TopicStatus::MissingSince(_) => sidecar.catalog.notice_deletion().await,
         };
         failures = if outcome.is_ok() { 0 } else { failures + 1 };
-        // A companion that was just made has no leader for a moment.
-        if let (Err(error), 5) = (outcome, failures) {
+        // A new metadata topic has no leader for a moment, so the first failures are not logged.
+        if let Err(error) = outcome
+            && failures == 5
+        {
             tracing::warn!(stream = sidecar.stream, %error, "cannot keep up the metadata topic; weir keeps trying");
         }
         tokio::time::sleep(SYNC_INTERVAL).await;

@@ -1,6 +1,6 @@
-//! What weir learns about a topic by following it: its fields, its indexes and its summaries.
+//! The sidecar follows a topic and derives its schema, indexes and summaries from the records.
 //!
-//! All of that is derived, and may lag or be lost. What users wrote is in the [`Catalog`].
+//! Derived data may lag or be lost. Data that users wrote is kept in the [`Catalog`].
 
 mod cache;
 mod catalog;
@@ -42,35 +42,36 @@ const INDEXER_READERS: usize = 2;
 const QUERY_READERS: usize = 4;
 const PROBE_READERS: usize = 4;
 
-/// What all sidecars share.
+/// The settings, reader pools and store that all sidecars share.
 pub struct SidecarContext {
     pub config: Arc<Config>,
     pub log: Arc<dyn Log>,
-    /// For work that delivery must not wait for.
+    /// Runs background work, so that it cannot delay delivery.
     pub runtime: Handle,
-    /// For SQL, look-ups and catalogs.
+    /// Readers for SQL, lookups and catalogs.
     pub query_pool: Arc<Pool>,
-    /// For replays that an index sends to single records.
+    /// Readers for indexed replay, which fetches single records.
     pub probe_pool: Arc<Pool>,
     pub transformer: Option<Arc<dyn Transformer>>,
     indexer_pool: Arc<Pool>,
-    /// Sidecars hold back while clients use it.
+    /// Indexers slow down while clients use this pool.
     replay_pool: Arc<Pool>,
     store: Store,
-    /// What all sidecars have gathered and not yet committed.
+    /// The size of the uncommitted results of all sidecars.
     pending_bytes: AtomicUsize,
 }
 
+/// Maintains the derived data of one topic under one standing filter.
 pub struct Sidecar {
     pub topic: Arc<str>,
     pub context: Arc<SidecarContext>,
     pub scanner: Arc<RecordScanner>,
-    /// Tells its derived data from that of the topic's other sidecars. Empty for the first.
+    /// Separates its derived data from that of the topic's other sidecars. Empty for the first.
     variant: String,
     /// The name of a stream that serves the topic, for logs and metrics.
     stream: String,
     declared: DeclaredSettings,
-    /// Indexes reach back into it.
+    /// Indexes also cover the records in the archive.
     archive: Option<Arc<dyn Archive>>,
     catalog: Arc<Catalog>,
     topic_status: Mutex<TopicStatus>,
@@ -82,7 +83,7 @@ pub struct Sidecar {
     stop: CancellationToken,
 }
 
-/// What a sidecar follows.
+/// Describes the stream that a new sidecar follows.
 pub struct SidecarSpec<'a> {
     pub stream: &'a str,
     pub topic: &'a str,
@@ -91,9 +92,10 @@ pub struct SidecarSpec<'a> {
     pub archive: Option<Arc<dyn Archive>>,
 }
 
+/// The outcome of the latest lookup of the topic.
 #[derive(Clone)]
 enum TopicStatus {
-    /// The log does not answer, which says nothing about the topic.
+    /// The log did not answer, so the topic may or may not exist.
     Unknown,
     Present(Arc<TopicState>),
     MissingSince(Instant),
@@ -125,7 +127,7 @@ impl SidecarContext {
         [&self.replay_pool, &self.probe_pool, &self.query_pool, &self.indexer_pool]
     }
 
-    /// Removes all that is stored about a topic that has no sidecar. Blocks.
+    /// Deletes the local data of a topic that has no sidecar. Blocks.
     pub fn erase(&self, topic: &str) -> Result<(), LogError> {
         self.store.forget(topic);
         catalog::erase_local(&self.config.data_dir, topic)
@@ -133,7 +135,7 @@ impl SidecarContext {
 }
 
 impl Sidecar {
-    /// `sibling` follows the same topic behind another standing filter.
+    /// `sibling` is a sidecar of the same topic with another standing filter. They share a catalog.
     pub fn start(
         context: Arc<SidecarContext>,
         spec: SidecarSpec,
@@ -159,7 +161,8 @@ impl Sidecar {
             is_profile_wanted: AtomicBool::new(false),
             stop: CancellationToken::new(),
         });
-        let (runtime, stop) = (&sidecar.context.runtime, &sidecar.stop);
+        let runtime = &sidecar.context.runtime;
+        let stop = &sidecar.stop;
         runtime.spawn(stop.clone().run_until_cancelled_owned(indexer::run(sidecar.clone())));
         runtime.spawn(stop.clone().run_until_cancelled_owned(metadata_sync::run(sidecar.clone())));
         sidecar
@@ -170,7 +173,7 @@ impl Sidecar {
         self.progress.send_replace(None);
     }
 
-    /// Takes the outcome of a look-up of the topic. The sidecar makes none of its own.
+    /// Records the outcome of a topic lookup. The sidecar does not look the topic up itself.
     pub fn observe_topic(&self, outcome: Result<&TopicState, &LogError>) {
         let mut topic_status = self.topic_status.lock();
         *topic_status = match (outcome, &*topic_status) {
@@ -186,12 +189,12 @@ impl Sidecar {
         };
     }
 
-    /// What is committed for this very topic, if anything is.
+    /// The committed progress, if it belongs to a topic with this id.
     pub fn progress(&self, topic: &TopicState) -> Option<Arc<Progress>> {
         self.progress.borrow().clone().filter(|progress| progress.topic == topic.id)
     }
 
-    /// How many of the offsets that the topic keeps the job does not reflect yet.
+    /// How many of the offsets in the log the job has not processed yet.
     pub fn lag(&self, job: &Job, topic: &TopicState) -> u64 {
         self.progress(topic).map_or_else(
             || lag(&ProcessedRanges::default(), topic),
@@ -199,7 +202,7 @@ impl Sidecar {
         )
     }
 
-    /// Waits until the job has reached the topic's end, or else for as long as `timeout`.
+    /// Waits until the job has reached the topic's end offsets, or until the timeout.
     pub async fn wait_for_job(
         &self,
         job: &Job,
@@ -220,7 +223,7 @@ impl Sidecar {
         self.progress(topic)
     }
 
-    /// Drops all derived data, which every sidecar then builds anew.
+    /// Discards all derived data after a store error. Every sidecar then rebuilds its own.
     pub fn discard_store(&self, error: &StoreError, progress: &Progress) {
         self.context.store.discard(&progress.namespace, error);
         self.wake.notify_one();

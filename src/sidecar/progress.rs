@@ -1,4 +1,4 @@
-//! What a sidecar has committed, as requests see it.
+//! A sidecar's committed state, as requests see it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use crate::log::{Log, TopicId, TopicState};
 
 pub struct Progress {
     pub topic: TopicId,
-    /// The indexes that are being kept up, each with its size in bytes.
+    /// The indexes that are being maintained, each with its size in bytes.
     pub indexes: Vec<(Definition, u64)>,
-    /// Tells this run of the pass from earlier ones.
+    /// When this run of the indexer started, which distinguishes it from earlier runs.
     pub(super) opened: Instant,
     pub(super) jobs: Vec<Job>,
     pub(super) processed_by_job: HashMap<u64, ProcessedRanges>,
@@ -29,7 +29,7 @@ impl Progress {
         &self.discovered.schema
     }
 
-    /// The store as it is now, which may be further on.
+    /// A snapshot of the store, which may be newer than this progress.
     pub fn read(&self) -> StoreSnapshot {
         self.namespace.read()
     }
@@ -46,7 +46,7 @@ impl Progress {
         self.discovered.mean_record_bytes()
     }
 
-    /// How many offsets are quicker to read than to jump over.
+    /// The largest gap, in offsets, that is quicker to read through than to seek over.
     pub fn stride(&self, log: &dyn Log) -> u64 {
         log.seek_bytes() / self.mean_record_bytes().max(256)
     }
@@ -65,12 +65,12 @@ impl Progress {
     }
 }
 
-/// How many of the offsets that the topic keeps lie beyond the cover.
+/// How many of the offsets in the log lie after the processed ranges.
 pub fn lag(processed: &ProcessedRanges, topic: &TopicState) -> u64 {
     record_lag(&history::kept(topic), processed)
 }
 
-/// How many of the offsets in the ranges lie beyond the cover.
+/// How many of the offsets in `ranges` lie after the processed ranges.
 pub fn record_lag(ranges: &Ranges, processed: &ProcessedRanges) -> u64 {
     history::lag(ranges, |partition| Some(processed.get(partition)?.end))
 }

@@ -1,5 +1,5 @@
-//! Where derived data lives: a fjall database in `derived/<format>-<generation>`, with a keyspace
-//! for each sidecar. Whatever cannot be read, or has another format, is thrown away.
+//! The store of derived data: a fjall database in `derived/<format>-<generation>`, with a keyspace
+//! for each sidecar. Data that is unreadable or has another format is discarded.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -18,9 +18,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::cache::SummaryCache;
 use crate::log::LogError;
 
-/// Raise it with any change to what a job stores, or to how it reads events.
+/// The format version. Increase it with any change to what a job stores or how it reads events.
 pub const FORMAT: u8 = 1;
 
+/// The store could not be read or written. The caller discards and rebuilds the derived data.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct StoreError(pub String);
@@ -51,11 +52,13 @@ pub struct Store {
 #[derive(Default)]
 struct State {
     directory: Option<Directory>,
+    /// The open database, and the flag that tells its namespaces when it is discarded.
     open: Option<(Database, Arc<AtomicBool>)>,
     generation: u64,
     namespaces_opened: u64,
 }
 
+/// Where the database lives: in the data directory if it can be locked, or else in a temporary one.
 enum Directory {
     Locked { _lock: File },
     Temporary(TempDir),
@@ -67,7 +70,7 @@ pub struct Namespace {
     database: Database,
     keyspace: Keyspace,
     is_discarded: Arc<AtomicBool>,
-    /// With a number that no other space has had.
+    /// The shared cache, and this namespace's unique number in it.
     cache: (Arc<SummaryCache>, u64),
 }
 
@@ -76,7 +79,8 @@ impl Store {
         Self { folder: data_dir.join("derived"), state: Mutex::default(), cache: Arc::default() }
     }
 
-    /// Also drops what belongs to the variant under any other identity. Blocks.
+    /// Opens a sidecar's namespace, and deletes those of the same topic and variant that have
+    /// another identity. Blocks.
     pub fn open_namespace(
         &self,
         topic: &str,
@@ -97,8 +101,11 @@ impl Store {
         let name = format!("{prefix}{identity}");
         let options = || KeyspaceCreateOptions::default().max_memtable_size(8 << 20);
         let keyspace = drop_keyspaces(&database, &prefix, &name)
-            .and_then(|()| database.keyspace(&name, options))
-            .inspect_err(|_| state.discard())?;
+            .and_then(|()| database.keyspace(&name, options));
+        if keyspace.is_err() {
+            state.discard();
+        }
+        let keyspace = keyspace?;
         state.namespaces_opened += 1;
         Ok(Namespace {
             database,
@@ -108,18 +115,17 @@ impl Store {
         })
     }
 
-    /// Blocks.
+    /// Deletes all the namespaces of a topic. Blocks.
     pub fn forget(&self, topic: &str) {
         let mut state = self.state.lock();
-        if state
-            .open
-            .as_ref()
-            .is_some_and(|(open, _)| drop_keyspaces(open, &hex_hash(topic), "").is_err())
+        if let Some((database, _)) = &state.open
+            && drop_keyspaces(database, &hex_hash(topic), "").is_err()
         {
             state.discard();
         }
     }
 
+    /// Discards the whole database, unless `damaged` is already out of date.
     pub fn discard(&self, damaged: &Namespace, error: &StoreError) {
         let mut state = self.state.lock();
         if damaged.is_current() {
@@ -159,12 +165,15 @@ impl Store {
                 .worker_threads(1)
                 .open()
         };
-        // fjall asserts things about its files.
+        // fjall may panic on corrupt files.
         let opened = std::panic::catch_unwind(open).unwrap_or(Err(fjall::Error::Unrecoverable));
-        Ok(opened.inspect_err(|_| state.discard())?)
+        if opened.is_err() {
+            state.discard();
+        }
+        Ok(opened?)
     }
 
-    /// Over Kafka, nothing else stops two processes from sharing a data directory.
+    /// With Kafka as the log, only this lock stops two processes from sharing a data directory.
     fn lock_directory(&self) -> std::io::Result<Directory> {
         fs::create_dir_all(&self.folder)?;
         let lock = File::create(self.folder.join("lock"))?;
@@ -174,7 +183,7 @@ impl Store {
 }
 
 impl State {
-    /// The next generation has a directory of its own, since handles on this one linger.
+    /// The next generation gets a new directory, because handles to this one may still be open.
     fn discard(&mut self) {
         self.generation += 1;
         if let Some((_, is_discarded)) = self.open.take() {
@@ -194,7 +203,7 @@ fn drop_keyspaces(database: &Database, prefix: &str, kept: &str) -> fjall::Resul
     })
 }
 
-/// A key: its owner's id, a letter for its kind, then big-endian parts.
+/// Builds a key from its owner's id, a letter for its kind, and big-endian parts.
 pub fn key(owner: u64, kind: u8, parts: &[&[u8]]) -> Vec<u8> {
     let mut key = Vec::with_capacity(32);
     key.extend(owner.to_be_bytes().into_iter().chain([kind]));
@@ -203,6 +212,7 @@ pub fn key(owner: u64, kind: u8, parts: &[&[u8]]) -> Vec<u8> {
 }
 
 impl Namespace {
+    /// False once the namespace has been deleted or the database discarded.
     pub fn is_current(&self) -> bool {
         !self.is_discarded.load(Ordering::Relaxed)
             && self.database.keyspace_exists(self.keyspace.name())
@@ -221,7 +231,7 @@ impl Namespace {
     }
 }
 
-/// A space as it was at one moment. Every call may block.
+/// A consistent view of a namespace. Every call may block.
 #[derive(Clone)]
 pub struct StoreSnapshot {
     snapshot: Snapshot,
@@ -238,11 +248,16 @@ impl StoreSnapshot {
 
     /// Like `get`, for a small value that will never change.
     pub fn get_cached(&self, key: Vec<u8>) -> Result<Option<Slice>, StoreError> {
-        let (cache, cache_key) = (&self.cache.0, (self.cache.1, key));
-        match cache.get(&cache_key) {
-            None => Ok(self.get(&cache_key.1)?.inspect(|value| cache.insert(cache_key, value))),
-            known => Ok(known),
+        let (cache, namespace_number) = &self.cache;
+        let cache_key = (*namespace_number, key);
+        if let Some(value) = cache.get(&cache_key) {
+            return Ok(Some(value));
         }
+        let value = self.get(&cache_key.1)?;
+        if let Some(value) = &value {
+            cache.insert(cache_key, value);
+        }
+        Ok(value)
     }
 
     pub fn load<T: DeserializeOwned + Default>(&self, key: &[u8]) -> Result<T, StoreError> {
@@ -262,7 +277,7 @@ impl StoreSnapshot {
     }
 }
 
-/// Changes that take effect together or not at all.
+/// Changes that are committed atomically.
 pub struct WriteBatch {
     namespace: Namespace,
     pub before: StoreSnapshot,
@@ -270,7 +285,7 @@ pub struct WriteBatch {
 }
 
 impl WriteBatch {
-    /// Sees the changes too.
+    /// Reads a key, including this batch's uncommitted changes.
     pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, StoreError> {
         self.changes.get(key).map_or_else(|| self.before.get(key), |change| Ok(change.clone()))
     }
@@ -290,10 +305,15 @@ impl WriteBatch {
 
     pub fn remove_range(&mut self, keys: Range<Vec<u8>>) -> Result<(), StoreError> {
         self.changes.range_mut(keys.clone()).for_each(|(_, change)| *change = None);
-        self.before.range(keys).try_for_each(|pair| pair.map(|(key, _)| self.remove(&key)))
+        for pair in self.before.range(keys) {
+            let (key, _) = pair?;
+            self.remove(&key);
+        }
+        Ok(())
     }
 
-    /// Does not wait for the disk: a power cut loses whole commits from the end, and only time.
+    /// Does not sync to disk. A power cut loses the latest commits whole, and they are computed
+    /// again.
     pub fn commit(self) -> Result<(), StoreError> {
         let Namespace { database, keyspace, .. } = &self.namespace;
         let mut batch = database.batch().durability(Some(PersistMode::Buffer));

@@ -1,4 +1,4 @@
-//! One exchange with a catalog's files and its companion.
+//! Reads and writes a catalog's files and its metadata topic, under the catalog's lock.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,23 +10,24 @@ use super::{Catalog, Entries, FORMAT, SUMMARIES_PARTITION};
 use crate::log::{self, Entry, LogError, Offset, Partition, TopicId};
 
 const ENTRIES_PARTITION: Partition = Partition(0);
-/// Written at each start, which shows whether weir may write.
+/// Written at each start, to find out whether weir may write.
 const PROBE_KEY: &str = "about";
 
 #[derive(Default)]
 pub struct State {
     /// `None` until the files have been read.
     local: Option<Entries>,
+    /// The entries in the metadata topic.
     shared: Entries,
-    /// What a deleted companion held, and the next one has not had a word on.
+    /// Entries of a deleted metadata topic whose keys have not appeared in its replacement.
     orphans: Entries,
-    /// The companion as last seen, and how far it has been read.
+    /// The metadata topic's id when it was last seen, and the next offset to read.
     read_position: Option<(TopicId, Offset)>,
     is_writable: bool,
     is_unreadable: bool,
 }
 
-/// Proof that the catalog is fresh, and that nobody in this process changes it meanwhile.
+/// While it is held, the catalog is refreshed and nothing else in this process can change it.
 pub struct CatalogGuard<'a> {
     catalog: &'a Catalog,
     state: tokio::sync::MutexGuard<'a, State>,
@@ -35,7 +36,8 @@ pub struct CatalogGuard<'a> {
 impl<'a> CatalogGuard<'a> {
     pub(super) async fn acquire(catalog: &'a Catalog) -> Result<Self, LogError> {
         let mut guard = Self { catalog, state: catalog.state.lock().await };
-        guard.read().await.map(|()| guard)
+        guard.read().await?;
+        Ok(guard)
     }
 
     pub(super) fn drop_orphans(&mut self) {
@@ -71,7 +73,9 @@ impl<'a> CatalogGuard<'a> {
     }
 
     async fn set_local(&mut self, key: &str, value: Option<Bytes>) -> Result<(), LogError> {
-        let (folder, name, stored) = (self.catalog.folder.clone(), key.to_owned(), value.clone());
+        let folder = self.catalog.folder.clone();
+        let name = key.to_owned();
+        let stored = value.clone();
         log::blocking(move || folder.set(&name, stored.as_deref())).await?;
         self.state.orphans.remove(key);
         apply(self.state.local.get_or_insert_default(), key.to_owned(), value);
@@ -108,12 +112,13 @@ impl<'a> CatalogGuard<'a> {
 
     async fn read_metadata_topic(&mut self) -> Result<(), LogError> {
         let reader = self.catalog.reader(ENTRIES_PARTITION).await?;
-        let (state, seen) =
-            (&mut *self.state, reader.as_ref().map(|reader| reader.metadata_topic_id));
+        let state = &mut *self.state;
+        let seen = reader.as_ref().map(|reader| reader.metadata_topic_id);
         if state.read_position.map(|(id, _)| id) != seen {
-            // Someone has deleted the companion. What it held goes into the next one.
+            // The metadata topic is new or was deleted. Keep its old entries for the next one.
             state.orphans.append(&mut state.shared);
-            (state.read_position, state.is_writable) = (seen.map(|id| (id, Offset(0))), false);
+            state.read_position = seen.map(|id| (id, Offset(0)));
+            state.is_writable = false;
         }
         let (Some(mut reader), Some((id, position))) = (reader, state.read_position) else {
             return Ok(());
@@ -122,7 +127,7 @@ impl<'a> CatalogGuard<'a> {
         let mut has_changed = false;
         while let Some(entries) = reader.next().await? {
             for Entry { key, value, .. } in entries {
-                // A value in a later format is not this weir's to read.
+                // Ignore values in a newer format.
                 let value = value.filter(|value| value.starts_with(FORMAT));
                 state.orphans.remove(&key);
                 apply(&mut state.shared, key, value.map(|value| value.slice(FORMAT.len()..)));
@@ -146,9 +151,13 @@ impl<'a> CatalogGuard<'a> {
                 outcome => outcome?,
             }
         }
-        Ok(self.state.read_position.filter(|_| self.state.is_writable).map(|(id, _)| id))
+        if !self.state.is_writable {
+            return Ok(None);
+        }
+        Ok(self.state.read_position.map(|(id, _)| id))
     }
 
+    /// Creates or checks the metadata topic, and moves local and orphaned entries into it.
     async fn prepare_topic(&mut self) -> Result<(), LogError> {
         let metadata_topic = &self.catalog.metadata_topic;
         if self.state.read_position.is_none() {
@@ -195,6 +204,7 @@ impl<'a> CatalogGuard<'a> {
         self.read_metadata_topic().await
     }
 
+    /// Updates what `Catalog::entries` returns. Local entries override shared ones.
     fn publish_entries(&self) {
         let all = self
             .state

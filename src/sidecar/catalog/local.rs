@@ -1,4 +1,4 @@
-//! A catalog's entries as files, in `metadata/_weir.meta.<topic>/`.
+//! Stores a catalog's entries as files, in `metadata/_weir.meta.<topic>/`.
 //!
 //! A file is named after the hash of its key, and holds a line with the format's number, a line
 //! with the key as a JSON string, and then the value.
@@ -19,7 +19,7 @@ const EXTENSION: &str = "entry";
 #[derive(Clone)]
 pub struct LocalStore(PathBuf);
 
-/// Blocks.
+/// Deletes a topic's local entries. Blocks.
 pub fn erase(data_dir: &Path, topic: &str) -> Result<(), LogError> {
     let folder = LocalStore::new(data_dir, topic);
     ignore_not_found(fs::remove_dir_all(&folder.0))
@@ -32,7 +32,7 @@ impl LocalStore {
         Self(data_dir.join("metadata").join(format!("_weir.meta.{topic}")))
     }
 
-    /// A file that makes no sense is left as it is.
+    /// Reads all entries. A file that cannot be parsed is skipped and left in place.
     pub fn read(&self) -> Result<Entries, LogError> {
         let read = || -> io::Result<Entries> {
             let mut entries = Entries::new();

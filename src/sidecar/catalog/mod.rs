@@ -1,7 +1,7 @@
-//! What users have stored about a topic: small values under text keys.
+//! The catalog holds what users have stored about a topic, as small values under text keys.
 //!
-//! They live in the first partition of the companion topic, or else in local files. Local entries
-//! move to the companion once it can be written.
+//! Entries live in the first partition of the metadata topic, or else in local files. Local entries
+//! move to the metadata topic once it is writable.
 
 mod guard;
 mod local;
@@ -22,7 +22,7 @@ use super::SidecarContext;
 use crate::log::{self, Companions, Entry, LogError, Partition, TopicId};
 
 pub const SUMMARIES_PARTITION: Partition = Partition(1);
-/// Starts every stored value.
+/// The format version, which starts every stored value.
 const FORMAT: &[u8] = b"1\n";
 
 pub type Entries = BTreeMap<String, Bytes>;
@@ -30,7 +30,7 @@ pub type Entries = BTreeMap<String, Bytes>;
 pub struct Catalog {
     metadata_topic: MetadataTopic,
     folder: LocalStore,
-    /// Held across each exchange with the log.
+    /// Locked for the whole of each read or write of the metadata topic.
     state: tokio::sync::Mutex<State>,
     merged_entries: Mutex<Arc<Entries>>,
     is_loaded: AtomicBool,
@@ -45,8 +45,9 @@ struct MetadataTopic {
 }
 
 impl MetadataTopic {
+    /// `None` if the log has no metadata topics, or config keeps metadata local.
     fn client(&self) -> Option<&dyn Companions> {
-        self.context.log.companions().filter(|_| !self.context.config.kafka.local_metadata)
+        if self.context.config.kafka.local_metadata { None } else { self.context.log.companions() }
     }
 
     async fn call(
@@ -75,7 +76,7 @@ impl Catalog {
         }
     }
 
-    /// As last read.
+    /// The entries as of the last refresh.
     pub fn entries(&self) -> Arc<Entries> {
         self.merged_entries.lock().clone()
     }
@@ -84,7 +85,8 @@ impl Catalog {
         self.is_loaded.load(Ordering::Acquire)
     }
 
-    /// Only the first callers wait, and none fails: a stream must flow without its companion.
+    /// Tries once to load the catalog; callers wait only for that attempt. It never fails, because
+    /// a stream must work without its metadata topic.
     pub async fn try_first_load(&self) {
         let load = async || {
             if let Err(error) = self.refresh().await {
@@ -94,17 +96,17 @@ impl Catalog {
         self.first_load.get_or_init(load).await;
     }
 
-    /// Reads all that any replica has written so far.
+    /// Locks the catalog and reads everything that any replica has written so far.
     pub async fn refresh(&self) -> Result<CatalogGuard<'_>, LogError> {
         CatalogGuard::acquire(self).await
     }
 
-    /// Makes the companion if there is none, and returns its identity if weir may write to it.
+    /// Creates the metadata topic if it is missing, and returns its id if weir may write to it.
     pub async fn ensure_topic(&self) -> Result<Option<TopicId>, LogError> {
         self.refresh().await?.ensure_topic().await
     }
 
-    /// `None` if there is no companion.
+    /// `None` if there is no metadata topic.
     pub async fn reader(
         &self,
         partition: Partition,
@@ -112,7 +114,7 @@ impl Catalog {
         MetadataTopicReader::open(&self.metadata_topic, partition).await
     }
 
-    /// Whether the companion takes a record of this size. Blocks.
+    /// Whether the metadata topic accepts a record of this size. Blocks.
     pub fn accepts_record_size(&self, bytes: usize) -> bool {
         self.metadata_topic
             .context
@@ -121,19 +123,25 @@ impl Catalog {
             .is_none()
     }
 
-    /// Writes straight to the companion. Blocks.
+    /// Writes directly to the metadata topic, without taking the lock. Blocks.
     pub fn send(&self, entries: &[Entry]) -> Result<(), LogError> {
-        let client =
-            self.metadata_topic.client().filter(|_| !entries.is_empty() && !self.is_denied());
-        client.map_or(Ok(()), |log| log.write(&self.metadata_topic.name, entries))
+        if let Some(client) = self.metadata_topic.client()
+            && !entries.is_empty()
+            && !self.is_denied()
+        {
+            return client.write(&self.metadata_topic.name, entries);
+        }
+        Ok(())
     }
 
-    /// For while the topic is gone: if the companion goes too, another replica has erased it.
+    /// Called while the topic is missing. If its metadata topic disappears too, another replica has
+    /// deleted it on purpose, so its entries are dropped.
     pub async fn notice_deletion(&self) -> Result<(), LogError> {
-        self.refresh().await.map(|mut guard| guard.drop_orphans())
+        self.refresh().await?.drop_orphans();
+        Ok(())
     }
 
-    /// Forgets every entry and deletes the companion. Returns whether there was anything.
+    /// Drops every entry and deletes the metadata topic. Returns whether there were entries.
     pub async fn erase(&self) -> Result<bool, LogError> {
         self.refresh().await?.erase().await
     }

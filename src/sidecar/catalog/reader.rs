@@ -1,4 +1,5 @@
-//! Reads one partition of a companion, up to the end that it had when the reader was made.
+//! Reads one partition of a metadata topic, up to the end offset that it had when the reader
+//! opened.
 
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
@@ -30,7 +31,8 @@ impl MetadataTopicReader {
         if metadata_topic.client().is_none() {
             return Ok(None);
         }
-        let (log, name) = (metadata_topic.context.log.clone(), metadata_topic.name.clone());
+        let log = metadata_topic.context.log.clone();
+        let name = metadata_topic.name.clone();
         let topic = match log::blocking(move || log.describe(&name)).await {
             Err(LogError::Missing(_)) => return Ok(None),
             outcome => outcome?,
@@ -62,10 +64,11 @@ impl MetadataTopicReader {
         let ranges = [(self.partition, self.unread.clone())].into();
         let sink = EntrySink { entries: Vec::new(), reached: self.unread.start };
         let sink = self.pool.clone().read(self.source.clone(), ranges, sink).await?;
-        if std::mem::replace(&mut self.unread.start, sink.reached) == sink.reached {
+        if sink.reached == self.unread.start {
             let name = &self.source.topic;
             return Err(LogError::Unavailable(format!("the topic \"{name}\" does not answer")));
         }
+        self.unread.start = sink.reached;
         Ok(Some(sink.entries))
     }
 }

@@ -1,4 +1,4 @@
-//! Sends the companion the blocks that it lacks, and takes back those that have expired.
+//! Writes missing blocks to the metadata topic, and deletes expired ones from it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,21 +11,21 @@ use crate::sidecar::store::{FORMAT, WriteBatch};
 use crate::sidecar::{Job, ProcessedRanges, Progress, Sidecar, StoreError, StoreSnapshot, summary};
 
 const BATCH_BYTES: usize = 8 << 20;
-/// Open blocks are sent whole each time, so they go when the stream pauses, and else rarely.
+/// An open block is sent whole each time, so it is sent rarely unless the stream is quiet.
 const QUIET_EXPORT_INTERVAL: Duration = Duration::from_secs(30);
 const BUSY_EXPORT_INTERVAL: Duration = Duration::from_secs(900);
-/// Longer than the pass rests between its rounds.
+/// A stream is quiet after this long without progress. It exceeds the indexer's poll interval.
 const QUIET_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Exporter {
-    /// The run of the pass and the companion that the rest is about.
-    pair: Option<(Instant, TopicId)>,
+    /// The indexer run and the metadata topic that the other fields refer to.
+    scope: Option<(Instant, TopicId)>,
     /// The offset before which each job's closed blocks have been sent.
     sent: HashMap<(u64, Partition), Offset>,
-    /// When the schema's cover last changed, and to what.
+    /// When the schema job's processed ranges last changed, and their new value.
     last_change: Option<(Instant, ProcessedRanges)>,
-    /// When open blocks were last sent, and the schema's cover then.
+    /// When open blocks were last sent, and the schema job's processed ranges at that time.
     last_full_export: Option<(Instant, ProcessedRanges)>,
 }
 
@@ -37,8 +37,8 @@ impl Exporter {
         metadata_topic_id: TopicId,
     ) -> Result<(), LogError> {
         let Some(progress) = sidecar.progress(topic) else { return Ok(()) };
-        if self.pair != Some((progress.opened, metadata_topic_id)) {
-            *self = Self { pair: Some((progress.opened, metadata_topic_id)), ..Self::default() };
+        if self.scope != Some((progress.opened, metadata_topic_id)) {
+            *self = Self { scope: Some((progress.opened, metadata_topic_id)), ..Self::default() };
         }
         let processed =
             progress.processed_by_job.get(&Job::Schema.id()).cloned().unwrap_or_default();
@@ -52,9 +52,8 @@ impl Exporter {
         let is_full = match &self.last_full_export {
             None => jobs_agree && processed.values().iter().any(|covered| !covered.is_empty()),
             Some((when, sent)) => {
-                *sent != processed
-                    && when.elapsed()
-                        > if is_quiet { QUIET_EXPORT_INTERVAL } else { BUSY_EXPORT_INTERVAL }
+                let interval = if is_quiet { QUIET_EXPORT_INTERVAL } else { BUSY_EXPORT_INTERVAL };
+                *sent != processed && when.elapsed() > interval
             }
         };
         let mut batch = ExportBatch {
@@ -83,11 +82,13 @@ struct ExportBatch {
     metadata_topic_id: TopicId,
     entries: Vec<Entry>,
     bytes: usize,
-    /// The notes to keep once the entries are acknowledged.
+    /// The sent markers, which are committed once the entries are acknowledged.
     writes: WriteBatch,
 }
 
 impl ExportBatch {
+    /// Sends the closed blocks. A full export also sends the open blocks and the schema, and
+    /// deletes expired blocks.
     fn export_blocks(
         &mut self,
         progress: &Progress,
@@ -111,14 +112,15 @@ impl ExportBatch {
                         self.writes.save(marker, &(partition, to))?;
                         self.add(name, Some(&payload), progress)?;
                     }
-                    *sent = number.map_or(*sent, |_| to);
+                    if number.is_some() {
+                        *sent = to;
+                    }
                 }
             }
         }
-        if let (true, Some(processed)) = (is_full, progress.processed_by_job.get(&Job::Schema.id()))
-        {
-            let (ends, discovered) =
-                (processed.map(|_, covered| covered.end), (*progress.discovered).clone());
+        if is_full && let Some(processed) = progress.processed_by_job.get(&Job::Schema.id()) {
+            let ends = processed.map(|_, covered| covered.end);
+            let discovered = (*progress.discovered).clone();
             let name = format!("{}/{:016x}/schema", self.identity, Job::Schema.id());
             self.add(name, Some(&Payload::Schema { ends, discovered }), progress)?;
             self.delete_expired(processed, progress)?;
@@ -160,7 +162,7 @@ impl ExportBatch {
             .transpose()
             .map_err(StoreError::from)?;
         let bytes = value.as_ref().map_or(0, Vec::len) + key.len();
-        // Without this block, a new replica reads the records from here on.
+        // A block that is too large is skipped. A new replica then reads the records from there on.
         if self.sidecar.catalog.accepts_record_size(bytes) {
             self.bytes += bytes;
             self.entries.push(Entry {

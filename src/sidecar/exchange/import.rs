@@ -1,4 +1,4 @@
-//! Takes other replicas' summaries, in place of reading the records again.
+//! Imports other replicas' summaries, to avoid reading the records again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::sidecar::job_set::JobSet;
 use crate::sidecar::store::{FORMAT, WriteBatch, key};
 use crate::sidecar::{Sidecar, StoreError};
 
-/// Moves the followers over all that the companion has summaries for.
+/// Advances the jobs over all the offsets that the metadata topic has summaries for.
 pub async fn import(
     sidecar: &Arc<Sidecar>,
     job_set: &Arc<Mutex<JobSet>>,
@@ -22,12 +22,13 @@ pub async fn import(
     let Ok(Some(mut reader)) = sidecar.catalog.reader(SUMMARIES_PARTITION).await else {
         return Ok(());
     };
-    let (own_prefix, metadata_topic_id) =
-        (format!("{}/", identity(sidecar, topic.id)), reader.metadata_topic_id);
-    // What an earlier topic of this name has left is removed.
-    let (topic_prefix, mut stale_keys) = (format!("{:016x}-", topic.id.0), BTreeSet::new());
-    // Compaction reorders blocks, so they are sorted in the store first. After a failure, the
-    // pass reads the records instead.
+    let own_prefix = format!("{}/", identity(sidecar, topic.id));
+    let metadata_topic_id = reader.metadata_topic_id;
+    // Summaries of an earlier topic with the same name are deleted.
+    let topic_prefix = format!("{:016x}-", topic.id.0);
+    let mut stale_keys = BTreeSet::new();
+    // Compaction reorders blocks, so they are staged in the store, which sorts them. If the read
+    // fails, the indexer reads the records instead.
     while let Ok(Some(entries)) = reader.next().await {
         let (entries, others): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|entry| entry.key.starts_with(&own_prefix));
@@ -92,7 +93,8 @@ fn stage(
 
 fn import_staged(job_set: &mut JobSet, topic: &TopicState) -> Result<(), StoreError> {
     job_set.commit_all()?;
-    let (mut writes, staging_prefix) = (job_set.namespace.write(), key(EXCHANGE_OWNER, b'i', &[]));
+    let mut writes = job_set.namespace.write();
+    let staging_prefix = key(EXCHANGE_OWNER, b'i', &[]);
     let end = |partition| topic.kept(partition).map_or(Offset(0), |kept| kept.end);
     for pair in writes.before.prefix(&staging_prefix) {
         let (key, bytes) = pair?;

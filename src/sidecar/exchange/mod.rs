@@ -1,4 +1,4 @@
-//! Passes summaries between replicas, through the companion's second partition.
+//! Shares summaries between replicas, through the metadata topic's second partition.
 //!
 //! A key is `<identity>/<job>/<partition>/<block>`, with `open` for the block that is still
 //! growing, or `<identity>/<job>/schema`. A value is the format's number and a [`Payload`]. Every
@@ -17,7 +17,7 @@ use super::discovery::Discovered;
 use super::store::key;
 use crate::log::{Offset, Partition, PerPartition, TopicId, decoding};
 
-/// Owns parcels on their way in, and notes of what the companion holds.
+/// The key prefix for payloads that are being imported, and for markers of what has been sent.
 const EXCHANGE_OWNER: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -26,7 +26,8 @@ pub enum Payload {
     Schema { ends: PerPartition<Offset>, discovered: Discovered },
 }
 
-/// Summaries are good for one topic, read with one idea of what an event is.
+/// Identifies the topic and the settings that decide what counts as an event. Summaries can be
+/// reused only under the same identity.
 pub fn identity(sidecar: &Sidecar, topic: TopicId) -> String {
     let gate = &sidecar.scanner.gate;
     let filter = gate.fingerprint.map(|hash| format!("-{hash:016x}")).unwrap_or_default();
@@ -37,7 +38,8 @@ pub fn identity(sidecar: &Sidecar, topic: TopicId) -> String {
     identity
 }
 
-/// Where the store notes the partition and the end of the block that the companion has under a key.
+/// The store key that records the partition and end offset of the block that the metadata topic
+/// holds under `name`.
 fn sent_marker_key(metadata_topic_id: TopicId, name: &[u8]) -> Vec<u8> {
     key(EXCHANGE_OWNER, b'n', &[&metadata_topic_id.0.to_be_bytes(), name])
 }

@@ -1,4 +1,4 @@
-//! The follower that keeps an index up.
+//! The processor that builds an index.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,9 +11,9 @@ use crate::sidecar::job::{Processor, ScannedRecord};
 use crate::sidecar::store::{StoreError, StoreSnapshot, WriteBatch};
 use crate::sidecar::{ProcessedRanges, Progress, SidecarContext, summary};
 
-/// An event with more values at the path is a candidate for everything.
+/// An event with more values at the path is indexed as [`UNKNOWN`].
 const MAX_VALUES: usize = 10_000;
-/// A transformer that has failed is left alone this long, so that it holds up no other job.
+/// A transformer is not called for this long after a failure, so that it delays no other job.
 const FAILURE_BACKOFF: Duration = Duration::from_secs(60);
 
 pub struct Builder {
@@ -25,6 +25,7 @@ pub struct Builder {
     runs: Runs,
 }
 
+/// Values that wait for the transformer, which is called once for each commit.
 struct TransformBatch {
     transformer: Arc<dyn Transformer>,
     expression: String,
@@ -69,12 +70,16 @@ impl Builder {
 
 impl Processor for Builder {
     fn process(&mut self, item: &ScannedRecord) {
-        let (partition, offset) = (item.partition, item.record.offset);
+        let partition = item.partition;
+        let offset = item.record.offset;
         let mut add = |key: &[u8]| self.entries.add(key, partition, offset);
         let Some(event) = item.event else { return };
         let Some(index) = &self.definition else {
             let features = item.leaves().map(summary::features).unwrap_or_default();
-            return features.iter().for_each(|(hash, _)| add(&hash.to_be_bytes()));
+            for (hash, _) in &features {
+                add(&hash.to_be_bytes());
+            }
+            return;
         };
         let values = Filter::values(event, &index.field);
         self.runs.is_multi_valued |= values.len() > 1;
@@ -113,7 +118,7 @@ impl Processor for Builder {
 }
 
 impl TransformBatch {
-    /// An integer goes in as both types of number, since its column may yet widen.
+    /// Adds an integer as both a bigint and a double, because its column's type may still widen.
     fn add(&mut self, value: &Scalar, position: (Partition, Offset)) {
         let inputs = match value.boolean() {
             _ if value.is_string => {
@@ -133,17 +138,22 @@ impl TransformBatch {
     }
 
     fn finish(&mut self, entries: &mut Entries) {
-        let (inputs, positions) =
-            (std::mem::take(&mut self.inputs), std::mem::take(&mut self.positions));
+        let inputs = std::mem::take(&mut self.inputs);
+        let positions = std::mem::take(&mut self.positions);
         self.bytes = 0;
         let is_backing_off = self.last_failure.is_some_and(|when| when.elapsed() < FAILURE_BACKOFF);
-        let keys = (!is_backing_off && !inputs.is_empty())
-            .then(|| self.transformer.keys(&self.expression, inputs));
-        if let Some(Err(error)) = &keys {
-            tracing::warn!(transformer = self.expression, %error, "the transformer failed; queries will read these records");
-            self.last_failure = Some(Instant::now());
+        let mut keys = Vec::new();
+        if !is_backing_off && !inputs.is_empty() {
+            match self.transformer.keys(&self.expression, inputs) {
+                Ok(transformed) => keys = transformed,
+                Err(error) => {
+                    tracing::warn!(transformer = self.expression, %error, "the transformer failed; queries will read these records");
+                    self.last_failure = Some(Instant::now());
+                }
+            }
         }
-        let mut keys = keys.and_then(Result::ok).unwrap_or_default().into_iter();
+        // An input without a result is indexed as unknown.
+        let mut keys = keys.into_iter();
         for (partition, offset) in positions {
             if let Some(key) = keys.next().unwrap_or_else(|| Some(UNKNOWN.to_vec())) {
                 entries.add(&key, partition, offset);

@@ -1,4 +1,4 @@
-//! What an index covers.
+//! The definition of an index: a field and an optional transformer function.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ const MAX_TRANSFORMER_BYTES: usize = 1024;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Definition {
     pub field: Path,
-    /// As it was typed.
+    /// The expression as the user wrote it.
     pub transformer: Option<String>,
 }
 
@@ -60,18 +60,23 @@ impl fmt::Display for Definition {
     }
 }
 
-/// Lower case, with no space next to a bracket or a comma, and one at most elsewhere. Quoted
-/// text stays, and so does all of an expression whose quoting is not plain to see.
+/// Normalises an expression to lower case, with no space next to a bracket or a comma and at most
+/// one elsewhere. Quoted text is unchanged. So is any expression with escapes, dollar quotes or
+/// comments, because its quoting is hard to parse.
 fn canonical(expression: &str) -> String {
     if ["\\", "$$", "--", "/*"].iter().any(|mark| expression.contains(mark)) {
         return expression.to_owned();
     }
     let is_delimiter = |character: char| "(),".contains(character);
-    let (mut text, mut quote, mut has_pending_space) = (String::new(), None, false);
+    let mut text = String::new();
+    let mut quote = None;
+    let mut has_pending_space = false;
     for character in expression.chars() {
         match quote {
             Some(opener) => {
-                quote = (character != opener).then_some(opener);
+                if character == opener {
+                    quote = None;
+                }
                 text.push(character);
             }
             None if character.is_whitespace() => has_pending_space = true,
@@ -82,7 +87,9 @@ fn canonical(expression: &str) -> String {
                 {
                     text.push(' ');
                 }
-                quote = "'\"`".contains(character).then_some(character);
+                if "'\"`".contains(character) {
+                    quote = Some(character);
+                }
                 text.push(character.to_ascii_lowercase());
             }
         }

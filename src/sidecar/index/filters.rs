@@ -1,4 +1,4 @@
-//! Finds the keys that a `/v2` filter can match.
+//! Translates a `/v2` filter into a predicate on indexes.
 
 use super::{Definition, Input, Key, KeyRange, Predicate, UNKNOWN};
 use crate::event::{Filter, Op, Scalar};
@@ -13,7 +13,7 @@ impl Progress {
 }
 
 impl Sidecar {
-    /// Blocks.
+    /// The predicate that the indexes can evaluate for a filter. Blocks.
     pub fn predicate_for(&self, progress: &Progress, filter: &Filter) -> Predicate {
         Predicate::and(filter.demands().map(|(path, op, values)| {
             let indexes = progress
@@ -33,7 +33,8 @@ impl Sidecar {
         }))
     }
 
-    /// Only for plain words, each of which has one spelling.
+    /// Handles only equality with plain strings. Numbers, booleans and times have several
+    /// spellings, which the transformer may map to different keys.
     fn transformed_predicate(&self, index: &Definition, op: Op, values: &[&Scalar]) -> Predicate {
         let build = || {
             let inputs = values.iter().map(|value| {
@@ -43,8 +44,8 @@ impl Sidecar {
                 (is_plain && op == Op::Eq)
                     .then(|| Input::Text(String::from_utf8_lossy(&value.text).into()))
             });
-            let (transformer, expression) =
-                (self.context.transformer.as_ref()?, index.transformer.as_ref()?);
+            let transformer = self.context.transformer.as_ref()?;
+            let expression = index.transformer.as_ref()?;
             let keys = transformer.keys(expression, inputs.collect::<Option<_>>()?).ok()?;
             let terms = keys.into_iter().map(|key| {
                 let ranges = vec![KeyRange::of(&key.filter(|key| key != UNKNOWN)?)];

@@ -1,6 +1,7 @@
-//! Values as keys whose bytes sort as the values do.
+//! Encodes values as keys whose bytes sort in the same order as the values.
 //!
-//! A key starts with two bytes: the type of a transformer's input, or 0, and its own kind.
+//! A key starts with two bytes: the type of the transformer's input (0 without a transformer), and
+//! the type of the value.
 
 use std::ops::Range;
 
@@ -8,15 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::{Op, Scalar};
 
-/// Longer texts share a key with all that start alike.
+/// Longer strings are truncated, so those with the same prefix share a key.
 const MAX_TEXT_BYTES: usize = 128;
-/// The key of events whose values could not be indexed. They are candidates for everything.
+/// The key for events whose values could not be indexed. They are candidates in every lookup.
 pub const UNKNOWN: &[u8] = b"!!";
 
 #[derive(Clone, Debug)]
 pub struct Key {
     bytes: Vec<u8>,
-    /// Whether every greater or lesser value has another key.
+    /// Whether no other value has the same key.
     is_exact: bool,
 }
 
@@ -43,7 +44,7 @@ impl Key {
         Self::new(b't', &(nanos as u128 ^ 1 << 127).to_be_bytes(), true)
     }
 
-    /// A stored value has a key for each way in which it can be compared.
+    /// Calls `add` with a key for each type that the value can be compared as.
     pub fn all_of(value: &Scalar, mut add: impl FnMut(Self)) {
         if value.is_string {
             add(Self::text(&value.text));
@@ -56,14 +57,18 @@ impl Key {
         } else if let Some(flag) = value.boolean() {
             add(Self::boolean(flag));
         }
-        value.number().map(Self::number).or_else(|| value.instant().map(Self::instant)).map(add);
+        if let Some(number) = value.number() {
+            add(Self::number(number));
+        } else if let Some(instant) = value.instant() {
+            add(Self::instant(instant));
+        }
     }
 
     fn new(kind: u8, body: &[u8], is_exact: bool) -> Self {
         Self { bytes: [&[0, kind], body].concat(), is_exact }
     }
 
-    /// As the result of a transformer, for an input with this mark.
+    /// Marks the key as a transformer's result for an input with this `Input::mark`.
     pub fn marked(mut self, mark: u8) -> Self {
         self.bytes[0] = mark;
         self
@@ -77,17 +82,19 @@ impl Key {
         self.bytes
     }
 
-    /// The keys of all the values of this kind that stand in the relation to this one.
+    /// The keys of all values `v` of this type for which `v op self` can hold.
     pub fn range(&self, op: Op) -> KeyRange {
-        let (own, followed_by) = (self.bytes.clone(), |byte| [&self.bytes[..], &[byte]].concat());
-        let (first, beyond) = (self.bytes[..2].to_vec(), vec![self.bytes[0], self.bytes[1] + 1]);
+        let own = self.bytes.clone();
+        let followed_by = |byte| [&self.bytes[..], &[byte]].concat();
+        let first = self.bytes[..2].to_vec();
+        let beyond = vec![self.bytes[0], self.bytes[1] + 1];
         KeyRange(match op {
             Op::Eq => own..followed_by(0),
             Op::Lt if self.is_exact => first..own,
             Op::Lt | Op::Lte => first..followed_by(0),
             Op::Gt if self.is_exact => followed_by(0)..beyond,
             Op::Gt | Op::Gte => own..beyond,
-            // No text holds this byte.
+            // 0xFF never occurs in UTF-8.
             Op::Prefix => own..followed_by(0xFF),
             Op::Ne | Op::Contains | Op::Exists => first..beyond,
         })
@@ -99,9 +106,10 @@ impl KeyRange {
         Self(key.to_vec()..[key, &[0]].concat())
     }
 
-    /// `None` unless both have keys of one kind.
+    /// `None` unless both ranges hold keys of the same type.
     pub fn intersect(&self, other: &Self) -> Option<Self> {
-        let (own, other) = (&self.0, &other.0);
+        let own = &self.0;
+        let other = &other.0;
         let both = (&own.start).max(&other.start).clone()..(&own.end).min(&other.end).clone();
         (own.start.get(..2) == other.start.get(..2)).then_some(Self(both))
     }

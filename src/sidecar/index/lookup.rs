@@ -12,12 +12,12 @@ use crate::log::Partition;
 use crate::sidecar::job::processed_key;
 use crate::sidecar::{ProcessedRanges, StoreError, StoreSnapshot};
 
-/// What reading a page counts as, against a look-up's budget of offsets.
+/// The cost of reading a page, in offsets of a lookup's budget.
 const PAGE_COST: u64 = 16;
 
 pub type Postings = BTreeMap<Partition, RoaringTreemap>;
 
-/// An index as it was at one moment.
+/// A snapshot of an index.
 pub struct Index {
     pub processed: ProcessedRanges,
     id: u64,
@@ -35,8 +35,8 @@ impl Index {
         self.runs.is_multi_valued
     }
 
-    /// The offsets with a key in these ranges: all that lie `within`, and perhaps others.
-    /// `None` if they are more than the budget has left.
+    /// Finds the offsets in `within` that have one of the keys, and possibly some outside it.
+    /// Returns `None` if the budget runs out.
     pub fn find(
         &self,
         keys: &[KeyRange],
@@ -59,6 +59,7 @@ impl Index {
         Ok(Some(found))
     }
 
+    /// Searches one run. Returns false if the budget runs out.
     fn find_in(
         &self,
         run: &Run,
@@ -67,7 +68,13 @@ impl Index {
         found: &mut Postings,
         budget: &mut u64,
     ) -> Result<bool, StoreError> {
-        let mut spend = |cost: u64| budget.checked_sub(cost).map(|left| *budget = left).is_some();
+        let mut spend = |cost: u64| {
+            if cost > *budget {
+                return false;
+            }
+            *budget -= cost;
+            true
+        };
         let pages =
             page_key(self.id, run.number, &keys.start)..page_key(self.id, run.number + 1, b"");
         for pair in self.stored.range(pages) {

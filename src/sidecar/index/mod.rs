@@ -1,6 +1,6 @@
-//! Indexes: from a field's values to the exact offsets of the events that have them.
+//! An index maps a field's values to the offsets of the events that have them.
 //!
-//! An index only ever yields candidates, which whoever asked checks again.
+//! An index yields only candidates. The caller must check each against its condition.
 
 mod builder;
 mod definition;
@@ -23,14 +23,14 @@ use crate::log::LogError;
 
 /// Evaluates transformer functions. Both calls block.
 pub trait Transformer: Send + Sync {
-    /// Says what is wrong with the expression, if anything is.
+    /// Returns an error if the expression is invalid.
     fn check(&self, expression: &str) -> Result<(), LogError>;
 
     /// A key for each input: `None` where the result is null, [`UNKNOWN`] where it is an error.
     fn keys(&self, expression: &str, inputs: Vec<Input>) -> Result<Vec<Option<Vec<u8>>>, LogError>;
 }
 
-/// A value as a column of one type would hold it.
+/// A transformer's input, typed as it would be in a SQL column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Input {
     Text(String),
@@ -40,7 +40,7 @@ pub enum Input {
 }
 
 impl Input {
-    /// Starts the keys that come from inputs of this type.
+    /// The first byte of the keys that come from inputs of this type.
     pub fn mark(&self) -> u8 {
         match self {
             Self::Text(_) => b'S',

@@ -1,4 +1,4 @@
-//! What is known of where a condition can hold, short of reading the records.
+//! The part of a condition that indexes and summaries can evaluate without reading records.
 
 use std::ops::Range;
 
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::KeyRange;
 use crate::log::Partition;
 
+/// A property that every record has, whatever its value.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Tag {
     Partition,
@@ -15,13 +16,13 @@ pub enum Tag {
     Timestamp,
 }
 
-/// Holds for every record that matches, and perhaps for others.
+/// Is true for every record that matches the condition, and possibly for others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Predicate {
     All,
     /// `i128::MIN` and `i128::MAX` stand for no bound.
     Tag(Tag, Range<i128>),
-    /// One comparison: a range of keys for each kind of value that can pass it.
+    /// One comparison on an index, with a key range for each type of value that can satisfy it.
     Keys {
         index: u64,
         ranges: Vec<KeyRange>,
@@ -55,7 +56,7 @@ impl Predicate {
         if flat.len() == 1 { flat.swap_remove(0) } else { Self::Or(flat) }
     }
 
-    /// Only what indexes can tell.
+    /// Keeps only the terms that use an index.
     pub fn without_tags(self) -> Self {
         match self {
             Self::Tag(..) => Self::All,
@@ -65,7 +66,7 @@ impl Predicate {
         }
     }
 
-    /// The milliseconds outside which nothing matches.
+    /// The range of timestamps, in milliseconds, outside which nothing matches.
     pub fn times(&self) -> Range<i128> {
         let all = i128::MIN..i128::MAX;
         match self {
@@ -83,7 +84,7 @@ impl Predicate {
         }
     }
 
-    /// Whether all that can match in the partition has a lowest offset or time.
+    /// Whether the matches in this partition have a lower bound on their offset or time.
     pub fn has_floor(&self, partition: Partition) -> bool {
         match self {
             Self::All | Self::Keys { .. } => false,

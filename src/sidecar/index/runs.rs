@@ -1,7 +1,7 @@
-//! How an index is stored: as sorted runs, each of which covers a stretch of the log.
+//! Stores an index as sorted runs, each of which covers a range of the log.
 //!
-//! A run is a row of pages, each stored under its last key. So a field with a new value in every
-//! event costs the store one write for hundreds of events, and an expired stretch goes as a whole.
+//! A run is a sequence of pages, each stored under its last key. So a field with a new value in
+//! every event costs one store write for hundreds of events, and an expired run is deleted whole.
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ pub struct Run {
 
 #[derive(Serialize, Deserialize)]
 pub struct Posting<'a> {
-    /// Empty where it is that of the posting before.
+    /// Stored empty if it equals the previous posting's key.
     pub key: &'a [u8],
     pub partition: Partition,
     pub offsets: Offsets<'a>,
@@ -50,7 +50,7 @@ pub enum Offsets<'a> {
     Bitmap(&'a [u8]),
 }
 
-/// Keys with their places, in no order yet.
+/// Keys with their partitions and offsets, not yet sorted.
 #[derive(Default)]
 pub struct Entries {
     keys: Vec<u8>,
@@ -59,7 +59,7 @@ pub struct Entries {
 
 #[derive(Clone, Copy)]
 struct Entry {
-    /// The key's first bytes, which settle most comparisons.
+    /// The key's first 16 bytes, which decide most comparisons.
     prefix: u128,
     key_start: u32,
     length: u16,
@@ -84,10 +84,11 @@ impl Entries {
     ) {
         let (mut prefix, shared) = ([0; 16], key.len().min(16));
         prefix[..shared].copy_from_slice(&key[..shared]);
-        let (prefix, key_start, length) =
-            (u128::from_be_bytes(prefix), self.keys.len() as u32, key.len() as u16);
+        let prefix = u128::from_be_bytes(prefix);
+        let key_start = self.keys.len() as u32;
+        let length = key.len() as u16;
         self.keys.extend_from_slice(key);
-        // limits.partitions is at most 10,000.
+        // The cast is safe, because limits.partitions is at most 10,000.
         let partition = partition.0 as u16;
         self.list.extend(offsets.into_iter().map(|offset| Entry {
             prefix,
@@ -116,7 +117,7 @@ impl Runs {
         self.runs.iter().map(|run| run.bytes).sum()
     }
 
-    /// Adds the entries as a run, and forgets what lies before the cover.
+    /// Adds the entries as a run, and rewrites or drops each run of which half has expired.
     pub fn commit(
         &mut self,
         id: u64,
@@ -124,7 +125,7 @@ impl Runs {
         processed: &ProcessedRanges,
         writes: &mut WriteBatch,
     ) -> Result<(), StoreError> {
-        // As in a binary counter, so that few small runs are left.
+        // Merge runs of similar size, as in a binary counter, so that few small runs remain.
         while let Some(run) = self.runs.pop_if(|run| {
             let count = entries.list.len() as u64;
             run.entries <= 2 * count && run.entries + count <= MAX_RUN_ENTRIES
@@ -173,8 +174,8 @@ impl Runs {
             has_unknown: false,
             offsets: Ranges::new(),
         };
-        let (mut page, mut groups) =
-            (Vec::new(), list.chunk_by(|left, right| by_key(left, right).is_eq()).peekable());
+        let mut page = Vec::new();
+        let mut groups = list.chunk_by(|left, right| by_key(left, right).is_eq()).peekable();
         while let Some(group) = groups.next() {
             let key = key_of(&group[0]);
             run.has_unknown |= key == UNKNOWN;
@@ -216,8 +217,11 @@ impl Run {
                     .try_fold(page, |page, entry| add(Offsets::One(entry.offset), page))?;
             } else {
                 let mut bitmap = RoaringTreemap::new();
-                // An array may hold a value twice.
-                entries.iter().for_each(|entry| drop(bitmap.try_push(entry.offset)));
+                // An array may hold a value twice. The push of the repeated offset fails, which is
+                // fine.
+                for entry in entries {
+                    let _ = bitmap.try_push(entry.offset);
+                }
                 bitmap.optimize();
                 bitmap.serialize_into(&mut bytes)?;
                 page = add(Offsets::Bitmap(&bytes), page)?;
@@ -226,7 +230,7 @@ impl Run {
         Ok(page)
     }
 
-    /// How many of the offsets that it spans are not before the cover.
+    /// How many of the run's offsets have not expired.
     fn offsets_within(&self, processed: &ProcessedRanges) -> u64 {
         let spans = self.offsets.iter();
         spans
@@ -236,7 +240,7 @@ impl Run {
             .sum()
     }
 
-    /// Removes the run, and hands over the entries that are still needed.
+    /// Deletes the run, and adds its unexpired entries to `entries`.
     fn drain_into(
         self,
         id: u64,
@@ -273,19 +277,23 @@ fn start_of(processed: &ProcessedRanges, partition: Partition) -> Offset {
     processed.get(partition).map_or(Offset(0), |covered| covered.start)
 }
 
-/// A page's postings, each with its key.
+/// Decodes a page's postings, filling in the keys that were stored empty.
 pub fn postings(mut page: &[u8]) -> impl Iterator<Item = Result<Posting<'_>, StoreError>> {
     let mut key: &[u8] = &[];
     std::iter::from_fn(move || {
-        let bytes = Some(std::mem::take(&mut page)).filter(|bytes| !bytes.is_empty())?;
-        Some(postcard::take_from_bytes::<Posting>(bytes).map_err(StoreError::from).map(
-            |(posting, rest)| {
-                page = rest;
-                if !posting.key.is_empty() {
-                    key = posting.key;
-                }
-                Posting { key, ..posting }
-            },
-        ))
+        if page.is_empty() {
+            return None;
+        }
+        // Taking the page ends the iteration after an error.
+        let (posting, rest) = match postcard::take_from_bytes::<Posting>(std::mem::take(&mut page))
+        {
+            Ok(decoded) => decoded,
+            Err(error) => return Some(Err(StoreError::from(error))),
+        };
+        page = rest;
+        if !posting.key.is_empty() {
+            key = posting.key;
+        }
+        Some(Ok(Posting { key, ..posting }))
     })
 }

@@ -1,4 +1,4 @@
-//! Turns a [`Predicate`] into offsets, with the indexes and the summaries of times.
+//! Resolves a [`Predicate`] to offsets, using the indexes and the timestamps in the tallies.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,16 +9,16 @@ use crate::log::{Offset, Partition, Spans};
 use crate::sidecar::summary::Tallies;
 use crate::sidecar::{Progress, Sidecar, StoreError, StoreSnapshot};
 
-/// Where matches can be in one partition.
+/// The offsets of one partition that may match.
 #[derive(Clone, Debug)]
 pub struct Candidates {
-    /// With all that the indexes do not cover.
+    /// Includes every offset that the indexes have not processed.
     pub spans: Spans,
-    /// The offset up to which an index had a say.
+    /// The offset up to which an index was used.
     pub indexed_to: Option<Offset>,
 }
 
-/// A narrowing whose look-ups are done.
+/// A predicate whose index lookups are done.
 enum Resolved {
     All,
     Partitions(Range<i128>),
@@ -32,14 +32,14 @@ struct Resolver<'a> {
     progress: &'a Progress,
     stored: StoreSnapshot,
     within: &'a Ranges,
-    /// A look-up that finds more is passed over: a scan is as quick then.
+    /// A lookup that finds more offsets than this is abandoned, because a scan is as fast.
     max_offsets: u64,
-    /// What all look-ups together may still spend.
+    /// The remaining budget of all lookups together, in offsets.
     budget: u64,
 }
 
 impl Sidecar {
-    /// The candidates `within` these ranges. Blocks.
+    /// Finds the offsets in `within` that may match the predicate. Blocks.
     pub fn select(
         &self,
         progress: &Progress,
@@ -90,20 +90,25 @@ impl Resolver<'_> {
         })
     }
 
-    /// Makes one look-up of the terms on an index, as far as `join` can.
+    /// Resolves the terms. Those on the same index share one lookup if `join` can combine their key
+    /// ranges.
     fn resolve_joined(
         &mut self,
         terms: &[Predicate],
         join: impl Fn(&Self, u64, &mut Vec<KeyRange>, &[KeyRange]) -> Result<bool, StoreError>,
     ) -> Result<Vec<Resolved>, StoreError> {
-        let (mut resolved, mut look_ups) = (Vec::new(), Vec::<(u64, Vec<KeyRange>)>::new());
+        let mut resolved = Vec::new();
+        let mut look_ups = Vec::<(u64, Vec<KeyRange>)>::new();
         for term in terms {
             let Predicate::Keys { index, ranges } = term else {
                 resolved.push(self.resolve(term)?);
                 continue;
             };
-            let earlier = look_ups.iter_mut().rfind(|(other, _)| other == index);
-            if !earlier.map_or(Ok(false), |(_, earlier)| join(self, *index, earlier, ranges))? {
+            let is_joined = match look_ups.iter_mut().rfind(|(other, _)| other == index) {
+                Some((_, earlier)) => join(self, *index, earlier, ranges)?,
+                None => false,
+            };
+            if !is_joined {
                 look_ups.push((*index, ranges.clone()));
             }
         }
@@ -113,7 +118,8 @@ impl Resolver<'_> {
         Ok(resolved)
     }
 
-    /// In an array, one element may pass one bound and another the other.
+    /// Intersects `ranges` with `others`, and returns whether it could. It cannot for a
+    /// multi-valued field, where different array elements may satisfy the two bounds.
     fn intersect(
         &self,
         index: u64,
@@ -125,7 +131,9 @@ impl Resolver<'_> {
         }
         let both: Option<Vec<_>> =
             ranges.iter().zip(others).map(|(own, other)| own.intersect(other)).collect();
-        Ok(both.map(|both| *ranges = both).is_some())
+        let Some(both) = both else { return Ok(false) };
+        *ranges = both;
+        Ok(true)
     }
 
     fn look_up(&mut self, index: u64, keys: &[KeyRange]) -> Result<Resolved, StoreError> {
@@ -168,7 +176,8 @@ impl Resolver<'_> {
 }
 
 fn with_uncovered(hits: impl Iterator<Item = Range<Offset>>, covered: &Range<Offset>) -> Spans {
-    let (before, after) = (Offset(0)..covered.start, covered.end..Offset::NEVER);
+    let before = Offset(0)..covered.start;
+    let after = covered.end..Offset::NEVER;
     std::iter::once(before).chain(hits).chain([after]).collect()
 }
 

@@ -1,11 +1,11 @@
-//! What makes events similar: the values that they have at the same paths.
+//! The features by which events are compared: their values, each with its path.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::event::{Leaf, Leaves, Number, walk};
 
 const MAX_FEATURES: usize = 128;
-/// Undoing the escapes of longer strings would cost more than it finds.
+/// Longer strings are hashed as stored, because unescaping them would rarely add a match.
 const MAX_UNESCAPED_BYTES: usize = 2048;
 
 /// A hash that all spellings of a string, a number or a boolean share.
@@ -22,8 +22,8 @@ pub fn value_hash(json: &[u8]) -> u64 {
     }
 }
 
-/// An event's values, each with a hash of it and its path. Of too many, those outside arrays come
-/// first, and then those with the lowest hashes, which similar events will have picked as well.
+/// An event's values, each with a hash of its path and value. If there are too many, it prefers
+/// those outside arrays, and then the lowest hashes, which similar events will also have picked.
 pub fn features<'a>(leaves: &'a Leaves) -> Vec<(u64, Leaf<'a>)> {
     let hashed =
         leaves.iter().map(|leaf| (xxh3_64_with_seed(leaf.path, value_hash(leaf.json)), leaf));

@@ -1,4 +1,4 @@
-//! What is known about the values at one path.
+//! Statistics of the values at one path.
 
 use datasketches::hll::{HllSketch, HllType, HllUnion};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -8,20 +8,20 @@ use super::quantiles::Quantiles;
 use super::value_hash;
 use crate::event::{Number, walk};
 
-/// Of a string with more bytes between its quotes, only the length and a hash are kept.
+/// For a string with more bytes between its quotes, only the length and a hash are kept.
 pub const LONG_TEXT_BYTES: usize = 256;
-/// Two to this power of registers give a standard error of 0.57%.
+/// HyperLogLog with 2^15 registers has a standard error of 0.57%.
 const DISTINCT_BITS: u8 = 15;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct FieldProfile {
-    /// The events that have a value there.
+    /// The number of events that have a value at this path.
     pub events: u64,
     pub booleans: u64,
     pub has_fractions: bool,
-    /// The least and the greatest.
+    /// The minimum and maximum number.
     pub numbers: Option<(Number, Number)>,
-    /// The same of the strings that are not long.
+    /// The minimum and maximum string, ignoring long ones.
     pub texts: Option<(Vec<u8>, Vec<u8>)>,
     pub lengths: Option<Lengths>,
     pub frequent: Frequent,
@@ -29,7 +29,7 @@ pub struct FieldProfile {
     distinct: Distinct,
 }
 
-/// Of strings, in bytes as stored.
+/// The lengths of strings, in bytes as stored.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Lengths {
     pub count: u64,
@@ -38,12 +38,12 @@ pub struct Lengths {
     pub max: u64,
 }
 
-/// Made when the first value comes.
+/// The sketch of distinct values. It is allocated on the first value.
 #[derive(Default)]
 struct Distinct(Option<HllUnion>);
 
 impl FieldProfile {
-    /// Three standard errors.
+    /// The relative error of a distinct count, at three standard errors.
     pub const DISTINCT_ERROR: f64 = 0.018;
 
     pub fn add(&mut self, json: &[u8]) {
@@ -78,13 +78,17 @@ impl FieldProfile {
         self.events += other.events;
         self.booleans += other.booleans;
         self.has_fractions |= other.has_fractions;
-        other
-            .numbers
-            .into_iter()
-            .flat_map(<[_; 2]>::from)
-            .for_each(|number| self.add_number(number));
-        other.texts.into_iter().flat_map(<[_; 2]>::from).for_each(|text| self.add_text(&text));
-        other.lengths.into_iter().for_each(|lengths| self.add_lengths(lengths));
+        if let Some((min, max)) = other.numbers {
+            self.add_number(min);
+            self.add_number(max);
+        }
+        if let Some((min, max)) = other.texts {
+            self.add_text(&min);
+            self.add_text(&max);
+        }
+        if let Some(lengths) = other.lengths {
+            self.add_lengths(lengths);
+        }
         self.frequent.merge(other.frequent);
         self.quantiles.merge(&other.quantiles);
         if let Some(other) = other.distinct.0 {
@@ -101,13 +105,13 @@ impl FieldProfile {
         self.lengths.is_some_and(|lengths| lengths.max > LONG_TEXT_BYTES as u64)
     }
 
-    /// The count, and whether it is exact.
+    /// The number of distinct values, and whether it is exact.
     pub fn distinct(&self) -> (u64, bool) {
-        // The other estimate depends on the order of updates.
+        // Use the composite estimate, because the default one depends on the order of updates.
         let estimate = || self.distinct.0.as_ref().map_or(0.0, HllUnion::composite_estimate);
-        match self.frequent.exact_count().filter(|_| !self.has_long_texts()) {
-            Some(count) => (count as u64, true),
-            None => (estimate().round() as u64, false),
+        match self.frequent.exact_count() {
+            Some(count) if !self.has_long_texts() => (count as u64, true),
+            _ => (estimate().round() as u64, false),
         }
     }
 
@@ -151,7 +155,9 @@ impl Distinct {
         if self.0.is_none() {
             self.0 = HllUnion::new(DISTINCT_BITS).ok();
         }
-        self.0.as_mut().map(change);
+        if let Some(sketch) = &mut self.0 {
+            change(sketch);
+        }
     }
 }
 
@@ -165,7 +171,8 @@ impl Serialize for Distinct {
 
 impl<'de> Deserialize<'de> for Distinct {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let (bytes, mut distinct) = (<&[u8]>::deserialize(input)?, Self::default());
+        let bytes = <&[u8]>::deserialize(input)?;
+        let mut distinct = Self::default();
         if !bytes.is_empty() {
             let stored = HllSketch::deserialize(bytes).map_err(serde::de::Error::custom)?;
             distinct.change(|sketch| sketch.update(&stored));

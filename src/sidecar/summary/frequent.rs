@@ -9,13 +9,13 @@ const CAPACITY: usize = 256;
 #[derive(Default, Serialize, Deserialize)]
 #[serde(from = "Stored")]
 pub struct Frequent {
-    /// The most by which any count falls short. A value that is not held is no more frequent.
+    /// The maximum undercount of any value. A value without a counter occurred at most this often.
     pub error: u64,
     #[serde(serialize_with = "values_only")]
     counters: foldhash::HashMap<u64, Counter>,
 }
 
-/// Hashes do not compress, and can be worked out again.
+/// The stored form omits the hashes, which do not compress and can be recomputed.
 #[derive(Deserialize)]
 struct Stored {
     error: u64,
@@ -25,17 +25,17 @@ struct Stored {
 #[derive(Serialize, Deserialize)]
 struct Counter {
     json: Box<[u8]>,
-    /// How often it was seen while it was held.
+    /// How often the value occurred since it got this counter.
     count: u64,
-    /// The same, less what each purge since has taken from all.
+    /// The count, minus the decrements of all purges since then.
     weight: u64,
 }
 
 impl Frequent {
-    /// Returns whether the value was held already.
+    /// Counts a value. Returns whether it already had a counter.
     pub fn add(&mut self, value_hash: u64, json: &[u8]) -> bool {
-        if let Some(counters) = self.counters.get_mut(&value_hash) {
-            (counters.count, counters.weight) = (counters.count + 1, counters.weight + 1);
+        if let Some(counter) = self.counters.get_mut(&value_hash) {
+            (counter.count, counter.weight) = (counter.count + 1, counter.weight + 1);
             return true;
         }
         self.counters.insert(value_hash, Counter { json: json.into(), count: 1, weight: 1 });
@@ -46,13 +46,13 @@ impl Frequent {
     pub fn merge(&mut self, other: Self) {
         self.error += other.error;
         for (value_hash, other) in other.counters {
-            let counters = self.counters.entry(value_hash).or_insert(Counter {
+            let counter = self.counters.entry(value_hash).or_insert(Counter {
                 json: other.json,
                 count: 0,
                 weight: 0,
             });
-            (counters.count, counters.weight) =
-                (counters.count + other.count, counters.weight + other.weight);
+            (counter.count, counter.weight) =
+                (counter.count + other.count, counter.weight + other.weight);
         }
         self.purge();
     }
@@ -64,22 +64,24 @@ impl Frequent {
 
     /// The values that are surely more frequent than those that were dropped, most frequent first.
     pub fn top(&self) -> Vec<(&[u8], u64)> {
-        let certain = self.counters.values().filter(|counters| counters.count > self.error);
-        let mut top: Vec<_> = certain.map(|counters| (&*counters.json, counters.count)).collect();
+        let certain = self.counters.values().filter(|counter| counter.count > self.error);
+        let mut top: Vec<_> = certain.map(|counter| (&*counter.json, counter.count)).collect();
         top.sort_unstable_by_key(|&(json, count)| (std::cmp::Reverse(count), json));
         top
     }
 
-    /// Takes the same from more than half of the capacity, so the error stays under 2/256 of all.
+    /// Subtracts the median weight from every counter, and drops those that reach zero. More than
+    /// half of the capacity loses the full amount, so the error stays under 2/256 of the total
+    /// count.
     fn purge(&mut self) {
         if self.counters.len() > CAPACITY {
             let mut weights: Vec<_> =
-                self.counters.values().map(|counters| counters.weight).collect();
+                self.counters.values().map(|counter| counter.weight).collect();
             let decrement =
                 *weights.select_nth_unstable_by(CAPACITY / 2, |left, right| right.cmp(left)).1;
-            self.counters.retain(|_, counters| {
-                counters.weight = counters.weight.saturating_sub(decrement);
-                counters.weight > 0
+            self.counters.retain(|_, counter| {
+                counter.weight = counter.weight.saturating_sub(decrement);
+                counter.weight > 0
             });
             self.error += decrement;
         }
@@ -91,7 +93,7 @@ fn values_only<S: serde::Serializer>(
     output: S,
 ) -> Result<S::Ok, S::Error> {
     let mut values: Vec<_> = counters.values().collect();
-    values.sort_unstable_by_key(|counters| &counters.json);
+    values.sort_unstable_by_key(|counter| &counter.json);
     values.serialize(output)
 }
 
@@ -101,7 +103,7 @@ impl From<Stored> for Frequent {
             error,
             counters: counters
                 .into_iter()
-                .map(|counters| (super::value_hash(&counters.json), counters))
+                .map(|counter| (super::value_hash(&counter.json), counter))
                 .collect(),
         }
     }

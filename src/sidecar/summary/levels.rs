@@ -1,4 +1,4 @@
-//! The follower that fills blocks, and merges them into higher levels as they close.
+//! The processor that fills leaf blocks, and merges them into higher levels as they close.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -10,25 +10,25 @@ use crate::sidecar::job::{Processor, ScannedRecord};
 use crate::sidecar::store::WriteBatch;
 use crate::sidecar::{ProcessedRanges, StoreError};
 
-/// A block must come out the same however its records were split between commits, so that
-/// replicas and restarts agree.
+/// A summary of a range of offsets. It must be the same however its records were split between
+/// commits, so that replicas and restarts agree.
 pub trait Block: Default {
-    /// A lowest block spans two to this power of offsets.
+    /// A leaf block spans `2^BITS` offsets.
     const BITS: u32;
-    /// Whether a lowest block holds more than merging it keeps.
+    /// Whether a leaf block has details that merging drops.
     const HAS_DETAILS: bool = false;
     type Config: Send;
-    /// Records on their way into a block.
+    /// Records that are buffered until the next commit adds them to a block.
     type Pending: Default + Send;
 
-    /// Returns about how many bytes that added.
+    /// Buffers a record. Returns roughly how many bytes that added.
     fn buffer(pending: &mut Self::Pending, item: &ScannedRecord, config: &Self::Config) -> usize;
 
     fn extend(&mut self, pending: Self::Pending);
 
     fn merge(&mut self, other: Self);
 
-    /// Nothing more will be added.
+    /// Called when the block is complete.
     fn close(&mut self);
 
     fn encode(&self) -> Result<Vec<u8>, StoreError>;
@@ -48,7 +48,7 @@ impl<B: Block> Levels<B> {
         Self { id, config, pending: BTreeMap::new(), bytes: 0 }
     }
 
-    /// Each level that has a whole block before this offset, with the bits of its size.
+    /// The levels that have a complete block before `end`, each with log2 of its block size.
     fn levels(end: Offset) -> impl Iterator<Item = (u32, u32)> {
         let levels = (0..).map(|level| (level, B::BITS + LEVEL_BITS * level));
         levels.take_while(move |(_, bits)| end.0.checked_shr(*bits).unwrap_or(0) > 0)
@@ -62,11 +62,13 @@ impl<B: Block> Levels<B> {
     ) -> Result<(), StoreError> {
         let pending = self.pending.range((partition, 0)..=(partition, u64::MAX));
         let mut numbers: BTreeSet<u64> = pending.map(|((_, number), _)| *number).collect();
-        // Even if they get no record, so that the blocks account for every offset.
+        // Write the first and last block even without records, so that blocks account for every
+        // offset.
         numbers.extend([new.start.0 >> B::BITS, (new.end.0 - 1) >> B::BITS]);
         let mut position = new.start;
         for number in numbers {
-            let (key, span) = (node_key(self.id, partition, 0, number), span(B::BITS, number));
+            let key = node_key(self.id, partition, 0, number);
+            let span = span(B::BITS, number);
             let (from, mut block) = match writes.get(&key)? {
                 Some(stored) => decode_node(&stored)
                     .and_then(|(offsets, body)| Ok((offsets.start, B::decode(body)?)))?,
@@ -102,8 +104,8 @@ impl<B: Block> Levels<B> {
         Ok(())
     }
 
-    /// Makes the upper blocks that end within these offsets, of which at most the first and the
-    /// last lowest block hold records.
+    /// Builds the upper blocks that end within `new`. Only the first and the last leaf block of
+    /// `new` may hold records.
     fn merge_upper_levels(
         &self,
         partition: Partition,
@@ -112,8 +114,12 @@ impl<B: Block> Levels<B> {
     ) -> Result<(), StoreError> {
         for (level, bits) in Self::levels(new.end).skip(1) {
             for number in BTreeSet::from([new.start.0 >> bits, (new.end.0 - 1) >> bits]) {
-                let (span, mut merged) = (span(bits, number), None::<B>);
-                for child in children(number).filter(|_| span.end <= new.end) {
+                let span = span(bits, number);
+                if span.end > new.end {
+                    continue;
+                }
+                let mut merged: Option<B> = None;
+                for child in children(number) {
                     if let Some(stored) =
                         writes.get(&node_key(self.id, partition, level - 1, child))?
                     {
@@ -186,8 +192,11 @@ impl<B: Block> Processor for Levels<B> {
     ) -> Result<(), StoreError> {
         let &Payload::Block { partition, from, to, ref body } = payload else { return Ok(()) };
         let Some(end) = processed.get(partition).map(|covered| covered.end) else { return Ok(()) };
-        // It must continue what is here, and what came from outside must not count as damage later.
-        if let Some(Ok(block)) = (from..to).contains(&end).then(|| B::decode(body)) {
+        // The block must continue the processed range. It must also decode, or a bad import would
+        // later look like a corrupt store.
+        if (from..to).contains(&end)
+            && let Ok(block) = B::decode(body)
+        {
             self.put_leaf(partition, from..to, body, block, writes)?;
             self.merge_upper_levels(partition, end..to, writes)?;
             processed[partition].end = to;

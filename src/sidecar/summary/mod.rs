@@ -1,4 +1,5 @@
-//! Summaries of a partition in blocks, and of those blocks in ever higher levels.
+//! Summaries of a partition. Leaf blocks cover fixed offset ranges, and are merged into higher
+//! levels.
 
 mod features;
 mod field;
@@ -24,7 +25,7 @@ use super::exchange::Payload;
 use super::{Job, StoreError, StoreSnapshot};
 use crate::log::{Offset, Partition};
 
-/// A job's lowest blocks over these offsets, each with its number unless it is still open.
+/// A job's leaf blocks for these offsets. Each comes with its number, unless it is still open.
 pub(super) fn blocks(
     stored: &StoreSnapshot,
     job: &Job,

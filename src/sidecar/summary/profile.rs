@@ -20,13 +20,14 @@ const MAX_DECODED_BYTES: u64 = 256 << 20;
 pub struct Profile {
     pub events: u64,
     pub fields: BTreeMap<String, FieldProfile>,
-    /// Whether some paths found no room.
+    /// Whether some paths were dropped because of a limit.
     pub is_truncated: bool,
-    /// How many members each object has, so that one with unbounded keys crowds out no other.
+    /// The number of fields in each object. It is limited, so that an object with unbounded keys
+    /// cannot crowd out the others.
     field_counts: BTreeMap<String, usize>,
 }
 
-/// Values by path, in the order in which they came.
+/// Buffered values by path, in the order of their arrival.
 #[derive(Default)]
 pub struct PendingProfile {
     events: u64,
@@ -39,20 +40,22 @@ struct Column {
     path: Box<[u8]>,
     events: u64,
     last_event: u64,
-    /// The JSON of the short values, end to end.
+    /// The concatenated JSON of the short values.
     json: Vec<u8>,
     lengths: Vec<u16>,
-    /// The hash and the length of each long one.
+    /// The hash and the length of each long value.
     long: Vec<(u64, usize)>,
 }
 
 impl PendingProfile {
-    /// Returns about how many bytes that added.
+    /// Buffers an event's values. Returns roughly how many bytes that added.
     pub fn add(&mut self, leaves: &Leaves) -> usize {
         self.events += 1;
-        let (mut index, mut bytes) = (0, 0);
+        let mut index = 0;
+        let mut bytes = 0;
         for leaf in leaves.iter().filter(|leaf| leaf.path.len() <= MAX_PATH_BYTES) {
-            // Paths mostly come in the order in which they came before.
+            // Paths usually come in the same order as in earlier events, so try the nearest columns
+            // first.
             let mut guesses: Range<usize> = index..(index + 2).min(self.columns.len());
             let known = guesses.find(|guess| *self.columns[*guess].path == *leaf.path);
             index = known.or_else(|| self.by_path.get(leaf.path).copied()).unwrap_or_else(|| {
@@ -62,8 +65,10 @@ impl PendingProfile {
                 self.columns.len() - 1
             });
             let column = &mut self.columns[index];
-            column.events +=
-                u64::from(std::mem::replace(&mut column.last_event, self.events) != self.events);
+            if column.last_event != self.events {
+                column.last_event = self.events;
+                column.events += 1;
+            }
             if leaf.json.len() <= LONG_TEXT_BYTES + 2 {
                 column.json.extend_from_slice(leaf.json);
                 column.lengths.push(leaf.json.len() as u16);
@@ -99,7 +104,8 @@ impl Profile {
 }
 
 impl Block for Profile {
-    /// Larger than a tally's, since sketches of few small records would outweigh them.
+    /// Larger than a tally's blocks, because the sketches of a few small records would be larger
+    /// than the records.
     const BITS: u32 = 12;
     type Config = ();
     type Pending = PendingProfile;

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Thinning a chunk to this many points moves any rank by a 1,024th at most.
+/// Compacting a chunk to this many points changes any rank by at most 1/1,024.
 const POINTS: u64 = 512;
 const BUFFER_SIZE: usize = 4096;
 /// This many chunks of one tier become one of the next.
@@ -19,9 +19,9 @@ pub struct Quantiles {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Chunk {
-    /// In order, each with the number of values that it stands for.
+    /// Sorted values, each with the number of original values that it represents.
     points: Vec<(f64, u64)>,
-    /// The most by which a rank is off, in values.
+    /// The maximum error of a rank, in values.
     error: u64,
 }
 
@@ -61,14 +61,17 @@ impl Quantiles {
 }
 
 impl Chunk {
-    /// The least value that has this share of all at or below it.
+    /// The smallest value that has this fraction of all values at or below it.
     pub fn quantile(&self, fraction: f64) -> Option<f64> {
-        let (wanted, mut rank) = ((self.count() as f64 * fraction).ceil() as u64, 0);
-        let reaches = |(_, weight): &&(f64, u64)| {
+        let wanted = (self.count() as f64 * fraction).ceil() as u64;
+        let mut rank = 0;
+        for (value, weight) in &self.points {
             rank += weight;
-            rank >= wanted
-        };
-        self.points.iter().find(reaches).map(|(value, _)| *value)
+            if rank >= wanted {
+                return Some(*value);
+            }
+        }
+        None
     }
 
     pub fn rank_error(&self) -> f64 {
@@ -92,20 +95,24 @@ impl Chunk {
     fn join_equals(mut self) -> Self {
         self.points.dedup_by(|next, last| {
             let is_equal = next.0 == last.0;
-            last.1 += if is_equal { next.1 } else { 0 };
+            if is_equal {
+                last.1 += next.1;
+            }
             is_equal
         });
         self
     }
 
-    /// Lets the middle value of each of equal stretches stand for all of it.
+    /// Splits the values into buckets of equal size, and keeps the median of each.
     fn compacted(self) -> Self {
         if self.points.len() as u64 <= POINTS {
             return self;
         }
         let count = self.count();
-        let (bucket_size, mut points, mut start, mut rank) =
-            (count.div_ceil(POINTS).max(1), Vec::new(), 0, 0);
+        let bucket_size = count.div_ceil(POINTS).max(1);
+        let mut points = Vec::new();
+        let mut start = 0;
+        let mut rank = 0;
         for (value, weight) in self.points {
             rank += weight;
             while start < count && start + bucket_size.min(count - start) / 2 < rank {

@@ -1,4 +1,4 @@
-//! Questions that the tallies answer exactly, for any range. Every call blocks.
+//! Exact queries on the tallies, for any range of offsets. Every call blocks.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,9 +12,9 @@ use crate::sidecar::{Job, ProcessedRanges, StoreError, StoreSnapshot};
 pub struct Tallies(Tree);
 
 enum Visited<'a> {
-    /// With its offsets, if all of them are in the range.
+    /// A block, with its offsets if all of them are in the range.
     Block(&'a StoredTally<'a>, Option<Range<Offset>>),
-    /// Of the block that was last descended into.
+    /// A record of the leaf block that was last descended into.
     Record(Entry),
 }
 
@@ -27,7 +27,7 @@ impl Tallies {
         &self.0.processed
     }
 
-    /// The part of the range that is covered.
+    /// The part of the range that has been processed.
     pub fn clamp(&self, partition: Partition, range: &Range<Offset>) -> Range<Offset> {
         self.0.clamp(partition, range)
     }
@@ -49,7 +49,8 @@ impl Tallies {
         Ok(totals)
     }
 
-    /// Adds each record to the interval that its timestamp is in, and stops at too many of them.
+    /// Adds each record to the interval of its timestamp. Stops once there are more than
+    /// `max_intervals`.
     pub fn add_to_timeline(
         &self,
         partition: Partition,
@@ -97,14 +98,16 @@ impl Tallies {
                     .for_each(|(source, source_totals)| add(source, source_totals)),
                 Visited::Record(entry) => {
                     let source = entry.source.and_then(|index| names.get(usize::from(index)));
-                    source.into_iter().for_each(|source| add(source, entry.source_totals()));
+                    if let Some(source) = source {
+                        add(source, entry.source_totals());
+                    }
                 }
             }
             Ok(Next::Skip)
         })
     }
 
-    /// The first record stamped at or after the time.
+    /// The first record whose timestamp is at or after the time.
     pub fn first_at(
         &self,
         partition: Partition,
@@ -151,7 +154,7 @@ impl Tallies {
         Ok(found)
     }
 
-    /// The offsets of the records stamped within `times`, unless that takes more than the budget.
+    /// The offsets of the records with a timestamp in `times`. `None` if the budget runs out.
     pub fn offsets_in_time_range(
         &self,
         partition: Partition,
@@ -166,24 +169,21 @@ impl Tallies {
                 Visited::Record(entry) => (entry.totals(), Some(entry.offset..entry.offset.next())),
             };
             *budget = budget.saturating_sub(1);
-            Ok(
-                match (
-                    totals.times.map(|(first, last)| (i128::from(first), i128::from(last))),
-                    offsets,
-                ) {
-                    _ if *budget == 0 => Next::Stop,
-                    (Some((first, last)), Some(offsets))
-                        if times.start <= first && last < times.end =>
-                    {
-                        found.push(offsets);
-                        Next::Skip
-                    }
-                    (Some((first, last)), _) if times.start <= last && first < times.end => {
-                        Next::Descend
-                    }
-                    _ => Next::Skip,
-                },
-            )
+            if *budget == 0 {
+                return Ok(Next::Stop);
+            }
+            let Some((first, last)) = totals.times else { return Ok(Next::Skip) };
+            let first = i128::from(first);
+            let last = i128::from(last);
+            if let Some(offsets) = offsets
+                && times.start <= first
+                && last < times.end
+            {
+                found.push(offsets);
+                return Ok(Next::Skip);
+            }
+            let overlaps = times.start <= last && first < times.end;
+            Ok(if overlaps { Next::Descend } else { Next::Skip })
         })?;
         Ok((*budget > 0).then_some(found))
     }
@@ -204,11 +204,15 @@ impl Tallies {
             }
             let whole = self.0.block_with_details(partition, &node)?;
             for entry in postcard::from_bytes::<StoredTally>(decode_node(&whole)?.1)?.entries() {
-                match entry? {
-                    entry if entry.offset < range.start => {}
-                    entry if entry.offset >= range.end => break,
-                    entry if visit(Visited::Record(entry))? == Next::Stop => return Ok(Next::Stop),
-                    _ => {}
+                let entry = entry?;
+                if entry.offset < range.start {
+                    continue;
+                }
+                if entry.offset >= range.end {
+                    break;
+                }
+                if visit(Visited::Record(entry))? == Next::Stop {
+                    return Ok(Next::Stop);
                 }
             }
             Ok(next)

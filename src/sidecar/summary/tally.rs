@@ -1,5 +1,5 @@
-//! Exact counts, sizes and times. A lowest block also lists its records, a few bytes each, so
-//! that the edges of a range need no reading of the log.
+//! A tally holds exact counts, sizes and times. A leaf block also lists its records, in a few bytes
+//! each, so that a range can start or end inside it without a read of the log.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::log::Offset;
 use crate::sidecar::StoreError;
 use crate::sidecar::job::ScannedRecord;
 
-/// An upper block names this many sources, the largest. No lowest block has as many.
+/// An upper block keeps only this many of the largest sources. A leaf block never has as many.
 const MAX_SOURCES: usize = 4096;
 const MAX_SOURCE_BYTES: usize = 256;
 
@@ -24,6 +24,7 @@ pub struct Totals {
     pub times: Option<(i64, i64)>,
 }
 
+/// One record in a leaf block.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub offset: Offset,
@@ -34,6 +35,7 @@ pub struct Entry {
     pub source: Option<u16>,
 }
 
+/// The totals for one value of the source field.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SourceTotals {
     pub records: u64,
@@ -41,18 +43,18 @@ pub struct SourceTotals {
     pub last_ms: i64,
 }
 
-/// By the JSON of each source.
+/// Totals by the source's JSON value.
 pub type Sources = BTreeMap<String, SourceTotals>;
 
 #[derive(Default)]
 pub struct Tally {
     totals: Totals,
-    /// In a lowest block, in the order of their first records.
+    /// In a leaf block, ordered by their first records.
     sources: Vec<(String, SourceTotals)>,
     entries: Vec<Entry>,
 }
 
-/// Parts that a reader may not need stay encoded.
+/// A tally as stored. The parts that a reader may not need stay encoded.
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredTally<'a> {
     pub totals: Totals,
@@ -100,17 +102,23 @@ impl<'a> StoredTally<'a> {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Result<Entry, StoreError>> + use<'a> {
-        let (mut rest, mut offset, mut timestamp_ms) = (self.entries, 0u64, 0i64);
+        let mut rest = self.entries;
+        let mut offset = 0u64;
+        let mut timestamp_ms = 0i64;
         std::iter::from_fn(move || {
-            let bytes = Some(std::mem::take(&mut rest)).filter(|bytes| !bytes.is_empty())?;
-            Some(postcard::take_from_bytes::<Entry>(bytes).map_err(StoreError::from).map(
-                |(entry, after)| {
-                    rest = after;
-                    offset = offset.wrapping_add(entry.offset.0);
-                    timestamp_ms = timestamp_ms.wrapping_add(entry.timestamp_ms);
-                    Entry { offset: Offset(offset), timestamp_ms, ..entry }
-                },
-            ))
+            if rest.is_empty() {
+                return None;
+            }
+            // Taking the bytes ends the iteration after an error.
+            let (entry, after) = match postcard::take_from_bytes::<Entry>(std::mem::take(&mut rest))
+            {
+                Ok(decoded) => decoded,
+                Err(error) => return Some(Err(StoreError::from(error))),
+            };
+            rest = after;
+            offset = offset.wrapping_add(entry.offset.0);
+            timestamp_ms = timestamp_ms.wrapping_add(entry.timestamp_ms);
+            Some(Ok(Entry { offset: Offset(offset), timestamp_ms, ..entry }))
         })
     }
 }
@@ -146,16 +154,17 @@ impl Block for Tally {
             .map(|(index, (source, _))| (source.clone(), index))
             .collect();
         for (entry, source) in pending {
-            let source = source.map(|source| {
+            let mut source_index = None;
+            if let Some(source) = source {
                 let index = *known.entry(source).or_insert_with_key(|source| {
                     self.sources.push((source.clone(), SourceTotals::EMPTY));
                     self.sources.len() - 1
                 });
                 self.sources[index].1.add(entry.source_totals());
-                index as u16
-            });
+                source_index = Some(index as u16);
+            }
             self.totals.add(entry.totals());
-            self.entries.push(Entry { source, ..entry });
+            self.entries.push(Entry { source: source_index, ..entry });
         }
     }
 
@@ -177,13 +186,15 @@ impl Block for Tally {
     }
 
     fn encode(&self) -> Result<Vec<u8>, StoreError> {
-        let (mut entries, mut last) = (Vec::with_capacity(8 * self.entries.len()), (0, 0));
+        let mut entries = Vec::with_capacity(8 * self.entries.len());
+        let mut previous_offset = 0;
+        let mut previous_ms = 0;
         for entry in &self.entries {
-            let (offset, timestamp_ms) =
-                std::mem::replace(&mut last, (entry.offset.0, entry.timestamp_ms));
-            let (offset, timestamp_ms) =
-                (Offset(last.0.wrapping_sub(offset)), last.1.wrapping_sub(timestamp_ms));
+            let offset = Offset(entry.offset.0.wrapping_sub(previous_offset));
+            let timestamp_ms = entry.timestamp_ms.wrapping_sub(previous_ms);
             entries = postcard::to_extend(&Entry { offset, timestamp_ms, ..*entry }, entries)?;
+            previous_offset = entry.offset.0;
+            previous_ms = entry.timestamp_ms;
         }
         let sources = postcard::to_stdvec(&self.sources)?;
         Ok(postcard::to_stdvec(&StoredTally {
@@ -195,13 +206,13 @@ impl Block for Tally {
 
     fn decode(body: &[u8]) -> Result<Self, StoreError> {
         let stored: StoredTally = postcard::from_bytes(body)?;
-        let (sources, entries) =
-            (postcard::from_bytes(stored.sources)?, stored.entries().collect::<Result<_, _>>()?);
+        let sources = postcard::from_bytes(stored.sources)?;
+        let entries = stored.entries().collect::<Result<_, _>>()?;
         Ok(Self { totals: stored.totals, sources, entries })
     }
 }
 
-/// One spelling for each value.
+/// The value as canonical JSON, so that equal values count as one source.
 fn source_json(value: &Scalar) -> String {
     let text = String::from_utf8_lossy(&value.text);
     match value.boolean() {

@@ -1,7 +1,7 @@
-//! Where blocks are stored, and how a range of offsets is covered with few of them.
+//! The layout of blocks in the store, and the walk that covers a range of offsets with few blocks.
 //!
 //! Block `n` of a level spans the offsets from `n * size`, and a level's blocks are eight times
-//! the size of those below. An upper block exists once all its offsets are covered, unless it
+//! the size of those below. An upper block exists once all its offsets are processed, unless it
 //! would be empty.
 
 use std::ops::Range;
@@ -14,15 +14,15 @@ use crate::sidecar::store::key;
 use crate::sidecar::{Job, ProcessedRanges, StoreError, StoreSnapshot};
 
 pub const LEVEL_BITS: u32 = 3;
-/// In place of a level: a lowest block without its details, which is much quicker to pass over.
+/// A pseudo-level that holds each leaf block without its details, which is much faster to read.
 pub const HEADER_LEVEL: u32 = 255;
 
 pub fn node_key(id: u64, partition: Partition, level: u32, number: u64) -> Vec<u8> {
     key(id, b'n', &[&partition.0.to_be_bytes(), &[level as u8], &number.to_be_bytes()])
 }
 
-/// A stored block starts with the offsets that it accounts for. They start before its own where
-/// those in between hold no record, and end early while it is open.
+/// Prefixes a block with the offsets that it accounts for. They start before the block's own span
+/// if the offsets in between hold no record, and they end early while the block is open.
 pub fn encode_node(offsets: Range<Offset>, body: &[u8]) -> Vec<u8> {
     [&offsets.start.0.to_be_bytes(), &offsets.end.0.to_be_bytes(), body].concat()
 }
@@ -36,12 +36,13 @@ pub fn decode_node(stored: &[u8]) -> Result<(Range<Offset>, &[u8]), StoreError> 
     parts().ok_or_else(|| StoreError("a block is cut short".to_owned()))
 }
 
+/// The offsets of block `number`, in a level whose blocks span `2^bits` offsets.
 pub fn span(bits: u32, number: u64) -> Range<Offset> {
     let bound = |number: u128| Offset((number << bits).try_into().unwrap_or(u64::MAX));
     bound(number.into())..bound(u128::from(number) + 1)
 }
 
-/// One job's blocks as they were at one moment.
+/// A snapshot of one job's blocks.
 pub struct Tree {
     pub processed: ProcessedRanges,
     id: u64,
@@ -52,7 +53,7 @@ pub struct Tree {
 
 pub struct Node<'a> {
     pub offsets: Range<Offset>,
-    /// Only a lowest block can reach outside the range.
+    /// Only a leaf block can extend outside the visited range.
     pub is_within_range: bool,
     pub is_leaf: bool,
     pub body: &'a [u8],
@@ -69,11 +70,12 @@ type Visit<'a> = &'a mut dyn FnMut(Node) -> Result<Next, StoreError>;
 
 impl Tree {
     pub fn open<B: Block>(job: &Job, stored: &StoreSnapshot) -> Result<Self, StoreError> {
-        let (processed, has_headers) = (stored.load(&job.processed_key())?, B::HAS_DETAILS);
+        let processed = stored.load(&job.processed_key())?;
+        let has_headers = B::HAS_DETAILS;
         Ok(Self { processed, id: job.id(), bits: B::BITS, has_headers, stored: stored.clone() })
     }
 
-    /// A lowest block with its details.
+    /// Reads the full leaf block, of which `node` has only the header.
     pub fn block_with_details(
         &self,
         partition: Partition,
@@ -84,15 +86,15 @@ impl Tree {
         block.ok_or_else(|| StoreError("a block is missing".to_owned()))
     }
 
-    /// The part of the range that is covered.
+    /// The part of the range that has been processed.
     pub fn clamp(&self, partition: Partition, range: &Range<Offset>) -> Range<Offset> {
         let covered = self.processed.get(partition).cloned().unwrap_or_default();
         let start = range.start.max(covered.start);
         start..range.end.min(covered.end).max(start)
     }
 
-    /// Shows the largest blocks that fit into the range, and the lowest ones at its edges, in
-    /// offset order.
+    /// Visits, in offset order, the largest blocks that fit in the range and the leaf blocks at its
+    /// edges.
     pub fn visit(
         &self,
         partition: Partition,
@@ -124,9 +126,9 @@ impl Tree {
         if level == 0 || (range.start <= span.start && span.end <= range.end) {
             let row = if level == 0 && self.has_headers { HEADER_LEVEL } else { level };
             let key = node_key(self.id, partition, row, number);
-            let is_settled = self.has_headers && span.end <= self.processed[partition].end;
+            let is_cacheable = self.has_headers && span.end <= self.processed[partition].end;
             let stored =
-                if is_settled { self.stored.get_cached(key) } else { self.stored.get(&key) };
+                if is_cacheable { self.stored.get_cached(key) } else { self.stored.get(&key) };
             let Some(stored) = stored? else { return Ok(Next::Skip) };
             let (accounted, body) = decode_node(&stored)?;
             let offsets = span.start..accounted.end;
