@@ -10,7 +10,7 @@ use weir::config::Limits;
 use weir::event::schema::Schema;
 use weir::event::{Event, Leaves, Projection, Splitter, Tags};
 use weir::feed::{Cursor, Format, Parts};
-use weir::http::{Setting, parse_options};
+use weir::http::{RequestContext, parse_options};
 use weir::log::decoding::{Bounds, avro, protobuf};
 
 const TAGS: Tags = Tags { partition: 3, offset: 41, timestamp_ms: 1_767_323_045_678 };
@@ -31,7 +31,9 @@ pub fn scan(record: &[u8]) {
     let event = match Event::scan(record, Some(TAGS), DEPTH) {
         Ok(event) => event,
         Err(error) => {
-            return assert!(!is_object || matches!(error.fault, weir::event::Fault::TooDeep(_)));
+            return assert!(
+                !is_object || matches!(error.kind, weir::event::ScanErrorKind::TooDeep(_))
+            );
         }
     };
     assert!(is_object);
@@ -69,7 +71,7 @@ pub fn request(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let (query, body) = text.split_once('\n').unwrap_or((&text, ""));
     let limits = Limits::default();
-    let setting = Setting {
+    let setting = RequestContext {
         stream: "events",
         last_event_id: None,
         format: Format::Sse,

@@ -28,8 +28,8 @@ use self::shared::Shared;
 use self::storage::Storage;
 use self::stream::StreamArchive;
 use crate::config::{Config, ConfigError};
-use crate::history::{Archive, Archives, RecordScanner};
 use crate::log::Log;
+use crate::topic::{Archive, Archives, RecordScanner};
 
 /// How many streams are copied at a time. Each writer holds a row group and its open files in
 /// memory.
@@ -48,7 +48,7 @@ impl Warehouse {
         let (storage, root) = Storage::open(&config.archive)?;
         Ok(Self(Arc::new(Shared {
             catalog: Catalog::new(&config.archive, storage.clone(), root)?,
-            cache: Cache::new(config.memory.share()),
+            cache: Cache::new(config.memory.component_budget()),
             writers: Semaphore::new(WRITERS),
             config,
             log,

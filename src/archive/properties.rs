@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::error::Result;
 use crate::event::RecordFilter;
 use crate::event::schema::Schema;
-use crate::log::{Offset, PerPartition, Spans, TopicId, decoding};
+use crate::log::{Offset, OffsetSet, PerPartition, TopicId, decoding};
 
 const FORMAT: (&str, &str) = ("weir.format", "1");
 const TOPIC_ID: &str = "weir.topic-id";
@@ -106,7 +106,7 @@ impl PartitionProgress {
         skipped
     }
 
-    pub fn spans(&self) -> Spans {
+    pub fn spans(&self) -> OffsetSet {
         self.spans.iter().map(|(from, to)| *from..*to).collect()
     }
 

@@ -13,8 +13,8 @@ use super::error::{Result, causes};
 use super::metrics::ArchiveMetrics;
 use super::read::{Fetcher, TableVersion};
 use super::shared::Shared;
-use crate::history::{Archive, Holdings, Ranges, RecordScanner, Stamp, Wanted};
-use crate::log::{LogError, Offset, Partition, Spans, Step, TopicId};
+use crate::log::{LogError, Offset, OffsetSet, Partition, Step, TopicId};
+use crate::topic::{Archive, ArchivedOffsets, OffsetRanges, RecordScanner, Stamp, Wanted};
 
 /// For this long after a failed load, callers get the same error instead of retrying.
 const FAILURE_BACKOFF: Duration = Duration::from_secs(1);
@@ -74,7 +74,7 @@ impl StreamArchive {
         let outcome = TableVersion::load(
             &fetcher,
             &self.stream,
-            &self.scanner.gate,
+            &self.scanner.filter,
             topic,
             self.version(topic),
         )
@@ -152,25 +152,25 @@ impl StreamArchive {
 }
 
 impl Archive for StreamArchive {
-    fn known(&self, topic: TopicId) -> Option<Arc<Holdings>> {
+    fn known(&self, topic: TopicId) -> Option<Arc<ArchivedOffsets>> {
         self.version(topic).map(|version| version.archived.clone())
     }
 
     fn refresh(
         self: Arc<Self>,
         topic: TopicId,
-    ) -> BoxFuture<'static, Result<Arc<Holdings>, LogError>> {
+    ) -> BoxFuture<'static, Result<Arc<ArchivedOffsets>, LogError>> {
         Box::pin(async move { Ok(self.load_with_timeout(topic).await?.archived.clone()) })
     }
 
-    fn trouble(&self) -> Option<String> {
+    fn last_error(&self) -> Option<String> {
         self.last_error.lock().clone()
     }
 
     fn read(
         self: Arc<Self>,
         topic: TopicId,
-        mut ranges: Ranges,
+        mut ranges: OffsetRanges,
         wanted: &Wanted,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<(), LogError> {
@@ -207,13 +207,13 @@ impl Archive for StreamArchive {
         self: Arc<Self>,
         topic: TopicId,
         times_ms: Range<i64>,
-    ) -> Result<BTreeMap<Partition, Spans>, LogError> {
+    ) -> Result<BTreeMap<Partition, OffsetSet>, LogError> {
         self.with_version(topic, |version, fetcher| {
             version.offsets_in_time_range(fetcher, &times_ms)
         })
     }
 
-    fn retire(&self) {
+    fn shut_down(&self) {
         self.stop.cancel();
         self.metrics.lag.set(0);
     }

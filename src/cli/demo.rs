@@ -74,7 +74,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let stream = gateway.streams.get(stream).context("the demo's stream is missing")?;
         let sidecar = &stream.feed.sidecar;
         let index = Definition::new(field, None).map_err(anyhow::Error::msg)?;
-        sidecar.workshop.runtime.block_on(sidecar.add_index(&index))?;
+        sidecar.context.runtime.block_on(sidecar.add_index(&index))?;
     }
 
     let mut publisher = ArticlePublisher {

@@ -138,7 +138,7 @@ fn assemble(
     let (transformer, archives) = (None, None);
     #[cfg(feature = "sql")]
     let (engine, transformer, archives) = {
-        let workers = crate::sql::Workers::new(&config.sql, background.clone());
+        let workers = crate::sql::WorkerPool::new(&config.sql, background.clone());
         let warehouse = has_archive.then(|| {
             crate::archive::Warehouse::open(config.clone(), log.clone(), background.clone())
         });

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Meters, Positions};
+use super::{FeedMetrics, Positions};
 use crate::event::Event;
-use crate::history::{ReadFor, RecordScanner, Skip};
 use crate::log::{DecodeErrorKind, Offset, Partition, Step};
+use crate::topic::{ReadFor, RecordScanner, Skip};
 
 pub struct Batch {
     /// Its number in the ring.
@@ -26,7 +26,7 @@ pub fn scan_step<'a>(
     step: Step<'a>,
     purpose: ReadFor,
     scanner: &RecordScanner,
-    meters: &Meters,
+    metrics: &FeedMetrics,
 ) -> Option<Event<'a>> {
     let record = step.record?;
     let reason = match scanner.scan(purpose, step.partition, &record) {
@@ -42,6 +42,6 @@ pub fn scan_step<'a>(
         reason,
         "skipped a record that is no event"
     );
-    meters.skipped(reason);
+    metrics.skipped(reason);
     None
 }

@@ -17,7 +17,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::Parts;
-use super::parts::Share;
+use super::parts::Assignment;
 use crate::log::{Cut, Offset, Partition, TopicId};
 
 const FORMAT: u8 = 1;
@@ -38,23 +38,23 @@ pub enum CursorError {
 
 /// What the cursors of one connection have in common.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Scope {
+pub struct CursorScope {
     stream: u32,
     pub topic: TopicId,
-    pub share: Share,
+    pub assignment: Assignment,
     pub partitions: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cursor {
-    pub(super) scope: Scope,
+    pub(super) scope: CursorScope,
     pub(super) cut: Cut,
     pub is_end: bool,
 }
 
-impl Scope {
-    pub fn new(stream: &str, topic: TopicId, share: Share, partitions: u32) -> Self {
-        Self { stream: crc32fast::hash(stream.as_bytes()), topic, share, partitions }
+impl CursorScope {
+    pub fn new(stream: &str, topic: TopicId, assignment: Assignment, partitions: u32) -> Self {
+        Self { stream: crc32fast::hash(stream.as_bytes()), topic, assignment, partitions }
     }
 
     /// Appends a cursor to `out`. `offsets` are those of the share's partitions, in order.
@@ -64,9 +64,9 @@ impl Scope {
         out.extend_from_slice(&self.stream.to_le_bytes());
         out.extend_from_slice(&self.topic.0.to_le_bytes());
         out.extend_from_slice(
-            &(self.share.parts.0 | if is_end { END_BIT } else { 0 }).to_le_bytes(),
+            &(self.assignment.parts.0 | if is_end { END_BIT } else { 0 }).to_le_bytes(),
         );
-        write_varint(self.share.first_partitions.into(), out);
+        write_varint(self.assignment.first_partitions.into(), out);
         write_varint(self.partitions.into(), out);
         let mut previous = 0;
         for Offset(offset) in offsets {
@@ -99,7 +99,7 @@ impl Cursor {
             Some((&format, _)) if format > FORMAT => return Err(CursorError::Newer(format)),
             _ => return Err(CursorError::Damaged),
         };
-        let has = cursor.scope.share.parts;
+        let has = cursor.scope.assignment.parts;
         if cursor.scope.stream != crc32fast::hash(stream.as_bytes()) {
             Err(CursorError::OtherStream)
         } else if !has.covers(wanted) {
@@ -119,11 +119,12 @@ impl Cursor {
                 .filter(|count| (1..=MAX_PARTITIONS).contains(count))
                 .map(|count| count as u32)
         };
-        let share = Share { parts: Parts(bits & Parts::ALL.0), first_partitions: count()? };
-        let scope = Scope {
+        let assignment =
+            Assignment { parts: Parts(bits & Parts::ALL.0), first_partitions: count()? };
+        let scope = CursorScope {
             stream: u32::from_le_bytes(*stream),
             topic: TopicId(u64::from_le_bytes(*topic)),
-            share,
+            assignment,
             partitions: count()?,
         };
 
@@ -133,7 +134,8 @@ impl Cursor {
             offset = offset.wrapping_add((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
             Some((partition, Offset(u64::try_from(offset).ok()?)))
         };
-        let cut = share.partitions(scope.partitions).map(read_offset).collect::<Option<Cut>>()?;
+        let cut =
+            assignment.partitions(scope.partitions).map(read_offset).collect::<Option<Cut>>()?;
         rest.is_empty().then_some(Self { scope, cut, is_end: bits & END_BIT != 0 })
     }
 }
@@ -161,11 +163,11 @@ mod tests {
     const FORMAT_1: &str = "AWgx3b9NAAAAAAAAACEABAbYBMkE8P__________AVwqyCo";
 
     fn sample() -> Cursor {
-        let share = Share { parts: Parts::new([0, 5]), first_partitions: 4 };
+        let assignment = Assignment { parts: Parts::new([0, 5]), first_partitions: 4 };
         let cut = [(0, 300), (2, 7), (5, i64::MAX as u64)]
             .map(|(partition, offset)| (Partition(partition), Offset(offset)));
         Cursor {
-            scope: Scope::new("articles", TopicId(77), share, 6),
+            scope: CursorScope::new("articles", TopicId(77), assignment, 6),
             cut: cut.into(),
             is_end: false,
         }

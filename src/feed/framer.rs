@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::view::Shape;
+use super::view::ViewSpec;
 use super::{Chunk, Format, Positions};
 use crate::log::{Cut, Offset, Partition};
 
 pub struct Framer {
-    pub shape: Arc<Shape>,
-    /// The next offset wanted. Only the shape's partitions count.
+    pub spec: Arc<ViewSpec>,
+    /// The next offset wanted. Only the spec's partitions count.
     pub position: Positions,
     pub until: Option<Positions>,
     pub limit: u64,
@@ -22,9 +22,9 @@ pub struct Framer {
 }
 
 impl Framer {
-    pub fn new(shape: Arc<Shape>, position: Positions) -> Self {
+    pub fn new(spec: Arc<ViewSpec>, position: Positions) -> Self {
         Self {
-            shape,
+            spec,
             position,
             until: None,
             limit: u64::MAX,
@@ -35,7 +35,7 @@ impl Framer {
     }
 
     pub fn cut(&self) -> Cut {
-        self.shape
+        self.spec
             .partitions
             .iter()
             .map(|&partition| (partition, self.position[partition]))
@@ -46,11 +46,11 @@ impl Framer {
     pub fn stop(&self, partition: Partition) -> Offset {
         self.until
             .as_ref()
-            .map_or(Offset::NEVER, |until| until.get(partition).copied().unwrap_or_default())
+            .map_or(Offset::MAX, |until| until.get(partition).copied().unwrap_or_default())
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = Partition> {
-        self.shape
+        self.spec
             .partitions
             .iter()
             .copied()
@@ -85,8 +85,8 @@ impl Framer {
 
     /// Moves up to a cut of the ring, but for the partitions that are `behind` it.
     pub fn pass_to(&mut self, cut: &Positions, behind: &[Partition]) {
-        for index in 0..self.shape.partitions.len() {
-            let partition = self.shape.partitions[index];
+        for index in 0..self.spec.partitions.len() {
+            let partition = self.spec.partitions[index];
             if behind.binary_search(&partition).is_err() {
                 self.pass(partition, cut[partition]);
             }
@@ -97,7 +97,7 @@ impl Framer {
     pub fn can_keep_step_from(&self, cut: &Positions) -> bool {
         self.until.is_none()
             && self
-                .shape
+                .spec
                 .partitions
                 .iter()
                 .all(|&partition| self.position[partition] <= cut[partition])
@@ -107,7 +107,7 @@ impl Framer {
     pub fn event(&mut self, line: &Bytes, chunk: &mut Chunk) {
         self.events += 1;
         chunk.events += 1;
-        if self.shape.key.format == Format::Ndjson {
+        if self.spec.key.format == Format::Ndjson {
             return chunk.push_line(line);
         }
         chunk.text().extend_from_slice(b"event: message\ndata: ");
@@ -126,8 +126,8 @@ impl Framer {
         self.has_moved = false;
         let text = chunk.text();
         text.extend_from_slice(b"id: ");
-        self.shape.scope.write(
-            self.shape.partitions.iter().map(|&partition| self.position[partition]),
+        self.spec.scope.write(
+            self.spec.partitions.iter().map(|&partition| self.position[partition]),
             is_end,
             text,
         );

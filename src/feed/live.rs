@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use super::batch::{Batch, scan_step};
 use super::matcher::Matcher;
 use super::ring::{Closed, Ring};
-use super::{Positions, Shared};
+use super::{FeedContext, Positions};
 use crate::event::Event;
-use crate::history::{ReadFor, RecordScanner};
 use crate::log::{LogError, Offset, Purpose, Reader};
+use crate::topic::{ReadFor, RecordScanner};
 
 /// A batch is whatever is at hand, up to these bounds; the reader never waits to fill one.
 const BATCH_WEIGHT: usize = 256 << 10;
@@ -36,8 +36,8 @@ impl Drop for CloseOnExit {
     }
 }
 
-pub fn spawn(shared: &Shared, ring: &Arc<Ring>, scanner: Arc<RecordScanner>) {
-    let (log, guard) = (shared.log.clone(), CloseOnExit(ring.clone()));
+pub fn spawn(context: &FeedContext, ring: &Arc<Ring>, scanner: Arc<RecordScanner>) {
+    let (log, guard) = (context.log.clone(), CloseOnExit(ring.clone()));
     let mut live = LiveReader {
         ring: ring.clone(),
         matcher: Matcher::default(),
@@ -70,7 +70,7 @@ pub fn spawn(shared: &Shared, ring: &Arc<Ring>, scanner: Arc<RecordScanner>) {
 
 impl LiveReader {
     fn follow(&mut self, reader: &mut dyn Reader) -> Result<(), LogError> {
-        let known = self.head.iter().filter(|(_, offset)| **offset != Offset::NEVER);
+        let known = self.head.iter().filter(|(_, offset)| **offset != Offset::MAX);
         reader.assign(&known.map(|(partition, offset)| (partition, *offset)).collect())?;
         let mut last_upkeep = Instant::now();
         while self.ring.closed().is_none() {
@@ -80,7 +80,7 @@ impl LiveReader {
                 last_upkeep = Instant::now();
                 self.matcher.sweep();
                 self.ring.sweep();
-                self.ring.meters.views.set(self.matcher.len() as f64);
+                self.ring.metrics.views.set(self.matcher.len() as f64);
             }
         }
         Ok(())
@@ -97,11 +97,11 @@ impl LiveReader {
 
     fn read_batch(&mut self, reader: &mut dyn Reader) -> Result<(), LogError> {
         let (mut moves, mut events, mut weight, mut arrived) = (Vec::new(), Vec::new(), 0, None);
-        let (mut records, meters) = (0, self.ring.meters.clone());
+        let (mut records, metrics) = (0, self.ring.metrics.clone());
         let outcome = reader.poll(UPKEEP_INTERVAL, &mut |step| {
             arrived.get_or_insert_with(Instant::now);
             if let Some(event) =
-                scan_step(step, ReadFor::Live, &self.scanner, &meters).map(Event::into_shared)
+                scan_step(step, ReadFor::Live, &self.scanner, &metrics).map(Event::into_shared)
             {
                 weight += event.weight();
                 events.push((moves.len(), event));
@@ -112,7 +112,7 @@ impl LiveReader {
             if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         let Some(arrived) = arrived else { return outcome };
-        meters.live_records.increment(records);
+        metrics.live_records.increment(records);
 
         let mut after = (*self.head).clone();
         moves.iter().for_each(|&(partition, next)| after[partition] = next);

@@ -7,14 +7,14 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::batch::Batch;
-use super::view::{Shape, Slot, View};
+use super::view::{BatchMatches, View, ViewSpec};
 use crate::event::{Filter, Path};
 
 type ViewId = usize;
 
 #[derive(Default)]
 pub struct Matcher {
-    views: Slab<(Weak<View>, Arc<Shape>)>,
+    views: Slab<(Weak<View>, Arc<ViewSpec>)>,
     by_value: HashMap<Path, HashMap<u64, Vec<ViewId>>>,
     /// These see every event.
     others: Vec<ViewId>,
@@ -26,13 +26,13 @@ impl Matcher {
     }
 
     pub fn add(&mut self, view: &Arc<View>) {
-        let id = self.views.insert((Arc::downgrade(view), view.shape.clone()));
+        let id = self.views.insert((Arc::downgrade(view), view.spec.clone()));
         // Of several equality filters, the one that the fewest other views share tells the most.
         let crowd = |(path, keys): &(&Path, Vec<u64>)| {
             let known = self.by_value.get(*path);
             keys.iter().filter_map(|key| known?.get(key)).map(Vec::len).sum::<usize>()
         };
-        let Some((path, keys)) = view.shape.key.filter.required_keys().min_by_key(crowd) else {
+        let Some((path, keys)) = view.spec.key.filter.required_keys().min_by_key(crowd) else {
             return self.others.push(id);
         };
         let by_key = self.by_value.entry(path.clone()).or_default();
@@ -56,7 +56,7 @@ impl Matcher {
         });
     }
 
-    pub fn pick(&self, batch: &Arc<Batch>) -> Vec<(Arc<View>, Arc<Slot>)> {
+    pub fn pick(&self, batch: &Arc<Batch>) -> Vec<(Arc<View>, Arc<BatchMatches>)> {
         let mut candidates: Vec<(ViewId, usize)> = Vec::new();
         for (path, by_key) in &self.by_value {
             for (index, (_, event)) in batch.events.iter().enumerate() {
@@ -68,22 +68,22 @@ impl Matcher {
         candidates.dedup();
 
         let keyed = candidates.chunk_by(|left, right| left.0 == right.0).filter_map(|group| {
-            let (view, shape) = &self.views[group.first()?.0];
+            let (view, spec) = &self.views[group.first()?.0];
             let is_wanted = |index: &usize| {
                 let (step, event) = &batch.events[*index];
-                shape.wants(batch.moves[*step].0, event)
+                spec.wants(batch.moves[*step].0, event)
             };
             Some((
                 view.upgrade()?,
-                Slot::new(
+                BatchMatches::new(
                     batch,
                     group.iter().map(|(_, index)| *index).filter(is_wanted).collect(),
                 )?,
             ))
         });
         let others = self.others.iter().filter_map(|id| {
-            let (view, shape) = &self.views[*id];
-            Some((view.upgrade()?, shape.pick(batch)?))
+            let (view, spec) = &self.views[*id];
+            Some((view.upgrade()?, spec.pick(batch)?))
         });
         keyed.chain(others).collect()
     }

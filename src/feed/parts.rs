@@ -39,13 +39,13 @@ impl Default for Parts {
 
 /// The partitions that one connection carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Share {
+pub struct Assignment {
     pub parts: Parts,
     /// The count that is divided. Partitions added later are dealt out, so that none moves.
     pub first_partitions: u32,
 }
 
-impl Share {
+impl Assignment {
     pub fn part_of(self, partition: Partition) -> u32 {
         if partition.0 < self.first_partitions {
             (u64::from(Parts::COUNT) * u64::from(partition.0) / u64::from(self.first_partitions))

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use super::gap::Reason;
 use super::start::Start;
 use super::{Feed, Gap};
-use crate::history::{Holdings, Ranges};
 use crate::log::{self, Cut, LogError, Offset, Partition, TopicState};
+use crate::topic::{ArchivedOffsets, OffsetRanges};
 
 impl Feed {
     /// What the archive holds now. If that cannot be learnt, no gap can be declared either.
-    pub async fn holdings(&self, topic: &TopicState) -> Result<Option<Arc<Holdings>>, LogError> {
+    pub async fn holdings(
+        &self,
+        topic: &TopicState,
+    ) -> Result<Option<Arc<ArchivedOffsets>>, LogError> {
         match &self.archive {
             Some(archive) => archive.clone().refresh(topic.id).await.map(Some),
             None => Ok(None),
@@ -18,7 +21,7 @@ impl Feed {
     }
 
     /// The parts of the ranges that have left the log and are archived.
-    pub(super) fn archived(&self, ranges: &Ranges) -> Ranges {
+    pub(super) fn archived(&self, ranges: &OffsetRanges) -> OffsetRanges {
         let known = self.archive.as_ref().zip(self.last_seen());
         known
             .and_then(|(archive, topic)| Some(archive.known(topic.id)?.before_log(ranges, &topic)))
@@ -43,7 +46,7 @@ impl Feed {
         let Some(holdings) = holdings else { return Ok(()) };
         for (partition, time) in times {
             let (archive, id, log_start) =
-                (archive.clone(), topic.id, topic.kept(partition)?.start);
+                (archive.clone(), topic.id, topic.offsets(partition)?.start);
             let first =
                 match log::blocking(move || archive.first_at(id, partition, time, log_start)).await
                 {
@@ -76,7 +79,7 @@ impl Start {
     }
 
     /// Closes or shortens each gap that ends at the log's start.
-    pub fn reach_back(&mut self, holdings: &Holdings) {
+    pub fn reach_back(&mut self, holdings: &ArchivedOffsets) {
         self.gaps.retain_mut(|gap| {
             let held = holdings.next_held(gap.partition, gap.from.unwrap_or_default());
             if let Some(held) =
@@ -92,22 +95,23 @@ impl Start {
     /// The log's start, in the partitions that start before it.
     pub fn archived_to(&self, topic: &TopicState) -> Cut {
         let starts = self
-            .share
+            .assignment
             .partitions(topic.partitions.count())
-            .filter_map(|partition| Some((partition, topic.kept(partition).ok()?.start)));
+            .filter_map(|partition| Some((partition, topic.offsets(partition).ok()?.start)));
         starts.filter(|(partition, start)| self.position[*partition] < *start).collect()
     }
 
     /// The offsets between the start and the log that the archive lacks.
-    pub fn holes_ahead(&self, topic: &TopicState, holdings: &Holdings) -> Vec<Gap> {
+    pub fn holes_ahead(&self, topic: &TopicState, holdings: &ArchivedOffsets) -> Vec<Gap> {
         let mut holes = Vec::new();
-        for partition in self.share.partitions(topic.partitions.count()) {
-            let (Ok(kept), mut position) = (topic.kept(partition), self.position[partition]) else {
+        for partition in self.assignment.partitions(topic.partitions.count()) {
+            let (Ok(kept), mut position) = (topic.offsets(partition), self.position[partition])
+            else {
                 continue;
             };
             while position < kept.start {
                 let held =
-                    holdings.next_held(partition, position).unwrap_or(Offset::NEVER..Offset::NEVER);
+                    holdings.next_held(partition, position).unwrap_or(Offset::MAX..Offset::MAX);
                 if held.start > position {
                     holes.push(Gap {
                         partition,

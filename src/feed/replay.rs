@@ -9,12 +9,12 @@ use tokio::task::{JoinError, JoinSet};
 use super::batch::scan_step;
 use super::budget::Charge;
 use super::framer::Framer;
+use super::index_skip::IndexSkip;
 use super::ring::Ring;
-use super::skipping::Skipping;
-use super::view::Shape;
-use super::{Chunk, Feed, Meters, Parts};
-use crate::history::{Ranges, ReadFor, RecordScanner, Sink};
+use super::view::ViewSpec;
+use super::{Chunk, Feed, FeedMetrics, Parts};
 use crate::log::{LogError, Offset, Partition, Step};
+use crate::topic::{OffsetRanges, ReadFor, RecordScanner, Sink};
 
 /// A small first slice makes for an early first event, and wastes little on a slow client.
 const MIN_WINDOW: usize = 64 << 10;
@@ -33,7 +33,7 @@ pub struct Replay {
     lanes: Vec<Lane>,
     next_lane: usize,
     has_begun: bool,
-    skipping: Option<Arc<Skipping>>,
+    index_skip: Option<Arc<IndexSkip>>,
     /// How many bytes may be fetched ahead of the socket.
     window: usize,
 }
@@ -48,8 +48,8 @@ struct Lane {
 /// Consecutive records of one lane, with the matching ones rendered.
 pub struct Slice {
     lane: usize,
-    shape: Arc<Shape>,
-    meters: Arc<Meters>,
+    spec: Arc<ViewSpec>,
+    metrics: Arc<FeedMetrics>,
     scanner: Arc<RecordScanner>,
     moves: Vec<Move>,
     records: u64,
@@ -66,7 +66,7 @@ type Move = (Partition, Offset, Option<Bytes>);
 impl Replay {
     pub fn new(feed: &Feed, ring: &Ring, framer: &Framer) -> Self {
         Self {
-            skipping: Skipping::new(feed, ring.source.id, framer),
+            index_skip: IndexSkip::new(feed, ring.source.id, framer),
             fetches: JoinSet::new(),
             lanes: vec![Lane::default(); *LANES as usize],
             next_lane: 0,
@@ -91,11 +91,11 @@ impl Replay {
 
     /// Starts on the next lanes in turn, as far as the window and the pool allow.
     pub fn fetch(&mut self, feed: &Feed, ring: &Ring, framer: &Framer, behind: &[Partition]) {
-        let (head, topic, share) = (ring.head(), feed.last_seen(), framer.shape.key.share);
+        let (head, topic, assignment) = (ring.head(), feed.last_seen(), framer.spec.key.assignment);
         let has_leader = |partition| {
-            topic.as_ref().and_then(|topic| topic.partitions.get(partition)?.kept()).is_some()
+            topic.as_ref().and_then(|topic| topic.partitions.get(partition)?.offsets()).is_some()
         };
-        let is_crowded = feed.shared.pool.is_crowded();
+        let is_crowded = feed.context.pool.is_crowded();
         for _ in 0..self.lanes.len() {
             if self.is_fetching() && (is_crowded || self.fetches.len() >= self.window / MAX_SLICE) {
                 return;
@@ -103,7 +103,7 @@ impl Replay {
             let lane = self.next_lane;
             self.next_lane = (lane + 1) % self.lanes.len();
             let is_wanted = |partition: &Partition| {
-                (share.part_of(*partition) % *LANES) as usize == lane && has_leader(*partition)
+                (assignment.part_of(*partition) % *LANES) as usize == lane && has_leader(*partition)
             };
             let mut partitions: Vec<_> = behind.iter().copied().filter(is_wanted).collect();
             if partitions.is_empty() || std::mem::replace(&mut self.lanes[lane].is_busy, true) {
@@ -127,7 +127,7 @@ impl Replay {
             self.spawn(
                 feed,
                 ring,
-                framer.shape.clone(),
+                framer.spec.clone(),
                 lane,
                 partitions.into_iter().map(range).collect(),
             );
@@ -139,13 +139,13 @@ impl Replay {
         &mut self,
         feed: &Feed,
         ring: &Ring,
-        shape: Arc<Shape>,
+        spec: Arc<ViewSpec>,
         lane: usize,
-        mut ranges: Ranges,
+        mut ranges: OffsetRanges,
     ) {
-        let (shared, meters, source) =
-            (feed.shared.clone(), feed.meters.clone(), ring.source.clone());
-        let (wanted_weight, skipping) = (self.window.min(MAX_SLICE), self.skipping.clone());
+        let (context, metrics, source) =
+            (feed.context.clone(), feed.metrics.clone(), ring.source.clone());
+        let (wanted_weight, index_skip) = (self.window.min(MAX_SLICE), self.index_skip.clone());
         let scanner = feed.sidecar.scanner.clone();
         let archived = feed.archived(&ranges);
         let archive = feed.archive.clone().filter(|_| !archived.is_empty());
@@ -153,20 +153,20 @@ impl Replay {
             ranges = archived;
         }
         self.fetches.spawn(async move {
-            let (mut moves, mut pool) = (Vec::new(), shared.pool.clone());
-            if let Some(skipping) = skipping {
-                ranges = skipping.narrow(ranges).await;
+            let (mut moves, mut pool) = (Vec::new(), context.pool.clone());
+            if let Some(index_skip) = index_skip {
+                ranges = index_skip.narrow(ranges).await;
                 moves.extend(
                     ranges.iter().map(|(partition, range)| (*partition, range.start, None)),
                 );
                 ranges.retain(|_, range| !range.is_empty());
-                pool = skipping.probe_pool(&ranges).unwrap_or(pool);
+                pool = index_skip.probe_pool(&ranges).unwrap_or(pool);
             }
-            let charge = shared.budget.reserve(wanted_weight).await;
+            let charge = context.budget.reserve(wanted_weight).await;
             let mut slice = Slice {
                 lane,
-                shape,
-                meters,
+                spec,
+                metrics,
                 scanner,
                 moves,
                 records: 0,
@@ -183,7 +183,7 @@ impl Replay {
                     None => pool.read(source, ranges, slice).await?,
                 };
             }
-            slice.meters.replayed_records.increment(slice.records);
+            slice.metrics.replayed_records.increment(slice.records);
             slice.charge.resize(slice.weight);
             Ok(slice)
         });
@@ -214,11 +214,11 @@ impl Replay {
 
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        let event = scan_step(step, ReadFor::Replay, &self.scanner, &self.meters)
-            .filter(|event| self.shape.key.filter.matches(event));
-        let line = event.map(|event| self.shape.key.projection.line(&event));
+        let event = scan_step(step, ReadFor::Replay, &self.scanner, &self.metrics)
+            .filter(|event| self.spec.key.filter.matches(event));
+        let line = event.map(|event| self.spec.key.projection.line(&event));
         self.weight += size_of::<Move>()
-            + line.as_ref().map_or(0, |line| line.len() + self.shape.frame_overhead());
+            + line.as_ref().map_or(0, |line| line.len() + self.spec.frame_overhead());
         self.records += u64::from(step.record.is_some());
         self.read_bytes += step.value_bytes();
         self.moves.push((step.partition, step.next, line));

@@ -11,13 +11,13 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use super::batch::Batch;
-use super::cursor::Scope;
+use super::cursor::CursorScope;
 use super::framer::Framer;
-use super::view::{Shape, Slot, View, ViewKey};
-use super::{Meters, Positions};
+use super::view::{BatchMatches, View, ViewKey, ViewSpec};
+use super::{FeedMetrics, Positions};
 use crate::config::Memory;
-use crate::history::Source;
 use crate::log::{Cut, LogError, Partition};
+use crate::topic::Source;
 
 /// One read of the ring stops at this weight, or at this many batches.
 const READ_WEIGHT: usize = 256 << 10;
@@ -33,7 +33,7 @@ pub struct Allowance {
 
 impl Allowance {
     pub fn new(memory: &Memory) -> Self {
-        Self { each: memory.ring.0, total: memory.share(), rings: Arc::default() }
+        Self { each: memory.ring.0, total: memory.component_budget(), rings: Arc::default() }
     }
 
     fn limit(&self) -> usize {
@@ -43,7 +43,7 @@ impl Allowance {
 
 pub struct Ring {
     pub source: Source,
-    pub meters: Arc<Meters>,
+    pub metrics: Arc<FeedMetrics>,
     /// Fires for every batch, and when the ring closes.
     pub advanced: Notify,
     allowance: Allowance,
@@ -83,7 +83,7 @@ pub enum Closed {
 }
 
 /// Where a subscription reads the ring.
-pub struct Place {
+pub struct RingCursor {
     /// The next batch.
     pub seq: u64,
     /// Its partitions that the ring no longer reaches, sorted.
@@ -91,8 +91,8 @@ pub struct Place {
 }
 
 /// The matches in some batches, and what lies after them.
-pub struct Stretch {
-    pub slots: Vec<Arc<Slot>>,
+pub struct RingRead {
+    pub slots: Vec<Arc<BatchMatches>>,
     /// Whether the slots are the view's own, which its other subscriptions read too.
     pub is_shared: bool,
     pub next_seq: u64,
@@ -106,7 +106,7 @@ impl Ring {
         source: Source,
         head: Positions,
         allowance: Allowance,
-        meters: Arc<Meters>,
+        metrics: Arc<FeedMetrics>,
     ) -> Arc<Self> {
         allowance.rings.fetch_add(1, Ordering::Relaxed);
         let state = State {
@@ -118,7 +118,7 @@ impl Ring {
         };
         Arc::new(Self {
             source,
-            meters,
+            metrics,
             advanced: Notify::new(),
             allowance,
             state: RwLock::new(state),
@@ -139,10 +139,10 @@ impl Ring {
         let mut views = self.views.lock();
         views.by_key.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (scope, partitions) = (
-                Scope::new(stream, self.source.id, key.share, count),
-                key.share.partitions(count).collect(),
+                CursorScope::new(stream, self.source.id, key.assignment, count),
+                key.assignment.partitions(count).collect(),
             );
-            let view = Arc::new(View::new(Shape { key: key.clone(), scope, partitions }));
+            let view = Arc::new(View::new(ViewSpec { key: key.clone(), scope, partitions }));
             views.by_key.insert(key, Arc::downgrade(&view));
             views.new.push(Arc::downgrade(&view));
             view
@@ -159,11 +159,11 @@ impl Ring {
         self.change(|_| ());
     }
 
-    pub fn push(&self, batch: Arc<Batch>, picked: Vec<(Arc<View>, Arc<Slot>)>) {
+    pub fn push(&self, batch: Arc<Batch>, picked: Vec<(Arc<View>, Arc<BatchMatches>)>) {
         let weight = batch.weight
             + picked
                 .iter()
-                .map(|(_, slot)| size_of::<Slot>() + 64 + size_of_val(&*slot.matches))
+                .map(|(_, slot)| size_of::<BatchMatches>() + 64 + size_of_val(&*slot.matches))
                 .sum::<usize>();
         let views = picked.iter().map(|(view, _)| Arc::downgrade(view)).collect();
         self.change(|state| {
@@ -203,7 +203,7 @@ impl Ring {
 
     /// Finds the first batch that has something for a subscription. Offsets before `log_start` are
     /// left to replay, even if the ring still has them.
-    pub fn seek(&self, framer: &Framer, log_start: &Cut) -> Place {
+    pub fn seek(&self, framer: &Framer, log_start: &Cut) -> RingCursor {
         let state = self.state.read();
         let floor = state.held.front().map_or(&state.head, |held| &held.batch.before);
         let (behind, within): (Vec<_>, Vec<_>) = framer.unfinished().partition(|&partition| {
@@ -216,11 +216,11 @@ impl Ring {
                 .all(|&partition| held.batch.after[partition] <= framer.position[partition])
         };
         let unread = state.held.len() - state.held.partition_point(is_passed);
-        Place { seq: state.next_seq - unread as u64, behind }
+        RingCursor { seq: state.next_seq - unread as u64, behind }
     }
 
     /// Reads on from a batch, unless matches from there on have left the ring.
-    pub fn read(&self, view: &View, seq: u64) -> Option<Stretch> {
+    pub fn read(&self, view: &View, seq: u64) -> Option<RingRead> {
         let state = self.state.read();
         let matches = view.matches.lock();
         if seq >= matches.complete_from || seq == state.next_seq {
@@ -230,17 +230,17 @@ impl Ring {
                 .last()
                 .filter(|_| first + slots.len() < matches.slots.len())
                 .map(|slot| slot.batch.clone());
-            return Some(state.stretch(slots, last.as_deref()));
+            return Some(state.read(slots, last.as_deref()));
         }
         // These batches came before the view did.
         let batches =
             take_some(state.held.range(state.index_of(seq)?..).map(|held| &held.batch), |batch| {
                 batch.weight
             });
-        let mut stretch = state.stretch(Vec::new(), batches.last().map(|batch| &**batch));
+        let mut read = state.read(Vec::new(), batches.last().map(|batch| &**batch));
         drop((matches, state));
-        stretch.slots.extend(batches.iter().filter_map(|batch| view.shape.pick(batch)));
-        Some(stretch)
+        read.slots.extend(batches.iter().filter_map(|batch| view.spec.pick(batch)));
+        Some(read)
     }
 
     /// Makes a change, then drops the oldest batches until the ring fits. The newest stays.
@@ -258,7 +258,7 @@ impl Ring {
             }
             dropped.push(oldest);
         }
-        self.meters.ring_bytes.set(state.weight as f64);
+        self.metrics.ring_bytes.set(state.weight as f64);
         // Freeing them takes a while, and readers need not wait for it.
         drop(state);
     }
@@ -276,11 +276,11 @@ impl State {
         (first_seq..self.next_seq).contains(&seq).then(|| (seq - first_seq) as usize)
     }
 
-    /// A stretch that ends with `last`, or else at the head.
-    fn stretch(&self, slots: Vec<Arc<Slot>>, last: Option<&Batch>) -> Stretch {
+    /// A read that ends with `last`, or else at the head.
+    fn read(&self, slots: Vec<Arc<BatchMatches>>, last: Option<&Batch>) -> RingRead {
         let (next_seq, reached) =
             last.map_or((self.next_seq, &self.head), |batch| (batch.seq + 1, &batch.after));
-        Stretch {
+        RingRead {
             is_shared: !slots.is_empty(),
             slots,
             next_seq,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::gap::Reason;
-use super::parts::Share;
+use super::parts::Assignment;
 use super::{Cursor, Feed, Format, Gap, Parts, Positions};
 use crate::event::time::now_ms;
 use crate::event::{Filter, Path};
@@ -45,7 +45,7 @@ pub enum StartError {
 type Times = Vec<(Partition, i64)>;
 
 pub struct Start {
-    pub share: Share,
+    pub assignment: Assignment,
     pub position: Positions,
     pub gaps: Vec<Gap>,
 }
@@ -110,26 +110,26 @@ impl Start {
                 "the cursor names partitions that this replica does not see yet".to_owned(),
             ));
         }
-        let first_partitions =
-            carried.map_or(topic.first_partitions, |cursor| cursor.scope.share.first_partitions);
-        let share = Share { parts: options.parts, first_partitions };
-        let wishes: Vec<_> = share
+        let first_partitions = carried
+            .map_or(topic.first_partitions, |cursor| cursor.scope.assignment.first_partitions);
+        let assignment = Assignment { parts: options.parts, first_partitions };
+        let wishes: Vec<_> = assignment
             .partitions(topic.partitions.count())
             .map(|partition| (partition, options.wish(partition, topic)))
             .collect();
 
         let mut start =
-            Self { share, position: topic.partitions.map(|_, _| Offset(0)), gaps: Vec::new() };
+            Self { assignment, position: topic.partitions.map(|_, _| Offset(0)), gaps: Vec::new() };
         let mut times = Vec::new();
         for (partition, wish) in wishes {
             let state = &topic.partitions[partition];
             let (offset, gap) = match wish {
-                Wish::Offset(offset) => {
-                    state.kept().map_or((offset, None), |kept| Gap::check(partition, offset, kept))
-                }
+                Wish::Offset(offset) => state
+                    .offsets()
+                    .map_or((offset, None), |kept| Gap::check(partition, offset, kept)),
                 Wish::Live => (state.last_known().ok_or_else(|| leaderless(partition))?.end, None),
                 Wish::Recreated => {
-                    let to = topic.kept(partition)?.start;
+                    let to = topic.offsets(partition)?.start;
                     (to, Some(Gap { partition, reason: Reason::Recreated, from: None, to }))
                 }
                 Wish::Time(time) => {
@@ -144,7 +144,7 @@ impl Start {
         // These parts of the new topic may hold no partition, and the client must still be told.
         if let (Some(cursor), None, true) = (&options.cursor, carried, start.gaps.is_empty()) {
             let lost = cursor.cut.keys().filter(|partition| {
-                Share { parts: options.parts, ..cursor.scope.share }.contains(**partition)
+                Assignment { parts: options.parts, ..cursor.scope.assignment }.contains(**partition)
             });
             start.gaps.extend(lost.map(|&partition| Gap {
                 partition,
@@ -166,7 +166,7 @@ async fn resolve_times(
 ) -> Result<(Cut, Vec<Gap>), LogError> {
     let mut found = cut_in_log(feed, topic, times.clone()).await?;
     let has_lost_records =
-        |partition| topic.kept(partition).is_ok_and(|kept| kept.start > Offset(0));
+        |partition| topic.offsets(partition).is_ok_and(|kept| kept.start > Offset(0));
     let doubtful: Times = times
         .into_iter()
         .filter(|&(partition, time)| has_lost_records(partition) && time < now_ms)
@@ -205,13 +205,13 @@ impl Until {
         self,
         feed: &Feed,
         topic: &TopicState,
-        share: Share,
+        assignment: Assignment,
         now_ms: i64,
     ) -> Result<Positions, LogError> {
-        let partitions = share.partitions(topic.partitions.count());
+        let partitions = assignment.partitions(topic.partitions.count());
         let cut = match self {
             Self::Now => partitions
-                .map(|partition| Ok((partition, topic.kept(partition)?.end)))
+                .map(|partition| Ok((partition, topic.offsets(partition)?.end)))
                 .collect::<Result<_, LogError>>()?,
             Self::Time(time) => {
                 resolve_times(
@@ -231,7 +231,7 @@ impl Until {
 /// Each partition's first record at or after its time, or else its end. The ends were read
 /// first, so that nothing written in between is passed over.
 async fn cut_in_log(feed: &Feed, topic: &TopicState, times: Times) -> Result<Cut, LogError> {
-    let ends = times.iter().map(|&(partition, _)| Ok((partition, topic.kept(partition)?.end)));
+    let ends = times.iter().map(|&(partition, _)| Ok((partition, topic.offsets(partition)?.end)));
     let mut cut: Cut = ends.collect::<Result<_, LogError>>()?;
     if !times.is_empty() {
         cut.extend(feed.offsets_at(times).await?);

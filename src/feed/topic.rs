@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::ring::{Closed, Ring};
-use super::{Meters, Positions, Shared, live};
-use crate::history::{Archive, Ranges, Source};
+use super::{FeedContext, FeedMetrics, Positions, live};
 use crate::log::{self, Cut, LogError, Offset, Partition, PartitionState, TopicId, TopicState};
 use crate::sidecar::Sidecar;
+use crate::topic::{Archive, OffsetRanges, Source};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
@@ -17,10 +17,10 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Feed {
     pub stream: String,
     pub topic: Arc<str>,
-    pub meters: Arc<Meters>,
+    pub metrics: Arc<FeedMetrics>,
     pub sidecar: Arc<Sidecar>,
     pub archive: Option<Arc<dyn Archive>>,
-    pub(super) shared: Arc<Shared>,
+    pub(super) context: Arc<FeedContext>,
     first_partitions: Option<u32>,
     /// When the last look-up began. Holding this is the right to make the next.
     last_lookup: tokio::sync::Mutex<Option<Instant>>,
@@ -46,7 +46,7 @@ struct State {
 
 impl Feed {
     pub fn new(
-        shared: Arc<Shared>,
+        context: Arc<FeedContext>,
         stream: &str,
         sidecar: Arc<Sidecar>,
         archive: Option<Arc<dyn Archive>>,
@@ -56,13 +56,13 @@ impl Feed {
             topic: sidecar.topic.clone(),
             sidecar,
             archive,
-            meters: Arc::new(Meters::new(stream)),
-            first_partitions: shared
+            metrics: Arc::new(FeedMetrics::new(stream)),
+            first_partitions: context
                 .config
                 .streams
                 .get(stream)
                 .and_then(|config| config.first_partitions),
-            shared,
+            context,
             last_lookup: tokio::sync::Mutex::new(None),
             state: Mutex::default(),
         })
@@ -77,15 +77,15 @@ impl Feed {
     }
 
     /// Ends the live reader, every subscription, the sidecar and the archiver.
-    pub fn retire(&self) {
+    pub fn shut_down(&self) {
         let mut state = self.state.lock();
         state.is_retired = true;
-        self.sidecar.retire();
-        self.archive.iter().for_each(|archive| archive.retire());
+        self.sidecar.shut_down();
+        self.archive.iter().for_each(|archive| archive.shut_down());
         if let Some(sighting) = state.sighting.take() {
             sighting.ring.close(Closed::Failed(self.missing()));
         }
-        [&self.meters.ring_bytes, &self.meters.lag, &self.meters.views, &self.meters.up]
+        [&self.metrics.ring_bytes, &self.metrics.lag, &self.metrics.views, &self.metrics.up]
             .iter()
             .for_each(|gauge| gauge.set(0));
     }
@@ -108,7 +108,7 @@ impl Feed {
     }
 
     fn stall(&self) -> Option<LogError> {
-        self.shared.log.stall(&self.topic)
+        self.context.log.stall(&self.topic)
     }
 
     pub(super) async fn sight(&self) -> Result<Sighting, LogError> {
@@ -130,7 +130,7 @@ impl Feed {
     }
 
     pub async fn offsets_at(&self, times: Vec<(Partition, i64)>) -> Result<Cut, LogError> {
-        let (log, topic) = (self.shared.log.clone(), self.topic.clone());
+        let (log, topic) = (self.context.log.clone(), self.topic.clone());
         log::blocking(move || log.offsets_at(&topic, &times)).await
     }
 
@@ -140,7 +140,7 @@ impl Feed {
         &self,
         id: TopicId,
         reached: &Positions,
-    ) -> Result<(Arc<TopicState>, Ranges), LogError> {
+    ) -> Result<(Arc<TopicState>, OffsetRanges), LogError> {
         loop {
             let sighting = self.state.lock().sighting.clone();
             let Some(Sighting { topic, ring }) = sighting.filter(|_| self.is_worth_waiting_for())
@@ -148,11 +148,11 @@ impl Feed {
                 return Err(self.health().err().unwrap_or_else(|| self.missing()));
             };
             let (advanced, head) = (ring.advanced.notified(), ring.head());
-            let new = head.iter().filter(|(_, head)| **head != Offset::NEVER);
+            let new = head.iter().filter(|(_, head)| **head != Offset::MAX);
             let new = new.map(|(partition, head)| {
                 (partition, reached.get(partition).copied().unwrap_or_default()..*head)
             });
-            let new: Ranges = new.filter(|(_, range)| !range.is_empty()).collect();
+            let new: OffsetRanges = new.filter(|(_, range)| !range.is_empty()).collect();
             if !topic.continues(id) || !new.is_empty() {
                 return Ok((topic, new));
             }
@@ -162,7 +162,7 @@ impl Feed {
 
     fn is_worth_waiting_for(&self) -> bool {
         let state = self.state.lock();
-        let outage = self.shared.config.timeouts.outage.0;
+        let outage = self.context.config.timeouts.outage.0;
         !state.is_retired
             && state.trouble.as_ref().is_none_or(|(_, since)| since.elapsed() < outage)
     }
@@ -179,10 +179,10 @@ impl Feed {
             let mut last_lookup = self.last_lookup.lock().await;
             if !is_hopeless() && last_lookup.is_none_or(|began| began < arrived) {
                 let (began, log, topic) =
-                    (Instant::now(), self.shared.log.clone(), self.topic.clone());
+                    (Instant::now(), self.context.log.clone(), self.topic.clone());
                 let outcome = log::blocking(move || log.describe(&topic)).await;
                 let mut outcome = outcome.and_then(|topic| self.check_size(topic));
-                self.sidecar.notice(outcome.as_ref());
+                self.sidecar.observe_topic(outcome.as_ref());
                 if let Ok(topic) = &mut outcome {
                     topic.first_partitions = match self.first_partitions {
                         Some(configured) => configured,
@@ -201,7 +201,7 @@ impl Feed {
     }
 
     fn check_size(&self, topic: TopicState) -> Result<TopicState, LogError> {
-        match (topic.partitions.count(), self.shared.config.limits.partitions) {
+        match (topic.partitions.count(), self.context.config.limits.partitions) {
             (0, _) => Err(self.missing()),
             (count, limit) if count > limit => Err(LogError::Unavailable(format!(
                 "the topic \"{}\" has {count} partitions, over the limit of {limit} (limits.partitions)",
@@ -237,7 +237,7 @@ impl Feed {
                 if let Some(last) = state
                     .sighting
                     .as_ref()
-                    .filter(|_| since.elapsed() >= self.shared.config.timeouts.outage.0)
+                    .filter(|_| since.elapsed() >= self.context.config.timeouts.outage.0)
                 {
                     last.ring.close(Closed::Superseded);
                 }
@@ -245,7 +245,7 @@ impl Feed {
             }
         }
         let is_up = state.trouble.is_none() && state.read_fault.is_none() && self.stall().is_none();
-        self.meters.up.set(u8::from(is_up));
+        self.metrics.up.set(u8::from(is_up));
     }
 
     /// Keeps the ring if it still fits the topic, and opens the next if not.
@@ -253,11 +253,11 @@ impl Feed {
         let same_topic = last.as_ref().filter(|last| last.topic.id == topic.id);
         if let Some(last) = same_topic {
             // A broker with stale metadata may not know the newest partitions yet.
-            topic.partitions.grow(last.topic.partitions.count(), || PartitionState::Leaderless {
+            topic.partitions.grow(last.topic.partitions.count(), || PartitionState::Offline {
                 last_known: None,
             });
             for (partition, state) in topic.partitions.iter_mut() {
-                if let PartitionState::Leaderless { last_known } = state {
+                if let PartitionState::Offline { last_known } = state {
                     *last_known = last
                         .topic
                         .partitions
@@ -274,17 +274,17 @@ impl Feed {
                 last.iter().for_each(|last| last.ring.close(Closed::Superseded));
                 let head = next_head(same_topic.map(|last| &*last.ring), &topic);
                 let source = Source::new(&self.topic, &topic);
-                let ring = Ring::new(source, head, self.shared.rings.clone(), self.meters.clone());
-                live::spawn(&self.shared, &ring, self.sidecar.scanner.clone());
+                let ring =
+                    Ring::new(source, head, self.context.rings.clone(), self.metrics.clone());
+                live::spawn(&self.context, &ring, self.sidecar.scanner.clone());
                 ring
             }
         };
         let head = ring.head();
-        let lags = topic
-            .partitions
-            .iter()
-            .filter_map(|(partition, state)| Some(head[partition].distance_to(state.kept()?.end)));
-        self.meters.lag.set(lags.sum::<u64>() as f64);
+        let lags = topic.partitions.iter().filter_map(|(partition, state)| {
+            Some(head[partition].distance_to(state.offsets()?.end))
+        });
+        self.metrics.lag.set(lags.sum::<u64>() as f64);
         Sighting { topic: Arc::new(topic), ring }
     }
 
@@ -296,7 +296,8 @@ impl Feed {
 fn still_fits(ring: &Ring, topic: &TopicState) -> bool {
     let head = ring.head();
     let is_followed = |(partition, state): (Partition, &PartitionState)| {
-        head.get(partition).is_some_and(|offset| *offset != Offset::NEVER || state.kept().is_none())
+        head.get(partition)
+            .is_some_and(|offset| *offset != Offset::MAX || state.offsets().is_none())
     };
     ring.closed().is_none() && topic.partitions.iter().all(is_followed)
 }
@@ -311,7 +312,7 @@ fn next_head(earlier: Option<&Ring>, topic: &TopicState) -> Positions {
     topic.partitions.map(|partition, state| {
         let reached = head
             .as_ref()
-            .map_or(Offset::NEVER, |head| head.get(partition).copied().unwrap_or_default());
-        state.kept().map_or(reached, |kept| reached.clamp(kept.start, kept.end))
+            .map_or(Offset::MAX, |head| head.get(partition).copied().unwrap_or_default());
+        state.offsets().map_or(reached, |kept| reached.clamp(kept.start, kept.end))
     })
 }

@@ -10,9 +10,9 @@ use tokio::sync::Notify;
 
 use super::Chunk;
 use super::batch::Batch;
-use super::cursor::Scope;
+use super::cursor::CursorScope;
 use super::framer::Framer;
-use super::parts::Share;
+use super::parts::Assignment;
 use super::ring::Ring;
 use crate::event::{Event, Filter, Projection};
 use crate::log::Partition;
@@ -26,22 +26,22 @@ pub enum Format {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ViewKey {
-    pub share: Share,
+    pub assignment: Assignment,
     pub filter: Arc<Filter>,
     pub projection: Arc<Projection>,
     pub format: Format,
 }
 
 /// A view's key, applied to one ring's topic.
-pub struct Shape {
+pub struct ViewSpec {
     pub key: ViewKey,
-    pub scope: Scope,
+    pub scope: CursorScope,
     /// Sorted.
     pub partitions: Vec<Partition>,
 }
 
 pub struct View {
-    pub shape: Arc<Shape>,
+    pub spec: Arc<ViewSpec>,
     pub matches: Mutex<Matches>,
     /// Fires for a batch with a match, and when the ring closes; never for other batches.
     pub wake: Notify,
@@ -50,11 +50,11 @@ pub struct View {
 pub struct Matches {
     /// From this batch on, every one with a match has its slot here.
     pub complete_from: u64,
-    pub slots: VecDeque<Arc<Slot>>,
+    pub slots: VecDeque<Arc<BatchMatches>>,
 }
 
 /// A view's matches in one batch.
-pub struct Slot {
+pub struct BatchMatches {
     pub batch: Arc<Batch>,
     /// Indexes into the batch's events.
     pub matches: Vec<usize>,
@@ -64,9 +64,9 @@ pub struct Slot {
     frames: OnceLock<Vec<Bytes>>,
 }
 
-impl Shape {
+impl ViewSpec {
     pub fn wants(&self, partition: Partition, event: &Event) -> bool {
-        self.key.share.contains(partition) && self.key.filter.matches(event)
+        self.key.assignment.contains(partition) && self.key.filter.matches(event)
     }
 
     /// About what framing adds to an event.
@@ -78,24 +78,24 @@ impl Shape {
     }
 
     /// Goes through a whole batch.
-    pub fn pick(&self, batch: &Arc<Batch>) -> Option<Arc<Slot>> {
+    pub fn pick(&self, batch: &Arc<Batch>) -> Option<Arc<BatchMatches>> {
         let wanted = batch
             .events
             .iter()
             .enumerate()
             .filter(|(_, (step, event))| self.wants(batch.moves[*step].0, event));
-        Slot::new(batch, wanted.map(|(index, _)| index).collect())
+        BatchMatches::new(batch, wanted.map(|(index, _)| index).collect())
     }
 }
 
 impl View {
-    pub fn new(shape: Shape) -> Self {
+    pub fn new(spec: ViewSpec) -> Self {
         let matches = Mutex::new(Matches { complete_from: u64::MAX, slots: VecDeque::new() });
-        Self { shape: Arc::new(shape), matches, wake: Notify::new() }
+        Self { spec: Arc::new(spec), matches, wake: Notify::new() }
     }
 }
 
-impl Slot {
+impl BatchMatches {
     pub fn new(batch: &Arc<Batch>, matches: Vec<usize>) -> Option<Arc<Self>> {
         let weight = matches.iter().map(|&index| batch.events[index].1.weight()).sum();
         let (lines, frames) = Default::default();
@@ -112,7 +112,7 @@ impl Slot {
         keeper: Option<&Ring>,
         chunk: &mut Chunk,
     ) {
-        let projection = &*framer.shape.key.projection;
+        let projection = &*framer.spec.key.projection;
         let own_lines;
         let lines = match keeper {
             Some(ring) => self.lines.get_or_init(|| self.keep(self.render_lines(projection), ring)),
@@ -139,11 +139,11 @@ impl Slot {
     }
 
     /// The frames, ids included, for subscriptions whose position is the ring's own.
-    pub fn shared_frames(&self, shape: &Arc<Shape>, ring: &Ring) -> &[Bytes] {
+    pub fn shared_frames(&self, spec: &Arc<ViewSpec>, ring: &Ring) -> &[Bytes] {
         self.frames.get_or_init(|| {
             let mut chunk = Chunk::default();
             self.frame(
-                &mut Framer::new(shape.clone(), (*self.batch.before).clone()),
+                &mut Framer::new(spec.clone(), (*self.batch.before).clone()),
                 &[],
                 Some(ring),
                 &mut chunk,

@@ -13,7 +13,7 @@ use super::ApiError;
 use super::options::query;
 use super::options::value::Params;
 use crate::config::{Config, Size};
-use crate::event::{Event, Fault};
+use crate::event::{Event, ScanErrorKind};
 
 /// The `{stream}` of a route.
 pub struct StreamName(pub String);
@@ -178,7 +178,9 @@ pub async fn read_params(
 /// Rejects JSON that is nested too deeply. Other errors are left for the parser to report.
 pub fn check_nesting(json: &[u8], limit: usize) -> Result<(), ApiError> {
     match Event::scan(json, None, limit) {
-        Err(error) if matches!(error.fault, Fault::TooDeep(_)) => Err(ApiError::invalid(error)),
+        Err(error) if matches!(error.kind, ScanErrorKind::TooDeep(_)) => {
+            Err(ApiError::invalid(error))
+        }
         _ => Ok(()),
     }
 }

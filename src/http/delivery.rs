@@ -86,7 +86,7 @@ impl Handover {
         let Self { delivery, head, is_chunked } = *self;
         let Delivery { subscription, preamble, compressor, server_permit, caller_permit } =
             delivery;
-        let meters = subscription.feed().meters.clone();
+        let meters = subscription.feed().metrics.clone();
         let (reader, writer) = socket.split();
         let mut sender = Sender { subscription, compressor, writer, head, is_chunked, app };
 
@@ -99,7 +99,7 @@ impl Handover {
             Ok(Ending::Complete) => "complete",
             Ok(Ending::Gap(_)) => "gap",
             Ok(Ending::Shutdown) => "shutdown",
-            Ok(Ending::Trouble(error)) => {
+            Ok(Ending::Failed(error)) => {
                 tracing::debug!(stream = sender.subscription.feed().stream, %error, "ended a response");
                 "log"
             }
@@ -216,7 +216,7 @@ impl Sender<'_> {
         self.head.clear();
         self.head.shrink_to(16);
 
-        let meters = &self.subscription.feed().meters;
+        let meters = &self.subscription.feed().metrics;
         meters.events_sent.increment(chunk.events);
         meters.bytes_sent.increment(length as u64);
         if let Some(arrived) = chunk.arrived {

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use super::json::Json;
-use crate::event::{Fault, SplitError};
+use crate::event::{ScanErrorKind, SplitError};
 use crate::feed::StartError;
 use crate::log::LogError;
 use crate::metadata::MetadataError;
@@ -145,7 +145,7 @@ impl From<PublishError> for ApiError {
             PublishError::Log(error) => return error.clone().into(),
             PublishError::TooMany => return Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
             PublishError::Syntax(SplitError {
-                fault: Fault::NotAnObject | Fault::TooDeep(_),
+                kind: ScanErrorKind::NotAnObject | ScanErrorKind::TooDeep(_),
                 line,
                 ..
             }) => (StatusCode::UNPROCESSABLE_ENTITY, *line),

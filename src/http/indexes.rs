@@ -34,7 +34,7 @@ pub async fn put(
     let wait = params.get("wait", seconds)?.unwrap_or(DEFAULT_WAIT);
     let sidecar = &stream.feed.sidecar;
     if let Some(expression) = index.transformer.clone() {
-        let transformer = sidecar.workshop.transformer.clone().ok_or_else(ApiError::no_sql)?;
+        let transformer = sidecar.context.transformer.clone().ok_or_else(ApiError::no_sql)?;
         log::blocking(move || transformer.check(&expression)).await?;
     }
     let topic = stream.feed.describe().await?;
@@ -46,7 +46,11 @@ pub async fn put(
     sidecar.add_index(&index).await?;
     let job = Job::Index(index.clone());
     app.shutdown
-        .run_until_cancelled(sidecar.reach(&job, &topic, wait.saturating_sub(started.elapsed())))
+        .run_until_cancelled(sidecar.wait_for_job(
+            &job,
+            &topic,
+            wait.saturating_sub(started.elapsed()),
+        ))
         .await;
     let mut response = json!({"record_lag": record_lag(sidecar, &index, &topic)});
     if let Some(warning) = warning {
@@ -166,7 +170,7 @@ async fn resolve_field_case(
     let is_known = |progress: &Progress| progress.schema().find(&requested) != Occurrence::Never;
     let progress = match sidecar.progress(topic) {
         Some(progress) if is_known(&progress) => None,
-        _ => sidecar.reach(&Job::Schema, topic, DISCOVERY_TIMEOUT).await,
+        _ => sidecar.wait_for_job(&Job::Schema, topic, DISCOVERY_TIMEOUT).await,
     };
     let paths = progress
         .filter(|progress| !is_known(progress))

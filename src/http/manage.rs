@@ -15,9 +15,9 @@ use super::options::value::{self, Params};
 use super::{ApiError, App};
 use crate::access::Caller;
 use crate::config::Span;
-use crate::history;
 use crate::log::{self, LogError, TopicSpec};
 use crate::streams::Stream;
+use crate::topic;
 
 /// How long a listing waits for an archive that has just been opened.
 const ARCHIVE_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -124,14 +124,14 @@ async fn read_params(app: &App, request: Request, names: &[&str]) -> Result<Para
 
 async fn describe(stream: &Stream) -> Result<Value, LogError> {
     let topic = stream.feed.describe().await?;
-    let kept = history::kept(&topic);
+    let kept = topic::kept(&topic);
     let mut entry = json!({
         "name": stream.feed.stream,
         "topic": &*stream.feed.topic,
         "partitions": topic.partitions.count(),
-        "start": history::starts(&kept),
-        "end": history::ends(&kept),
-        "clients": stream.feed.meters.clients(),
+        "start": topic::starts(&kept),
+        "end": topic::ends(&kept),
+        "clients": stream.feed.metrics.clients(),
     });
     if let Some(record) = stream.feed.sidecar.scanner.last_undecodable() {
         entry["undecodable"] = json!({
@@ -142,7 +142,7 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
         });
     }
     if let Some(archive) = &stream.feed.archive {
-        if archive.known(topic.id).is_none() && archive.trouble().is_none() {
+        if archive.known(topic.id).is_none() && archive.last_error().is_none() {
             let _ =
                 tokio::time::timeout(ARCHIVE_LOAD_TIMEOUT, archive.clone().refresh(topic.id)).await;
         }
@@ -152,15 +152,15 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
                 let extent = holdings.extent();
                 json!({
                     "table": holdings.table,
-                    "start": history::starts(&extent),
-                    "end": history::ends(&extent),
+                    "start": topic::starts(&extent),
+                    "end": topic::ends(&extent),
                     "record_lag": holdings.lag(&kept),
                     "bytes": holdings.bytes,
                     "files": holdings.files,
                 })
             },
         );
-        if let Some(trouble) = archive.trouble() {
+        if let Some(trouble) = archive.last_error() {
             entry["archive"]["error"] = trouble.into();
         }
     }

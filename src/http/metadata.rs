@@ -15,7 +15,7 @@ use crate::config::Span;
 use crate::event::Projection;
 use crate::event::time::now_ms;
 use crate::log::{Offset, Partition};
-use crate::metadata::{self, AskedRange, Order, Page, Paging, Step};
+use crate::metadata::{self, Page, PageOrder, PageRequest, PageStep, RangeRequest};
 use crate::streams::Stream;
 
 const RANGE: [&str; 4] = ["since", "until", "from", "to"];
@@ -33,7 +33,7 @@ pub async fn stats(
     let names = [&RANGE[..], &["interval", "ranges"]].concat();
     let params = body::read_params(request, &app.config, &names).await?;
     let interval_ms = params.get("interval", |value| match step(value) {
-        Ok(Step::Millis(span)) => Ok(span),
+        Ok(PageStep::Millis(span)) => Ok(span),
         _ => Err(format!("{value} is not a duration such as \"15m\" or \"1h\"")),
     })?;
     let ranges = match params.get("ranges", ranges)? {
@@ -96,14 +96,14 @@ pub async fn events(
     })?;
     let order =
         params.get("order", |value| match &*value::text(value)?.trim().to_ascii_lowercase() {
-            "offset" => Ok(Order::Offset),
-            "time" => Ok(Order::Time),
+            "offset" => Ok(PageOrder::Offset),
+            "time" => Ok(PageOrder::Time),
             _ => Err(format!("{value} is not an order; use offset or time")),
         })?;
-    let first = Paging::First(
+    let first = PageRequest::First(
         range(&params)?,
         order.unwrap_or_default(),
-        params.get("step", step)?.unwrap_or(Step::Offsets(1)),
+        params.get("step", step)?.unwrap_or(PageStep::Offsets(1)),
     );
     let limit =
         params.get("limit", |value| value::count_within(value, 1..=MAX_PAGE))?.unwrap_or(100);
@@ -111,7 +111,7 @@ pub async fn events(
     Ok(RawJson(
         metadata::events(
             &stream.feed,
-            page.map_or(first, Paging::Next),
+            page.map_or(first, PageRequest::Next),
             limit as usize,
             projection,
         )
@@ -193,9 +193,9 @@ fn query_params(uri: &Uri, names: &[&str]) -> Result<Params, ApiError> {
     query::params(uri.query().unwrap_or_default(), names)
 }
 
-fn range(params: &Params) -> Result<AskedRange, ApiError> {
+fn range(params: &Params) -> Result<RangeRequest, ApiError> {
     let now_ms = now_ms();
-    Ok(AskedRange {
+    Ok(RangeRequest {
         since: params.get("since", |value| value::time(value, now_ms))?,
         until: params.get("until", |value| value::until(value, now_ms))?,
         from: params.get("from", value::cut)?,
@@ -203,7 +203,7 @@ fn range(params: &Params) -> Result<AskedRange, ApiError> {
     })
 }
 
-fn ranges(value: &Value) -> Result<Vec<AskedRange>, String> {
+fn ranges(value: &Value) -> Result<Vec<RangeRequest>, String> {
     let items = value.as_array().ok_or_else(|| {
         format!("{value} is not a list such as [{{\"from\": {{\"0\": 5}}, \"to\": {{\"0\": 9}}}}]")
     })?;
@@ -220,13 +220,13 @@ fn ranges(value: &Value) -> Result<Vec<AskedRange>, String> {
     items.iter().map(read).collect()
 }
 
-fn step(value: &Value) -> Result<Step, String> {
+fn step(value: &Value) -> Result<PageStep, String> {
     // Lower-cased, because the parser would read a capital M as months.
     let span = || Span::try_from(value.as_str()?.trim().to_ascii_lowercase()).ok();
-    let step = value::count(value).ok().filter(|count| *count > 0).map(Step::Offsets);
-    step.or_else(|| span().map(|span| Step::Millis(span.0.as_millis() as i64))).ok_or_else(|| {
-        format!("{value} is neither a number of offsets from 1 nor a duration such as \"15m\"")
-    })
+    let step = value::count(value).ok().filter(|count| *count > 0).map(PageStep::Offsets);
+    step.or_else(|| span().map(|span| PageStep::Millis(span.0.as_millis() as i64))).ok_or_else(
+        || format!("{value} is neither a number of offsets from 1 nor a duration such as \"15m\""),
+    )
 }
 
 fn parse_position(partition: String, offset: String) -> Result<(Partition, Offset), ApiError> {

@@ -15,7 +15,7 @@ use super::negotiate::{NDJSON_TYPES, quality};
 use super::options::value::{self, Params};
 use super::{ApiError, App, body};
 use crate::access::{Caller, Permit};
-use crate::sql::{self, Answer, RowFormat, Set, SqlError};
+use crate::sql::{self, ResultStream, RowFormat, Set, SqlError};
 
 pub async fn schema(
     State(app): State<Arc<App>>,
@@ -86,7 +86,7 @@ pub async fn enrich(
     // columns, unless an archive is unavailable.
     let streams = app.visible_streams(&caller);
     let is_archive_down = streams.iter().any(|stream| {
-        stream.feed.archive.as_ref().is_some_and(|archive| archive.trouble().is_some())
+        stream.feed.archive.as_ref().is_some_and(|archive| archive.last_error().is_some())
     });
     let request = sql::Request {
         streams,
@@ -101,7 +101,7 @@ pub async fn enrich(
 
 /// What a query's response body holds between chunks.
 struct BodyState {
-    answer: Answer,
+    answer: ResultStream,
     app: Arc<App>,
     permit: Permit,
 }
@@ -161,7 +161,7 @@ impl From<SqlError> for ApiError {
     fn from(error: SqlError) -> Self {
         match error {
             SqlError::Log(error) => error.into(),
-            SqlError::Mistake(ref mistake) => match mistake.place {
+            SqlError::Query(ref error) => match error.position {
                 Some((line, column)) => {
                     Self::invalid(&error).with("line", line.into()).with("column", column.into())
                 }

@@ -1,6 +1,6 @@
 //! Why a record's value is no event.
 
-use crate::event::{Fault, ScanError};
+use crate::event::{ScanError, ScanErrorKind};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
@@ -39,8 +39,8 @@ impl DecodeError {
 
 impl From<ScanError> for DecodeError {
     fn from(error: ScanError) -> Self {
-        let kind = match error.fault {
-            Fault::TooDeep(_) => DecodeErrorKind::TooDeep,
+        let kind = match error.kind {
+            ScanErrorKind::TooDeep(_) => DecodeErrorKind::TooDeep,
             _ => DecodeErrorKind::NotJson,
         };
         Self::new(kind, error.to_string())

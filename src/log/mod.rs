@@ -6,8 +6,8 @@ mod decode_error;
 pub mod decoding;
 pub mod embedded;
 pub mod kafka;
+mod offset_set;
 mod position;
-mod spans;
 
 use std::ops::{ControlFlow, Range};
 use std::time::Duration;
@@ -17,11 +17,11 @@ use bytes::Bytes;
 use crate::event::time;
 
 pub use decode_error::{DecodeError, DecodeErrorKind, PayloadError};
+pub use offset_set::OffsetSet;
 pub use position::{Cut, Offset, Partition, PerPartition};
-pub use spans::Spans;
 
 /// The `max.message.bytes` of a metadata topic. Some managed clusters allow no more.
-pub const COMPANION_RECORD_BYTES: usize = 8 << 20;
+pub const METADATA_RECORD_BYTES: usize = 8 << 20;
 
 pub trait Log: Send + Sync {
     fn describe(&self, topic: &str) -> Result<TopicState, LogError>;
@@ -60,7 +60,7 @@ pub trait Log: Send + Sync {
     fn seek_bytes(&self) -> u64;
 
     /// `None` where no other replica shares the log.
-    fn companions(&self) -> Option<&dyn Companions> {
+    fn metadata_topics(&self) -> Option<&dyn MetadataTopics> {
         None
     }
 
@@ -84,7 +84,7 @@ pub trait Admin: Send + Sync {
 }
 
 /// Compacted topics that weir makes for itself. They are read as any other topic is.
-pub trait Companions: Send + Sync {
+pub trait MetadataTopics: Send + Sync {
     fn create(&self, name: &str, partitions: u32) -> Result<(), LogError>;
 
     /// Denies a topic that is known to drop entries by their age.
@@ -220,16 +220,16 @@ impl TopicState {
     }
 
     /// The offsets that a partition keeps.
-    pub fn kept(&self, partition: Partition) -> Result<&Range<Offset>, LogError> {
+    pub fn offsets(&self, partition: Partition) -> Result<&Range<Offset>, LogError> {
         self.partitions
             .get(partition)
-            .and_then(PartitionState::kept)
+            .and_then(PartitionState::offsets)
             .ok_or_else(|| leaderless(partition))
     }
 
     /// Fails unless every partition has a leader.
-    pub fn all_kept(&self) -> Result<PerPartition<Range<Offset>>, LogError> {
-        self.partitions.iter().map(|(partition, _)| self.kept(partition).cloned()).collect()
+    pub fn all_offsets(&self) -> Result<PerPartition<Range<Offset>>, LogError> {
+        self.partitions.iter().map(|(partition, _)| self.offsets(partition).cloned()).collect()
     }
 }
 
@@ -241,22 +241,22 @@ pub fn leaderless(partition: Partition) -> LogError {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PartitionState {
-    Kept(Range<Offset>),
-    Leaderless { last_known: Option<Range<Offset>> },
+    Online(Range<Offset>),
+    Offline { last_known: Option<Range<Offset>> },
 }
 
 impl PartitionState {
-    pub fn kept(&self) -> Option<&Range<Offset>> {
+    pub fn offsets(&self) -> Option<&Range<Offset>> {
         match self {
-            Self::Kept(kept) => Some(kept),
-            Self::Leaderless { .. } => None,
+            Self::Online(kept) => Some(kept),
+            Self::Offline { .. } => None,
         }
     }
 
     pub fn last_known(&self) -> Option<&Range<Offset>> {
         match self {
-            Self::Kept(kept) => Some(kept),
-            Self::Leaderless { last_known } => last_known.as_ref(),
+            Self::Online(kept) => Some(kept),
+            Self::Offline { last_known } => last_known.as_ref(),
         }
     }
 }

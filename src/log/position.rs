@@ -14,7 +14,7 @@ pub struct Offset(pub u64);
 
 impl Offset {
     /// Beyond any offset that a log can hold.
-    pub const NEVER: Self = Self(u64::MAX);
+    pub const MAX: Self = Self(u64::MAX);
 
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::event::{Event, Projection, Tags};
 use crate::feed::Feed;
-use crate::history::{Ranges, Selection};
-use crate::log::{DecodeError, Offset, Partition, Record, Spans, TopicId};
+use crate::log::{DecodeError, Offset, OffsetSet, Partition, Record, TopicId};
+use crate::topic::{OffsetRanges, Selection};
 
 pub enum PageRequest {
     First(RangeRequest, PageOrder, PageStep),
@@ -53,7 +53,7 @@ pub async fn events(
     let mut gaps = Vec::new();
     for cursor in &mut page.cursors {
         let from = cursor.unread.start;
-        let to = summaries.topic.kept(cursor.partition)?.start.min(cursor.unread.end);
+        let to = summaries.topic.offsets(cursor.partition)?.start.min(cursor.unread.end);
         if from < to {
             gaps.push(
                 json!({"partition": cursor.partition, "reason": "expired", "from": from, "to": to}),
@@ -64,7 +64,7 @@ pub async fn events(
     let pick = summaries.run_blocking(move |_, tallies| {
         let picked = page.advance(tallies, limit)?;
         page.cursors.retain(|cursor| !cursor.unread.is_empty());
-        let unread: Ranges =
+        let unread: OffsetRanges =
             page.cursors.iter().map(|cursor| (cursor.partition, cursor.unread.clone())).collect();
         Ok((picked, page.token(), record_lag(&unread, tallies.processed())))
     });
@@ -75,7 +75,7 @@ pub async fn events(
         wanted.entry(partition).or_default().push(offset..offset.next());
     }
     let wanted =
-        wanted.into_iter().map(|(partition, offsets)| (partition, Spans::from_iter(offsets)));
+        wanted.into_iter().map(|(partition, offsets)| (partition, OffsetSet::from_iter(offsets)));
     let context = &feed.sidecar.context;
     let selection = Selection::new(wanted, summaries.progress.stride(&*context.log));
     let max_depth = context.config.limits.nesting;

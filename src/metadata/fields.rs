@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::{MetadataError, RangeRequest, StreamSummaries, cuts, record_lag, records};
 use crate::event::{Event, Leaves, Number, walk};
 use crate::feed::Feed;
-use crate::history::{Ranges, Selection};
-use crate::log::{LogError, Offset, Partition, Record, Spans};
+use crate::log::{LogError, Offset, OffsetSet, Partition, Record};
 use crate::sidecar::summary::{Block, FieldProfile, Next, PendingProfile, Profile, Tallies, Tree};
 use crate::sidecar::{Job, StoreError};
+use crate::topic::{OffsetRanges, Selection};
 
 /// If a range starts or ends inside blocks, up to this many bytes are read from the log. Beyond
 /// that, the range is widened to whole blocks.
@@ -24,7 +24,7 @@ const RECORD_OVERHEAD: u64 = 128;
 #[derive(Default)]
 struct Merged {
     profile: Profile,
-    covered: Ranges,
+    covered: OffsetRanges,
     /// The parts of blocks that must be read from the log.
     edges: BTreeMap<Partition, Vec<Range<Offset>>>,
     lag: u64,
@@ -66,7 +66,7 @@ pub async fn fields(
 fn merge_blocks(
     summaries: &StreamSummaries,
     tallies: &Tallies,
-    ranges: &Ranges,
+    ranges: &OffsetRanges,
     mut edge_bytes: u64,
 ) -> Result<Merged, StoreError> {
     let tree = Tree::open::<Profile>(&Job::Profile, &summaries.stored)?;
@@ -104,7 +104,7 @@ async fn read_edges(
     edges: BTreeMap<Partition, Vec<Range<Offset>>>,
 ) -> Result<BTreeMap<Partition, PendingProfile>, LogError> {
     let selection = Selection::new(
-        edges.into_iter().map(|(partition, edges)| (partition, Spans::from_iter(edges))),
+        edges.into_iter().map(|(partition, edges)| (partition, OffsetSet::from_iter(edges))),
         0,
     );
     let max_depth = summaries.feed.sidecar.context.config.limits.nesting;

@@ -20,10 +20,10 @@ pub use self::range::{RangeRequest, cut};
 pub use self::similar::similar;
 pub use self::stats::{sources, stats};
 use crate::feed::Feed;
-use crate::history::{self, Ranges};
 use crate::log::{Cut, LogError, TopicState};
 use crate::sidecar::summary::Tallies;
 use crate::sidecar::{Job, Progress, StoreError, StoreSnapshot, record_lag};
+use crate::topic::{self, OffsetRanges};
 
 /// How long a request waits for the sidecar to catch up. After that, the answer reports the lag.
 const SIDECAR_TIMEOUT: Duration = Duration::from_secs(2);
@@ -90,6 +90,6 @@ impl StreamSummaries {
 }
 
 /// The cuts at which the ranges start and end.
-fn cuts(ranges: &Ranges) -> (Cut, Cut) {
-    (history::starts(ranges), history::ends(ranges))
+fn cuts(ranges: &OffsetRanges) -> (Cut, Cut) {
+    (topic::starts(ranges), topic::ends(ranges))
 }

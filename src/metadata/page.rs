@@ -9,10 +9,10 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::history::Ranges;
 use crate::log::{Offset, Partition};
 use crate::sidecar::StoreError;
 use crate::sidecar::summary::{Entry, Tallies};
+use crate::topic::OffsetRanges;
 
 const VERSION: u8 = 1;
 /// A page ends early once its records are this large.
@@ -62,7 +62,12 @@ enum NextEvent {
 }
 
 impl Page {
-    pub(super) fn first(topic: u64, ranges: Ranges, order: PageOrder, step: PageStep) -> Self {
+    pub(super) fn first(
+        topic: u64,
+        ranges: OffsetRanges,
+        order: PageOrder,
+        step: PageStep,
+    ) -> Self {
         let cursors = ranges.into_iter().map(|(partition, unread)| PartitionCursor {
             partition,
             unread,

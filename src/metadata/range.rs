@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{MetadataError, StreamSummaries};
 use crate::feed::{Feed, Until};
-use crate::history::{self, Ranges};
 use crate::log::{Cut, LogError, Offset, Partition};
+use crate::topic::{self, OffsetRanges};
 
 /// A range as a request gives it. All the bounds that are set apply together.
 #[derive(Clone, Debug, Default)]
@@ -22,7 +22,7 @@ pub async fn cut(feed: &Arc<Feed>, time_ms: i64) -> Result<Value, MetadataError>
     // The summaries cover only the log, so the feed finds the cut if records may be archived.
     let summaries = StreamSummaries::open(feed, None).await?;
     let has_archived_records = feed.archive.is_some()
-        && history::kept(&summaries.topic).values().any(|kept| kept.start.0 > 0);
+        && topic::kept(&summaries.topic).values().any(|kept| kept.start.0 > 0);
     let cut = if has_archived_records {
         feed.cut_at(time_ms).await?
     } else {
@@ -33,7 +33,7 @@ pub async fn cut(feed: &Arc<Feed>, time_ms: i64) -> Result<Value, MetadataError>
 
 impl StreamSummaries {
     /// Resolves the request to the offsets of it that are still in the log.
-    pub(super) async fn resolve(&self, request: &RangeRequest) -> Result<Ranges, LogError> {
+    pub(super) async fn resolve(&self, request: &RangeRequest) -> Result<OffsetRanges, LogError> {
         let since = match request.since {
             Some(time_ms) => Some(self.cut_at(time_ms).await?),
             None => None,
@@ -52,7 +52,7 @@ impl StreamSummaries {
         let partitions =
             self.topic.partitions.iter().map(|(partition, _)| partition).filter(is_included);
         let ranges = partitions.map(|partition| {
-            let kept = self.topic.kept(partition)?;
+            let kept = self.topic.offsets(partition)?;
             let start = at(&request.from, partition)
                 .max(at(&since, partition))
                 .unwrap_or_default()
@@ -69,7 +69,7 @@ impl StreamSummaries {
     /// For each partition, the first record with a timestamp at or after the time, or else the end
     /// offset.
     async fn cut_at(&self, time_ms: i64) -> Result<Cut, LogError> {
-        let all = self.topic.all_kept()?;
+        let all = self.topic.all_offsets()?;
         let search = self.run_blocking(move |_, tallies| {
             let mut cut = Cut::new();
             let mut unresolved = Vec::new();

@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 
 use super::MetadataError;
 use crate::feed::Feed;
-use crate::history::{ReadFor, Selection, Sink, Skip, Source};
 use crate::log::{DecodeError, LogError, Offset, Partition, Record, Step, TopicState};
+use crate::topic::{ReadFor, Selection, Sink, Skip, Source};
 
 struct SelectionSink<T, F> {
     selection: Selection,
@@ -72,7 +72,7 @@ pub async fn read_one(
             topic.partitions.count() - 1
         )));
     }
-    let kept = topic.kept(partition)?;
+    let kept = topic.offsets(partition)?;
     if !kept.contains(&offset) {
         return Err(missing(format!(
             "the partition starts at {} and ends before {}",

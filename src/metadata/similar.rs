@@ -9,11 +9,11 @@ use super::fields::value_of;
 use super::{MetadataError, StreamSummaries, cuts, record_lag, records};
 use crate::event::{Event, Leaf, Leaves};
 use crate::feed::Feed;
-use crate::history::{self, Ranges};
 use crate::log::{Offset, Partition};
 use crate::sidecar::index::{Index, KeyRange, Postings};
 use crate::sidecar::summary::features;
 use crate::sidecar::{Job, StoreError};
+use crate::topic::{self, OffsetRanges};
 
 /// Longer shared values are truncated in the answer.
 const MAX_SHOWN_BYTES: usize = 256;
@@ -36,7 +36,7 @@ pub async fn similar(
     let owned = records::read_one(feed, &summaries.topic, partition, offset).await?;
     let rank = summaries.run_blocking(move |summaries, tallies| {
         let index = Index::open(Job::Similar.id(), &summaries.stored)?;
-        let kept = history::kept(&summaries.topic);
+        let kept = topic::kept(&summaries.topic);
         let mut wanted = tallies.latest(&kept, size)?;
         wanted.values_mut().zip(kept.values()).for_each(|(range, kept)| range.end = kept.end);
         let covered = wanted.iter().filter_map(|(&partition, range)| {
@@ -44,8 +44,8 @@ pub async fn similar(
             let start = range.start.max(covered.start);
             Some((partition, start..range.end.min(covered.end).max(start)))
         });
-        let covered: Ranges = covered.collect();
-        let count = history::count(&covered);
+        let covered: OffsetRanges = covered.collect();
+        let count = topic::count(&covered);
 
         let event = Event::scan(&owned.value, None, usize::MAX).ok();
         let leaves = event.as_ref().map(Leaves::of);
@@ -81,7 +81,7 @@ pub async fn similar(
 fn others_with(
     index: &Index,
     hash: u64,
-    window: &Ranges,
+    window: &OffsetRanges,
     own: (Partition, Offset),
 ) -> Result<Postings, StoreError> {
     let keys = [KeyRange::of(&hash.to_be_bytes())];
@@ -98,7 +98,11 @@ fn others_with(
 }
 
 /// The positions with the highest scores, best first. In a tie, the later offset wins.
-fn top_matches(values: &[SharedValue], window: &Ranges, limit: usize) -> Vec<(Partition, u64)> {
+fn top_matches(
+    values: &[SharedValue],
+    window: &OffsetRanges,
+    limit: usize,
+) -> Vec<(Partition, u64)> {
     let mut top_matches = BTreeSet::new();
     for (&partition, range) in window {
         let mut scores = vec![0f32; range.start.distance_to(range.end) as usize];

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use super::job_set::{ArchiveState, CommitTriggers, JobSet};
 use super::metrics::SidecarMetrics;
 use super::{Sidecar, StoreError, exchange, lag};
-use crate::history::{self, Ranges, Source};
 use crate::log::{Cut, LogError, Step, TopicState};
+use crate::topic::{self, OffsetRanges, Source};
 
 /// The pause between rounds when no request waits. Each round costs the broker an extra fetch.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -213,29 +213,30 @@ impl Indexer {
     /// Whether the jobs have been ahead of an end offset for longer than the grace period.
     fn is_truncation_confirmed(&mut self, topic: &TopicState) -> bool {
         let is_ahead = self.job_set.lock().lead().iter().any(|(partition, reached)| {
-            topic.kept(partition).is_ok_and(|kept| kept.end < reached.end)
+            topic.offsets(partition).is_ok_and(|kept| kept.end < reached.end)
         });
         let since = self.ahead_of_log_since.unwrap_or_else(Instant::now);
         self.ahead_of_log_since = is_ahead.then_some(since);
         is_ahead && since.elapsed() > TRUNCATION_GRACE
     }
 
-    fn next_slice(&mut self, topic: &TopicState) -> Ranges {
+    fn next_slice(&mut self, topic: &TopicState) -> OffsetRanges {
         if self.round_ends.is_empty() {
             let ends = topic
                 .partitions
                 .iter()
-                .filter_map(|(partition, state)| Some((partition, state.kept()?.end)));
+                .filter_map(|(partition, state)| Some((partition, state.offsets()?.end)));
             self.round_ends = ends.collect();
         }
         take_slice(self.remaining_in_round(topic), topic)
     }
 
-    fn remaining_in_round(&mut self, topic: &TopicState) -> Ranges {
+    fn remaining_in_round(&mut self, topic: &TopicState) -> OffsetRanges {
         let job_set = self.job_set.lock();
         let lead = job_set.lead();
-        self.round_ends
-            .retain(|&partition, end| lead[partition].end < *end && topic.kept(partition).is_ok());
+        self.round_ends.retain(|&partition, end| {
+            lead[partition].end < *end && topic.offsets(partition).is_ok()
+        });
         self.round_ends
             .iter()
             .map(|(&partition, &end)| (partition, lead[partition].end..end))
@@ -243,8 +244,8 @@ impl Indexer {
     }
 
     /// Reads one slice into the jobs. Returns whether the position advanced.
-    async fn read(&mut self, topic: &TopicState, ranges: &Ranges) -> Result<bool, LogError> {
-        let from = history::starts(ranges);
+    async fn read(&mut self, topic: &TopicState, ranges: &OffsetRanges) -> Result<bool, LogError> {
+        let from = topic::starts(ranges);
         self.job_set.lock().position.clone_from(&from);
         let job_set = self.job_set.clone();
         let source = Source::new(&self.sidecar.topic, topic);
@@ -255,7 +256,7 @@ impl Indexer {
         });
         if let Some((archived, archive)) = archived.filter(|(archived, _)| !archived.is_empty()) {
             // An archive that hangs would hold up every other job, so do not try a failing one.
-            archive.trouble().map_or(Ok(()), |trouble| Err(LogError::Unavailable(trouble)))?;
+            archive.last_error().map_or(Ok(()), |trouble| Err(LogError::Unavailable(trouble)))?;
             let outcome = pool.read_archive(archive, source, archived, Arc::default(), sink).await;
             let was_failing = std::mem::replace(&mut self.is_archive_failing, outcome.is_err());
             if let Err(error) = &outcome
@@ -309,14 +310,14 @@ pub async fn with_job_set<T: Send + 'static>(
 }
 
 /// The ranges of the first available partitions, until they have `SLICE_OFFSETS` offsets.
-fn take_slice(ranges: Ranges, topic: &TopicState) -> Ranges {
-    let mut slice = Ranges::new();
+fn take_slice(ranges: OffsetRanges, topic: &TopicState) -> OffsetRanges {
+    let mut slice = OffsetRanges::new();
     let mut offsets = 0;
     for (partition, range) in ranges {
         if offsets >= SLICE_OFFSETS {
             break;
         }
-        if topic.kept(partition).is_ok() {
+        if topic.offsets(partition).is_ok() {
             offsets += range.start.distance_to(range.end);
             slice.insert(partition, range);
         }

@@ -11,8 +11,8 @@ use super::job::{Processor, ScannedRecord};
 use super::store::{Namespace, StoreError, WriteBatch, key};
 use super::summary::Tallies;
 use super::{Job, ProcessedRanges, Progress, SidecarContext, lag};
-use crate::history::{self, Holdings, Ranges, ReadFor, RecordScanner, Skip};
 use crate::log::{Cut, Offset, Partition, Step, TopicId, TopicState};
+use crate::topic::{self, ArchivedOffsets, OffsetRanges, ReadFor, RecordScanner, Skip};
 
 /// All sidecars commit when their uncommitted results together reach this size.
 const MAX_PENDING_BYTES: usize = 24 << 20;
@@ -54,7 +54,7 @@ struct RunningJob {
 /// What the archive holds before the log start offsets.
 pub enum ArchiveState {
     Unknown,
-    Known(Arc<Holdings>),
+    Known(Arc<ArchivedOffsets>),
 }
 
 /// Reasons to commit before the commit interval has passed.
@@ -135,7 +135,7 @@ impl JobSet {
         for running in &mut self.jobs {
             for (partition, state) in topic.partitions.iter() {
                 running.committed.entry(partition);
-                let log_start = state.kept().map_or(Offset(0), |kept| kept.start);
+                let log_start = state.offsets().map_or(Offset(0), |kept| kept.start);
                 let reached = running.reached.entry(partition).end;
                 let start = match (&running.job, archive_state) {
                     (Job::Index(_), ArchiveState::Unknown) => Offset(0),
@@ -166,7 +166,7 @@ impl JobSet {
         let tallied: u64 = processed.values().iter().map(|covered| covered.end.0).sum();
         if !running.is_paused && tallied.abs_diff(self.window_moved_at) > size / 10 {
             let window =
-                Tallies::open(&job, &self.namespace.read())?.latest(&history::kept(topic), size)?;
+                Tallies::open(&job, &self.namespace.read())?.latest(&topic::kept(topic), size)?;
             window
                 .into_iter()
                 .for_each(|(partition, range)| running.skip_to(partition, range.start));
@@ -186,13 +186,13 @@ impl JobSet {
 
     /// The ranges that the job closest behind the lead still needs. That job goes first, so that a
     /// new index does not delay one that is nearly done.
-    pub fn backlog(&self) -> Ranges {
+    pub fn backlog(&self) -> OffsetRanges {
         let backlogs = self
             .jobs
             .iter()
             .filter(|running| !running.is_paused)
             .map(|running| running.backlog(self.lead()));
-        backlogs.filter(|ranges| !ranges.is_empty()).min_by_key(history::count).unwrap_or_default()
+        backlogs.filter(|ranges| !ranges.is_empty()).min_by_key(topic::count).unwrap_or_default()
     }
 
     /// Passes a step's record to every job that expects this offset next.
@@ -316,7 +316,7 @@ impl RunningJob {
         *reached = reached.start.max(start)..reached.end.max(start);
     }
 
-    fn backlog(&self, lead: &ProcessedRanges) -> Ranges {
+    fn backlog(&self, lead: &ProcessedRanges) -> OffsetRanges {
         let ranges = self.reached.iter().zip(lead.values());
         let ranges = ranges.map(|((partition, own), lead)| (partition, own.end..lead.end));
         ranges.filter(|(_, range)| !range.is_empty()).collect()
@@ -326,7 +326,7 @@ impl RunningJob {
 /// Where an index starts in a partition. Its processed range has no holes, so an index that is
 /// behind the log cannot start before the archive's last hole.
 fn index_start(
-    holdings: &Holdings,
+    holdings: &ArchivedOffsets,
     partition: Partition,
     reached: Offset,
     log_start: Offset,

@@ -35,8 +35,8 @@ pub use self::progress::{Progress, record_lag};
 use self::store::Store;
 pub use self::store::{StoreError, StoreSnapshot};
 use crate::config::Config;
-use crate::history::{Archive, Pool, RecordScanner};
 use crate::log::{Log, LogError, Purpose, TopicState};
+use crate::topic::{Archive, Pool, RecordScanner};
 
 const INDEXER_READERS: usize = 2;
 const QUERY_READERS: usize = 4;

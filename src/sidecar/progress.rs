@@ -9,8 +9,8 @@ use super::index::Definition;
 use super::store::Namespace;
 use super::{Job, ProcessedRanges, StoreSnapshot};
 use crate::event::schema::Schema;
-use crate::history::{self, Ranges};
 use crate::log::{Log, TopicId, TopicState};
+use crate::topic::{self, OffsetRanges};
 
 pub struct Progress {
     pub topic: TopicId,
@@ -67,10 +67,10 @@ impl Progress {
 
 /// How many of the offsets in the log lie after the processed ranges.
 pub fn lag(processed: &ProcessedRanges, topic: &TopicState) -> u64 {
-    record_lag(&history::kept(topic), processed)
+    record_lag(&topic::kept(topic), processed)
 }
 
 /// How many of the offsets in `ranges` lie after the processed ranges.
-pub fn record_lag(ranges: &Ranges, processed: &ProcessedRanges) -> u64 {
-    history::lag(ranges, |partition| Some(processed.get(partition)?.end))
+pub fn record_lag(ranges: &OffsetRanges, processed: &ProcessedRanges) -> u64 {
+    topic::lag(ranges, |partition| Some(processed.get(partition)?.end))
 }

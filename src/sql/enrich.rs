@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::SqlError;
 use super::open_table::OpenTable;
 use super::protocol::EnrichTarget;
-use crate::log::{Offset, Partition, Spans};
+use crate::log::{Offset, OffsetSet, Partition};
 use crate::sidecar::index::Candidates;
 
 /// Ranges are rounded outwards to multiples of this.
@@ -31,7 +31,7 @@ pub async fn rewrite(
             .topic
             .partitions
             .iter()
-            .map(|(partition, _)| (partition, Offset(0)..Offset::NEVER));
+            .map(|(partition, _)| (partition, Offset(0)..Offset::MAX));
         let candidates =
             tables[table].candidates(predicate.without_tags(), within.collect()).await?;
         if let (Some(condition), Some(name)) = (condition(&candidates), sql.get(bytes.clone())) {
@@ -74,7 +74,7 @@ fn buckets(candidates: &BTreeMap<Partition, Candidates>) -> Vec<(Partition, Rang
                 ..Offset(range.end.0.next_multiple_of(BUCKET_OFFSETS))
         });
         ranges.extend(
-            rounded.collect::<Spans>().ranges().iter().map(|range| (partition, range.clone())),
+            rounded.collect::<OffsetSet>().ranges().iter().map(|range| (partition, range.clone())),
         );
     }
     let gap = |(left, before): &(Partition, Range<Offset>),

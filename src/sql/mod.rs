@@ -120,7 +120,8 @@ impl Engine {
             let feed = &stream.feed;
             let mut schema = Schema::default();
             if let Ok(topic) = feed.describe().await {
-                let progress = feed.sidecar.reach(&Job::Schema, &topic, SCHEMA_TIMEOUT).await;
+                let progress =
+                    feed.sidecar.wait_for_job(&Job::Schema, &topic, SCHEMA_TIMEOUT).await;
                 let archived_offsets = open_table::archived_offsets(feed, &topic, set).await?;
                 schema = open_table::schema(progress.as_deref(), archived_offsets.as_deref());
             }

@@ -8,25 +8,25 @@ use super::table::{self, Table};
 use super::{Set, SqlError};
 use crate::event::schema::Schema;
 use crate::feed::Feed;
-use crate::history::{Holdings, Ranges, Selection};
-use crate::log::{self, LogError, Partition, Spans, TopicState};
-use crate::sidecar::index::{Candidates, Narrowing};
+use crate::log::{self, LogError, OffsetSet, Partition, TopicState};
+use crate::sidecar::index::{Candidates, Predicate};
 use crate::sidecar::{Job, Progress};
 use crate::streams::Stream;
+use crate::topic::{ArchivedOffsets, OffsetRanges, Selection};
 
 /// An index that yields more offsets than this is not used.
 const MAX_CANDIDATES: u64 = 2_000_000;
 /// Roughly how many times smaller records are in the archive.
 const ARCHIVE_COMPRESSION_RATIO: u64 = 8;
 
-type Offsets = BTreeMap<Partition, Spans>;
+type Offsets = BTreeMap<Partition, OffsetSet>;
 
 pub struct OpenTable {
     pub table: Table,
     pub set: Set,
     pub feed: Arc<Feed>,
     pub topic: Arc<TopicState>,
-    pub archived_offsets: Option<Arc<Holdings>>,
+    pub archived_offsets: Option<Arc<ArchivedOffsets>>,
     /// The indexer's progress. It can be `None` only for the set `COLD`.
     progress: Option<Arc<Progress>>,
 }
@@ -80,7 +80,7 @@ impl OpenTable {
     }
 
     /// Returns the set's offsets, except archived ones whose timestamps cannot match the predicate.
-    pub async fn offsets_matching(&self, predicate: &Narrowing) -> Result<Offsets, LogError> {
+    pub async fn offsets_matching(&self, predicate: &Predicate) -> Result<Offsets, LogError> {
         let archived_offsets = self.archived_offsets.as_deref();
         let times = predicate.times();
         let all = self.topic.partitions.iter().map(|(partition, _)| {
@@ -88,7 +88,7 @@ impl OpenTable {
         });
         let mut all: Offsets = all.collect();
         if archived_offsets.is_some()
-            && times != Narrowing::All.times()
+            && times != Predicate::All.times()
             && let Some(archive) = self.feed.archive.clone()
         {
             let [start, end] = [times.start, times.end]
@@ -107,8 +107,8 @@ impl OpenTable {
     /// Asks the indexes which offsets in `within` may match.
     pub async fn candidates(
         self: &Arc<Self>,
-        predicate: Narrowing,
-        within: Ranges,
+        predicate: Predicate,
+        within: OffsetRanges,
     ) -> Result<BTreeMap<Partition, Candidates>, LogError> {
         let table = self.clone();
         let whole_range = |(partition, range): (_, std::ops::Range<_>)| {
@@ -128,7 +128,7 @@ impl OpenTable {
     /// Chooses the offsets in `within` that a scan must read.
     pub async fn select(
         self: &Arc<Self>,
-        predicate: &Narrowing,
+        predicate: &Predicate,
         within: Offsets,
     ) -> Result<Selection, LogError> {
         let extents =
@@ -137,7 +137,7 @@ impl OpenTable {
         let stride = self
             .progress
             .as_ref()
-            .map_or(0, |progress| progress.stride(&*self.feed.sidecar.workshop.log));
+            .map_or(0, |progress| progress.stride(&*self.feed.sidecar.context.log));
         Ok(Selection::new(
             candidates
                 .map(|(partition, found)| (partition, found.spans.intersect(&within[&partition]))),
@@ -151,8 +151,8 @@ async fn wait_for_discovery(
     topic: &TopicState,
     timeout: Duration,
 ) -> Result<Arc<Progress>, LogError> {
-    topic.all_kept()?;
-    let progress = feed.sidecar.reach(&Job::Schema, topic, timeout).await;
+    topic.all_offsets()?;
+    let progress = feed.sidecar.wait_for_job(&Job::Schema, topic, timeout).await;
     progress.filter(|progress| progress.lag(&Job::Schema, topic) == 0).ok_or_else(|| {
         let behind = feed.sidecar.lag(&Job::Schema, topic);
         LogError::Unavailable(format!(
@@ -167,13 +167,13 @@ pub async fn archived_offsets(
     feed: &Feed,
     topic: &TopicState,
     set: Set,
-) -> Result<Option<Arc<Holdings>>, LogError> {
+) -> Result<Option<Arc<ArchivedOffsets>>, LogError> {
     if set == Set::Hot { Ok(None) } else { feed.holdings(topic).await }
 }
 
 /// Merges the schemas of the log and the archive. Even `COLD` gets the log's columns, so that a
 /// query's validity does not depend on how far the archive lags.
-pub fn schema(progress: Option<&Progress>, archived_offsets: Option<&Holdings>) -> Schema {
+pub fn schema(progress: Option<&Progress>, archived_offsets: Option<&ArchivedOffsets>) -> Schema {
     let mut schema = progress.map(|progress| progress.schema().clone()).unwrap_or_default();
     if let Some(archived_offsets) = archived_offsets {
         schema.merge(archived_offsets.schema.clone());
@@ -181,7 +181,10 @@ pub fn schema(progress: Option<&Progress>, archived_offsets: Option<&Holdings>) 
     schema
 }
 
-pub fn archived_spans(archived_offsets: Option<&Holdings>, partition: Partition) -> Spans {
+pub fn archived_spans(
+    archived_offsets: Option<&ArchivedOffsets>,
+    partition: Partition,
+) -> OffsetSet {
     archived_offsets
         .and_then(|archived_offsets| archived_offsets.spans.get(partition))
         .cloned()
@@ -192,12 +195,12 @@ pub fn archived_spans(archived_offsets: Option<&Holdings>, partition: Partition)
 pub fn available_spans(
     set: Set,
     topic: &TopicState,
-    archived_offsets: Option<&Holdings>,
+    archived_offsets: Option<&ArchivedOffsets>,
     partition: Partition,
-) -> Spans {
+) -> OffsetSet {
     let in_log = match topic.partitions.get(partition).and_then(|state| state.last_known()) {
-        Some(range) if set != Set::Cold => Spans::from(range.clone()),
-        _ => Spans::default(),
+        Some(range) if set != Set::Cold => OffsetSet::from(range.clone()),
+        _ => OffsetSet::default(),
     };
     archived_spans(archived_offsets, partition).union(&in_log)
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::table::{Column, Table};
-use crate::sidecar::index::{Input, Narrowing};
+use crate::sidecar::index::{Input, Predicate};
 
 /// A message from the server to a worker.
 #[derive(Serialize, Deserialize)]
@@ -88,7 +88,7 @@ pub struct ScanPlan {
     /// An index into the tables.
     pub table: usize,
     pub columns: Vec<Column>,
-    pub predicate: Narrowing,
+    pub predicate: Predicate,
     pub limit: Option<usize>,
     pub mode: ScanMode,
 }
@@ -100,7 +100,7 @@ pub struct EnrichTarget {
     pub bytes: Range<usize>,
     /// The alias that the subquery needs, if any.
     pub alias: Option<String>,
-    pub predicate: Narrowing,
+    pub predicate: Predicate,
 }
 
 /// An error that is caused by the user's query.

@@ -12,10 +12,11 @@ use super::open_table::{self, OpenTable};
 use super::protocol::{ScanMode, ScanPlan};
 use super::{QueryError, Set, SqlError, table};
 use crate::event::Event;
-use crate::history::{
-    self, Holdings, Ranges, ReadFor, RecordScanner, Selection, Sink, Skip, Source, Wanted,
+use crate::log::{LogError, Offset, OffsetSet, Partition, PerPartition, Record, Step, TopicState};
+use crate::topic::{
+    self, ArchivedOffsets, OffsetRanges, ReadFor, RecordScanner, Selection, Sink, Skip, Source,
+    Wanted,
 };
-use crate::log::{LogError, Offset, Partition, PerPartition, Record, Spans, Step, TopicState};
 
 const BATCH_BYTES: usize = 2 << 20;
 /// An ordered scan reads short ranges of later partitions ahead, until it has buffered this much.
@@ -35,7 +36,7 @@ pub struct Scan {
 pub struct Reader {
     scan: Arc<Scan>,
     source: Source,
-    archived_offsets: Option<Arc<Holdings>>,
+    archived_offsets: Option<Arc<ArchivedOffsets>>,
     /// `None` while the reader pool is filling it, and after a failure.
     slice: Option<Slice>,
     /// Batches that wait for earlier partitions, each with its approximate size in bytes.
@@ -63,7 +64,7 @@ impl Scan {
             }
             within.retain(|partition, _| plan.predicate.has_floor(*partition));
         }
-        let wanted = Arc::new(table::wanted(&plan.columns, &table.feed.sidecar.scanner.gate));
+        let wanted = Arc::new(table::wanted(&plan.columns, &table.feed.sidecar.scanner.filter));
         let selection = table.select(&plan.predicate, within).await?;
         let scan = Self { table, plan, wanted, selection, undecodable: Arc::default() };
         if scan.plan.mode == ScanMode::Following {
@@ -80,11 +81,11 @@ impl Scan {
     /// silently.
     fn reject_gaps(&self) -> Result<(), QueryError> {
         let OpenTable { set, topic, archived_offsets, .. } = &*self.table;
-        for (partition, in_log) in history::kept(topic) {
+        for (partition, in_log) in topic::kept(topic) {
             let first = self.selection.first_offset(partition).unwrap_or(in_log.end);
             let available =
                 open_table::available_spans(*set, topic, archived_offsets.as_deref(), partition);
-            let missing = Spans::from(first..in_log.end).without(&available);
+            let missing = OffsetSet::from(first..in_log.end).without(&available);
             if let Some(Range { start: from, end: to }) = missing.ranges().last() {
                 return Err(QueryError::new(format!(
                     "in partition {partition}, the offsets from {from} to before {to} have expired; start EMIT CHANGES at {to} or later"
@@ -106,7 +107,7 @@ impl Reader {
             source: Source::new(&feed.topic, topic),
             slice: Some(Slice::new(&scan, selection, scan.plan.limit.unwrap_or(usize::MAX))),
             buffered: BTreeMap::new(),
-            end_offsets: history::kept(topic).values().map(|in_log| in_log.end).collect(),
+            end_offsets: topic::kept(topic).values().map(|in_log| in_log.end).collect(),
             archived_offsets: archived_offsets.clone(),
             scan,
         }
@@ -149,7 +150,7 @@ impl Reader {
         // A failed read loses the slice, so keep what is needed to rebuild it.
         let mut unread = slice.selection.clone();
         let rows_left = slice.rows_left;
-        let pool = feed.sidecar.workshop.query_pool.clone();
+        let pool = feed.sidecar.context.query_pool.clone();
         let ranges = unread.ranges(read_ahead);
         let outcome = match feed.archive.clone().zip(self.archived(&ranges)) {
             Some((archive, archived)) => {
@@ -206,7 +207,7 @@ impl Reader {
 
     /// Returns the archived part of `ranges`, if it includes the first partition. The archive's
     /// columns are faster to read than the log, so it serves the offsets that both have.
-    fn archived(&self, ranges: &Ranges) -> Option<Ranges> {
+    fn archived(&self, ranges: &OffsetRanges) -> Option<OffsetRanges> {
         let archived = self.archived_offsets.as_ref()?.within(ranges);
         if archived.keys().next() == ranges.keys().next() { Some(archived) } else { None }
     }

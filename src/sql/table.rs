@@ -7,10 +7,10 @@ use datafusion::arrow::datatypes::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::event::Gate;
+use crate::event::RecordFilter;
 use crate::event::schema::{Schema, Type};
-use crate::history::{Need, Wanted};
 use crate::sidecar::index::Definition;
+use crate::topic::{Need, Wanted};
 
 pub const PARTITION: &str = "kafka_partition";
 pub const OFFSET: &str = "kafka_offset";
@@ -76,7 +76,7 @@ pub fn columns(schema: &Schema) -> Vec<Column> {
 }
 
 /// Returns the parts of each record that the record filter and these columns need.
-pub fn wanted(columns: &[Column], gate: &Gate) -> Wanted {
+pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
     fn add(path: Vec<String>, kind: &Type, needs: &mut Vec<Need>) {
         match kind {
             Type::Struct(fields) => {

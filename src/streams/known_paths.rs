@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::articles;
 use crate::event::Path;
 use crate::event::schema::Occurrence;
-use crate::feed::{Feed, Shared};
+use crate::feed::{Feed, FeedContext};
 use crate::sidecar::{Job, Progress};
 use crate::spelling::nearest;
 
@@ -31,8 +31,8 @@ pub struct KnownPaths {
 }
 
 impl KnownPaths {
-    pub fn new(shared: &Shared, feed: &Feed) -> Self {
-        let extra = shared
+    pub fn new(context: &FeedContext, feed: &Feed) -> Self {
+        let extra = context
             .config
             .streams
             .get(&feed.stream)
@@ -50,7 +50,7 @@ impl KnownPaths {
                 None => drop(declared.insert(leaf)),
             }
         }
-        Self { declared, open, may_be_avro: shared.config.uses_schema_registry() }
+        Self { declared, open, may_be_avro: context.config.uses_schema_registry() }
     }
 
     pub async fn check(
@@ -81,9 +81,9 @@ impl KnownPaths {
         if feed.sidecar.progress(&topic).is_some_and(|progress| unknown(&progress).is_none()) {
             return Ok(());
         }
-        let progress = feed.sidecar.reach(&Job::Schema, &topic, PATIENCE).await;
+        let progress = feed.sidecar.wait_for_job(&Job::Schema, &topic, PATIENCE).await;
         let complete = progress.filter(|progress| {
-            progress.has_reached(&Job::Schema, &topic) && topic.all_kept().is_ok()
+            progress.has_reached(&Job::Schema, &topic) && topic.all_offsets().is_ok()
         });
         let Some((path, progress)) =
             complete.and_then(|progress| Some((unknown(&progress)?, progress)))

@@ -19,17 +19,17 @@ use crate::articles;
 use crate::config::{ARTICLES, Config, ConfigError, DEFAULT_PARTITIONS, StreamConfig};
 use crate::event::Path;
 use crate::event::schema::Schema;
-use crate::feed::{Feed, Shared};
-use crate::history::{Archive, Archives, Pool, RecordScanner};
+use crate::feed::{Feed, FeedContext};
 use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
 use crate::sidecar::index::Transformer;
-use crate::sidecar::{Declared, Sidecar, Subject, Workshop};
+use crate::sidecar::{DeclaredSettings, Sidecar, SidecarContext, SidecarSpec};
+use crate::topic::{Archive, Archives, Pool, RecordScanner};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Streams {
-    shared: Arc<Shared>,
-    workshop: Arc<Workshop>,
+    context: Arc<FeedContext>,
+    sidecar_context: Arc<SidecarContext>,
     archives: Option<Box<dyn Archives>>,
     served: RwLock<BTreeMap<String, Arc<Stream>>>,
     /// Held while a stream is created or deleted, so that the log and the registry agree.
@@ -38,7 +38,7 @@ pub struct Streams {
 
 pub struct Stream {
     pub feed: Arc<Feed>,
-    shared: Arc<Shared>,
+    context: Arc<FeedContext>,
     /// Only `articles` has a schema to check paths against.
     known_paths: Option<KnownPaths>,
     round_robin: AtomicU32,
@@ -53,16 +53,16 @@ impl Streams {
         transformer: Option<Arc<dyn Transformer>>,
         archives: Option<Box<dyn Archives>>,
     ) -> Result<Arc<Self>, LogError> {
-        let shared = Shared::new(config.clone(), log.clone());
+        let context = FeedContext::new(config.clone(), log.clone());
         let streams = Self {
-            workshop: Workshop::new(
+            sidecar_context: SidecarContext::new(
                 config.clone(),
                 log.clone(),
                 background,
-                shared.pool.clone(),
+                context.pool.clone(),
                 transformer,
             ),
-            shared,
+            context,
             archives,
             served: RwLock::default(),
             changing: Mutex::new(()),
@@ -92,7 +92,7 @@ impl Streams {
                 streams.serve(&topic, &topic)?;
             }
         }
-        for pool in streams.workshop.pools() {
+        for pool in streams.sidecar_context.pools() {
             tokio::spawn(tidy(Arc::downgrade(pool)));
         }
         Ok(Arc::new(streams))
@@ -108,7 +108,7 @@ impl Streams {
 
     /// Whether weir owns the topics, and may create and delete them.
     pub fn are_managed(&self) -> bool {
-        self.shared.log.admin().is_some()
+        self.context.log.admin().is_some()
     }
 
     /// Creates or changes a stream. Blocks.
@@ -118,15 +118,15 @@ impl Streams {
         if let Some(stream) = self.get(name) {
             return self.put_topic(&stream.feed.topic, spec);
         }
-        let limit = self.shared.config.limits.streams;
+        let limit = self.context.config.limits.streams;
         if self.served.read().len() >= limit {
             return Err(LogError::Refused(format!(
                 "there are {limit} streams already, which is the limit (limits.streams)"
             )));
         }
-        let topic = self.shared.config.topic_of(name);
+        let topic = self.context.config.topic_of(name);
         let is_filtered = |other: &Arc<Stream>| {
-            *other.feed.topic == *topic && other.feed.sidecar.scanner.gate.fingerprint.is_some()
+            *other.feed.topic == *topic && other.feed.sidecar.scanner.filter.fingerprint.is_some()
         };
         if self.all().iter().any(is_filtered) {
             return Err(LogError::Refused(format!(
@@ -138,11 +138,11 @@ impl Streams {
     }
 
     fn put_topic(&self, topic: &str, mut spec: TopicSpec) -> Result<(), LogError> {
-        if self.shared.log.describe(topic).is_err() {
+        if self.context.log.describe(topic).is_err() {
             // A crash may have cut the deletion of an earlier topic short.
-            self.workshop.erase(topic)?;
+            self.sidecar_context.erase(topic)?;
             spec.partitions
-                .get_or_insert(DEFAULT_PARTITIONS.min(self.shared.config.limits.partitions));
+                .get_or_insert(DEFAULT_PARTITIONS.min(self.context.config.limits.partitions));
         }
         self.admin()?.put(topic, &spec)
     }
@@ -159,12 +159,12 @@ impl Streams {
         self.served
             .write()
             .extract_if(.., |_, other| other.feed.topic == stream.feed.topic)
-            .for_each(|(_, gone)| gone.feed.retire());
-        self.workshop.erase(&stream.feed.topic)
+            .for_each(|(_, gone)| gone.feed.shut_down());
+        self.sidecar_context.erase(&stream.feed.topic)
     }
 
     fn admin(&self) -> Result<&dyn Admin, LogError> {
-        self.shared
+        self.context
             .log
             .admin()
             .ok_or_else(|| LogError::Refused("weir does not manage Kafka's topics".to_owned()))
@@ -179,32 +179,32 @@ impl Streams {
         archive: Option<Arc<dyn Archive>>,
         sibling: Option<&Sidecar>,
     ) -> Result<Arc<Sidecar>, LogError> {
-        let declared = Declared::of(&self.shared.config, topic).map_err(refused)?;
+        let declared = DeclaredSettings::of(&self.context.config, topic).map_err(refused)?;
         let expressions = declared.indexes.iter().filter_map(|index| index.transformer.as_ref());
         for (expression, transformer) in expressions
-            .filter_map(|expression| Some((expression, self.workshop.transformer.as_ref()?)))
+            .filter_map(|expression| Some((expression, self.sidecar_context.transformer.as_ref()?)))
         {
             let wrong = |error| {
                 LogError::Refused(format!("streams.{name}.indexes: \"{expression}\": {error}"))
             };
             transformer.check(expression).map_err(wrong)?;
         }
-        let subject = Subject { stream: name, topic, scanner, declared, archive };
-        Ok(Sidecar::start(self.workshop.clone(), subject, sibling))
+        let spec = SidecarSpec { stream: name, topic, scanner, declared, archive };
+        Ok(Sidecar::start(self.sidecar_context.clone(), spec, sibling))
     }
 
     fn serve(&self, name: &str, topic: &str) -> Result<(), LogError> {
-        let gate = standing::gate(&self.shared.config, name).map_err(refused)?;
+        let filter = standing::filter(&self.context.config, name).map_err(refused)?;
         let others = self.all().into_iter().filter(|other| *other.feed.topic == *topic);
         let others: Vec<_> = others.map(|other| other.feed.sidecar.clone()).collect();
         // Streams that serve one topic with one standing filter share a sidecar.
-        let shared_sidecar = others.iter().find(|other| other.scanner.gate == gate);
+        let shared_sidecar = others.iter().find(|other| other.scanner.filter == filter);
         let scanner = match shared_sidecar {
             Some(sidecar) => sidecar.scanner.clone(),
-            None => Arc::new(RecordScanner::new(name, gate)),
+            None => Arc::new(RecordScanner::new(name, filter)),
         };
         let is_archived =
-            self.shared.config.streams.get(name).and_then(|stream| stream.archive) != Some(false);
+            self.context.config.streams.get(name).and_then(|stream| stream.archive) != Some(false);
         let archive = self
             .archives
             .as_ref()
@@ -217,12 +217,12 @@ impl Streams {
                 self.start_sidecar(name, topic, scanner, archive.clone(), sibling)?
             }
         };
-        let feed = Feed::new(self.shared.clone(), name, sidecar, archive);
+        let feed = Feed::new(self.context.clone(), name, sidecar, archive);
         tokio::spawn(feed.clone().watch());
-        let known_paths = (name == ARTICLES).then(|| KnownPaths::new(&self.shared, &feed));
+        let known_paths = (name == ARTICLES).then(|| KnownPaths::new(&self.context, &feed));
         let stream = Stream {
             feed,
-            shared: self.shared.clone(),
+            context: self.context.clone(),
             known_paths,
             round_robin: AtomicU32::new(0),
         };

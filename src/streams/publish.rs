@@ -91,7 +91,7 @@ impl Stream {
             ))
             .into());
         }
-        let (limits, now_ms) = (&self.shared.config.limits, time::now_ms());
+        let (limits, now_ms) = (&self.context.config.limits, time::now_ms());
         let (mut splitter, mut at, mut records) = (Splitter::new(limits.nesting), 0, Vec::new());
         let mut largest = (0, 0);
         while let Some((span, line)) = splitter.next(body, &mut at, true)? {
@@ -112,7 +112,7 @@ impl Stream {
         }
 
         let (bytes, line) = largest;
-        if let Some(limit) = self.shared.log.record_limit_below(&self.feed.topic, bytes) {
+        if let Some(limit) = self.context.log.record_limit_below(&self.feed.topic, bytes) {
             return Err(PublishError::Event {
                 line,
                 problem: EventProblem::TooLarge(
@@ -133,8 +133,8 @@ impl Stream {
                 Partition(number % partitions)
             });
         }
-        self.shared.log.append(&self.feed.topic, &records)?;
-        self.feed.meters.published(records.len());
+        self.context.log.append(&self.feed.topic, &records)?;
+        self.feed.metrics.published(records.len());
         Ok(records.len())
     }
 }

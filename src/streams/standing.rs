@@ -1,10 +1,10 @@
-//! Makes a stream's gate from its standing filter in config.
+//! Makes a stream's filter from its standing filter in config.
 
 use crate::articles;
 use crate::config::{ARTICLES, Config, ConfigError, FilterConfig};
-use crate::event::{Condition, Gate, Op, Path};
+use crate::event::{Condition, Op, Path, RecordFilter};
 
-pub fn gate(config: &Config, stream: &str) -> Result<Gate, ConfigError> {
+pub fn filter(config: &Config, stream: &str) -> Result<RecordFilter, ConfigError> {
     let wrong = |problem: String| ConfigError::new(format!("streams.{stream}.filters"), problem);
     let given = config.streams.get(stream).and_then(|stream| stream.filters.clone());
     let filters = given.unwrap_or_else(|| {
@@ -26,7 +26,7 @@ pub fn gate(config: &Config, stream: &str) -> Result<Gate, ConfigError> {
             values: filter.values(),
         })
     });
-    Gate::new(config.limits.nesting, conditions.collect::<Result<_, ConfigError>>()?)
+    RecordFilter::new(config.limits.nesting, conditions.collect::<Result<_, ConfigError>>()?)
         .map_err(|error| wrong(error.to_string()))
 }
 

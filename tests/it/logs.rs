@@ -101,7 +101,10 @@ async fn records_come_back_byte_for_byte_from_any_offset(backend: Backend) {
     let state = fixture.log.describe(&fixture.name).unwrap();
     assert_eq!(
         state.partitions.values(),
-        [PartitionState::Kept(Offset(0)..Offset(0)), PartitionState::Kept(Offset(0)..Offset(204))]
+        [
+            PartitionState::Online(Offset(0)..Offset(0)),
+            PartitionState::Online(Offset(0)..Offset(204))
+        ]
     );
     assert_eq!(
         fixture.log.describe("no-such-topic").unwrap_err(),

@@ -11,8 +11,8 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::archive::layout::{OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
 use crate::archive::properties;
 use crate::event::time;
-use crate::history::Ranges;
 use crate::log::{Offset, Partition};
+use crate::topic::OffsetRanges;
 
 pub type CoveredOffsets = BTreeMap<Partition, Vec<Range<Offset>>>;
 
@@ -27,7 +27,7 @@ pub struct DataFile {
     bounds: Bounds,
     /// The offsets that the file's commit added, if weir made that commit and its snapshot has not
     /// expired.
-    commit: Option<Ranges>,
+    commit: Option<OffsetRanges>,
     /// The offsets that the file's rows cover. Computed only after rows were deleted from the
     /// table.
     pub covered_offsets: OnceLock<CoveredOffsets>,
@@ -43,7 +43,7 @@ impl DataFile {
         let min_max = |id| number(data.lower_bounds(), id).zip(number(data.upper_bounds(), id));
         let snapshot = entry.snapshot_id().and_then(|id| table.metadata().snapshot_by_id(id));
         let summary = |key: &str| snapshot?.summary().additional_properties.get(key);
-        let commit: Option<Ranges> =
+        let commit: Option<OffsetRanges> =
             summary(properties::RANGES).and_then(|ranges| serde_json::from_str(ranges).ok());
         Self {
             id: xxh3_128(data.file_path().as_bytes()),

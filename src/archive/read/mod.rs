@@ -19,8 +19,8 @@ use self::file::{OpenFile, Row};
 use self::values::ValueReader;
 pub use self::version::TableVersion;
 use super::error::Result;
-use crate::history::{Ranges, Wanted};
 use crate::log::{Offset, Partition, Record, Step};
+use crate::topic::{OffsetRanges, Wanted};
 
 /// The most rows that are sorted at a time.
 const WINDOW_ROWS: usize = 2048;
@@ -45,7 +45,7 @@ impl TableVersion {
     pub fn read(
         &self,
         fetcher: &Fetcher,
-        ranges: &mut Ranges,
+        ranges: &mut OffsetRanges,
         wanted: &Wanted,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<()> {

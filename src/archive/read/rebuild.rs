@@ -13,7 +13,7 @@ use super::file::{OpenFile, column};
 use super::json::Column;
 use crate::archive::error::Result;
 use crate::archive::layout::{ANY_PATH, IS_EVENT, UNTYPED, is_reserved};
-use crate::history::Need;
+use crate::topic::Need;
 
 struct Leaf<'a> {
     path: Vec<&'a str>,

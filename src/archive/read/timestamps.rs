@@ -7,8 +7,8 @@ use super::fetch::Fetcher;
 use super::file::Row;
 use super::version::{TableVersion, add_span};
 use crate::archive::error::Result;
-use crate::history::Stamp;
-use crate::log::{Offset, Partition, Spans};
+use crate::log::{Offset, OffsetSet, Partition};
+use crate::topic::Stamp;
 
 impl TableVersion {
     /// The partition's first record before `end` whose timestamp is at or after `time_ms`.
@@ -55,7 +55,7 @@ impl TableVersion {
         &self,
         fetcher: &Fetcher,
         times_ms: &Range<i64>,
-    ) -> Result<BTreeMap<Partition, Spans>> {
+    ) -> Result<BTreeMap<Partition, OffsetSet>> {
         let mut found = BTreeMap::<Partition, Vec<Range<Offset>>>::new();
         for file in self.files.iter().filter(|file| file.overlaps(times_ms)) {
             let is_inside =

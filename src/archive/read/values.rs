@@ -13,7 +13,7 @@ use super::rebuild::rebuild_events;
 use crate::archive::cache::Part;
 use crate::archive::error::Result;
 use crate::archive::layout::{KEY, VALUE};
-use crate::history::{Need, Wanted};
+use crate::topic::{Need, Wanted};
 
 /// How many rows of small columns are decoded at once.
 const BLOCK_ROWS: usize = 8192;

@@ -15,8 +15,8 @@ use crate::archive::error::Result;
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::articles;
 use crate::event::RecordFilter;
-use crate::history::Holdings;
-use crate::log::{Offset, Partition, PerPartition, Spans, TopicId};
+use crate::log::{Offset, OffsetSet, Partition, PerPartition, TopicId};
+use crate::topic::ArchivedOffsets;
 
 const MANIFESTS_AT_ONCE: usize = 16;
 
@@ -24,7 +24,7 @@ type Files = Vec<Arc<DataFile>>;
 
 pub struct TableVersion {
     pub topic: TopicId,
-    pub archived: Arc<Holdings>,
+    pub archived: Arc<ArchivedOffsets>,
     pub committed_ms: i64,
     /// Whether the typed columns agree with the events, so that queries may read them instead.
     pub(super) may_use_columns: bool,
@@ -97,7 +97,7 @@ impl TableVersion {
         Ok(Arc::new(Self {
             topic,
             by_partition: spans.map(|_, _| OnceLock::new()),
-            archived: Arc::new(Holdings {
+            archived: Arc::new(ArchivedOffsets {
                 table: name.to_string(),
                 spans,
                 schema: public_schema.unwrap_or(schema),
@@ -185,7 +185,7 @@ fn remaining_offsets(
     fetcher: &Fetcher,
     files: &Files,
     progress: &TableProgress,
-) -> Result<PerPartition<Spans>> {
+) -> Result<PerPartition<OffsetSet>> {
     let mut per_file = Vec::new();
     for file in files {
         if file.covered_offsets.get().is_none() {
@@ -209,7 +209,7 @@ fn remaining_offsets(
             .filter_map(|covered_offsets| covered_offsets.get(&partition))
             .flatten()
             .cloned();
-        covered.chain([copied.empty_tail()]).collect::<Spans>().intersect(&copied.spans())
+        covered.chain([copied.empty_tail()]).collect::<OffsetSet>().intersect(&copied.spans())
     }))
 }
 

@@ -16,8 +16,8 @@ use crate::archive::error::Result;
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::stream::StreamArchive;
 use crate::event::time::now_ms;
-use crate::history::{Pool, Ranges, ReadFor, Sink, Source};
 use crate::log::{LogError, Offset, Partition, Step, TopicState};
+use crate::topic::{OffsetRanges, Pool, ReadFor, Sink, Source};
 
 const GROUP_BYTES: usize = 32 << 20;
 const GROUP_ROWS: usize = 32_768;
@@ -53,7 +53,7 @@ impl Batch {
     pub fn new(archive: Arc<StreamArchive>, table: Table, topic: TopicState) -> Result<Self> {
         let base: TableProgress = properties::parse(&table, properties::OFFSETS)?;
         Ok(Self {
-            fields: DiscoveredFields::load(&table, &archive.scanner.gate)?,
+            fields: DiscoveredFields::load(&table, &archive.scanner.filter)?,
             buffer: RowBuffer { progress: base.clone(), ..RowBuffer::default() },
             archive,
             table,
@@ -67,7 +67,7 @@ impl Batch {
     }
 
     /// Copies up to the end offsets of `ranges`. Returns whether more remains for another batch.
-    pub async fn copy(mut self, pool: &Arc<Pool>, ranges: &Ranges) -> Result<bool> {
+    pub async fn copy(mut self, pool: &Arc<Pool>, ranges: &OffsetRanges) -> Result<bool> {
         let catalog = GuardedCatalog::new(self.archive.shared.clone(), &self.table);
         let outcome = self.copy_and_commit(pool, ranges, &catalog).await;
         // If the commit's outcome is unknown, the files may be part of the table and must stay.
@@ -82,7 +82,7 @@ impl Batch {
     async fn copy_and_commit(
         &mut self,
         pool: &Arc<Pool>,
-        ranges: &Ranges,
+        ranges: &OffsetRanges,
         catalog: &GuardedCatalog,
     ) -> Result<bool> {
         // An error in one partition must not stop the others from being copied.
@@ -117,7 +117,7 @@ impl Batch {
         partition: Partition,
         end: Offset,
     ) -> Result<bool> {
-        let log_range = self.topic.kept(partition)?.clone();
+        let log_range = self.topic.offsets(partition)?.clone();
         let copied = self.buffer.progress.partitions.entry(partition);
         self.lost += copied.skip_to(log_range.start);
         let from = copied.end().unwrap_or_default();
@@ -145,7 +145,11 @@ impl Batch {
             }
             Err(error @ LogError::OutOfRange { .. }) => {
                 self.topic = describe_again(&self.archive, &self.topic).await?;
-                if self.topic.kept(partition)?.start > from { Ok(true) } else { Err(error.into()) }
+                if self.topic.offsets(partition)?.start > from {
+                    Ok(true)
+                } else {
+                    Err(error.into())
+                }
             }
             Err(error) => Err(error.into()),
         }
@@ -153,7 +157,7 @@ impl Batch {
 
     async fn write_group(&mut self, catalog: &GuardedCatalog) -> Result<()> {
         let rows = std::mem::take(&mut self.buffer.rows);
-        let max_depth = self.archive.scanner.gate.max_depth;
+        let max_depth = self.archive.scanner.filter.max_depth;
         if rows.is_empty() {
             return Ok(());
         }
@@ -164,7 +168,7 @@ impl Batch {
             let events = rows.iter().filter_map(|row| {
                 scanner.scan_unfiltered(ReadFor::Archive, row.partition, &row.record()).ok()
             });
-            evolution::observe(&mut fields, &scanner.gate, events);
+            evolution::observe(&mut fields, &scanner.filter, events);
             (rows, fields)
         };
         let (rows, fields) = tokio::task::spawn_blocking(observe).await?;
@@ -203,9 +207,9 @@ impl Batch {
         let added = progress.partitions.iter().filter_map(|(partition, copied)| {
             let from =
                 self.base.partitions.get(partition).and_then(|base| base.end()).unwrap_or_default();
-            Some((partition, copied.spans().intersect(&(from..Offset::NEVER).into()).extent()?))
+            Some((partition, copied.spans().intersect(&(from..Offset::MAX).into()).extent()?))
         });
-        let added: Ranges = added.collect();
+        let added: OffsetRanges = added.collect();
         if added.is_empty() && self.lost == 0 {
             return Ok(());
         }

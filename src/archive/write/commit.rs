@@ -21,7 +21,7 @@ use crate::archive::error::Result;
 use crate::archive::failpoint;
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::shared::Shared;
-use crate::history::Ranges;
+use crate::topic::OffsetRanges;
 
 /// Another replica committed first, or the topic was recreated.
 #[derive(Debug, thiserror::Error)]
@@ -78,7 +78,7 @@ impl GuardedCatalog {
         files: Vec<DataFile>,
         progress: &TableProgress,
         fields: &DiscoveredFields,
-        added: &Ranges,
+        added: &OffsetRanges,
     ) -> Result<()> {
         let transaction = Transaction::new(table);
         let summary = [(properties::RANGES.to_owned(), serde_json::to_string(added)?)];

@@ -22,12 +22,12 @@ impl Subscription {
         match ending {
             Ending::Complete => true,
             Ending::Gap(_) => false,
-            Ending::Trouble(_) | Ending::Shutdown => self.has_control,
+            Ending::Failed(_) | Ending::Shutdown => self.has_control,
         }
     }
 
     pub(super) fn is_sse(&self) -> bool {
-        self.framer.shape.key.format == Format::Sse
+        self.framer.spec.key.format == Format::Sse
     }
 
     pub(super) fn records_behind(&self) -> u64 {
@@ -41,7 +41,7 @@ impl Subscription {
                 .and_then(|topic| topic.partitions.get(partition)?.last_known())
                 .map(|kept| kept.end);
             let end = seen
-                .max(Some(head[partition]).filter(|head| *head != crate::log::Offset::NEVER))
+                .max(Some(head[partition]).filter(|head| *head != crate::log::Offset::MAX))
                 .unwrap_or_default();
             self.framer.position[partition].distance_to(end.min(self.framer.stop(partition)))
         });
@@ -99,7 +99,7 @@ impl Subscription {
                 self.write_gap_comment(gaps, &mut chunk);
                 None
             }
-            Ending::Trouble(error) => Some(error.to_string()),
+            Ending::Failed(error) => Some(error.to_string()),
             Ending::Shutdown => Some("weir is shutting down".to_owned()),
         };
         if let Some(cause) = cause.filter(|_| self.is_sse()) {

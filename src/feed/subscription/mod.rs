@@ -19,12 +19,12 @@ use tokio::time::{Instant, Sleep};
 pub use self::open::Opened;
 use super::framer::Framer;
 use super::replay::{Replay, Slice};
-use super::ring::{Place, Ring};
+use super::ring::{Ring, RingCursor};
 use super::topic::Sighting;
 use super::view::View;
 use super::{Chunk, Feed, Gap, Stall};
-use crate::history::Holdings;
 use crate::log::{Cut, LogError};
+use crate::topic::ArchivedOffsets;
 
 /// A socket that takes longer than this over a chunk is slower than the log.
 const SLOW_WRITE: Duration = Duration::from_millis(100);
@@ -32,7 +32,7 @@ const SLOW_WRITE: Duration = Duration::from_millis(100);
 const LEADER_RETRY: Duration = Duration::from_millis(500);
 
 /// The topic as it is now, and its archive if the position lies before the log.
-type Recheck = (Sighting, Option<Arc<Holdings>>);
+type Recheck = (Sighting, Option<Arc<ArchivedOffsets>>);
 
 pub struct Subscription {
     feed: Arc<Feed>,
@@ -61,7 +61,7 @@ enum Phase {
     /// Has yet to find out which partitions the ring can serve.
     Seeking,
     /// Reads the ring, and replays the partitions that are behind it.
-    Reading(Place),
+    Reading(RingCursor),
     /// Has the ring's own position, so the frames that its view shares suit it, ids and all.
     InStep { seq: u64 },
     /// The topic has changed. Waits to see it again, to compare its position.
@@ -80,7 +80,7 @@ pub enum Ending {
     Complete,
     /// A gap opened, and the reconnect must report it.
     Gap(Vec<Gap>),
-    Trouble(LogError),
+    Failed(LogError),
     Shutdown,
 }
 
@@ -147,7 +147,7 @@ impl Subscription {
         self.replay = None;
         let charged = chunk.charge.as_ref().map(|charge| charge.bytes());
         self.feed
-            .shared
+            .context
             .budget
             .stall(charged.unwrap_or(0), chunk.pieces().filter(|_| charged.is_none()))
     }
@@ -159,7 +159,7 @@ impl Subscription {
     }
 
     fn heartbeat(&self) -> Duration {
-        self.feed.shared.config.heartbeat.0
+        self.feed.context.config.heartbeat.0
     }
 
     fn output(&mut self, chunk: Chunk) -> Output {

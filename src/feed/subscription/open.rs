@@ -10,7 +10,7 @@ use crate::feed::framer::Framer;
 use crate::feed::gap::Reason;
 use crate::feed::start::Start;
 use crate::feed::topic::Sighting;
-use crate::feed::view::{Shape, ViewKey};
+use crate::feed::view::{ViewKey, ViewSpec};
 use crate::feed::{Chunk, Cursor, Feed, Format, Gap, Options, StartError};
 use crate::log::{Cut, Offset};
 
@@ -27,7 +27,9 @@ impl Subscription {
         let Sighting { topic, ring } = feed.sight().await?;
         let start = Start::resolve(&feed, &topic, &options).await?;
         let until = match options.until {
-            Some(until) => Some(until.resolve(&feed, &topic, start.share, options.now_ms).await?),
+            Some(until) => {
+                Some(until.resolve(&feed, &topic, start.assignment, options.now_ms).await?)
+            }
             None => None,
         };
         // A client that cannot be told on the way would be cut off at a hole in the archive, and
@@ -41,9 +43,9 @@ impl Subscription {
             until.as_ref().is_none_or(|until| hole.from < Some(until[hole.partition]))
         });
         let archived_to = start.archived_to(&topic);
-        let Start { share, position, mut gaps } = start;
+        let Start { assignment, position, mut gaps } = start;
         gaps.extend(announced.iter().cloned());
-        feed.meters.gaps(&gaps);
+        feed.metrics.gaps(&gaps);
         if options.strict && !gaps.is_empty() {
             return Err(StartError::Gaps(gaps));
         }
@@ -51,15 +53,15 @@ impl Subscription {
         let projection = Arc::new(Projection::new(&options.fields));
         let view = ring.view(
             &feed.stream,
-            ViewKey { share, filter: options.filter, projection, format: options.format },
+            ViewKey { assignment, filter: options.filter, projection, format: options.format },
         );
         let framer = Framer {
             until,
             limit: options.limit.unwrap_or(u64::MAX),
-            ..Framer::new(view.shape.clone(), position)
+            ..Framer::new(view.spec.clone(), position)
         };
         let mut subscription = Self {
-            timer: Box::pin(tokio::time::sleep(feed.shared.config.heartbeat.0)),
+            timer: Box::pin(tokio::time::sleep(feed.context.config.heartbeat.0)),
             feed,
             ring,
             view,
@@ -102,18 +104,18 @@ impl Subscription {
     /// The position that was asked for. A client that is cut off between the first `id` and the
     /// `gap` event comes back with this, and hears of the gap after all.
     fn before_gaps(&self, gaps: &[Gap], cursor: Option<&Cursor>) -> Framer {
-        let shape = &self.framer.shape;
-        let mut asked = Framer::new(shape.clone(), self.framer.position.clone());
+        let spec = &self.framer.spec;
+        let mut asked = Framer::new(spec.clone(), self.framer.position.clone());
         for gap in gaps.iter().filter(|gap| gap.reason == Reason::Expired) {
             asked.position[gap.partition] = gap.from.unwrap_or(Offset(gap.to.0.saturating_sub(1)));
         }
         if let Some(cursor) = cursor {
-            let mut scope = shape.scope;
+            let mut scope = spec.scope;
             scope.topic = cursor.scope.topic;
-            asked.shape = Arc::new(Shape {
-                key: shape.key.clone(),
+            asked.spec = Arc::new(ViewSpec {
+                key: spec.key.clone(),
                 scope,
-                partitions: shape.partitions.clone(),
+                partitions: spec.partitions.clone(),
             });
         }
         asked
@@ -127,13 +129,13 @@ impl Subscription {
     ) -> Result<(), Ending> {
         self.phase = Phase::Seeking;
         let cursor =
-            Cursor { scope: self.framer.shape.scope, cut: self.framer.cut(), is_end: false };
+            Cursor { scope: self.framer.spec.scope, cut: self.framer.cut(), is_end: false };
         let is_recreated = !topic.continues(cursor.scope.topic);
-        let mut start = Start::from_cursor(&topic, cursor.scope.share.parts, cursor)
-            .map_err(Ending::Trouble)?;
+        let mut start = Start::from_cursor(&topic, cursor.scope.assignment.parts, cursor)
+            .map_err(Ending::Failed)?;
         holdings.inspect(|holdings| start.reach_back(holdings));
         self.archived_to = start.archived_to(&topic);
-        let Start { share, position, mut gaps } = start;
+        let Start { assignment, position, mut gaps } = start;
         self.announced.retain(|_| !is_recreated);
         gaps.retain(|gap| match gap.reason {
             Reason::Expired => {
@@ -145,10 +147,10 @@ impl Subscription {
                 .ring
                 .head()
                 .get(gap.partition)
-                .is_some_and(|head| *head != Offset::NEVER && Some(*head) > gap.from),
+                .is_some_and(|head| *head != Offset::MAX && Some(*head) > gap.from),
             Reason::Recreated => true,
         });
-        self.feed.meters.gaps(&gaps);
+        self.feed.metrics.gaps(&gaps);
         // The cut at which a response ends means nothing in another topic.
         let may_go_on =
             self.has_control && !self.is_strict && !(is_recreated && self.framer.until.is_some());
@@ -156,13 +158,13 @@ impl Subscription {
             return Err(Ending::Gap(gaps));
         }
 
-        self.view = ring.view(&self.feed.stream, ViewKey { share, ..self.view.shape.key.clone() });
+        self.view =
+            ring.view(&self.feed.stream, ViewKey { assignment, ..self.view.spec.key.clone() });
         self.ring = ring;
         let earlier = std::mem::replace(&mut self.framer.position, position);
-        self.framer.shape = self.view.shape.clone();
+        self.framer.spec = self.view.spec.clone();
         // Whatever expired beyond the end of this response is for the next one to report.
-        for &partition in self.view.shape.partitions.iter().filter(|_| self.framer.until.is_some())
-        {
+        for &partition in self.view.spec.partitions.iter().filter(|_| self.framer.until.is_some()) {
             let bound = self
                 .framer
                 .stop(partition)

@@ -7,7 +7,7 @@ use super::{Ending, Phase, Subscription, Wake};
 use crate::feed::Chunk;
 use crate::feed::framer::comment;
 use crate::feed::replay::{Replay, Slice};
-use crate::feed::ring::{Closed, Stretch};
+use crate::feed::ring::{Closed, RingRead};
 use crate::log::{Cut, LogError, Offset, Partition, PartitionState};
 
 /// Keeps a log that contradicts itself from causing a tight loop.
@@ -23,7 +23,7 @@ impl Subscription {
     pub(super) fn step(&mut self, wake: Wake, chunk: &mut Chunk) -> Result<Next, Ending> {
         let slice = match wake {
             Wake::Sighting(sighting) => {
-                self.rejoin(sighting.map_err(Ending::Trouble)?, chunk)?;
+                self.rejoin(sighting.map_err(Ending::Failed)?, chunk)?;
                 // The caller listens to the old ring still.
                 return Ok(Next::Again);
             }
@@ -61,7 +61,7 @@ impl Subscription {
             }
             Err(LogError::OutOfRange { .. } | LogError::Missing(_)) => self.recheck(),
             Err(LogError::Truncated { to, .. }) => self.go_back_to(&to, chunk),
-            Err(error) => return Err(Ending::Trouble(error)),
+            Err(error) => return Err(Ending::Failed(error)),
         }
         Ok(())
     }
@@ -76,16 +76,16 @@ impl Subscription {
             Phase::Reading(place) => place.seq,
             Phase::InStep { seq } => *seq,
         };
-        let Some(stretch) = self.ring.read(&self.view, seq) else {
+        let Some(read) = self.ring.read(&self.view, seq) else {
             self.phase = Phase::Seeking;
             return Ok(Next::Again);
         };
-        if stretch.next_seq != seq {
-            self.take_stretch(&stretch, chunk);
+        if read.next_seq != seq {
+            self.take_ring_read(&read, chunk);
         }
-        match stretch.closed {
-            _ if !stretch.is_at_head || self.framer.is_finished() => return Ok(Next::Again),
-            Some(Closed::Failed(error)) => return Err(Ending::Trouble(error)),
+        match read.closed {
+            _ if !read.is_at_head || self.framer.is_finished() => return Ok(Next::Again),
+            Some(Closed::Failed(error)) => return Err(Ending::Failed(error)),
             Some(Closed::Superseded) => self.recheck(),
             Some(Closed::Truncated(to)) => self.go_back_to(&to, chunk),
             None => {}
@@ -93,7 +93,7 @@ impl Subscription {
         Ok(Next::Wait)
     }
 
-    fn take_stretch(&mut self, stretch: &Stretch, chunk: &mut Chunk) {
+    fn take_ring_read(&mut self, read: &RingRead, chunk: &mut Chunk) {
         let Self { framer, ring, view, phase, .. } = self;
         let (mut is_in_step, behind): (bool, Vec<Partition>) =
             match std::mem::replace(phase, Phase::Seeking) {
@@ -102,16 +102,16 @@ impl Subscription {
             };
         // What nobody else will send is not worth room in the ring.
         let has_company = Arc::strong_count(view) > Self::OWN_VIEW_HANDLES;
-        let keeper = (has_company && stretch.is_shared).then_some(&**ring);
+        let keeper = (has_company && read.is_shared).then_some(&**ring);
         let mut last_shared = None;
 
-        for slot in &stretch.slots {
+        for slot in &read.slots {
             let (batch, events) = (&slot.batch, slot.matches.len() as u64);
             is_in_step =
                 is_in_step || (behind.is_empty() && framer.can_keep_step_from(&batch.before));
             let events_before = chunk.events;
             if is_in_step && keeper.is_some() && events < framer.room() {
-                chunk.push_shared(slot.shared_frames(&view.shape, ring));
+                chunk.push_shared(slot.shared_frames(&view.spec, ring));
                 chunk.events += events;
                 framer.events += events;
                 last_shared = Some(slot);
@@ -127,15 +127,15 @@ impl Subscription {
                 return;
             }
         }
-        framer.pass_to(&stretch.reached, &behind);
+        framer.pass_to(&read.reached, &behind);
         if let Some(slot) = last_shared {
-            framer.has_moved = slot.batch.seq + 1 < stretch.next_seq || !slot.ends_batch();
+            framer.has_moved = slot.batch.seq + 1 < read.next_seq || !slot.ends_batch();
         }
-        let seq = stretch.next_seq;
+        let seq = read.next_seq;
         *phase = if is_in_step {
             Phase::InStep { seq }
         } else {
-            Phase::Reading(super::Place { seq, behind })
+            Phase::Reading(super::RingCursor { seq, behind })
         };
     }
 
@@ -179,7 +179,7 @@ impl Subscription {
                 } else {
                     Some(Offset(0))
                 };
-                position.zip(state.kept()).is_some_and(|(position, kept)| position < kept.start)
+                position.zip(state.offsets()).is_some_and(|(position, kept)| position < kept.start)
             };
             let holdings = if topic.partitions.iter().any(is_behind) {
                 feed.holdings(topic).await?

@@ -22,8 +22,8 @@ use self::framing::SchemaId;
 pub use self::output::Bounds;
 use self::registry::Registry;
 use super::{
-    Admin, ArchiveDecoder, Companions, Cut, Log, LogError, NewRecord, Partition, Purpose, Reader,
-    Record, Step, TopicState,
+    Admin, ArchiveDecoder, Cut, Log, LogError, MetadataTopics, NewRecord, Partition, Purpose,
+    Reader, Record, Step, TopicState,
 };
 use crate::articles;
 use crate::config::{Config, ConfigError};
@@ -190,8 +190,8 @@ impl Log for DecodingLog {
         self.log.seek_bytes()
     }
 
-    fn companions(&self) -> Option<&dyn Companions> {
-        self.log.companions()
+    fn metadata_topics(&self) -> Option<&dyn MetadataTopics> {
+        self.log.metadata_topics()
     }
 
     fn admin(&self) -> Option<&dyn Admin> {

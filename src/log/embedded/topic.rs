@@ -83,7 +83,7 @@ impl Topic {
             has_predecessor: false,
             partitions: state
                 .bounds
-                .map(|_, bounds| PartitionState::Kept(bounds.start..bounds.end)),
+                .map(|_, bounds| PartitionState::Online(bounds.start..bounds.end)),
         }
     }
 

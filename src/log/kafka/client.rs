@@ -56,8 +56,9 @@ impl Settings {
         trust_system_authorities(&mut properties);
         let tokens = Tokens::start(config, &mut properties)
             .map_err(|error| LogError::Refused(error.to_string()))?;
-        let prefetch_bytes =
-            (config.memory.share() / (config.limits.replay_readers + 1)).clamp(2 << 20, 32 << 20);
+        let prefetch_bytes = (config.memory.component_budget()
+            / (config.limits.replay_readers + 1))
+            .clamp(2 << 20, 32 << 20);
         Ok(Self {
             brokers: config.brokers.clone(),
             properties,

@@ -229,7 +229,7 @@ pub enum Fetched<'a> {
 
 /// A consumer and its queue of fetched records.
 pub struct FetchQueue {
-    /// Declared first, because it must be dropped before its consumer.
+    /// DeclaredSettings first, because it must be dropped before its consumer.
     queue: Owned<sys::rd_kafka_queue_t>,
     pub consumer: BaseConsumer<Context>,
 }

@@ -1,10 +1,10 @@
 //! Apache Kafka as the log, through librdkafka.
 
 mod client;
-mod companion;
 mod fetch_wait;
 mod ffi;
 mod first_seen;
+mod metadata_topics;
 mod oauth;
 mod producer;
 mod reader;
@@ -24,8 +24,8 @@ use self::producer::{Message, Producer};
 use self::reader::KafkaReader;
 use self::record_limit::RecordLimits;
 use super::{
-    Admin, Companions, Cut, Log, LogError, NewRecord, Offset, Partition, PartitionState, Purpose,
-    Reader, TopicState,
+    Admin, Cut, Log, LogError, MetadataTopics, NewRecord, Offset, Partition, PartitionState,
+    Purpose, Reader, TopicState,
 };
 use crate::config::Config;
 
@@ -41,7 +41,7 @@ pub struct KafkaLog {
     /// The broker that last described a topic.
     informant: Mutex<Option<i32>>,
     producer: Option<Producer>,
-    companion_producer: Producer,
+    metadata_producer: Producer,
     record_limits: RecordLimits,
     first_seen: FirstSeen,
 }
@@ -62,7 +62,7 @@ impl KafkaLog {
                 .allow_publish
                 .then(|| Producer::for_events(settings.clone()))
                 .transpose()?,
-            companion_producer: Producer::for_companions(settings.clone()),
+            metadata_producer: Producer::for_metadata(settings.clone()),
             record_limits: RecordLimits::new(settings.clone(), config.timeouts.lookup.0),
             first_seen: FirstSeen::new(&config.data_dir),
             settings,
@@ -178,9 +178,9 @@ fn cause(error: KafkaError) -> String {
 impl Log for KafkaLog {
     fn describe(&self, topic: &str) -> Result<TopicState, LogError> {
         let description = self.describe_topic(topic)?;
-        let is_companion = topic.starts_with(&self.metadata_prefix);
+        let is_metadata_topic = topic.starts_with(&self.metadata_prefix);
         let producer =
-            if is_companion { Some(&self.companion_producer) } else { self.producer.as_ref() };
+            if is_metadata_topic { Some(&self.metadata_producer) } else { self.producer.as_ref() };
         if let Some(producer) = producer {
             producer.note(topic, description.id, description.partitions);
         }
@@ -189,11 +189,11 @@ impl Log for KafkaLog {
         let ends = self.list_offsets(topic, led(KafkaOffset::End))?;
         let partitions = (0..description.partitions).map(Partition).map(|partition| {
             match (starts.get(&partition), ends.get(&partition)) {
-                (Some(&start), Some(&end)) => PartitionState::Kept(start..end.max(start)),
-                _ => PartitionState::Leaderless { last_known: None },
+                (Some(&start), Some(&end)) => PartitionState::Online(start..end.max(start)),
+                _ => PartitionState::Offline { last_known: None },
             }
         });
-        let Recalled { id, first_partitions, has_predecessor } = if is_companion {
+        let Recalled { id, first_partitions, has_predecessor } = if is_metadata_topic {
             let first_partitions = description.partitions;
             Recalled { id: description.id, first_partitions, has_predecessor: false }
         } else {
@@ -236,7 +236,7 @@ impl Log for KafkaLog {
         1 << 20
     }
 
-    fn companions(&self) -> Option<&dyn Companions> {
+    fn metadata_topics(&self) -> Option<&dyn MetadataTopics> {
         Some(self)
     }
 

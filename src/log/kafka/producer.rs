@@ -15,7 +15,7 @@ use rdkafka::producer::{
 use super::client::{self, Context, Settings};
 use super::record_limit::DEFAULT_BATCH_BYTES;
 use super::refusal;
-use crate::log::{COMPANION_RECORD_BYTES, LogError, Partition, TopicId};
+use crate::log::{LogError, METADATA_RECORD_BYTES, Partition, TopicId};
 
 type Receipts = mpsc::Sender<Result<(), KafkaError>>;
 
@@ -48,8 +48,8 @@ impl Producer {
     }
 
     /// Writing an entry twice does no harm, and idempotence would need rights of its own.
-    pub fn for_companions(settings: Settings) -> Self {
-        Self::new(settings, COMPANION_RECORD_BYTES, ("max.in.flight", "1"))
+    pub fn for_metadata(settings: Settings) -> Self {
+        Self::new(settings, METADATA_RECORD_BYTES, ("max.in.flight", "1"))
     }
 
     fn new(settings: Settings, largest: usize, ordering: (&'static str, &str)) -> Self {

@@ -88,7 +88,7 @@ impl<'a> CatalogGuard<'a> {
             let folder = self.catalog.folder.clone();
             self.state.local = Some(log::blocking(move || folder.read()).await?);
             self.publish_entries();
-            if self.catalog.metadata_topic.context.log.companions().is_some()
+            if self.catalog.metadata_topic.context.log.metadata_topics().is_some()
                 && self.catalog.metadata_topic.client().is_none()
             {
                 tracing::info!(

@@ -19,7 +19,7 @@ use self::local::LocalStore;
 pub use self::local::erase as erase_local;
 use self::reader::MetadataTopicReader;
 use super::SidecarContext;
-use crate::log::{self, Companions, Entry, LogError, Partition, TopicId};
+use crate::log::{self, Entry, LogError, MetadataTopics, Partition, TopicId};
 
 pub const SUMMARIES_PARTITION: Partition = Partition(1);
 /// The format version, which starts every stored value.
@@ -46,13 +46,17 @@ struct MetadataTopic {
 
 impl MetadataTopic {
     /// `None` if the log has no metadata topics, or config keeps metadata local.
-    fn client(&self) -> Option<&dyn Companions> {
-        if self.context.config.kafka.local_metadata { None } else { self.context.log.companions() }
+    fn client(&self) -> Option<&dyn MetadataTopics> {
+        if self.context.config.kafka.local_metadata {
+            None
+        } else {
+            self.context.log.metadata_topics()
+        }
     }
 
     async fn call(
         &self,
-        call: impl FnOnce(&dyn Companions, &str) -> Result<(), LogError> + Send + 'static,
+        call: impl FnOnce(&dyn MetadataTopics, &str) -> Result<(), LogError> + Send + 'static,
     ) -> Result<(), LogError> {
         let metadata_topic = self.clone();
         log::blocking(move || {

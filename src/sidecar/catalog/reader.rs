@@ -7,8 +7,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::MetadataTopic;
-use crate::history::{Pool, Sink, Source};
 use crate::log::{self, Entry, LogError, Offset, Partition, Step, TopicId};
+use crate::topic::{Pool, Sink, Source};
 
 pub struct MetadataTopicReader {
     pub metadata_topic_id: TopicId,
@@ -37,7 +37,7 @@ impl MetadataTopicReader {
             Err(LogError::Missing(_)) => return Ok(None),
             outcome => outcome?,
         };
-        let unread = topic.kept(partition).map_err(|error| {
+        let unread = topic.offsets(partition).map_err(|error| {
             LogError::Unavailable(format!("the topic \"{}\": {error}", metadata_topic.name))
         })?;
         Ok(Some(Self {

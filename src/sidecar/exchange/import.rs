@@ -95,7 +95,7 @@ fn import_staged(job_set: &mut JobSet, topic: &TopicState) -> Result<(), StoreEr
     job_set.commit_all()?;
     let mut writes = job_set.namespace.write();
     let staging_prefix = key(EXCHANGE_OWNER, b'i', &[]);
-    let end = |partition| topic.kept(partition).map_or(Offset(0), |kept| kept.end);
+    let end = |partition| topic.offsets(partition).map_or(Offset(0), |kept| kept.end);
     for pair in writes.before.prefix(&staging_prefix) {
         let (key, bytes) = pair?;
         writes.remove(&key);

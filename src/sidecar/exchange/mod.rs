@@ -29,7 +29,7 @@ pub enum Payload {
 /// Identifies the topic and the settings that decide what counts as an event. Summaries can be
 /// reused only under the same identity.
 pub fn identity(sidecar: &Sidecar, topic: TopicId) -> String {
-    let gate = &sidecar.scanner.gate;
+    let gate = &sidecar.scanner.filter;
     let filter = gate.fingerprint.map(|hash| format!("-{hash:016x}")).unwrap_or_default();
     let mut identity = format!("{:016x}-{}{filter}", topic.0, gate.max_depth);
     if sidecar.context.config.uses_schema_registry() {

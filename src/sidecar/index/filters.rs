@@ -7,7 +7,7 @@ use crate::sidecar::{Progress, Sidecar};
 impl Progress {
     pub fn has_index_for(&self, filter: &Filter) -> bool {
         filter
-            .demands()
+            .required_comparisons()
             .any(|(path, ..)| self.indexes.iter().any(|(index, _)| index.field == *path))
     }
 }
@@ -15,7 +15,7 @@ impl Progress {
 impl Sidecar {
     /// The predicate that the indexes can evaluate for a filter. Blocks.
     pub fn predicate_for(&self, progress: &Progress, filter: &Filter) -> Predicate {
-        Predicate::and(filter.demands().map(|(path, op, values)| {
+        Predicate::and(filter.required_comparisons().map(|(path, op, values)| {
             let indexes = progress
                 .indexes
                 .iter()

@@ -7,10 +7,10 @@ use roaring::RoaringTreemap;
 
 use super::runs::{Offsets, Posting, Run, Runs, page_key, postings};
 use super::{KeyRange, UNKNOWN};
-use crate::history::Ranges;
 use crate::log::Partition;
 use crate::sidecar::job::processed_key;
 use crate::sidecar::{ProcessedRanges, StoreError, StoreSnapshot};
+use crate::topic::OffsetRanges;
 
 /// The cost of reading a page, in offsets of a lookup's budget.
 const PAGE_COST: u64 = 16;
@@ -40,7 +40,7 @@ impl Index {
     pub fn find(
         &self,
         keys: &[KeyRange],
-        within: &Ranges,
+        within: &OffsetRanges,
         budget: &mut u64,
     ) -> Result<Option<Postings>, StoreError> {
         let unknown = KeyRange::of(UNKNOWN);
@@ -64,7 +64,7 @@ impl Index {
         &self,
         run: &Run,
         keys: &Range<Vec<u8>>,
-        within: &Ranges,
+        within: &OffsetRanges,
         found: &mut Postings,
         budget: &mut u64,
     ) -> Result<bool, StoreError> {
@@ -107,7 +107,7 @@ impl Index {
     }
 }
 
-fn overlaps(left: &Ranges, right: &Ranges) -> bool {
+fn overlaps(left: &OffsetRanges, right: &OffsetRanges) -> bool {
     left.iter().any(|(partition, left)| {
         right.get(partition).is_some_and(|right| left.start < right.end && right.start < left.end)
     })

@@ -7,10 +7,10 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::UNKNOWN;
-use crate::history::Ranges;
 use crate::log::{Offset, Partition};
 use crate::sidecar::ProcessedRanges;
 use crate::sidecar::store::{StoreError, StoreSnapshot, WriteBatch, key};
+use crate::topic::OffsetRanges;
 
 const PAGE_BYTES: usize = 4096;
 /// Runs are merged in memory, up to this size.
@@ -33,7 +33,7 @@ pub struct Run {
     entries: u64,
     bytes: u64,
     pub has_unknown: bool,
-    pub offsets: Ranges,
+    pub offsets: OffsetRanges,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -172,7 +172,7 @@ impl Runs {
             entries: list.len() as u64,
             bytes: 0,
             has_unknown: false,
-            offsets: Ranges::new(),
+            offsets: OffsetRanges::new(),
         };
         let mut page = Vec::new();
         let mut groups = list.chunk_by(|left, right| by_key(left, right).is_eq()).peekable();

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{Index, KeyRange, Predicate, Tag};
-use crate::history::Ranges;
-use crate::log::{Offset, Partition, Spans};
+use crate::log::{Offset, OffsetSet, Partition};
 use crate::sidecar::summary::Tallies;
 use crate::sidecar::{Progress, Sidecar, StoreError, StoreSnapshot};
+use crate::topic::OffsetRanges;
 
 /// The offsets of one partition that may match.
 #[derive(Clone, Debug)]
 pub struct Candidates {
     /// Includes every offset that the indexes have not processed.
-    pub spans: Spans,
+    pub spans: OffsetSet,
     /// The offset up to which an index was used.
     pub indexed_to: Option<Offset>,
 }
@@ -31,7 +31,7 @@ enum Resolved {
 struct Resolver<'a> {
     progress: &'a Progress,
     stored: StoreSnapshot,
-    within: &'a Ranges,
+    within: &'a OffsetRanges,
     /// A lookup that finds more offsets than this is abandoned, because a scan is as fast.
     max_offsets: u64,
     /// The remaining budget of all lookups together, in offsets.
@@ -44,7 +44,7 @@ impl Sidecar {
         &self,
         progress: &Progress,
         predicate: &Predicate,
-        within: &Ranges,
+        within: &OffsetRanges,
         max_offsets: u64,
     ) -> BTreeMap<Partition, Candidates> {
         let mut resolver = Resolver {
@@ -62,7 +62,7 @@ impl Sidecar {
             let Candidates { spans, indexed_to } = resolved.candidates(partition);
             (
                 partition,
-                Candidates { spans: Spans::from(range.clone()).intersect(&spans), indexed_to },
+                Candidates { spans: OffsetSet::from(range.clone()).intersect(&spans), indexed_to },
             )
         });
         candidates.collect()
@@ -175,9 +175,9 @@ impl Resolver<'_> {
     }
 }
 
-fn with_uncovered(hits: impl Iterator<Item = Range<Offset>>, covered: &Range<Offset>) -> Spans {
+fn with_uncovered(hits: impl Iterator<Item = Range<Offset>>, covered: &Range<Offset>) -> OffsetSet {
     let before = Offset(0)..covered.start;
-    let after = covered.end..Offset::NEVER;
+    let after = covered.end..Offset::MAX;
     std::iter::once(before).chain(hits).chain([after]).collect()
 }
 
@@ -186,14 +186,14 @@ impl Resolved {
         let plain = |spans| Candidates { spans, indexed_to: None };
         match self {
             Self::Partitions(range) if !range.contains(&partition.0.into()) => {
-                plain(Spans::default())
+                plain(OffsetSet::default())
             }
-            Self::All | Self::Partitions(_) => plain(Spans::all()),
+            Self::All | Self::Partitions(_) => plain(OffsetSet::all()),
             Self::Offsets(range) => plain(range.clone().into()),
             Self::Known(known) => {
-                known.get(&partition).cloned().unwrap_or_else(|| plain(Spans::all()))
+                known.get(&partition).cloned().unwrap_or_else(|| plain(OffsetSet::all()))
             }
-            Self::And(terms) => terms.iter().fold(plain(Spans::all()), |both, term| {
+            Self::And(terms) => terms.iter().fold(plain(OffsetSet::all()), |both, term| {
                 if both.spans.is_empty() {
                     return both;
                 }

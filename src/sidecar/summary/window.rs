@@ -1,9 +1,9 @@
 //! Finds a stream's latest records, across its partitions.
 
 use super::{Tallies, Totals};
-use crate::history::{Ranges, count};
 use crate::log::Offset;
 use crate::sidecar::StoreError;
+use crate::topic::{OffsetRanges, count};
 
 /// The binary search over time stops when at most `1 / PRECISION` of the window is undecided.
 const PRECISION: u64 = 100;
@@ -11,8 +11,8 @@ const PRECISION: u64 = 100;
 impl Tallies {
     /// The last `size` processed offsets of the ranges, ordered by each partition's running maximum
     /// timestamp. Adding records to the ranges can only move a start forward.
-    pub fn latest(&self, ranges: &Ranges, size: u64) -> Result<Ranges, StoreError> {
-        let mut window: Ranges = ranges
+    pub fn latest(&self, ranges: &OffsetRanges, size: u64) -> Result<OffsetRanges, StoreError> {
+        let mut window: OffsetRanges = ranges
             .iter()
             .map(|(&partition, range)| (partition, self.clamp(partition, range)))
             .collect();

@@ -20,7 +20,7 @@ use super::output::Output;
 use super::provider::Provider;
 use super::statement::{self, Parsed, READ_ONLY, byte_range, query_of};
 use super::{prune, pushdown};
-use crate::sidecar::index::Narrowing;
+use crate::sidecar::index::Predicate;
 use crate::sql::QueryError;
 use crate::sql::protocol::{EnrichTarget, RowFormat, StreamName, WorkerRequest, WorkerResponse};
 use crate::sql::table::Table;
@@ -192,7 +192,7 @@ fn any_node(plan: &LogicalPlan, mut test: impl FnMut(&LogicalPlan) -> bool) -> b
 
 /// Combines the filters of all scans of a table. A common table expression may scan one stream
 /// reference several times.
-fn predicate_of(plan: &LogicalPlan, name: &str, provider: &Provider) -> Narrowing {
+fn predicate_of(plan: &LogicalPlan, name: &str, provider: &Provider) -> Predicate {
     let mut scans = Vec::new();
     any_node(plan, |node| {
         if let LogicalPlan::TableScan(scan) = node
@@ -206,5 +206,5 @@ fn predicate_of(plan: &LogicalPlan, name: &str, provider: &Provider) -> Narrowin
         }
         false
     });
-    if scans.is_empty() { Narrowing::All } else { Narrowing::or(scans) }
+    if scans.is_empty() { Predicate::All } else { Predicate::or(scans) }
 }

@@ -1,5 +1,5 @@
 //! Turns a scan's filters into a predicate on offsets, timestamps and index keys. A filter that is
-//! not understood becomes [`Narrowing::All`].
+//! not understood becomes [`Predicate::All`].
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
@@ -11,7 +11,7 @@ use super::timestamps::{is_within_bounds, unclamped};
 use super::transform::{self, Transformers, key_of, nanos_of};
 use crate::event::Op;
 use crate::event::schema::Type;
-use crate::sidecar::index::{Definition, Key, Narrowing, Tag};
+use crate::sidecar::index::{Definition, Key, Predicate, Tag};
 use crate::sql::table::{Origin, Table};
 
 const MAX_DEPTH: usize = 48;
@@ -24,8 +24,8 @@ struct PredicateBuilder<'a> {
 /// The path to a value, and the type of the value.
 type FieldPath<'a> = (Vec<&'a str>, &'a Type);
 
-pub fn to_predicate(table: &Table, transformers: &Transformers, filters: &[Expr]) -> Narrowing {
-    Narrowing::and(
+pub fn to_predicate(table: &Table, transformers: &Transformers, filters: &[Expr]) -> Predicate {
+    Predicate::and(
         filters
             .iter()
             .map(|filter| PredicateBuilder { table, transformers }.rows_where(filter, true, 0)),
@@ -35,17 +35,17 @@ pub fn to_predicate(table: &Table, transformers: &Transformers, filters: &[Expr]
 impl<'a> PredicateBuilder<'a> {
     /// Selects the rows for which the condition is true or, if `is_true` is false, the rows for
     /// which it is false or null.
-    fn rows_where(&self, condition: &Expr, is_true: bool, depth: usize) -> Narrowing {
+    fn rows_where(&self, condition: &Expr, is_true: bool, depth: usize) -> Predicate {
         let inner = |condition: &Expr, is_true| self.rows_where(condition, is_true, depth + 1);
         let join = |is_and: bool, terms: Vec<_>| {
-            if is_and == is_true { Narrowing::and(terms) } else { Narrowing::or(terms) }
+            if is_and == is_true { Predicate::and(terms) } else { Predicate::or(terms) }
         };
         let compare = |subject: &Expr, op, value: &ScalarValue| {
-            self.comparison(subject, op, value, is_true).unwrap_or(Narrowing::All)
+            self.comparison(subject, op, value, is_true).unwrap_or(Predicate::All)
         };
         match condition {
-            _ if depth > MAX_DEPTH => Narrowing::All,
-            Expr::Literal(value, _) if (*value == true.into()) != is_true => Narrowing::or([]),
+            _ if depth > MAX_DEPTH => Predicate::All,
+            Expr::Literal(value, _) if (*value == true.into()) != is_true => Predicate::or([]),
             Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => {
                 let terms = datafusion::logical_expr::utils::split_binary(condition, *op);
                 join(
@@ -60,13 +60,13 @@ impl<'a> PredicateBuilder<'a> {
                     Expr::Literal(ScalarValue::Boolean(Some(true)), _),
                 ) => inner(term, is_true == (*op == Operator::IsNotDistinctFrom)),
                 (subject, op, Expr::Literal(value, _)) => {
-                    comparison_op(*op).map_or(Narrowing::All, |op| compare(subject, op, value))
+                    comparison_op(*op).map_or(Predicate::All, |op| compare(subject, op, value))
                 }
                 (Expr::Literal(value, _), op, subject) => op
                     .swap()
                     .and_then(comparison_op)
-                    .map_or(Narrowing::All, |op| compare(subject, op, value)),
-                _ => Narrowing::All,
+                    .map_or(Predicate::All, |op| compare(subject, op, value)),
+                _ => Predicate::All,
             },
             Expr::InList(InList { expr, list, negated }) => {
                 let op = if *negated { Op::Ne } else { Op::Eq };
@@ -75,16 +75,16 @@ impl<'a> PredicateBuilder<'a> {
                     list.iter()
                         .map(|item| {
                             item.as_literal()
-                                .map_or(Narrowing::All, |value| compare(expr, op, value))
+                                .map_or(Predicate::All, |value| compare(expr, op, value))
                         })
                         .collect(),
                 )
             }
             Expr::IsTrue(term) => inner(term, is_true),
             Expr::IsNotTrue(term) => inner(term, !is_true),
-            _ if !is_true => Narrowing::All,
+            _ if !is_true => Predicate::All,
             Expr::Not(term) | Expr::IsFalse(term) => {
-                Narrowing::and([inner(term, false), compare(term, Op::Eq, &false.into())])
+                Predicate::and([inner(term, false), compare(term, Op::Eq, &false.into())])
             }
             Expr::Case(Case { expr: base, when_then_expr, else_expr }) => {
                 let test = |when: &Expr| {
@@ -92,17 +92,17 @@ impl<'a> PredicateBuilder<'a> {
                         .map_or_else(|| when.clone(), |base| (**base).clone().eq(when.clone()))
                 };
                 let branches = when_then_expr.iter().map(|(when, then)| {
-                    Narrowing::and([inner(&test(when), true), inner(then, true)])
+                    Predicate::and([inner(&test(when), true), inner(then, true)])
                 });
                 let otherwise = else_expr.iter().map(|otherwise| {
-                    Narrowing::and(
+                    Predicate::and(
                         when_then_expr
                             .iter()
                             .map(|(when, _)| inner(&test(when), false))
                             .chain([inner(otherwise, true)]),
                     )
                 });
-                Narrowing::or(branches.chain(otherwise))
+                Predicate::or(branches.chain(otherwise))
             }
             Expr::Like(Like {
                 negated: false,
@@ -116,12 +116,12 @@ impl<'a> PredicateBuilder<'a> {
                     .and_then(|pattern| pattern.try_as_str()?)
                     .unwrap_or_default();
                 match pattern.split(['%', '_', '\\', escape_char.unwrap_or('%')]).next() {
-                    None | Some("") => Narrowing::All,
+                    None | Some("") => Predicate::All,
                     Some(prefix) => compare(expr, Op::Prefix, &prefix.into()),
                 }
             }
             Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "array_has" => {
-                self.array_has(args).unwrap_or(Narrowing::All)
+                self.array_has(args).unwrap_or(Predicate::All)
             }
             flag => compare(flag, Op::Eq, &true.into()),
         }
@@ -133,7 +133,7 @@ impl<'a> PredicateBuilder<'a> {
         op: Op,
         value: &ScalarValue,
         is_true: bool,
-    ) -> Option<Narrowing> {
+    ) -> Option<Predicate> {
         if let Some((tag, unit, value)) = self.tag(subject, value) {
             return Some(tag_range(tag, if is_true { op } else { negate(op)? }, value, unit));
         }
@@ -190,7 +190,7 @@ impl<'a> PredicateBuilder<'a> {
         }
     }
 
-    fn array_has(&self, args: &[Expr]) -> Option<Narrowing> {
+    fn array_has(&self, args: &[Expr]) -> Option<Predicate> {
         let [array, Expr::Literal(value, _)] = args else { return None };
         let (path, Type::Array(element)) = self.field(array)? else { return None };
         self.key_lookup((path, element), Op::Eq, value)
@@ -202,7 +202,7 @@ impl<'a> PredicateBuilder<'a> {
         (path, kind): FieldPath,
         op: Op,
         value: &ScalarValue,
-    ) -> Option<Narrowing> {
+    ) -> Option<Predicate> {
         let input = transform::input(kind, value)?;
         if let Some(predicate) = self.plain_lookup(&path, op, &key_of(value)?) {
             return Some(predicate);
@@ -216,14 +216,14 @@ impl<'a> PredicateBuilder<'a> {
         })
     }
 
-    fn plain_lookup(&self, path: &[&str], op: Op, key: &Key) -> Option<Narrowing> {
+    fn plain_lookup(&self, path: &[&str], op: Op, key: &Key) -> Option<Predicate> {
         self.indexes(path)
             .find(|index| index.transformer.is_none())
             .map(|index| look_up(index, op, key))
     }
 
     /// Uses an index whose transformer function is the same expression as the subject.
-    fn transformed_lookup(&self, subject: &Expr, op: Op, value: &ScalarValue) -> Option<Narrowing> {
+    fn transformed_lookup(&self, subject: &Expr, op: Op, value: &ScalarValue) -> Option<Predicate> {
         if self.table.indexes.iter().all(|index| index.transformer.is_none()) {
             return None;
         }
@@ -289,8 +289,8 @@ impl<'a> PredicateBuilder<'a> {
     }
 }
 
-fn look_up(index: &Definition, op: Op, key: &Key) -> Narrowing {
-    Narrowing::Keys { index: index.id(), ranges: vec![key.range(op)] }
+fn look_up(index: &Definition, op: Op, key: &Key) -> Predicate {
+    Predicate::Keys { index: index.id(), ranges: vec![key.range(op)] }
 }
 
 fn comparison_op(operator: Operator) -> Option<Op> {
@@ -317,18 +317,18 @@ fn negate(op: Op) -> Option<Op> {
     })
 }
 
-fn tag_range(tag: Tag, op: Op, value: i128, unit: i128) -> Narrowing {
+fn tag_range(tag: Tag, op: Op, value: i128, unit: i128) -> Predicate {
     // The lowest tag that is at least the value, and the lowest that is above it.
     let at_least = (value + unit - 1).div_euclid(unit);
     let above = value.div_euclid(unit) + 1;
-    let range = |range| Narrowing::Tag(tag, range);
+    let range = |range| Predicate::Tag(tag, range);
     match op {
         Op::Eq => range(at_least..above),
         Op::Lt => range(i128::MIN..at_least),
         Op::Lte => range(i128::MIN..above),
         Op::Gt => range(above..i128::MAX),
         Op::Gte => range(at_least..i128::MAX),
-        Op::Ne => Narrowing::or([range(i128::MIN..at_least), range(above..i128::MAX)]),
-        _ => Narrowing::All,
+        Op::Ne => Predicate::or([range(i128::MIN..at_least), range(above..i128::MAX)]),
+        _ => Predicate::All,
     }
 }

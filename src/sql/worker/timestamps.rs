@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::event::time::instant_in;
+use crate::event::time::rfc3339_nanos_from_bytes;
 
 const NAME: &str = "within_nanoseconds";
 const EARLIEST: &str = "1677-09-22T00:00:00Z";
@@ -41,7 +41,8 @@ pub fn unclamped(expr: &Expr) -> &Expr {
 
 /// Whether clamping a string cannot change how it compares with this time.
 pub fn is_within_bounds(nanos: i128) -> bool {
-    let [earliest, latest] = [EARLIEST, LATEST].map(|bound| instant_in(bound.as_bytes()));
+    let [earliest, latest] =
+        [EARLIEST, LATEST].map(|bound| rfc3339_nanos_from_bytes(bound.as_bytes()));
     earliest < Some(nanos) && Some(nanos) < latest
 }
 
@@ -96,8 +97,9 @@ fn clamp(arguments: &[ColumnarValue]) -> Result<ColumnarValue> {
                 && !("1678".."2262").contains(&text)
                 && text.starts_with(|first: char| first.is_ascii_digit())
         };
-        let is_out_of_bounds =
-            |text: &str| instant_in(text.as_bytes()).is_none_or(|nanos| !is_within_bounds(nanos));
+        let is_out_of_bounds = |text: &str| {
+            rfc3339_nanos_from_bytes(text.as_bytes()).is_none_or(|nanos| !is_within_bounds(nanos))
+        };
         text.map(|text| match text.as_bytes().get(4) {
             Some(b'-') if has_extreme_year(text) && is_out_of_bounds(text) => {
                 if text < "2" {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Ranges;
-use crate::log::{Offset, Partition, Spans, Step};
+use super::OffsetRanges;
+use crate::log::{Offset, OffsetSet, Partition, Step};
 
 /// More partitions in one slice would only wait behind each other.
 const MAX_PARTITIONS: usize = 64;
@@ -12,13 +12,13 @@ const MAX_PARTITIONS: usize = 64;
 #[derive(Clone, Default)]
 pub struct Selection {
     /// Only unfinished partitions, each with the offset that it has reached.
-    parts: BTreeMap<Partition, (Arc<Spans>, Offset)>,
+    parts: BTreeMap<Partition, (Arc<OffsetSet>, Offset)>,
     /// The widest gap that is read over.
     stride: u64,
 }
 
 impl Selection {
-    pub fn new(wanted: impl IntoIterator<Item = (Partition, Spans)>, stride: u64) -> Self {
+    pub fn new(wanted: impl IntoIterator<Item = (Partition, OffsetSet)>, stride: u64) -> Self {
         let wanted = wanted.into_iter().filter(|(_, spans)| !spans.is_empty());
         let parts = wanted.map(|(partition, spans)| (partition, (Arc::new(spans), Offset(0))));
         Self { parts: parts.collect(), stride }
@@ -55,9 +55,9 @@ impl Selection {
 
     /// What to read next: a stretch of the first partition, and of later ones whose next stretch
     /// has at most `company` offsets.
-    pub fn ranges(&self, company: u64) -> Ranges {
+    pub fn ranges(&self, company: u64) -> OffsetRanges {
         let stretches = self.parts.iter().take(MAX_PARTITIONS).filter_map(|(partition, part)| {
-            Some((*partition, part.0.next_stretch(&(part.1..Offset::NEVER), self.stride)?))
+            Some((*partition, part.0.next_range(&(part.1..Offset::MAX), self.stride)?))
         });
         let stretches = stretches.enumerate();
         stretches
@@ -80,7 +80,7 @@ impl Selection {
     }
 
     /// Gives up the offsets that are no longer there.
-    pub fn keep(&mut self, there: impl Fn(Partition) -> Spans) {
+    pub fn keep(&mut self, there: impl Fn(Partition) -> OffsetSet) {
         self.parts.retain(|partition, (spans, reached)| {
             *spans = Arc::new(spans.intersect(&there(*partition)));
             !is_finished(spans, *reached)
@@ -88,6 +88,6 @@ impl Selection {
     }
 }
 
-fn is_finished(spans: &Spans, reached: Offset) -> bool {
+fn is_finished(spans: &OffsetSet, reached: Offset) -> bool {
     spans.ranges().last().is_none_or(|last| last.end <= reached)
 }

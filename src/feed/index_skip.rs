@@ -9,37 +9,37 @@ use tokio::sync::OnceCell;
 use super::Feed;
 use super::framer::Framer;
 use crate::event::Filter;
-use crate::history::{Pool, Ranges};
 use crate::log::{Offset, Partition, TopicId};
 use crate::sidecar::index::Candidates;
 use crate::sidecar::{Progress, Sidecar};
+use crate::topic::{OffsetRanges, Pool};
 
 /// Each replaying client holds its candidates, so an index that yields more is passed over.
 const MAX_CANDIDATES: u64 = 100_000;
 
-pub struct Skipping {
+pub struct IndexSkip {
     sidecar: Arc<Sidecar>,
     progress: Arc<Progress>,
     filter: Arc<Filter>,
-    within: Ranges,
+    within: OffsetRanges,
     stride: u64,
     /// Looked up once. What the index has not covered by then is read.
     candidates: OnceCell<BTreeMap<Partition, Candidates>>,
 }
 
-impl Skipping {
+impl IndexSkip {
     /// `None` if no index bears on the filter.
     pub fn new(feed: &Feed, topic: TopicId, framer: &Framer) -> Option<Arc<Self>> {
         let (seen, filter) =
-            (feed.last_seen().filter(|seen| seen.id == topic)?, framer.shape.key.filter.clone());
+            (feed.last_seen().filter(|seen| seen.id == topic)?, framer.spec.key.filter.clone());
         let progress =
-            feed.sidecar.progress(&seen).filter(|progress| progress.may_narrow(&filter))?;
+            feed.sidecar.progress(&seen).filter(|progress| progress.has_index_for(&filter))?;
         let within = framer
             .unfinished()
-            .map(|partition| (partition, framer.position[partition]..Offset::NEVER))
+            .map(|partition| (partition, framer.position[partition]..Offset::MAX))
             .collect();
         Some(Arc::new(Self {
-            stride: progress.stride(&*feed.shared.log),
+            stride: progress.stride(&*feed.context.log),
             sidecar: feed.sidecar.clone(),
             progress,
             filter,
@@ -49,18 +49,18 @@ impl Skipping {
     }
 
     /// The pool for ranges so short that one fetch brings each.
-    pub fn probe_pool(&self, ranges: &Ranges) -> Option<Arc<Pool>> {
+    pub fn probe_pool(&self, ranges: &OffsetRanges) -> Option<Arc<Pool>> {
         let is_short = |range: &Range<Offset>| range.start.distance_to(range.end) <= self.stride;
-        ranges.values().all(is_short).then(|| self.sidecar.workshop.probe_pool.clone())
+        ranges.values().all(is_short).then(|| self.sidecar.context.probe_pool.clone())
     }
 
-    /// For each range, the first stretch that must be read. An empty one lies at the range's end.
-    pub async fn narrow(self: &Arc<Self>, ranges: Ranges) -> Ranges {
+    /// For each range, the first read that must be read. An empty one lies at the range's end.
+    pub async fn narrow(self: &Arc<Self>, ranges: OffsetRanges) -> OffsetRanges {
         let look_up = async || {
             let own = self.clone();
             let select = move || {
-                let narrowing = own.sidecar.narrow(&own.progress, &own.filter);
-                own.sidecar.select(&own.progress, &narrowing, &own.within, MAX_CANDIDATES)
+                let predicate = own.sidecar.predicate_for(&own.progress, &own.filter);
+                own.sidecar.select(&own.progress, &predicate, &own.within, MAX_CANDIDATES)
             };
             tokio::task::spawn_blocking(select).await.unwrap_or_default()
         };
@@ -69,7 +69,7 @@ impl Skipping {
             |(partition, range): (Partition, Range<Offset>)| match candidates.get(&partition) {
                 Some(found) if self.within[&partition].start <= range.start => (
                     partition,
-                    found.spans.next_stretch(&range, self.stride).unwrap_or(range.end..range.end),
+                    found.spans.next_range(&range, self.stride).unwrap_or(range.end..range.end),
                 ),
                 _ => (partition, range),
             };

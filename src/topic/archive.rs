@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::{Ranges, RecordScanner};
+use super::{OffsetRanges, RecordScanner};
 use crate::event::schema::Schema;
-use crate::log::{LogError, Offset, Partition, PerPartition, Spans, Step, TopicId, TopicState};
+use crate::log::{LogError, Offset, OffsetSet, Partition, PerPartition, Step, TopicId, TopicState};
 
 pub trait Archives: Send + Sync {
     /// Starts to copy all of a stream's topic, hidden events too.
@@ -18,22 +18,22 @@ pub trait Archives: Send + Sync {
 /// One stream's archive. Each topic that has had the stream's name has a table of its own.
 pub trait Archive: Send + Sync {
     /// As last seen. Never waits.
-    fn known(&self, topic: TopicId) -> Option<Arc<Holdings>>;
+    fn known(&self, topic: TopicId) -> Option<Arc<ArchivedOffsets>>;
 
     /// With all that any replica has committed so far.
     fn refresh(
         self: Arc<Self>,
         topic: TopicId,
-    ) -> BoxFuture<'static, Result<Arc<Holdings>, LogError>>;
+    ) -> BoxFuture<'static, Result<Arc<ArchivedOffsets>, LogError>>;
 
     /// Why the last attempt to load or extend the table failed, if it did.
-    fn trouble(&self) -> Option<String>;
+    fn last_error(&self) -> Option<String>;
 
     /// Reads from the start of each range, which must be held, until `sink` breaks. Blocks.
     fn read(
         self: Arc<Self>,
         topic: TopicId,
-        ranges: Ranges,
+        ranges: OffsetRanges,
         wanted: &Wanted,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<(), LogError>;
@@ -52,17 +52,17 @@ pub trait Archive: Send + Sync {
         self: Arc<Self>,
         topic: TopicId,
         times_ms: Range<i64>,
-    ) -> Result<BTreeMap<Partition, Spans>, LogError>;
+    ) -> Result<BTreeMap<Partition, OffsetSet>, LogError>;
 
-    fn retire(&self);
+    fn shut_down(&self);
 }
 
 #[derive(Debug, Default)]
-pub struct Holdings {
+pub struct ArchivedOffsets {
     /// With its namespace.
     pub table: String,
     /// Offsets that are accounted for: each has its record there, or never had one.
-    pub spans: PerPartition<Spans>,
+    pub spans: PerPartition<OffsetSet>,
     /// Of the stream's events that were ever archived.
     pub schema: Schema,
     /// Whether an earlier weir archived articles here under their Avro names.
@@ -95,31 +95,31 @@ pub struct Need {
     pub is_verbatim: bool,
 }
 
-impl Holdings {
+impl ArchivedOffsets {
     /// The first stretch that is held at or after an offset.
     pub fn next_held(&self, partition: Partition, offset: Offset) -> Option<Range<Offset>> {
-        self.spans.get(partition)?.next_stretch(&(offset..Offset::NEVER), 0)
+        self.spans.get(partition)?.next_range(&(offset..Offset::MAX), 0)
     }
 
     /// The ranges whose start is held, each as far as it is held without a break.
-    pub fn within(&self, ranges: &Ranges) -> Ranges {
+    pub fn within(&self, ranges: &OffsetRanges) -> OffsetRanges {
         let held = ranges.iter().filter_map(|(&partition, range)| {
-            let held = self.spans.get(partition)?.next_stretch(range, 0)?;
+            let held = self.spans.get(partition)?.next_range(range, 0)?;
             (held.start == range.start).then_some((partition, held))
         });
         held.collect()
     }
 
     /// Like [`Self::within`], for the offsets that the log no longer keeps.
-    pub fn before_log(&self, ranges: &Ranges, topic: &TopicState) -> Ranges {
+    pub fn before_log(&self, ranges: &OffsetRanges, topic: &TopicState) -> OffsetRanges {
         let expired = ranges.iter().filter_map(|(&partition, range)| {
-            Some((partition, range.start..range.end.min(topic.kept(partition).ok()?.start)))
+            Some((partition, range.start..range.end.min(topic.offsets(partition).ok()?.start)))
         });
         self.within(&expired.collect())
     }
 
     /// From the first offset that is held to the last.
-    pub fn extent(&self) -> Ranges {
+    pub fn extent(&self) -> OffsetRanges {
         self.spans
             .iter()
             .filter_map(|(partition, spans)| Some((partition, spans.extent()?)))
@@ -127,7 +127,7 @@ impl Holdings {
     }
 
     /// How many of the offsets that the log keeps are still to be copied.
-    pub fn lag(&self, kept: &Ranges) -> u64 {
+    pub fn lag(&self, kept: &OffsetRanges) -> u64 {
         super::lag(kept, |partition| Some(self.spans.get(partition)?.extent()?.end))
     }
 }

@@ -6,11 +6,11 @@ use rdkafka::error::RDKafkaErrorCode;
 use super::ffi::{self, Failure};
 use super::producer::Message;
 use super::{KafkaLog, refusal};
-use crate::log::{COMPANION_RECORD_BYTES, Companions, Entry, LogError};
+use crate::log::{Entry, LogError, METADATA_RECORD_BYTES, MetadataTopics};
 
-impl Companions for KafkaLog {
+impl MetadataTopics for KafkaLog {
     fn create(&self, name: &str, partitions: u32) -> Result<(), LogError> {
-        let record_bytes = COMPANION_RECORD_BYTES.to_string();
+        let record_bytes = METADATA_RECORD_BYTES.to_string();
         let compaction = ("cleanup.policy", "compact");
         let preferred = [
             compaction,
@@ -63,7 +63,7 @@ impl Companions for KafkaLog {
             key: Some(entry.key.as_bytes()),
             value: entry.value.as_deref(),
         });
-        self.send_all(&self.companion_producer, name, messages)
+        self.send_all(&self.metadata_producer, name, messages)
     }
 
     fn delete(&self, name: &str) -> Result<(), LogError> {

@@ -1,9 +1,9 @@
 //! The one way to read ranges of offsets: a bounded pool of readers, lent a slice at a time.
 
 mod archive;
+mod idle_readers;
 mod scanner;
 mod selection;
-mod shelf;
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-pub use self::archive::{Archive, Archives, Holdings, Need, Stamp, Wanted};
+pub use self::archive::{Archive, ArchivedOffsets, Archives, Need, Stamp, Wanted};
+use self::idle_readers::IdleReaders;
 pub use self::scanner::{ReadFor, RecordScanner, Skip};
 pub use self::selection::Selection;
-use self::shelf::Shelf;
 use crate::log::{
     self, Cut, Log, LogError, Offset, Partition, Purpose, Reader, Step, TopicId, TopicState,
 };
@@ -28,31 +28,31 @@ const RECORD_OVERHEAD: usize = 512;
 /// How long a slice waits for its first record. A new Kafka consumer must connect in this time.
 const FIRST_WAIT: Duration = Duration::from_secs(5);
 
-pub type Ranges = BTreeMap<Partition, Range<Offset>>;
+pub type OffsetRanges = BTreeMap<Partition, Range<Offset>>;
 
 /// How many offsets the ranges have.
-pub fn count(ranges: &Ranges) -> u64 {
+pub fn count(ranges: &OffsetRanges) -> u64 {
     ranges.values().map(|range| range.start.distance_to(range.end)).sum()
 }
 
 /// How many of the ranges' offsets lie beyond what has been reached in each partition.
-pub fn lag(ranges: &Ranges, reached: impl Fn(Partition) -> Option<Offset>) -> u64 {
+pub fn lag(ranges: &OffsetRanges, reached: impl Fn(Partition) -> Option<Offset>) -> u64 {
     let lags = ranges.iter().map(|(partition, range)| {
         reached(*partition).unwrap_or_default().max(range.start).distance_to(range.end)
     });
     lags.sum()
 }
 
-pub fn starts(ranges: &Ranges) -> Cut {
+pub fn starts(ranges: &OffsetRanges) -> Cut {
     ranges.iter().map(|(partition, range)| (*partition, range.start)).collect()
 }
 
-pub fn ends(ranges: &Ranges) -> Cut {
+pub fn ends(ranges: &OffsetRanges) -> Cut {
     ranges.iter().map(|(partition, range)| (*partition, range.end)).collect()
 }
 
 /// What the topic keeps, as far as that is known.
-pub fn kept(topic: &TopicState) -> Ranges {
+pub fn kept(topic: &TopicState) -> OffsetRanges {
     topic
         .partitions
         .iter()
@@ -92,7 +92,7 @@ pub struct Pool {
     turns: Arc<Semaphore>,
     /// Apart from those for the log, so that an archive that hangs holds up nothing else.
     archive_turns: Arc<Semaphore>,
-    shelf: Shelf,
+    idle_readers: IdleReaders,
     last_read: Mutex<Option<Instant>>,
 }
 
@@ -100,16 +100,28 @@ impl Pool {
     /// The pool that serves clients' backlogs, and shows in the metrics.
     pub fn for_replay(log: Arc<dyn Log>, readers: usize) -> Arc<Self> {
         metrics::gauge!("weir_replay_readers_limit").set(readers as f64);
-        Self::with(log, Purpose::Replay, readers, Shelf::metered(readers))
+        Self::with(log, Purpose::Replay, readers, IdleReaders::metered(readers))
     }
 
     pub fn new(log: Arc<dyn Log>, purpose: Purpose, readers: usize) -> Arc<Self> {
-        Self::with(log, purpose, readers, Shelf::new(readers))
+        Self::with(log, purpose, readers, IdleReaders::new(readers))
     }
 
-    fn with(log: Arc<dyn Log>, purpose: Purpose, readers: usize, shelf: Shelf) -> Arc<Self> {
+    fn with(
+        log: Arc<dyn Log>,
+        purpose: Purpose,
+        readers: usize,
+        idle_readers: IdleReaders,
+    ) -> Arc<Self> {
         let [turns, archive_turns] = [readers; 2].map(Semaphore::new).map(Arc::new);
-        Arc::new(Self { log, purpose, turns, archive_turns, shelf, last_read: Mutex::default() })
+        Arc::new(Self {
+            log,
+            purpose,
+            turns,
+            archive_turns,
+            idle_readers,
+            last_read: Mutex::default(),
+        })
     }
 
     pub fn was_used_within(&self, span: Duration) -> bool {
@@ -125,7 +137,7 @@ impl Pool {
     pub async fn read<S: Sink>(
         self: Arc<Self>,
         source: Source,
-        ranges: Ranges,
+        ranges: OffsetRanges,
         mut sink: S,
     ) -> Result<S, LogError> {
         let turn = self.turns.clone().acquire_owned().await;
@@ -134,8 +146,9 @@ impl Pool {
             // The turn lasts as long as the reading, even if the caller has left.
             let _turn = turn;
             let from = starts(&ranges);
-            let mut loan =
-                self.shelf.lend(&source, &from, || self.log.reader(&source.topic, self.purpose))?;
+            let mut loan = self
+                .idle_readers
+                .lend(&source, &from, || self.log.reader(&source.topic, self.purpose))?;
             read_slice(loan.reader(), &from, &ranges, &mut sink)?;
             loan.give_back();
             Ok(sink)
@@ -148,7 +161,7 @@ impl Pool {
         self: Arc<Self>,
         archive: Arc<dyn Archive>,
         source: Source,
-        ranges: Ranges,
+        ranges: OffsetRanges,
         wanted: Arc<Wanted>,
         mut sink: S,
     ) -> Result<S, LogError> {
@@ -187,7 +200,7 @@ impl Pool {
     pub async fn tidy(self: Arc<Self>) {
         if let Ok(turn) = self.turns.clone().try_acquire_owned() {
             let _ = tokio::task::spawn_blocking(move || {
-                self.shelf.tidy();
+                self.idle_readers.tidy();
                 drop(turn);
             })
             .await;
@@ -198,7 +211,7 @@ impl Pool {
 fn read_slice(
     reader: &mut dyn Reader,
     from: &Cut,
-    ranges: &Ranges,
+    ranges: &OffsetRanges,
     sink: &mut impl Sink,
 ) -> Result<(), LogError> {
     reader.assign(from)?;

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use metrics::{Counter, counter};
 use parking_lot::Mutex;
 
-use crate::event::{Event, Gate, Tags};
+use crate::event::{Event, RecordFilter, Tags};
 use crate::labels;
 use crate::log::{DecodeError, DecodeErrorKind, Offset, Partition, Record, Undecoded};
 
 pub struct RecordScanner {
-    pub gate: Gate,
+    pub filter: RecordFilter,
     stream: String,
     label: String,
     logged_kinds: Mutex<HashSet<DecodeErrorKind>>,
@@ -49,9 +49,9 @@ pub struct UndecodableRecord {
 }
 
 impl RecordScanner {
-    pub fn new(stream: &str, gate: Gate) -> Self {
+    pub fn new(stream: &str, filter: RecordFilter) -> Self {
         let scanner = Self {
-            gate,
+            filter,
             stream: stream.to_owned(),
             label: labels::STREAMS.of(stream),
             logged_kinds: Mutex::default(),
@@ -75,7 +75,7 @@ impl RecordScanner {
         record: &Record<'a>,
     ) -> Result<Event<'a>, Skip> {
         let event = self.scan_unfiltered(purpose, partition, record)?;
-        if self.gate.shows(&event) { Ok(event) } else { Err(Skip::Hidden) }
+        if self.filter.matches(&event) { Ok(event) } else { Err(Skip::Hidden) }
     }
 
     /// Without the standing filter, which does not apply to what is archived.
@@ -95,7 +95,7 @@ impl RecordScanner {
         let error = match record.undecoded {
             Some(Undecoded::Hidden) => return Err(Skip::Hidden),
             Some(Undecoded::Failed(error)) => error.clone(),
-            None => match Event::scan(value, tags, self.gate.max_depth) {
+            None => match Event::scan(value, tags, self.filter.max_depth) {
                 Ok(event) => return Ok(event),
                 Err(error) => error.into(),
             },

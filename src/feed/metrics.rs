@@ -7,7 +7,7 @@ use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 use super::Gap;
 use crate::labels;
 
-pub struct Meters {
+pub struct FeedMetrics {
     label: String,
     clients: AtomicUsize,
     subscriptions: Gauge,
@@ -22,11 +22,11 @@ pub struct Meters {
     pub(super) up: Gauge,
 }
 
-impl Meters {
+impl FeedMetrics {
     pub fn new(stream: &str) -> Self {
         let label = labels::STREAMS.of(stream);
         let stream = [("stream", label.clone())];
-        let meters = Self {
+        let metrics = Self {
             clients: AtomicUsize::new(0),
             subscriptions: gauge!("weir_subscriptions", &stream),
             events_sent: counter!("weir_events_sent_total", &stream),
@@ -45,9 +45,9 @@ impl Meters {
             ("weir_records_skipped_total", &["tombstone", "malformed", "too_deep", "hidden"][..]),
             ("weir_gaps_total", &["expired", "ahead", "recreated"]),
         ] {
-            reasons.iter().for_each(|reason| meters.by_reason(name, reason).increment(0));
+            reasons.iter().for_each(|reason| metrics.by_reason(name, reason).increment(0));
         }
-        meters
+        metrics
     }
 
     pub fn clients(&self) -> usize {

@@ -13,7 +13,7 @@ const REST_AFTER: Duration = Duration::from_secs(2);
 /// and is closed after this long.
 const CLOSE_AFTER: Duration = Duration::from_secs(60);
 
-pub struct Shelf {
+pub struct IdleReaders {
     capacity: usize,
     stock: Mutex<Stock>,
     open_gauge: Gauge,
@@ -34,15 +34,15 @@ struct Shelved {
 }
 
 /// A lent reader. One that is not given back has failed, and is closed.
-pub struct Loan<'a> {
+pub struct PooledReader<'a> {
     place: Place<'a>,
     shelved: Shelved,
 }
 
 /// Counts as one lent reader until it is dropped.
-struct Place<'a>(&'a Shelf);
+struct Place<'a>(&'a IdleReaders);
 
-impl Shelf {
+impl IdleReaders {
     pub fn new(capacity: usize) -> Self {
         let (open_gauge, busy_gauge) = (Gauge::noop(), Gauge::noop());
         Self { capacity, stock: Mutex::default(), open_gauge, busy_gauge }
@@ -59,7 +59,7 @@ impl Shelf {
         source: &Source,
         from: &Cut,
         open: impl FnOnce() -> Result<Box<dyn Reader>, LogError>,
-    ) -> Result<Loan<'_>, LogError> {
+    ) -> Result<PooledReader<'_>, LogError> {
         let taken = self.change(|stock| {
             let index = stock.choose(source, from, self.capacity);
             stock.lent += 1;
@@ -73,7 +73,7 @@ impl Shelf {
                 open()?
             }
         };
-        Ok(Loan {
+        Ok(PooledReader {
             place,
             shelved: Shelved { source: source.clone(), reader, since: Instant::now() },
         })
@@ -92,7 +92,7 @@ impl Shelf {
             Some(shelved)
         };
         while let Some(shelved) = self.change(take_due) {
-            let mut loan = Loan { place: Place(self), shelved };
+            let mut loan = PooledReader { place: Place(self), shelved };
             if loan.reader().assign(&Cut::new()).is_ok() {
                 loan.give_back();
             }
@@ -127,15 +127,16 @@ impl Stock {
     }
 }
 
-impl Loan<'_> {
+impl PooledReader<'_> {
     pub fn reader(&mut self) -> &mut dyn Reader {
         &mut *self.shelved.reader
     }
 
     pub fn give_back(self) {
-        let shelf = self.place.0;
+        let idle_readers = self.place.0;
         drop(self.place);
-        shelf.change(|stock| stock.idle.push(Shelved { since: Instant::now(), ..self.shelved }));
+        idle_readers
+            .change(|stock| stock.idle.push(Shelved { since: Instant::now(), ..self.shelved }));
     }
 }
 

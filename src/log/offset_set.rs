@@ -6,11 +6,11 @@ use super::Offset;
 
 /// Ranges in order, none of them empty or touching another.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Spans(Vec<Range<Offset>>);
+pub struct OffsetSet(Vec<Range<Offset>>);
 
-impl Spans {
+impl OffsetSet {
     pub fn all() -> Self {
-        (Offset(0)..Offset::NEVER).into()
+        (Offset(0)..Offset::MAX).into()
     }
 
     pub fn ranges(&self) -> &[Range<Offset>] {
@@ -36,7 +36,7 @@ impl Spans {
 
     pub fn without(&self, other: &Self) -> Self {
         let starts = [Offset(0)].into_iter().chain(other.0.iter().map(|range| range.end));
-        let ends = other.0.iter().map(|range| range.start).chain([Offset::NEVER]);
+        let ends = other.0.iter().map(|range| range.start).chain([Offset::MAX]);
         self.intersect(&starts.zip(ends).map(|(start, end)| start..end).collect())
     }
 
@@ -55,7 +55,7 @@ impl Spans {
 
     /// The first stretch of `within` that is worth reading in one go. It runs over gaps of up to
     /// `stride` offsets, which cost less to read than to seek over.
-    pub fn next_stretch(&self, within: &Range<Offset>, stride: u64) -> Option<Range<Offset>> {
+    pub fn next_range(&self, within: &Range<Offset>, stride: u64) -> Option<Range<Offset>> {
         // Bounds the work of a caller that comes back for the rest after every slice.
         const MAX_JOINED: usize = 16_384;
         let ranges = self.ending_after(within.start).iter().take(MAX_JOINED);
@@ -76,13 +76,13 @@ impl Spans {
     }
 }
 
-impl From<Range<Offset>> for Spans {
+impl From<Range<Offset>> for OffsetSet {
     fn from(range: Range<Offset>) -> Self {
         std::iter::once(range).collect()
     }
 }
 
-impl FromIterator<Range<Offset>> for Spans {
+impl FromIterator<Range<Offset>> for OffsetSet {
     /// The union of the ranges.
     fn from_iter<I: IntoIterator<Item = Range<Offset>>>(ranges: I) -> Self {
         let mut ranges: Vec<_> = ranges.into_iter().filter(|range| !range.is_empty()).collect();
@@ -103,7 +103,7 @@ impl FromIterator<Range<Offset>> for Spans {
 mod tests {
     use super::*;
 
-    fn spans(ranges: &[(u64, u64)]) -> Spans {
+    fn spans(ranges: &[(u64, u64)]) -> OffsetSet {
         ranges.iter().map(|&(start, end)| Offset(start)..Offset(end)).collect()
     }
 
@@ -119,7 +119,7 @@ mod tests {
             (set.count(), set.contains(Offset(8)), set.contains(Offset(10))),
             (11, false, true)
         );
-        assert_eq!(set.next_stretch(&(Offset(3)..Offset(99)), 2), Some(Offset(3)..Offset(12)));
-        assert_eq!(set.next_stretch(&(Offset(12)..Offset(30)), 2), None);
+        assert_eq!(set.next_range(&(Offset(3)..Offset(99)), 2), Some(Offset(3)..Offset(12)));
+        assert_eq!(set.next_range(&(Offset(12)..Offset(30)), 2), None);
     }
 }
