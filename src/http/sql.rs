@@ -163,7 +163,7 @@ impl From<SqlError> for ApiError {
             SqlError::Log(error) => error.into(),
             SqlError::Query(ref error) => match error.position {
                 Some((line, column)) => {
-                    Self::invalid(&error).with("line", line.into()).with("column", column.into())
+                    Self::invalid(error).with("line", line.into()).with("column", column.into())
                 }
                 None => Self::invalid(error),
             },

@@ -42,8 +42,9 @@ impl StreamSummaries {
             Some(Until::Time(time_ms)) => Some(self.cut_at(time_ms).await?),
             Some(Until::Now) | None => None,
         };
-        let at =
-            |cut: &Option<Cut>, partition| cut.as_ref().and_then(|cut| cut.get(&partition).owned());
+        let at = |cut: &Option<Cut>, partition| {
+            cut.as_ref().and_then(|cut| cut.get(&partition).copied())
+        };
         let is_included = |partition: &Partition| {
             request.from.is_none()
                 || request.to.is_none()

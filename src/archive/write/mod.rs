@@ -22,7 +22,7 @@ use super::error::{Result, causes};
 use super::stream::StreamArchive;
 use crate::event::time::now_ms;
 use crate::log::{LogError, Purpose, TopicState};
-use crate::topic::{self, ArchivedOffsets, Pool};
+use crate::topic::{ArchivedOffsets, Pool};
 
 /// How often a replica checks for commits of other replicas.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
@@ -67,7 +67,7 @@ async fn poll(
         Err(error) => {
             update_metrics(
                 archive,
-                &topic::Archive::known(&**archive, topic.id).unwrap_or_default(),
+                &crate::topic::Archive::known(&**archive, topic.id).unwrap_or_default(),
                 &topic,
             );
             return Err(error.into());
@@ -83,7 +83,7 @@ async fn poll(
     }
 
     let _permit = archive.shared.writers.acquire().await?;
-    let ends = topic::kept(&topic);
+    let ends = crate::topic::kept(&topic);
     let mut topic = topic;
     loop {
         let table = archive.shared.catalog.find_or_create(&archive.stream, topic.id).await?;
@@ -106,7 +106,7 @@ async fn poll(
 }
 
 fn update_metrics(archive: &StreamArchive, archived: &ArchivedOffsets, topic: &TopicState) {
-    archive.metrics.lag.set(archived.lag(&topic::kept(topic)) as f64);
+    archive.metrics.lag.set(archived.lag(&crate::topic::kept(topic)) as f64);
     archive.metrics.bytes.set(archived.bytes as f64);
     archive.metrics.files.set(archived.files as f64);
 }

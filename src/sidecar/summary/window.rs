@@ -39,7 +39,7 @@ impl Tallies {
                 undecided = later;
                 earliest = middle;
             } else {
-                wanted = wanted - count(&later);
+                wanted -= count(&later);
                 latest = middle - 1;
                 undecided
                     .values_mut()
@@ -52,8 +52,8 @@ impl Tallies {
         for (range, undecided) in window.values_mut().zip(undecided.values()) {
             let own = undecided.start.distance_to(undecided.end);
             let share = (u128::from(own) * u128::from(wanted)).div_ceil(left.max(1).into()) as u64;
-            left = left - own;
-            wanted = wanted - share;
+            left -= own;
+            wanted -= share;
             range.start = Offset(undecided.end.0 - share);
         }
         Ok(window)

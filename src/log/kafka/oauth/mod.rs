@@ -42,8 +42,8 @@ struct State {
 }
 
 enum Source {
-    Oidc(OidcClient),
-    Msk(MskSigner),
+    Oidc(Box<OidcClient>),
+    Msk(Box<MskSigner>),
 }
 
 impl Tokens {
@@ -107,8 +107,8 @@ impl Source {
             (false, _) => Err(invalid(METHOD, "it needs sasl.mechanism = \"OAUTHBEARER\"")),
             // librdkafka makes such tokens itself.
             (true, "" | "default") if is_unsecured => Ok(None),
-            (true, "oidc") => Ok(Some(Self::Oidc(OidcClient::new(config, properties)?))),
-            (true, "aws_msk_iam") => Ok(Some(Self::Msk(MskSigner::new(config)?))),
+            (true, "oidc") => Ok(Some(Self::Oidc(Box::new(OidcClient::new(config, properties)?)))),
+            (true, "aws_msk_iam") => Ok(Some(Self::Msk(Box::new(MskSigner::new(config)?)))),
             (true, _) => Err(invalid(METHOD, "set it to \"oidc\" or \"aws_msk_iam\"")),
         }
     }
