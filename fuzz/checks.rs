@@ -56,12 +56,15 @@ pub fn scan(record: &[u8]) {
 pub fn cursor(body: &[u8]) {
     let encode = |bytes: &[u8]| base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(bytes);
     let parse = |text: &str| Cursor::parse(text, "events", Parts::new([0]));
-    let mut bytes = [&[1], &crc32fast::hash(b"events").to_le_bytes()[..], body].concat();
-    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-    if parse(&encode(&bytes)).is_ok() {
-        let middle = bytes.len() / 2;
-        bytes[middle] ^= 1;
-        assert!(parse(&encode(&bytes)).is_err());
+    for format in [1, 2] {
+        let mut bytes = [&[format], &crc32fast::hash(b"events").to_le_bytes()[..], body].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        if let Ok(cursor) = parse(&encode(&bytes)) {
+            assert_eq!(parse(&cursor.encode()), Ok(cursor));
+            let middle = bytes.len() / 2;
+            bytes[middle] ^= 1;
+            assert!(parse(&encode(&bytes)).is_err());
+        }
     }
     assert!(parse(&String::from_utf8_lossy(body)).is_err() || body.is_ascii());
 }

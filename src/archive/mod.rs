@@ -29,7 +29,7 @@ use self::storage::Storage;
 use self::stream::StreamArchive;
 use crate::config::{Config, ConfigError};
 use crate::log::Log;
-use crate::topic::{Archive, Archives, RecordScanner};
+use crate::topic::{Archive, Archives, RecordScanner, Topic};
 
 /// How many streams are copied at a time. Each writer holds a row group and its open files in
 /// memory.
@@ -59,7 +59,12 @@ impl Warehouse {
 }
 
 impl Archives for Warehouse {
-    fn start(&self, stream: &str, topic: &str, scanner: Arc<RecordScanner>) -> Arc<dyn Archive> {
+    fn start(
+        &self,
+        stream: &str,
+        topic: Arc<Topic>,
+        scanner: Arc<RecordScanner>,
+    ) -> Arc<dyn Archive> {
         let archive = Arc::new(StreamArchive::new(self.0.clone(), stream, topic, scanner));
         let copying = write::run(archive.clone());
         self.0.runtime.spawn(archive.stop.clone().run_until_cancelled_owned(copying));

@@ -13,8 +13,8 @@ use super::error::{Result, causes};
 use super::metrics::ArchiveMetrics;
 use super::read::{Fetcher, TableVersion};
 use super::shared::Shared;
-use crate::log::{LogError, Offset, OffsetSet, Partition, Step, TopicId};
-use crate::topic::{Archive, ArchivedOffsets, OffsetRanges, RecordScanner, Stamp, Wanted};
+use crate::log::{LogError, Offset, OffsetRanges, OffsetSet, Partition, Step, TopicId};
+use crate::topic::{Archive, ArchivedOffsets, FirstRecord, RecordScanner, Topic, Wanted};
 
 /// For this long after a failed load, callers get the same error instead of retrying.
 const FAILURE_BACKOFF: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ const FAILURE_BACKOFF: Duration = Duration::from_secs(1);
 pub struct StreamArchive {
     pub shared: Arc<Shared>,
     pub stream: String,
-    pub topic: Arc<str>,
+    pub topic: Arc<Topic>,
     pub scanner: Arc<RecordScanner>,
     pub metrics: ArchiveMetrics,
     pub stop: CancellationToken,
@@ -43,13 +43,13 @@ impl StreamArchive {
     pub fn new(
         shared: Arc<Shared>,
         stream: &str,
-        topic: &str,
+        topic: Arc<Topic>,
         scanner: Arc<RecordScanner>,
     ) -> Self {
         Self {
             shared,
             stream: stream.to_owned(),
-            topic: topic.into(),
+            topic,
             scanner,
             metrics: ArchiveMetrics::new(stream),
             stop: CancellationToken::new(),
@@ -180,7 +180,7 @@ impl Archive for StreamArchive {
                 ranges.iter().find(|(partition, _)| !archived.contains_key(partition))
             {
                 return Err(LogError::OutOfRange {
-                    topic: self.topic.to_string(),
+                    topic: self.topic.name.to_string(),
                     partition,
                     offset: range.start,
                 }
@@ -197,7 +197,7 @@ impl Archive for StreamArchive {
         partition: Partition,
         time_ms: i64,
         end: Offset,
-    ) -> Result<Option<Stamp>, LogError> {
+    ) -> Result<Option<FirstRecord>, LogError> {
         self.with_version(topic, |version, fetcher| {
             version.first_at(fetcher, partition, time_ms, end)
         })

@@ -72,7 +72,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     // Added here instead of in the config, so that users can delete them.
     for (stream, field) in INDEXES {
         let stream = gateway.streams.get(stream).context("the demo's stream is missing")?;
-        let sidecar = &stream.feed.sidecar;
+        let sidecar = &stream.sidecar;
         let index = Definition::new(field, None).map_err(anyhow::Error::msg)?;
         sidecar.context.runtime.block_on(sidecar.add_index(&index))?;
     }

@@ -100,7 +100,7 @@ impl Gateway {
             let all = streams.all();
             let _ = tokio::time::timeout(
                 STARTUP_METADATA_TIMEOUT,
-                futures_util::future::join_all(all.iter().map(|stream| stream.feed.describe())),
+                futures_util::future::join_all(all.iter().map(|stream| stream.topic.refresh())),
             )
             .await;
             print_stderr(format_args!("listening on http://{address}"));

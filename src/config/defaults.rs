@@ -18,6 +18,7 @@ impl Default for Config {
             data_dir: "weir-data".into(),
             brokers: String::new(),
             heartbeat: Span::seconds(15),
+            cursor_format: 2,
             log: Logging::default(),
             limits: Limits::default(),
             memory: Memory::default(),

@@ -41,6 +41,8 @@ pub struct Config {
     #[serde(deserialize_with = "units::comma_list")]
     pub brokers: String,
     pub heartbeat: Span,
+    /// The newest format in which cursors are written.
+    pub cursor_format: u8,
     pub log: Logging,
     pub limits: Limits,
     pub memory: Memory,
@@ -188,6 +190,17 @@ pub struct StreamConfig {
     pub archive: Option<bool>,
     /// The default of the option `strict`, for clients that cannot send it.
     pub strict: bool,
+    pub skip: Vec<SkipConfig>,
+}
+
+/// Offsets that are left out because the log cannot serve them.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct SkipConfig {
+    pub partition: u32,
+    pub from: u64,
+    /// Exclusive.
+    pub to: u64,
 }
 
 impl Config {
@@ -213,5 +226,10 @@ impl Memory {
     /// and publish bodies. The archive's cache gets the same amount, on top of the total.
     pub fn component_budget(&self) -> usize {
         self.budget.0 / 4
+    }
+
+    /// The size of the block cache, which is on top of the total.
+    pub fn block_cache(&self) -> usize {
+        self.ring.0.min(self.component_budget())
     }
 }

@@ -37,6 +37,7 @@ impl StreamConfig {
 impl Config {
     pub fn validate(&self) -> Result<(), ConfigError> {
         let Self { limits, memory, .. } = self;
+        check_range("cursor_format", self.cursor_format, 1..=2)?;
         check_range("limits.request", limits.request, Size(1024)..=Size::mib(1024))?;
         check_range("limits.publish", limits.publish, Size(1024)..=Size::mib(1024))?;
         check_range("limits.record", limits.record, Size(16)..=Size::mib(512))?;
@@ -105,6 +106,13 @@ impl Config {
                 if let Some(count) = count {
                     check_range(&key(suffix), count, 1..=limits.partitions)?;
                 }
+            }
+            if let Some(skip) = stream.skip.iter().find(|skip| skip.from >= skip.to) {
+                let problem = format!(
+                    "from = {} must be less than to = {}, which is exclusive",
+                    skip.from, skip.to
+                );
+                return Err(ConfigError::new(key(".skip"), problem));
             }
             if self.uses_kafka() && (stream.partitions.is_some() || stream.retention.is_some()) {
                 let problem = "partitions and retention apply to the embedded log; with Kafka, set them on the topic";

@@ -1,9 +1,10 @@
-//! Records that the live reader read together, scanned and tagged once for everyone.
+//! Records that arrived together, scanned and tagged once for everyone.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{FeedMetrics, Positions};
+use super::Positions;
+use super::metrics::FeedMetrics;
 use crate::event::Event;
 use crate::log::{DecodeErrorKind, Offset, Partition, Step};
 use crate::topic::{ReadFor, RecordScanner, Skip};
@@ -18,6 +19,7 @@ pub struct Batch {
     pub moves: Vec<(Partition, Offset)>,
     /// The events among those steps, each with its index in `moves`.
     pub events: Vec<(usize, Event<'static>)>,
+    /// Its size in memory, in bytes.
     pub weight: usize,
 }
 

@@ -1,6 +1,6 @@
 //! The SSE `id`: all that is needed to resume on any replica.
 //!
-//! Format 1 is unpadded URL-safe base64 of these, with numbers little-endian:
+//! It is unpadded URL-safe base64 of these, with numbers little-endian:
 //!
 //! | bytes  | what |
 //! |--------|------|
@@ -10,17 +10,22 @@
 //! | 2      | a bit for each part; the top bit marks an `end` event's id |
 //! | varint | the first partition count |
 //! | varint | the partition count |
+//! | varint | in format 2 only: the leader epochs of the partitions in the parts, as runs |
 //! | varint | for each partition in the parts, its offset less the one before, zigzag-encoded |
 //! | 4      | CRC-32 of all that |
+//!
+//! A run is twice the epoch plus two, or 0 for no epoch. If it covers several partitions, one is
+//! added, and their count follows. A cursor without any epoch has format 1.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::Parts;
-use super::parts::Assignment;
-use crate::log::{Cut, Offset, Partition, TopicId};
+use super::parts::{Assignment, Parts};
+use crate::log::{Cut, Epoch, Epochs, Offset, Partition, TopicId};
 
-const FORMAT: u8 = 1;
+const NEWEST_FORMAT: u8 = 2;
+/// Where the upper byte of the parts is.
+const END_BYTE: usize = 14;
 const END_BIT: u16 = 1 << 15;
 const MAX_PARTITIONS: u64 = 100_000;
 
@@ -49,6 +54,7 @@ pub struct CursorScope {
 pub struct Cursor {
     pub(super) scope: CursorScope,
     pub(super) cut: Cut,
+    pub(super) epochs: Epochs,
     pub is_end: bool,
 }
 
@@ -56,18 +62,44 @@ impl CursorScope {
     pub fn new(stream: &str, topic: TopicId, assignment: Assignment, partitions: u32) -> Self {
         Self { stream: crc32fast::hash(stream.as_bytes()), topic, assignment, partitions }
     }
+}
 
-    /// Appends a cursor to `out`. `offsets` are those of the share's partitions, in order.
+/// Writes the cursors of one scope in one set of epochs.
+pub struct CursorWriter {
+    /// All that comes before the offsets.
+    prefix: Vec<u8>,
+}
+
+impl CursorWriter {
+    pub fn new(scope: CursorScope, epochs: &Epochs, newest_format: u8) -> Self {
+        let partitions = scope.assignment.partitions(scope.partitions);
+        let epochs: Vec<_> = partitions.map(|partition| epochs.get(partition)).collect();
+        let has_epochs = newest_format > 1 && epochs.iter().any(Option::is_some);
+        let mut prefix = vec![if has_epochs { 2 } else { 1 }];
+        prefix.extend_from_slice(&scope.stream.to_le_bytes());
+        prefix.extend_from_slice(&scope.topic.0.to_le_bytes());
+        prefix.extend_from_slice(&scope.assignment.parts.0.to_le_bytes());
+        write_varint(scope.assignment.first_partitions.into(), &mut prefix);
+        write_varint(scope.partitions.into(), &mut prefix);
+        if has_epochs {
+            for run in epochs.chunk_by(|left, right| left == right) {
+                let number = run[0].map_or(0, |epoch| u64::from(epoch.0) + 1);
+                write_varint(number << 1 | u64::from(run.len() > 1), &mut prefix);
+                if run.len() > 1 {
+                    write_varint(run.len() as u64, &mut prefix);
+                }
+            }
+        }
+        Self { prefix }
+    }
+
+    /// Appends a cursor to `out`. `offsets` are those of the scope's partitions, in order.
     pub fn write(&self, offsets: impl Iterator<Item = Offset>, is_end: bool, out: &mut Vec<u8>) {
         let start = out.len();
-        out.push(FORMAT);
-        out.extend_from_slice(&self.stream.to_le_bytes());
-        out.extend_from_slice(&self.topic.0.to_le_bytes());
-        out.extend_from_slice(
-            &(self.assignment.parts.0 | if is_end { END_BIT } else { 0 }).to_le_bytes(),
-        );
-        write_varint(self.assignment.first_partitions.into(), out);
-        write_varint(self.partitions.into(), out);
+        out.extend_from_slice(&self.prefix);
+        if is_end {
+            out[start + END_BYTE] |= END_BIT.to_le_bytes()[1];
+        }
         let mut previous = 0;
         for Offset(offset) in offsets {
             let change = offset.wrapping_sub(previous) as i64;
@@ -95,8 +127,10 @@ impl Cursor {
             .split_last_chunk()
             .filter(|(body, checksum)| crc32fast::hash(body).to_le_bytes() == **checksum);
         let cursor = match body.and_then(|(body, _)| body.split_first()) {
-            Some((&FORMAT, body)) => Self::decode(body).ok_or(CursorError::Damaged)?,
-            Some((&format, _)) if format > FORMAT => return Err(CursorError::Newer(format)),
+            Some((&format, body)) if (1..=NEWEST_FORMAT).contains(&format) => {
+                Self::decode(format, body).ok_or(CursorError::Damaged)?
+            }
+            Some((&format, _)) if format > NEWEST_FORMAT => return Err(CursorError::Newer(format)),
             _ => return Err(CursorError::Damaged),
         };
         let has = cursor.scope.assignment.parts;
@@ -109,7 +143,21 @@ impl Cursor {
         }
     }
 
-    fn decode(body: &[u8]) -> Option<Self> {
+    /// For a client that resumes by offsets, and gives an earlier cursor as its `identity`.
+    pub fn with_offsets(mut self, offsets: &Cut) -> Self {
+        self.cut.extend(offsets);
+        self
+    }
+
+    /// The text that [`Self::parse`] reads.
+    pub fn encode(&self) -> String {
+        let mut text = Vec::new();
+        let writer = CursorWriter::new(self.scope, &self.epochs, NEWEST_FORMAT);
+        writer.write(self.cut.values().copied(), self.is_end, &mut text);
+        String::from_utf8_lossy(&text).into_owned()
+    }
+
+    fn decode(format: u8, body: &[u8]) -> Option<Self> {
         let (stream, rest) = body.split_first_chunk()?;
         let (topic, rest) = rest.split_first_chunk()?;
         let (bits, mut rest) = rest.split_first_chunk()?;
@@ -128,6 +176,9 @@ impl Cursor {
             partitions: count()?,
         };
 
+        let partitions = assignment.partitions(scope.partitions);
+        let epochs =
+            if format == 1 { Epochs::default() } else { read_epochs(&mut rest, partitions)? };
         let mut offset = 0i64;
         let read_offset = |partition: Partition| {
             let zigzag = read_varint(&mut rest)?;
@@ -136,8 +187,27 @@ impl Cursor {
         };
         let cut =
             assignment.partitions(scope.partitions).map(read_offset).collect::<Option<Cut>>()?;
-        rest.is_empty().then_some(Self { scope, cut, is_end: bits & END_BIT != 0 })
+        rest.is_empty().then_some(Self { scope, cut, epochs, is_end: bits & END_BIT != 0 })
     }
+}
+
+fn read_epochs(input: &mut &[u8], partitions: impl Iterator<Item = Partition>) -> Option<Epochs> {
+    let mut epochs = Epochs::default();
+    let mut epoch = None;
+    let mut left_in_run = 0;
+    for partition in partitions {
+        if left_in_run == 0 {
+            let number = read_varint(input)?;
+            left_in_run = if number & 1 == 1 { read_varint(input)? } else { 1 };
+            epoch = match number >> 1 {
+                0 => None,
+                number => Some(Epoch(u32::try_from(i32::try_from(number - 1).ok()?).ok()?)),
+            };
+        }
+        left_in_run = left_in_run.checked_sub(1)?;
+        epochs.set(partition, epoch);
+    }
+    (left_in_run == 0).then_some(epochs)
 }
 
 #[inline]
@@ -159,8 +229,10 @@ fn read_varint(input: &mut &[u8]) -> Option<u64> {
 mod tests {
     use super::*;
 
-    /// Clients keep cursors across releases, so this text must stay readable for good.
+    /// Clients keep cursors across releases, so these texts must stay readable for good.
     const FORMAT_1: &str = "AWgx3b9NAAAAAAAAACEABAbYBMkE8P__________AVwqyCo";
+
+    const FORMAT_2: &str = "Amgx3b9NAAAAAAAAACEABAaPAQIA2ATJBPD__________wGiIKk1";
 
     fn sample() -> Cursor {
         let assignment = Assignment { parts: Parts::new([0, 5]), first_partitions: 4 };
@@ -169,16 +241,32 @@ mod tests {
         Cursor {
             scope: CursorScope::new("articles", TopicId(77), assignment, 6),
             cut: cut.into(),
+            epochs: Epochs::default(),
             is_end: false,
         }
     }
 
     #[test]
     fn format_1_is_written_and_read() {
-        let (cursor, mut text) = (sample(), b"id: ".to_vec());
-        cursor.scope.write(cursor.cut.values().copied(), false, &mut text);
-        assert_eq!(String::from_utf8(text).unwrap(), format!("id: {FORMAT_1}"));
-        assert_eq!(Cursor::parse(FORMAT_1, "articles", Parts::new([5])), Ok(cursor));
+        assert_eq!(sample().encode(), FORMAT_1);
+        assert_eq!(Cursor::parse(FORMAT_1, "articles", Parts::new([5])), Ok(sample()));
+    }
+
+    #[test]
+    fn format_2_is_written_and_read_unless_the_operator_asks_for_format_1() {
+        let epochs =
+            [(0, 70), (2, 70)].map(|(partition, epoch)| (Partition(partition), Epoch(epoch)));
+        let cursor = Cursor { epochs: epochs.into_iter().collect(), ..sample() };
+        assert_eq!(cursor.encode(), FORMAT_2);
+        assert_eq!(Cursor::parse(FORMAT_2, "articles", Parts::new([5])).as_ref(), Ok(&cursor));
+
+        let mut text = Vec::new();
+        CursorWriter::new(cursor.scope, &cursor.epochs, 1).write(
+            cursor.cut.values().copied(),
+            false,
+            &mut text,
+        );
+        assert_eq!(text, FORMAT_1.as_bytes());
     }
 
     #[test]

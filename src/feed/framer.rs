@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::view::ViewSpec;
-use super::{Chunk, Format, Positions};
-use crate::log::{Cut, Offset, Partition};
+use super::Positions;
+use super::chunk::Chunk;
+use super::cursor::{CursorScope, CursorWriter};
+use super::view_spec::{Format, ViewSpec};
+use crate::log::{Cut, Epochs, Offset, Partition};
 
 pub struct Framer {
     pub spec: Arc<ViewSpec>,
@@ -19,6 +21,8 @@ pub struct Framer {
     pub pause_at: u64,
     /// Whether the position is past the last `id` sent.
     pub has_moved: bool,
+    /// Set while the position is not in the view's own epochs, which is rare.
+    own_epochs: Option<Box<(Epochs, CursorWriter)>>,
 }
 
 impl Framer {
@@ -31,6 +35,7 @@ impl Framer {
             events: 0,
             pause_at: u64::MAX,
             has_moved: false,
+            own_epochs: None,
         }
     }
 
@@ -40,6 +45,61 @@ impl Framer {
             .iter()
             .map(|&partition| (partition, self.position[partition]))
             .collect()
+    }
+
+    /// The leader epochs in which the position was reached.
+    pub fn epochs(&self) -> &Epochs {
+        self.own_epochs.as_ref().map_or(&self.spec.snapshot.epochs, |own| &own.0)
+    }
+
+    pub fn set_epochs(&mut self, epochs: Epochs) {
+        let of_view = &self.spec.snapshot.epochs;
+        let is_same = |partition: &Partition| epochs.get(*partition) == of_view.get(*partition);
+        if self.spec.partitions.iter().all(is_same) {
+            self.own_epochs = None;
+        } else {
+            self.write_ids_for(self.spec.scope, epochs);
+        }
+    }
+
+    /// Makes the ids name this topic and these epochs, in place of the view's.
+    pub fn write_ids_for(&mut self, scope: CursorScope, epochs: Epochs) {
+        let writer = self.spec.cursor_writer_for(scope, &epochs);
+        self.own_epochs = Some(Box::new((epochs, writer)));
+    }
+
+    /// Whether the position could not be checked for a truncation, because the partition is
+    /// offline. It must not be read until the subscription joins another ring.
+    pub fn is_unchecked(&self, partition: Partition) -> bool {
+        let own = self.epochs().get(partition);
+        own.is_some() && own != self.spec.snapshot.epochs.get(partition)
+    }
+
+    pub fn has_own_epochs(&self) -> bool {
+        self.own_epochs.is_some()
+    }
+
+    /// A position beyond the log's end has no epoch. It gets the view's once the ring reaches it.
+    pub fn adopt_epochs(&mut self, ring_head: &Positions) {
+        let of_view = &self.spec.snapshot.epochs;
+        let reached: Vec<_> = self
+            .spec
+            .partitions
+            .iter()
+            .copied()
+            .filter(|&partition| {
+                self.epochs().get(partition).is_none()
+                    && of_view.get(partition).is_some()
+                    && self.position[partition] <= ring_head[partition]
+            })
+            .collect();
+        if !reached.is_empty() {
+            let mut epochs = self.epochs().clone();
+            for partition in reached {
+                epochs.set(partition, of_view.get(partition));
+            }
+            self.set_epochs(epochs);
+        }
     }
 
     /// Where the response ends in this partition.
@@ -71,31 +131,32 @@ impl Framer {
     }
 
     /// Moves forward to `next`, but not past the stop. Returns whether the record just before
-    /// `next` is one that the client is still owed.
+    /// `next` is one that the client still needs.
     #[inline]
-    pub fn pass(&mut self, partition: Partition, next: Offset) -> bool {
+    pub fn advance(&mut self, partition: Partition, next: Offset) -> bool {
         let (stop, position) = (self.stop(partition), &mut self.position[partition]);
-        let is_owed = *position < next && next <= stop;
+        let is_needed = *position < next && next <= stop;
         if *position < next.min(stop) {
             *position = next.min(stop);
             self.has_moved = true;
         }
-        is_owed
+        is_needed
     }
 
-    /// Moves up to a cut of the ring, but for the partitions that are `behind` it.
-    pub fn pass_to(&mut self, cut: &Positions, behind: &[Partition]) {
+    /// Moves up to a cut of the ring, except in the partitions that are `behind` it.
+    pub fn advance_to(&mut self, cut: &Positions, behind: &[Partition]) {
         for index in 0..self.spec.partitions.len() {
             let partition = self.spec.partitions[index];
             if behind.binary_search(&partition).is_err() {
-                self.pass(partition, cut[partition]);
+                self.advance(partition, cut[partition]);
             }
         }
     }
 
-    /// Whether nothing sets this subscription apart from the ring once it has passed to `cut`.
-    pub fn can_keep_step_from(&self, cut: &Positions) -> bool {
+    /// Whether the view's shared frames suit this subscription, ids included, from `cut` on.
+    pub fn can_share_frames_from(&self, cut: &Positions) -> bool {
         self.until.is_none()
+            && self.own_epochs.is_none()
             && self
                 .spec
                 .partitions
@@ -103,7 +164,7 @@ impl Framer {
                 .all(|&partition| self.position[partition] <= cut[partition])
     }
 
-    /// Frames the event that was just passed. Its line ends with a newline.
+    /// Frames the event just before the position. Its line ends with a newline.
     pub fn event(&mut self, line: &Bytes, chunk: &mut Chunk) {
         self.events += 1;
         chunk.events += 1;
@@ -126,12 +187,14 @@ impl Framer {
         self.has_moved = false;
         let text = chunk.text();
         text.extend_from_slice(b"id: ");
-        self.spec.scope.write(
-            self.spec.partitions.iter().map(|&partition| self.position[partition]),
-            is_end,
-            text,
-        );
+        self.write_cursor(is_end, text);
         text.extend_from_slice(b"\n\n");
+    }
+
+    pub fn write_cursor(&self, is_end: bool, out: &mut Vec<u8>) {
+        let writer = self.own_epochs.as_ref().map_or(&self.spec.cursor_writer, |own| &own.1);
+        let offsets = self.spec.partitions.iter().map(|&partition| self.position[partition]);
+        writer.write(offsets, is_end, out);
     }
 }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
-use super::Feed;
 use super::framer::Framer;
+use super::stream_feed::Feed;
 use crate::event::Filter;
-use crate::log::{Offset, Partition, TopicId};
+use crate::log::{Offset, OffsetRanges, Partition};
 use crate::sidecar::index::Candidates;
 use crate::sidecar::{Progress, Sidecar};
-use crate::topic::{OffsetRanges, Pool};
+use crate::topic::Pool;
 
 /// Each replaying client holds its candidates, so an index that yields more is passed over.
 const MAX_CANDIDATES: u64 = 100_000;
@@ -29,17 +29,18 @@ pub struct IndexSkip {
 
 impl IndexSkip {
     /// `None` if no index bears on the filter.
-    pub fn new(feed: &Feed, topic: TopicId, framer: &Framer) -> Option<Arc<Self>> {
-        let (seen, filter) =
-            (feed.last_seen().filter(|seen| seen.id == topic)?, framer.spec.key.filter.clone());
-        let progress =
-            feed.sidecar.progress(&seen).filter(|progress| progress.has_index_for(&filter))?;
+    pub fn new(feed: &Feed, framer: &Framer) -> Option<Arc<Self>> {
+        let filter = framer.spec.key.filter.clone();
+        let progress = feed.sidecar.progress(&framer.spec.snapshot)?;
+        if !progress.has_index_for(&filter) {
+            return None;
+        }
         let within = framer
             .unfinished()
             .map(|partition| (partition, framer.position[partition]..Offset::MAX))
             .collect();
         Some(Arc::new(Self {
-            stride: progress.stride(&*feed.context.log),
+            stride: progress.stride(&*feed.sidecar.context.log),
             sidecar: feed.sidecar.clone(),
             progress,
             filter,
@@ -54,7 +55,7 @@ impl IndexSkip {
         ranges.values().all(is_short).then(|| self.sidecar.context.probe_pool.clone())
     }
 
-    /// For each range, the first read that must be read. An empty one lies at the range's end.
+    /// For each range, the first offsets that must be read. An empty result lies at the range's end.
     pub async fn narrow(self: &Arc<Self>, ranges: OffsetRanges) -> OffsetRanges {
         let look_up = async || {
             let own = self.clone();

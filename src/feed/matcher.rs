@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::batch::Batch;
-use super::view::{BatchMatches, View, ViewSpec};
+use super::view::{BatchMatches, View};
+use super::view_spec::ViewSpec;
 use crate::event::{Filter, Path};
 
 type ViewId = usize;
@@ -28,11 +29,12 @@ impl Matcher {
     pub fn add(&mut self, view: &Arc<View>) {
         let id = self.views.insert((Arc::downgrade(view), view.spec.clone()));
         // Of several equality filters, the one that the fewest other views share tells the most.
-        let crowd = |(path, keys): &(&Path, Vec<u64>)| {
+        let sharing_views = |(path, keys): &(&Path, Vec<u64>)| {
             let known = self.by_value.get(*path);
             keys.iter().filter_map(|key| known?.get(key)).map(Vec::len).sum::<usize>()
         };
-        let Some((path, keys)) = view.spec.key.filter.required_keys().min_by_key(crowd) else {
+        let Some((path, keys)) = view.spec.key.filter.required_keys().min_by_key(sharing_views)
+        else {
             return self.others.push(id);
         };
         let by_key = self.by_value.entry(path.clone()).or_default();
@@ -56,7 +58,7 @@ impl Matcher {
         });
     }
 
-    pub fn pick(&self, batch: &Arc<Batch>) -> Vec<(Arc<View>, Arc<BatchMatches>)> {
+    pub fn find_matches(&self, batch: &Arc<Batch>) -> Vec<(Arc<View>, Arc<BatchMatches>)> {
         let mut candidates: Vec<(ViewId, usize)> = Vec::new();
         for (path, by_key) in &self.by_value {
             for (index, (_, event)) in batch.events.iter().enumerate() {
@@ -69,21 +71,12 @@ impl Matcher {
 
         let keyed = candidates.chunk_by(|left, right| left.0 == right.0).filter_map(|group| {
             let (view, spec) = &self.views[group.first()?.0];
-            let is_wanted = |index: &usize| {
-                let (step, event) = &batch.events[*index];
-                spec.wants(batch.moves[*step].0, event)
-            };
-            Some((
-                view.upgrade()?,
-                BatchMatches::new(
-                    batch,
-                    group.iter().map(|(_, index)| *index).filter(is_wanted).collect(),
-                )?,
-            ))
+            let indexes = group.iter().map(|(_, index)| *index);
+            Some((view.upgrade()?, BatchMatches::find(spec, batch, indexes)?))
         });
         let others = self.others.iter().filter_map(|id| {
             let (view, spec) = &self.views[*id];
-            Some((view.upgrade()?, spec.pick(batch)?))
+            Some((view.upgrade()?, BatchMatches::find(spec, batch, 0..batch.events.len())?))
         });
         keyed.chain(others).collect()
     }

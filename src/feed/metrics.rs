@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
-use super::Gap;
 use crate::labels;
+use crate::topic::{Gap, GapReason};
 
 pub struct FeedMetrics {
     label: String,
@@ -20,6 +20,7 @@ pub struct FeedMetrics {
     pub(super) ring_bytes: Gauge,
     pub(super) lag: Gauge,
     pub(super) up: Gauge,
+    pub(super) unreadable_partitions: Gauge,
 }
 
 impl FeedMetrics {
@@ -38,16 +39,26 @@ impl FeedMetrics {
             ring_bytes: gauge!("weir_ring_bytes", &stream),
             lag: gauge!("weir_live_lag_records", &stream),
             up: gauge!("weir_log_up", &stream),
+            unreadable_partitions: gauge!("weir_partitions_unreadable", &stream),
             label,
         };
         // A series that starts at zero lets `increase()` see the first fault.
-        for (name, reasons) in [
-            ("weir_records_skipped_total", &["tombstone", "malformed", "too_deep", "hidden"][..]),
-            ("weir_gaps_total", &["expired", "ahead", "recreated"]),
-        ] {
-            reasons.iter().for_each(|reason| metrics.by_reason(name, reason).increment(0));
+        for reason in ["tombstone", "malformed", "too_deep", "hidden"] {
+            metrics.by_reason("weir_records_skipped_total", reason).increment(0);
+        }
+        for reason in GapReason::ALL {
+            metrics.by_reason("weir_gaps_total", reason.into()).increment(0);
         }
         metrics
+    }
+
+    /// For a stream that was deleted.
+    pub(super) fn reset_gauges(&self) {
+        for gauge in
+            [&self.ring_bytes, &self.lag, &self.views, &self.up, &self.unreadable_partitions]
+        {
+            gauge.set(0);
+        }
     }
 
     pub fn clients(&self) -> usize {

@@ -1,62 +1,37 @@
-//! Delivery: a live reader and its ring for each stream, and subscriptions that read the ring
-//! when they can and replay from the log when they must.
+//! Delivers a stream's events to its subscribers.
+//!
+//! A [`Feed`] keeps the stream's latest events in a ring, scanned once for everyone. A
+//! [`Subscription`] reads the ring when it is caught up, and replays older offsets through the
+//! topic's reader when it is not.
 
 mod batch;
 mod budget;
 mod chunk;
 mod cursor;
 mod framer;
-mod gap;
 mod index_skip;
-mod live;
 mod matcher;
 mod metrics;
 mod parts;
-mod past;
 mod replay;
 mod ring;
+mod ring_writer;
 mod start;
+mod stream_feed;
 mod subscription;
-mod topic;
 mod view;
+mod view_spec;
 
-use std::sync::Arc;
-
+pub use self::budget::{Budget, Stall};
+pub use self::chunk::Chunk;
+pub use self::cursor::{Cursor, CursorError};
 pub use self::metrics::FeedMetrics;
-pub use budget::{Budget, Stall};
-pub use chunk::Chunk;
-pub use cursor::{Cursor, CursorError};
-pub use gap::Gap;
-pub use parts::Parts;
-pub use start::{Options, StartError, Until};
-pub use subscription::{Ending, Opened, Output, Subscription};
-pub use topic::Feed;
-pub use view::Format;
-
-use crate::config::Config;
-use crate::log::{Log, Offset, PerPartition};
-use crate::topic::Pool;
+pub use self::parts::Parts;
+pub use self::start::{Options, StartError, Until};
+pub use self::stream_feed::{Feed, FeedContext};
+pub use self::subscription::{Ending, Opened, Output, Subscription};
+pub use self::view_spec::Format;
+use crate::log::{Offset, PerPartition};
 
 /// An offset for each of a topic's partitions.
 type Positions = PerPartition<Offset>;
-
-/// What all feeds share.
-pub struct FeedContext {
-    pub config: Arc<Config>,
-    pub log: Arc<dyn Log>,
-    pub pool: Arc<Pool>,
-    pub budget: Arc<Budget>,
-    rings: ring::Allowance,
-}
-
-impl FeedContext {
-    pub fn new(config: Arc<Config>, log: Arc<dyn Log>) -> Arc<Self> {
-        Arc::new(Self {
-            pool: Pool::for_replay(log.clone(), config.limits.replay_readers),
-            budget: Budget::new(config.memory.component_budget()),
-            rings: ring::Allowance::new(&config.memory),
-            config,
-            log,
-        })
-    }
-}

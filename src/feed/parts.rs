@@ -1,4 +1,4 @@
-//! Tenths of a stream.
+//! The ten parts over which clients split a stream, and the partitions that each part has.
 
 use crate::log::Partition;
 
@@ -41,7 +41,7 @@ impl Default for Parts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Assignment {
     pub parts: Parts,
-    /// The count that is divided. Partitions added later are dealt out, so that none moves.
+    /// The count that is divided. Partitions added later go to the parts in turn, so that none moves.
     pub first_partitions: u32,
 }
 

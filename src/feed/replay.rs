@@ -1,4 +1,5 @@
-//! Fetches a subscription's backlog through the pool, a slice at a time.
+//! Fetches the offsets that a subscription needs and the ring no longer has, a slice at a time.
+//! The topic's reader decides whether a slice comes from the cache, the log or the archive.
 
 use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
@@ -8,21 +9,24 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::batch::scan_step;
 use super::budget::Charge;
+use super::chunk::Chunk;
 use super::framer::Framer;
 use super::index_skip::IndexSkip;
+use super::metrics::FeedMetrics;
+use super::parts::Parts;
 use super::ring::Ring;
-use super::view::ViewSpec;
-use super::{Chunk, Feed, FeedMetrics, Parts};
-use crate::log::{LogError, Offset, Partition, Step};
-use crate::topic::{OffsetRanges, ReadFor, RecordScanner, Sink};
+use super::stream_feed::Feed;
+use super::view_spec::ViewSpec;
+use crate::log::{LogError, Offset, OffsetRanges, Partition, Step};
+use crate::topic::{CacheUse, ReadFor, ReadOptions, RecordScanner, Sink};
 
 /// A small first slice makes for an early first event, and wastes little on a slow client.
 const MIN_WINDOW: usize = 64 << 10;
 const MAX_SLICE: usize = 2 << 20;
 const MAX_WINDOW: usize = Parts::COUNT as usize * MAX_SLICE;
 
-/// A request's parts are dealt out to this many lanes, and each lane takes one reader at a time.
-/// More readers than cores would only push each other's records out of the cache.
+/// A request's parts are divided among this many lanes, and each lane fetches one slice at a time.
+/// More readers than cores would only push each other's records out of the CPU cache.
 static LANES: LazyLock<u32> = LazyLock::new(|| {
     std::thread::available_parallelism()
         .map_or(1, |cores| cores.get().min(Parts::COUNT as usize) as u32)
@@ -64,9 +68,9 @@ pub struct Slice {
 type Move = (Partition, Offset, Option<Bytes>);
 
 impl Replay {
-    pub fn new(feed: &Feed, ring: &Ring, framer: &Framer) -> Self {
+    pub fn new(feed: &Feed, framer: &Framer) -> Self {
         Self {
-            index_skip: IndexSkip::new(feed, ring.source.id, framer),
+            index_skip: IndexSkip::new(feed, framer),
             fetches: JoinSet::new(),
             lanes: vec![Lane::default(); *LANES as usize],
             next_lane: 0,
@@ -80,89 +84,70 @@ impl Replay {
     }
 
     /// The client had to wait for the log.
-    pub fn widen(&mut self) {
+    pub fn grow_window(&mut self) {
         self.window = (self.window * 2).min(MAX_WINDOW);
     }
 
     /// The log had to wait for the client.
-    pub fn narrow(&mut self) {
+    pub fn shrink_window(&mut self) {
         self.window = (self.window / 2).max(MIN_WINDOW);
     }
 
     /// Starts on the next lanes in turn, as far as the window and the pool allow.
     pub fn fetch(&mut self, feed: &Feed, ring: &Ring, framer: &Framer, behind: &[Partition]) {
-        let (head, topic, assignment) = (ring.head(), feed.last_seen(), framer.spec.key.assignment);
-        let has_leader = |partition| {
-            topic.as_ref().and_then(|topic| topic.partitions.get(partition)?.offsets()).is_some()
-        };
-        let is_crowded = feed.context.pool.is_crowded();
+        let assignment = framer.spec.key.assignment;
+        let is_crowded = feed.context.replay_pool.is_crowded();
         for _ in 0..self.lanes.len() {
             if self.is_fetching() && (is_crowded || self.fetches.len() >= self.window / MAX_SLICE) {
                 return;
             }
             let lane = self.next_lane;
             self.next_lane = (lane + 1) % self.lanes.len();
-            let is_wanted = |partition: &Partition| {
-                (assignment.part_of(*partition) % *LANES) as usize == lane && has_leader(*partition)
-            };
-            let mut partitions: Vec<_> = behind.iter().copied().filter(is_wanted).collect();
-            if partitions.is_empty() || std::mem::replace(&mut self.lanes[lane].is_busy, true) {
+            if self.lanes[lane].is_busy {
                 continue;
             }
-            // In a crowd no reader is kept, and a new one would favour the same partition each
-            // time. Taking them in turn is fair, and fetches less that is thrown away.
-            if let Some(last) = self.lanes[lane].filled_by.filter(|_| is_crowded) {
-                partitions = vec![
-                    partitions[partitions.partition_point(|partition| *partition <= last)
-                        % partitions.len()],
-                ];
+            let in_lane = behind
+                .iter()
+                .copied()
+                .filter(|partition| (assignment.part_of(*partition) % *LANES) as usize == lane);
+            let mut ranges = fetchable_ranges(feed, ring, framer, in_lane);
+            let Some(&first) = ranges.keys().next() else { continue };
+            if !self.has_begun {
+                // One partition's fetch is the smallest, and so brings the first event soonest.
+                self.has_begun = true;
+                ranges.retain(|partition, _| *partition == first);
+            } else if is_crowded && let Some(last) = self.lanes[lane].filled_by {
+                // In a crowded pool no reader is kept, and a new one would favour the same partition
+                // each time. Taking them in turn is fair, and fetches less that is thrown away.
+                let next =
+                    ranges.keys().copied().find(|partition| *partition > last).unwrap_or(first);
+                ranges.retain(|partition, _| *partition == next);
             }
-            // One partition's fetch is the smallest, and so brings the first event soonest.
-            if !std::mem::replace(&mut self.has_begun, true) {
-                partitions.truncate(1);
-            }
-            let range = |partition| {
-                (partition, framer.position[partition]..head[partition].min(framer.stop(partition)))
-            };
-            self.spawn(
-                feed,
-                ring,
-                framer.spec.clone(),
-                lane,
-                partitions.into_iter().map(range).collect(),
-            );
+            self.lanes[lane].is_busy = true;
+            self.spawn(feed, framer.spec.clone(), lane, ranges);
         }
     }
 
     /// A task of its own, so that it gives its reader back whatever the client's socket does.
-    fn spawn(
-        &mut self,
-        feed: &Feed,
-        ring: &Ring,
-        spec: Arc<ViewSpec>,
-        lane: usize,
-        mut ranges: OffsetRanges,
-    ) {
-        let (context, metrics, source) =
-            (feed.context.clone(), feed.metrics.clone(), ring.source.clone());
-        let (wanted_weight, index_skip) = (self.window.min(MAX_SLICE), self.index_skip.clone());
+    fn spawn(&mut self, feed: &Feed, spec: Arc<ViewSpec>, lane: usize, mut ranges: OffsetRanges) {
+        let context = feed.context.clone();
+        let reader = feed.reader.clone();
+        let metrics = feed.metrics.clone();
         let scanner = feed.sidecar.scanner.clone();
-        let archived = feed.archived(&ranges);
-        let archive = feed.archive.clone().filter(|_| !archived.is_empty());
-        if archive.is_some() {
-            ranges = archived;
-        }
+        let index_skip = self.index_skip.clone();
+        let wanted_weight = self.window.min(MAX_SLICE);
         self.fetches.spawn(async move {
-            let (mut moves, mut pool) = (Vec::new(), context.pool.clone());
+            let mut moves = Vec::new();
+            let mut options = ReadOptions::new(&context.replay_pool, CacheUse::ReadAndFill);
             if let Some(index_skip) = index_skip {
                 ranges = index_skip.narrow(ranges).await;
                 moves.extend(
                     ranges.iter().map(|(partition, range)| (*partition, range.start, None)),
                 );
                 ranges.retain(|_, range| !range.is_empty());
-                pool = index_skip.probe_pool(&ranges).unwrap_or(pool);
+                options.pool = index_skip.probe_pool(&ranges).unwrap_or(options.pool);
             }
-            let charge = context.budget.reserve(wanted_weight).await;
+            let snapshot = spec.snapshot.clone();
             let mut slice = Slice {
                 lane,
                 spec,
@@ -173,15 +158,12 @@ impl Replay {
                 read_bytes: 0,
                 weight: 0,
                 wanted_weight,
-                charge,
+                charge: context.budget.reserve(wanted_weight).await,
             };
             if !ranges.is_empty() {
-                slice = match archive {
-                    Some(archive) => {
-                        pool.read_archive(archive, source, ranges, Arc::default(), slice).await?
-                    }
-                    None => pool.read(source, ranges, slice).await?,
-                };
+                let outcome;
+                (slice, outcome) = reader.read(&snapshot, ranges, &options, slice).await;
+                outcome?;
             }
             slice.metrics.replayed_records.increment(slice.records);
             slice.charge.resize(slice.weight);
@@ -206,10 +188,38 @@ impl Replay {
         let slice =
             joined.map_err(|error| LogError::Unavailable(format!("replay failed: {error}")))??;
         let is_full = slice.weight >= slice.wanted_weight || slice.read_bytes >= MAX_SLICE / 4;
-        let filled_by = slice.moves.last().filter(|_| is_full).map(|(partition, ..)| *partition);
+        let filled_by =
+            if is_full { slice.moves.last().map(|(partition, ..)| *partition) } else { None };
         self.lanes[slice.lane] = Lane { is_busy: false, filled_by };
         Ok(slice)
     }
+}
+
+/// The offsets from the subscription's position to the ring's head, in those of the partitions that
+/// can be read now. A range ends before skipped offsets, so that the subscription reports them.
+fn fetchable_ranges(
+    feed: &Feed,
+    ring: &Ring,
+    framer: &Framer,
+    partitions: impl Iterator<Item = Partition>,
+) -> OffsetRanges {
+    let topic = &feed.reader.topic;
+    let mut ranges = OffsetRanges::new();
+    let Some(snapshot) = topic.last_snapshot() else { return ranges };
+    let head = ring.head();
+    for partition in partitions {
+        let mut range = framer.position[partition]..head[partition].min(framer.stop(partition));
+        if let Some(skipped) = topic.faults.first_skipped(partition, &range) {
+            range.end = skipped.start;
+        }
+        let must_wait = snapshot.offsets(partition).is_err()
+            || framer.is_unchecked(partition)
+            || feed.reader.unreadable_at(partition, range.start).is_some();
+        if !must_wait && !range.is_empty() {
+            ranges.insert(partition, range);
+        }
+    }
+    ranges
 }
 
 impl Sink for Slice {
@@ -236,7 +246,8 @@ impl Slice {
             if framer.is_full() {
                 break;
             }
-            if let (true, Some(line)) = (framer.pass(partition, next), line) {
+            let is_needed = framer.advance(partition, next);
+            if is_needed && let Some(line) = line {
                 framer.event(&line, chunk);
             }
         }

@@ -3,12 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::gap::Reason;
-use super::parts::Assignment;
-use super::{Cursor, Feed, Format, Gap, Parts, Positions};
-use crate::event::time::now_ms;
+use super::Positions;
+use super::cursor::Cursor;
+use super::parts::{Assignment, Parts};
+use super::stream_feed::Feed;
+use super::view_spec::Format;
 use crate::event::{Filter, Path};
-use crate::log::{Cut, LogError, Offset, Partition, TopicState, leaderless};
+use crate::log::{Cut, Epochs, LogError, Offset, Partition, TopicSnapshot};
+use crate::topic::{Gap, GapReason, LiveTopic, RecordCursor};
+
+/// A request that can do with the last snapshot waits this fraction of `timeouts.lookup` for a new
+/// one.
+const SHORT_WAIT_DIVISOR: u32 = 10;
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -16,6 +22,8 @@ pub struct Options {
     pub now_ms: i64,
     pub parts: Parts,
     pub cursor: Option<Cursor>,
+    /// The client resumes by offsets, and keeps the start cursor to tell which log they are from.
+    pub wants_identity: bool,
     pub offsets: Cut,
     pub since_per_partition: BTreeMap<Partition, i64>,
     pub since: Option<i64>,
@@ -42,161 +50,118 @@ pub enum StartError {
     Gaps(Vec<Gap>),
 }
 
-type Times = Vec<(Partition, i64)>;
-
+/// Where a subscription starts, or goes on after the topic has changed.
 pub struct Start {
+    pub live: LiveTopic,
     pub assignment: Assignment,
-    pub position: Positions,
+    pub position: RecordCursor,
     pub gaps: Vec<Gap>,
 }
 
-/// Where one partition is asked to start.
-#[derive(Clone, Copy)]
-enum Wish {
-    Offset(Offset),
-    Time(i64),
-    Live,
-    Recreated,
-}
-
-impl Options {
-    fn wish(&self, partition: Partition, topic: &TopicState) -> Wish {
-        match &self.cursor {
-            Some(cursor) if !topic.continues(cursor.scope.topic) => Wish::Recreated,
-            // A partition that the cursor does not know was made after it.
-            Some(cursor) => Wish::Offset(cursor.cut.get(&partition).copied().unwrap_or_default()),
-            None => match (
-                self.offsets.get(&partition),
-                self.since_per_partition.get(&partition).or(self.since.as_ref()),
-            ) {
-                (Some(&offset), _) => Wish::Offset(offset),
-                (None, Some(&time)) => Wish::Time(time),
-                (None, None) => Wish::Live,
-            },
-        }
-    }
-}
-
 impl Start {
-    pub async fn resolve(
-        feed: &Feed,
-        topic: &TopicState,
-        options: &Options,
-    ) -> Result<Self, LogError> {
-        let (mut start, times) = Self::without_times(topic, options)?;
-        if start.could_use_an_archive() {
-            feed.holdings(topic).await?.inspect(|holdings| start.reach_back(holdings));
+    pub async fn resolve(feed: &Feed, options: &Options) -> Result<Self, LogError> {
+        let (live, is_fresh) = look_up(feed, options).await?;
+        let mut start = match &options.cursor {
+            Some(cursor) => Self::from_cursor(feed, live, options.parts, cursor).await?,
+            None => Self::from_offsets_and_times(feed, live, options, is_fresh).await?,
+        };
+        if !is_fresh {
+            // The log may have grown since the snapshot.
+            start.gaps.retain(|gap| gap.reason != GapReason::Ahead);
         }
-        let (cut, gaps) = resolve_times(feed, topic, times, options.now_ms).await?;
-        cut.into_iter().for_each(|(partition, offset)| start.position[partition] = offset);
-        start.gaps.extend(gaps);
-        start.gaps.sort_by_key(|gap| gap.partition);
         Ok(start)
     }
 
-    pub fn from_cursor(topic: &TopicState, parts: Parts, cursor: Cursor) -> Result<Self, LogError> {
-        Ok(Self::without_times(
-            topic,
-            &Options { parts, cursor: Some(cursor), ..Options::default() },
-        )?
-        .0)
-    }
-
-    /// Resolves all that needs no look-up, and returns the times that do.
-    fn without_times(topic: &TopicState, options: &Options) -> Result<(Self, Times), LogError> {
-        let carried = options.cursor.as_ref().filter(|cursor| topic.continues(cursor.scope.topic));
-        if carried.is_some_and(|cursor| cursor.scope.partitions > topic.partitions.count()) {
+    pub async fn from_cursor(
+        feed: &Feed,
+        live: LiveTopic,
+        parts: Parts,
+        cursor: &Cursor,
+    ) -> Result<Self, LogError> {
+        let snapshot = &live.snapshot;
+        let is_recreated = !snapshot.continues(cursor.scope.topic);
+        if !is_recreated && cursor.scope.partitions > snapshot.partitions.count() {
             return Err(LogError::Unavailable(
                 "the cursor names partitions that this replica does not see yet".to_owned(),
             ));
         }
-        let first_partitions = carried
-            .map_or(topic.first_partitions, |cursor| cursor.scope.assignment.first_partitions);
-        let assignment = Assignment { parts: options.parts, first_partitions };
-        let wishes: Vec<_> = assignment
-            .partitions(topic.partitions.count())
-            .map(|partition| (partition, options.wish(partition, topic)))
-            .collect();
-
-        let mut start =
-            Self { assignment, position: topic.partitions.map(|_, _| Offset(0)), gaps: Vec::new() };
-        let mut times = Vec::new();
-        for (partition, wish) in wishes {
-            let state = &topic.partitions[partition];
-            let (offset, gap) = match wish {
-                Wish::Offset(offset) => state
-                    .offsets()
-                    .map_or((offset, None), |kept| Gap::check(partition, offset, kept)),
-                Wish::Live => (state.last_known().ok_or_else(|| leaderless(partition))?.end, None),
-                Wish::Recreated => {
-                    let to = topic.offsets(partition)?.start;
-                    (to, Some(Gap { partition, reason: Reason::Recreated, from: None, to }))
-                }
-                Wish::Time(time) => {
-                    times.push((partition, time));
-                    continue;
-                }
-            };
-            start.position[partition] = offset;
-            start.gaps.extend(gap);
+        let earlier = Assignment { parts, ..cursor.scope.assignment };
+        let mut assignment = earlier;
+        if is_recreated {
+            assignment.first_partitions = feed.first_partitions(snapshot).await;
         }
-
-        // These parts of the new topic may hold no partition, and the client must still be told.
-        if let (Some(cursor), None, true) = (&options.cursor, carried, start.gaps.is_empty()) {
-            let lost = cursor.cut.keys().filter(|partition| {
-                Assignment { parts: options.parts, ..cursor.scope.assignment }.contains(**partition)
-            });
-            start.gaps.extend(lost.map(|&partition| Gap {
-                partition,
-                reason: Reason::Recreated,
-                from: None,
-                to: Offset(0),
-            }));
+        // A partition that the cursor does not know was added after it, and is read from 0.
+        let offsets = assignment
+            .partitions(snapshot.partitions.count())
+            .map(|partition| (partition, cursor.cut.get(&partition).copied().unwrap_or_default()));
+        let mut position = RecordCursor {
+            topic: cursor.scope.topic,
+            offsets: offsets.collect(),
+            epochs: cursor.epochs.clone(),
+        };
+        let mut gaps = feed.reader.resume(snapshot, &mut position).await?;
+        // These parts of the new topic may have no partition, and the client must still be told.
+        if is_recreated && gaps.is_empty() {
+            let lost = cursor.cut.keys().filter(|partition| earlier.contains(**partition));
+            gaps.extend(
+                lost.map(|&partition| Gap::before(partition, GapReason::Recreated, Offset(0))),
+            );
         }
-        Ok((start, times))
+        Ok(Self { live, assignment, position, gaps })
     }
-}
 
-/// Where each time lies, and the gaps of those that lie before records that are gone.
-async fn resolve_times(
-    feed: &Feed,
-    topic: &TopicState,
-    times: Times,
-    now_ms: i64,
-) -> Result<(Cut, Vec<Gap>), LogError> {
-    let mut found = cut_in_log(feed, topic, times.clone()).await?;
-    let has_lost_records =
-        |partition| topic.offsets(partition).is_ok_and(|kept| kept.start > Offset(0));
-    let doubtful: Times = times
-        .into_iter()
-        .filter(|&(partition, time)| has_lost_records(partition) && time < now_ms)
-        .collect();
-    // After compaction, the oldest record need not be at the log's start, which the time 0 gives.
-    let oldest =
-        cut_in_log(feed, topic, doubtful.iter().map(|&(partition, _)| (partition, 1)).collect())
-            .await?;
-    let at_oldest = doubtful.iter().filter(|(partition, _)| found[partition] <= oldest[partition]);
-    // Nothing lies before the time 0, so it has missed whatever is gone.
-    let just_after = |time| if time > 0 { time + 1 } else { 0 };
-    let at_oldest = at_oldest.map(|&(partition, time)| (partition, just_after(time))).collect();
-    // If a millisecond later gives the same record, the time lies before the oldest one kept.
-    let too_early = cut_in_log(feed, topic, at_oldest)
-        .await?
-        .into_iter()
-        .filter(|(partition, to)| *to == found[partition]);
-    let mut gaps = too_early
-        .map(|(partition, to)| Gap { partition, reason: Reason::Expired, from: None, to })
-        .collect();
-    feed.reach_back_in_time(topic, doubtful, &mut found, &mut gaps).await?;
-    Ok((found, gaps))
-}
+    async fn from_offsets_and_times(
+        feed: &Feed,
+        live: LiveTopic,
+        options: &Options,
+        is_fresh: bool,
+    ) -> Result<Self, LogError> {
+        let snapshot = &live.snapshot;
+        let first_partitions = feed.first_partitions(snapshot).await;
+        let assignment = Assignment { parts: options.parts, first_partitions };
+        let mut given = Cut::new();
+        let mut times = Vec::new();
+        let mut found = Cut::new();
+        for partition in assignment.partitions(snapshot.partitions.count()) {
+            if let Some(&offset) = options.offsets.get(&partition) {
+                given.insert(partition, offset);
+            } else if let Some(&time) =
+                options.since_per_partition.get(&partition).or(options.since.as_ref())
+            {
+                times.push((partition, time));
+            } else {
+                found.insert(partition, live_end(&live, partition, is_fresh)?);
+            }
+        }
 
-impl Feed {
-    /// Where a request with this `since` would start.
-    pub async fn cut_at(&self, time_ms: i64) -> Result<Cut, LogError> {
-        let topic = self.describe().await?;
-        let times = topic.partitions.iter().map(|(partition, _)| (partition, time_ms)).collect();
-        Ok(resolve_times(self, &topic, times, now_ms()).await?.0)
+        let mut position =
+            RecordCursor { topic: snapshot.id, offsets: given, epochs: Epochs::default() };
+        let mut gaps = feed.reader.resume(snapshot, &mut position).await?;
+        let (at_times, time_gaps) = feed.reader.cut_at(snapshot, times, options.now_ms).await?;
+        for (partition, offset) in found.into_iter().chain(at_times) {
+            position.offsets.insert(partition, offset);
+            position.epochs.set(partition, snapshot.epochs.get(partition));
+        }
+        gaps.extend(time_gaps);
+        gaps.sort_by_key(|gap| gap.partition);
+        Ok(Self { live, assignment, position, gaps })
+    }
+
+    /// The log start offset of each partition that starts before it, in the archive.
+    pub fn archived_to(&self) -> Cut {
+        let starts = self.position.offsets.iter().filter_map(|(&partition, offset)| {
+            let log_start = self.live.snapshot.offsets(partition).ok()?.start;
+            (*offset < log_start).then_some((partition, log_start))
+        });
+        starts.collect()
+    }
+
+    /// A cut as an offset for every partition, with 0 for those that it does not name.
+    pub fn positions(&self, cut: &Cut) -> Positions {
+        self.live
+            .snapshot
+            .partitions
+            .map(|partition, _| cut.get(&partition).copied().unwrap_or_default())
     }
 }
 
@@ -204,37 +169,52 @@ impl Until {
     pub(super) async fn resolve(
         self,
         feed: &Feed,
-        topic: &TopicState,
-        assignment: Assignment,
+        start: &Start,
         now_ms: i64,
     ) -> Result<Positions, LogError> {
-        let partitions = assignment.partitions(topic.partitions.count());
+        let snapshot: &TopicSnapshot = &start.live.snapshot;
+        let partitions = start.position.offsets.keys().copied();
         let cut = match self {
             Self::Now => partitions
-                .map(|partition| Ok((partition, topic.offsets(partition)?.end)))
+                .map(|partition| Ok((partition, snapshot.offsets(partition)?.end)))
                 .collect::<Result<_, LogError>>()?,
             Self::Time(time) => {
-                resolve_times(
-                    feed,
-                    topic,
-                    partitions.map(|partition| (partition, time)).collect(),
-                    now_ms,
-                )
-                .await?
-                .0
+                let times = partitions.map(|partition| (partition, time)).collect();
+                feed.reader.cut_at(snapshot, times, now_ms).await?.0
             }
         };
-        Ok(topic.partitions.map(|partition, _| cut.get(&partition).copied().unwrap_or_default()))
+        Ok(start.positions(&cut))
     }
 }
 
-/// Each partition's first record at or after its time, or else its end. The ends were read
-/// first, so that nothing written in between is passed over.
-async fn cut_in_log(feed: &Feed, topic: &TopicState, times: Times) -> Result<Cut, LogError> {
-    let ends = times.iter().map(|&(partition, _)| Ok((partition, topic.offsets(partition)?.end)));
-    let mut cut: Cut = ends.collect::<Result<_, LogError>>()?;
-    if !times.is_empty() {
-        cut.extend(feed.offsets_at(times).await?);
+/// Returns the topic, and whether it was looked up for this request. A dead broker slows lookups
+/// down, so a request that names no time makes do with the last snapshot.
+async fn look_up(feed: &Feed, options: &Options) -> Result<(LiveTopic, bool), LogError> {
+    let topic = &feed.reader.topic;
+    let mut refresh = std::pin::pin!(topic.refresh_live());
+    let starts_at_time = options.cursor.is_none()
+        && (options.since.is_some() || !options.since_per_partition.is_empty());
+    if !starts_at_time && options.until.is_none() {
+        let wait = feed.context.config.timeouts.lookup.0 / SHORT_WAIT_DIVISOR;
+        if let Ok(outcome) = tokio::time::timeout(wait, &mut refresh).await {
+            return Ok((outcome?, true));
+        }
+        let status = topic.status();
+        if let Some(live) = status.live
+            && status.error.is_none()
+            && options.cursor.as_ref().is_none_or(|cursor| cursor.scope.topic == live.snapshot.id)
+        {
+            return Ok((live, false));
+        }
     }
-    Ok(cut)
+    Ok((refresh.await?, true))
+}
+
+/// Where a request that wants only new events starts.
+fn live_end(live: &LiveTopic, partition: Partition, is_fresh: bool) -> Result<Offset, LogError> {
+    if is_fresh && let Ok(offsets) = live.snapshot.offsets(partition) {
+        return Ok(offsets.end);
+    }
+    let last_known = live.snapshot.last_known(partition).map(|offsets| offsets.end);
+    last_known.max(live.tail.head_of(partition)).ok_or_else(|| LogError::no_leader(partition))
 }

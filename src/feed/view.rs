@@ -1,56 +1,36 @@
-//! A view is what subscriptions with the same parts, filters, fields and format have in common.
-//! Its share of each batch is picked out once, and rendered once.
+//! A view is what subscriptions with the same parts, filters, fields and format share. Its matches
+//! in each batch are found once, and rendered once.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Chunk;
 use super::batch::Batch;
-use super::cursor::CursorScope;
+use super::chunk::Chunk;
 use super::framer::Framer;
-use super::parts::Assignment;
-use super::ring::Ring;
-use crate::event::{Event, Filter, Projection};
+use super::view_spec::ViewSpec;
+use crate::event::Projection;
 use crate::log::Partition;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Format {
-    #[default]
-    Sse,
-    Ndjson,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ViewKey {
-    pub assignment: Assignment,
-    pub filter: Arc<Filter>,
-    pub projection: Arc<Projection>,
-    pub format: Format,
-}
-
-/// A view's key, applied to one ring's topic.
-pub struct ViewSpec {
-    pub key: ViewKey,
-    pub scope: CursorScope,
-    /// Sorted.
-    pub partitions: Vec<Partition>,
-}
 
 pub struct View {
     pub spec: Arc<ViewSpec>,
     pub matches: Mutex<Matches>,
     /// Fires for a batch with a match, and when the ring closes; never for other batches.
     pub wake: Notify,
+    subscribers: AtomicUsize,
 }
 
+/// Counts as one of a view's subscribers until it is dropped.
+pub struct ViewHandle(pub Arc<View>);
+
 pub struct Matches {
-    /// From this batch on, every one with a match has its slot here.
+    /// From this batch number on, every batch with a match is in `batches`.
     pub complete_from: u64,
-    pub slots: VecDeque<Arc<BatchMatches>>,
+    pub batches: VecDeque<Arc<BatchMatches>>,
 }
 
 /// A view's matches in one batch.
@@ -58,64 +38,77 @@ pub struct BatchMatches {
     pub batch: Arc<Batch>,
     /// Indexes into the batch's events.
     pub matches: Vec<usize>,
-    /// What the matching events weigh before projection.
+    /// The size of the matching events before projection.
     pub weight: usize,
     lines: OnceLock<Vec<Bytes>>,
     frames: OnceLock<Vec<Bytes>>,
 }
 
-impl ViewSpec {
-    pub fn wants(&self, partition: Partition, event: &Event) -> bool {
-        self.key.assignment.contains(partition) && self.key.filter.matches(event)
-    }
-
-    /// About what framing adds to an event.
-    pub fn frame_overhead(&self) -> usize {
-        match self.key.format {
-            Format::Sse => 64 + 4 * self.partitions.len(),
-            Format::Ndjson => 0,
-        }
-    }
-
-    /// Goes through a whole batch.
-    pub fn pick(&self, batch: &Arc<Batch>) -> Option<Arc<BatchMatches>> {
-        let wanted = batch
-            .events
-            .iter()
-            .enumerate()
-            .filter(|(_, (step, event))| self.wants(batch.moves[*step].0, event));
-        BatchMatches::new(batch, wanted.map(|(index, _)| index).collect())
-    }
-}
+/// Is told the size of each rendering that is kept with a batch, by the batch's number.
+pub type OnKeep<'a> = &'a dyn Fn(u64, usize);
 
 impl View {
     pub fn new(spec: ViewSpec) -> Self {
-        let matches = Mutex::new(Matches { complete_from: u64::MAX, slots: VecDeque::new() });
-        Self { spec: Arc::new(spec), matches, wake: Notify::new() }
+        let matches = Mutex::new(Matches { complete_from: u64::MAX, batches: VecDeque::new() });
+        Self {
+            spec: Arc::new(spec),
+            matches,
+            wake: Notify::new(),
+            subscribers: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn subscribe(self: Arc<Self>) -> ViewHandle {
+        self.subscribers.fetch_add(1, Ordering::Relaxed);
+        ViewHandle(self)
+    }
+
+    pub fn subscribers(&self) -> usize {
+        self.subscribers.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for ViewHandle {
+    fn drop(&mut self) {
+        self.0.subscribers.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 impl BatchMatches {
-    pub fn new(batch: &Arc<Batch>, matches: Vec<usize>) -> Option<Arc<Self>> {
+    /// Tries the given events of the batch. `None` if the view wants none of them.
+    pub fn find(
+        spec: &ViewSpec,
+        batch: &Arc<Batch>,
+        candidates: impl Iterator<Item = usize>,
+    ) -> Option<Arc<Self>> {
+        let is_wanted = |index: &usize| {
+            let (step, event) = &batch.events[*index];
+            spec.wants(batch.moves[*step].0, event)
+        };
+        let matches: Vec<_> = candidates.filter(is_wanted).collect();
+        if matches.is_empty() {
+            return None;
+        }
         let weight = matches.iter().map(|&index| batch.events[index].1.weight()).sum();
         let (lines, frames) = Default::default();
-        (!matches.is_empty())
-            .then(|| Arc::new(Self { batch: batch.clone(), matches, weight, lines, frames }))
+        Some(Arc::new(Self { batch: batch.clone(), matches, weight, lines, frames }))
     }
 
-    /// Frames the matches for a subscription with a position of its own. If others may want the
-    /// same lines, `keeper` is the ring that pays for keeping them.
+    /// Frames the matches for a subscription with a position of its own, except in the partitions
+    /// that are `behind` the ring. With `on_keep`, the rendered lines are kept for others.
     pub fn frame(
         &self,
         framer: &mut Framer,
         behind: &[Partition],
-        keeper: Option<&Ring>,
+        on_keep: Option<OnKeep>,
         chunk: &mut Chunk,
     ) {
         let projection = &*framer.spec.key.projection;
         let own_lines;
-        let lines = match keeper {
-            Some(ring) => self.lines.get_or_init(|| self.keep(self.render_lines(projection), ring)),
+        let lines = match on_keep {
+            Some(on_keep) => {
+                self.lines.get_or_init(|| self.keep(self.render_lines(projection), on_keep))
+            }
             None => {
                 own_lines = self.render_lines(projection);
                 &own_lines
@@ -124,11 +117,12 @@ impl BatchMatches {
 
         let mut matches =
             self.matches.iter().map(|&index| self.batch.events[index].0).zip(lines).peekable();
-        framer.pass_to(&self.batch.before, behind);
+        framer.advance_to(&self.batch.before, behind);
         for (step, &(partition, next)) in self.batch.moves.iter().enumerate() {
-            let is_owed = behind.binary_search(&partition).is_err() && framer.pass(partition, next);
+            let is_new =
+                behind.binary_search(&partition).is_err() && framer.advance(partition, next);
             if let Some((_, line)) = matches.next_if(|(matched, _)| *matched == step) {
-                if is_owed {
+                if is_new {
                     framer.event(line, chunk);
                 }
                 if framer.is_full() || matches.peek().is_none() {
@@ -139,20 +133,16 @@ impl BatchMatches {
     }
 
     /// The frames, ids included, for subscriptions whose position is the ring's own.
-    pub fn shared_frames(&self, spec: &Arc<ViewSpec>, ring: &Ring) -> &[Bytes] {
+    pub fn shared_frames(&self, spec: &Arc<ViewSpec>, on_keep: OnKeep) -> &[Bytes] {
         self.frames.get_or_init(|| {
             let mut chunk = Chunk::default();
-            self.frame(
-                &mut Framer::new(spec.clone(), (*self.batch.before).clone()),
-                &[],
-                Some(ring),
-                &mut chunk,
-            );
-            self.keep(chunk.into_pieces(), ring)
+            let mut framer = Framer::new(spec.clone(), (*self.batch.before).clone());
+            self.frame(&mut framer, &[], Some(on_keep), &mut chunk);
+            self.keep(chunk.into_pieces(), on_keep)
         })
     }
 
-    /// Whether the batch ends with a match, and so with an `id` that is its own last cut.
+    /// Whether the batch ends with a match, so that the last `id` is the batch's end.
     pub fn ends_batch(&self) -> bool {
         self.matches
             .last()
@@ -163,10 +153,10 @@ impl BatchMatches {
         self.matches.iter().map(|&index| projection.line(&self.batch.events[index].1)).collect()
     }
 
-    /// Has the ring count what only these pieces keep in memory.
-    fn keep(&self, pieces: Vec<Bytes>, ring: &Ring) -> Vec<Bytes> {
+    /// Reports the memory that only these pieces hold.
+    fn keep(&self, pieces: Vec<Bytes>, on_keep: OnKeep) -> Vec<Bytes> {
         let own: usize = pieces.iter().filter(|piece| piece.is_unique()).map(Bytes::len).sum();
-        ring.charge(self.batch.seq, own + size_of_val(&*pieces));
+        on_keep(self.batch.seq, own + size_of_val(&*pieces));
         pieces
     }
 }

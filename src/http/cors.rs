@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::{ApiError, App};
 
-const EXPOSED: &str = "Weir-Start-Offsets, Weir-Gaps, Weir-Gap-Count, Weir-Records-Planned, Weir-Records-Undecodable, Weir-Emit-Changes, Retry-After";
+const EXPOSED: &str = "Weir-Start-Offsets, Weir-Identity, Weir-Gaps, Weir-Gap-Count, Weir-Records-Planned, Weir-Records-Undecodable, Weir-Emit-Changes, Retry-After";
 const PREFLIGHT: [(&str, &str); 3] = [
     ("access-control-allow-methods", "GET, POST, PUT, DELETE"),
     ("access-control-allow-headers", "Authorization, Cache-Control, Content-Type, Last-Event-ID"),

@@ -114,6 +114,8 @@ impl From<LogError> for ApiError {
             | LogError::Unavailable(_)
             | LogError::Denied(_)
             | LogError::OutOfRange { .. }
+            | LogError::Changed(_)
+            | LogError::Unreadable(_)
             | LogError::Truncated { .. } => StatusCode::SERVICE_UNAVAILABLE,
             LogError::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
             LogError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,

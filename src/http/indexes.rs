@@ -13,7 +13,7 @@ use super::options::value::{self, Params};
 use super::{ApiError, App, body};
 use crate::access::Caller;
 use crate::event::schema::Occurrence;
-use crate::log::{self, TopicState};
+use crate::log::{self, TopicSnapshot};
 use crate::sidecar::index::Definition;
 use crate::sidecar::{Job, Progress, Sidecar};
 use crate::spelling::nearest;
@@ -32,12 +32,12 @@ pub async fn put(
 ) -> Result<Json, ApiError> {
     let (stream, index, params) = read_request(&app, &caller, request).await?;
     let wait = params.get("wait", seconds)?.unwrap_or(DEFAULT_WAIT);
-    let sidecar = &stream.feed.sidecar;
+    let sidecar = &stream.sidecar;
     if let Some(expression) = index.transformer.clone() {
         let transformer = sidecar.context.transformer.clone().ok_or_else(ApiError::no_sql)?;
         log::blocking(move || transformer.check(&expression)).await?;
     }
-    let topic = stream.feed.describe().await?;
+    let topic = stream.topic.refresh().await?;
     let started = std::time::Instant::now();
     let (index, warning) = match find_index(sidecar, &index).await? {
         Some(same) if same == index => (same, None),
@@ -65,8 +65,8 @@ pub async fn lag_of(
     request: Request,
 ) -> Result<Json, ApiError> {
     let (stream, index) = read_existing(&app, &caller, request).await?;
-    let topic = stream.feed.describe().await?;
-    Ok(Json(json!({"record_lag": record_lag(&stream.feed.sidecar, &index, &topic)})))
+    let topic = stream.topic.refresh().await?;
+    Ok(Json(json!({"record_lag": record_lag(&stream.sidecar, &index, &topic)})))
 }
 
 pub async fn delete(
@@ -75,18 +75,18 @@ pub async fn delete(
     request: Request,
 ) -> Result<Json, ApiError> {
     let (stream, index) = read_existing(&app, &caller, request).await?;
-    stream.feed.sidecar.remove_index(&index).await?;
+    stream.sidecar.remove_index(&index).await?;
     Ok(Json(json!({"deleted": index_json(&stream, &index)})))
 }
 
 pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>) -> Json {
     let mut streams = app.visible_streams(&caller);
-    streams.sort_by_key(|stream| stream.feed.topic.clone());
-    streams.dedup_by_key(|stream| stream.feed.topic.clone());
+    streams.sort_by_key(|stream| stream.topic.name.clone());
+    streams.dedup_by_key(|stream| stream.topic.name.clone());
     // An unavailable topic must not fail the whole list, so it shows its last known indexes.
     let listings = streams.iter().map(|stream| async move {
-        let sidecar = &stream.feed.sidecar;
-        let topic = stream.feed.describe().await.ok();
+        let sidecar = &stream.sidecar;
+        let topic = stream.topic.refresh().await.ok();
         if topic.is_some() {
             let _ = sidecar.refresh().await;
         }
@@ -119,10 +119,9 @@ async fn read_request(
     let index = Definition::new(field, params.get("transformerFunction", value::text)?)
         .map_err(ApiError::invalid)?;
     let all = app.visible_streams(caller).into_iter();
-    let by_name = all.clone().find(|stream| stream.feed.stream == name);
-    let by_topic = all.clone().find(|stream| *stream.feed.topic == *name);
-    let similar: Vec<_> =
-        all.filter(|stream| stream.feed.stream.eq_ignore_ascii_case(name)).collect();
+    let by_name = all.clone().find(|stream| stream.name == name);
+    let by_topic = all.clone().find(|stream| *stream.topic.name == *name);
+    let similar: Vec<_> = all.filter(|stream| stream.name.eq_ignore_ascii_case(name)).collect();
     let only_similar = <[_; 1]>::try_from(similar).ok().map(|[stream]| stream);
     let stream = by_name.or(by_topic).or(only_similar).ok_or_else(|| ApiError::no_stream(name))?;
     Ok((stream, index, params))
@@ -134,11 +133,11 @@ async fn read_existing(
     request: Request,
 ) -> Result<(Arc<Stream>, Definition), ApiError> {
     let (stream, index, _) = read_request(app, caller, request).await?;
-    match find_index(&stream.feed.sidecar, &index).await? {
+    match find_index(&stream.sidecar, &index).await? {
         Some(index) => Ok((stream, index)),
         None => Err(ApiError::not_found(format!(
             "\"{}\" has no index on {index}; GET /api/index lists those that there are",
-            stream.feed.stream
+            stream.name
         ))),
     }
 }
@@ -163,7 +162,7 @@ async fn find_index(
 /// appear later, so it gives a warning instead of an error.
 async fn resolve_field_case(
     sidecar: &Sidecar,
-    topic: &TopicState,
+    topic: &TopicSnapshot,
     index: Definition,
 ) -> Result<(Definition, Option<String>), ApiError> {
     let requested = index.field.to_string();
@@ -196,12 +195,12 @@ async fn resolve_field_case(
     }
 }
 
-fn record_lag(sidecar: &Sidecar, index: &Definition, topic: &TopicState) -> u64 {
+fn record_lag(sidecar: &Sidecar, index: &Definition, topic: &TopicSnapshot) -> u64 {
     sidecar.lag(&Job::Index(index.clone()), topic)
 }
 
 fn index_json(stream: &Stream, index: &Definition) -> Value {
-    json!({"topic": stream.feed.stream, "field": index.field.to_string(), "transformerFunction": index.transformer})
+    json!({"topic": stream.name, "field": index.field.to_string(), "transformerFunction": index.transformer})
 }
 
 fn seconds(value: &Value) -> Result<Duration, String> {

@@ -17,7 +17,6 @@ use crate::access::Caller;
 use crate::config::Span;
 use crate::log::{self, LogError, TopicSpec};
 use crate::streams::Stream;
-use crate::topic;
 
 /// How long a listing waits for an archive that has just been opened.
 const ARCHIVE_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -31,7 +30,7 @@ pub async fn list(
         match describe(stream).await {
             // One missing topic must not hide the other streams.
             Err(error @ LogError::Missing(_)) => Ok(json!({
-                "name": stream.feed.stream, "topic": &*stream.feed.topic,
+                "name": stream.name, "topic": &*stream.topic.name,
                 "partitions": 0, "start": {}, "end": {}, "error": error.to_string(),
             })),
             described => described,
@@ -65,7 +64,7 @@ pub async fn put(
     log::blocking(move || streams.put(&created, TopicSpec { partitions, retention })).await?;
     let stream = app.stream(&name)?;
     if let Some(field) = source_field {
-        stream.feed.sidecar.set_source_field(&field).await?;
+        stream.sidecar.set_source_field(&field).await?;
     }
     Ok(Json(describe(&stream).await?))
 }
@@ -123,17 +122,17 @@ async fn read_params(app: &App, request: Request, names: &[&str]) -> Result<Para
 }
 
 async fn describe(stream: &Stream) -> Result<Value, LogError> {
-    let topic = stream.feed.describe().await?;
-    let kept = topic::kept(&topic);
+    let topic = stream.topic.refresh().await?;
+    let in_log = topic.ranges();
     let mut entry = json!({
-        "name": stream.feed.stream,
-        "topic": &*stream.feed.topic,
+        "name": stream.name,
+        "topic": &*stream.topic.name,
         "partitions": topic.partitions.count(),
-        "start": topic::starts(&kept),
-        "end": topic::ends(&kept),
+        "start": in_log.starts(),
+        "end": in_log.ends(),
         "clients": stream.feed.metrics.clients(),
     });
-    if let Some(record) = stream.feed.sidecar.scanner.last_undecodable() {
+    if let Some(record) = stream.sidecar.scanner.last_undecodable() {
         entry["undecodable"] = json!({
             "partition": record.partition,
             "offset": record.offset,
@@ -141,27 +140,34 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
             "cause": record.error.to_string(),
         });
     }
-    if let Some(archive) = &stream.feed.archive {
+    let unreadable = stream.topic.faults.unreadable();
+    if !unreadable.is_empty() {
+        let ranges = unreadable.iter().map(|range| {
+            json!({"partition": range.partition, "from": range.offsets.start, "to": range.offsets.end, "cause": range.cause})
+        });
+        entry["unreadable"] = ranges.collect();
+    }
+    if let Some(archive) = &stream.reader.archive {
         if archive.known(topic.id).is_none() && archive.last_error().is_none() {
             let _ =
                 tokio::time::timeout(ARCHIVE_LOAD_TIMEOUT, archive.clone().refresh(topic.id)).await;
         }
         entry["archive"] = archive.known(topic.id).map_or_else(
             || json!({"error": "the archive has not answered yet"}),
-            |holdings| {
-                let extent = holdings.extent();
+            |archived| {
+                let extent = archived.extent();
                 json!({
-                    "table": holdings.table,
-                    "start": topic::starts(&extent),
-                    "end": topic::ends(&extent),
-                    "record_lag": holdings.lag(&kept),
-                    "bytes": holdings.bytes,
-                    "files": holdings.files,
+                    "table": archived.table,
+                    "start": extent.starts(),
+                    "end": extent.ends(),
+                    "record_lag": archived.lag(&in_log),
+                    "bytes": archived.bytes,
+                    "files": archived.files,
                 })
             },
         );
-        if let Some(trouble) = archive.last_error() {
-            entry["archive"]["error"] = trouble.into();
+        if let Some(error) = archive.last_error() {
+            entry["archive"]["error"] = error.into();
         }
     }
     Ok(entry)

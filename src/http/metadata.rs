@@ -45,7 +45,7 @@ pub async fn stats(
         Some(ranges) => ranges,
         None => vec![range(&params)?],
     };
-    Ok(Json(metadata::stats(&stream.feed, &ranges, interval_ms).await?))
+    Ok(Json(metadata::stats(&stream, &ranges, interval_ms).await?))
 }
 
 pub async fn fields(
@@ -56,7 +56,7 @@ pub async fn fields(
     let stream = app.stream(&name)?;
     let params = query_params(&uri, &[&RANGE[..], &["top"]].concat())?;
     let top = params.get("top", |value| value::count_within(value, 0..=MAX_TOP))?.unwrap_or(20);
-    Ok(Json(metadata::fields(&stream.feed, &range(&params)?, top as usize).await?))
+    Ok(Json(metadata::fields(&stream, &range(&params)?, top as usize).await?))
 }
 
 pub async fn sources(
@@ -66,7 +66,7 @@ pub async fn sources(
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
     let params = query_params(&uri, &RANGE)?;
-    Ok(Json(metadata::sources(&stream.feed, &range(&params)?).await?))
+    Ok(Json(metadata::sources(&stream, &range(&params)?).await?))
 }
 
 pub async fn cut(
@@ -79,7 +79,7 @@ pub async fn cut(
     let time = time.ok_or_else(|| {
         ApiError::invalid("time: give one, such as ?time=-15m or ?time=2026-01-02T03:04:05Z")
     })?;
-    Ok(Json(metadata::cut(&stream.feed, time).await?))
+    Ok(Json(metadata::cut(&stream, time).await?))
 }
 
 pub async fn events(
@@ -110,7 +110,7 @@ pub async fn events(
     let projection = projection(&app, &stream, &params).await?;
     Ok(RawJson(
         metadata::events(
-            &stream.feed,
+            &stream,
             page.map_or(first, PageRequest::Next),
             limit as usize,
             projection,
@@ -128,7 +128,7 @@ pub async fn event(
     let stream = app.stream(&name)?;
     let (partition, offset) = parse_position(partition, offset)?;
     let projection = projection(&app, &stream, &query_params(&uri, &["fields"])?).await?;
-    Ok(RawJson(metadata::event(&stream.feed, partition, offset, &projection).await?.into()))
+    Ok(RawJson(metadata::event(&stream, partition, offset, &projection).await?.into()))
 }
 
 pub async fn similar(
@@ -150,14 +150,14 @@ pub async fn similar(
             .map_err(|problem| format!("{problem} (sidecar.similar_window)"))
     })?;
     let window = window.unwrap_or(max_window);
-    Ok(Json(metadata::similar(&stream.feed, partition, offset, limit as usize, window).await?))
+    Ok(Json(metadata::similar(&stream, partition, offset, limit as usize, window).await?))
 }
 
 pub async fn get_value(
     State(app): State<Arc<App>>,
     PathParams([name, key]): PathParams<2>,
 ) -> Result<RawJson, ApiError> {
-    let value = app.stream(&name)?.feed.sidecar.application_value(&key).await?;
+    let value = app.stream(&name)?.sidecar.application_value(&key).await?;
     value
         .map(RawJson)
         .ok_or_else(|| ApiError::not_found(format!("\"{name}\" has no metadata under \"{key}\"")))
@@ -174,8 +174,8 @@ pub async fn put_value(
     serde_json::from_slice::<&serde_json::value::RawValue>(&value)
         .map_err(ApiError::malformed_json)?;
     // Check that the topic exists, so that no metadata topic is created for a missing one.
-    stream.feed.describe().await?;
-    stream.feed.sidecar.set_application_value(&key, Some(value)).await?;
+    stream.topic.refresh().await?;
+    stream.sidecar.set_application_value(&key, Some(value)).await?;
     Ok(Json(json!({"stored": key})))
 }
 
@@ -185,7 +185,7 @@ pub async fn delete_value(
 ) -> Result<Json, ApiError> {
     let stream = state.stream(&name)?;
     get_value(state, PathParams([name, key.clone()])).await?;
-    stream.feed.sidecar.set_application_value(&key, None).await?;
+    stream.sidecar.set_application_value(&key, None).await?;
     Ok(Json(json!({"deleted": key})))
 }
 

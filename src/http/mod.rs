@@ -83,10 +83,6 @@ impl App {
     }
 
     fn visible_streams(&self, caller: &Caller) -> Vec<Arc<Stream>> {
-        self.streams
-            .all()
-            .into_iter()
-            .filter(|stream| caller.can_access(&stream.feed.stream))
-            .collect()
+        self.streams.all().into_iter().filter(|stream| caller.can_access(&stream.name)).collect()
     }
 }

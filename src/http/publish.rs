@@ -50,7 +50,7 @@ pub async fn publish(
     };
     let body = body::read(request, limit, &app.config, grow_reservation).await?;
 
-    let partitions = stream.feed.describe().await?.partitions.count();
+    let partitions = stream.topic.refresh().await?.partitions.count();
     let accepted = log::blocking(move || {
         let _reservation = reservation;
         stream.publish(&body, &routing, partitions)

@@ -14,8 +14,9 @@ use super::delivery::Delivery;
 use super::options::{self, ParsedOptions, RequestContext};
 use super::{ApiError, App, negotiate};
 use crate::access::Caller;
-use crate::feed::{Chunk, Format, Gap, Opened, Options, Subscription};
+use crate::feed::{Chunk, Format, Opened, Options, Subscription};
 use crate::streams::Stream;
+use crate::topic::Gap;
 
 pub async fn subscribe(
     State(app): State<Arc<App>>,
@@ -103,7 +104,7 @@ async fn open(
     }
 
     let mut headers = stream_headers(options.format);
-    let Opened { mut subscription, start, gaps, mut preamble } =
+    let Opened { mut subscription, start, identity, gaps, mut preamble } =
         Subscription::open(stream.feed.clone(), options).await?;
     // Over HTTP/2, nginx holds the headers back until the body's first byte.
     if is_proxied && preamble.is_empty() {
@@ -114,6 +115,9 @@ async fn open(
             .extend(HeaderValue::from_str(text).map(|value| (HeaderName::from_static(name), value)))
     };
     add("weir-start-offsets", &serde_json::to_string(&start).unwrap_or_default());
+    if let Some(identity) = &identity {
+        add("weir-identity", identity);
+    }
     if !gaps.is_empty() {
         add("weir-gap-count", &gaps.len().to_string());
         add("weir-gaps", &Gap::to_json(Gap::first_ten(&gaps)));

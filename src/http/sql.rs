@@ -86,7 +86,7 @@ pub async fn enrich(
     // columns, unless an archive is unavailable.
     let streams = app.visible_streams(&caller);
     let is_archive_down = streams.iter().any(|stream| {
-        stream.feed.archive.as_ref().is_some_and(|archive| archive.last_error().is_some())
+        stream.reader.archive.as_ref().is_some_and(|archive| archive.last_error().is_some())
     });
     let request = sql::Request {
         streams,

@@ -22,31 +22,40 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
     if app.shutdown.is_cancelled() {
         return Err(ApiError::unavailable("weir is shutting down"));
     }
-    let health: Vec<_> = app
-        .streams
-        .all()
-        .iter()
-        .map(|stream| (stream.feed.stream.clone(), stream.feed.health()))
-        .collect();
-    let to_entry = |(name, health): &(String, Result<(), _>)| {
-        (
-            name.clone(),
-            Value::from(health.as_ref().map_or_else(ToString::to_string, |()| "ok".to_owned())),
-        )
-    };
-    let streams: Map<_, _> = health.iter().map(to_entry).collect();
+    let mut streams = Map::new();
+    let mut errors = Vec::new();
+    let mut has_faults = false;
+    for stream in app.streams.all() {
+        // An unreadable batch is the same on every replica, and the rest of its stream flows.
+        let text = match (stream.topic.health(), stream.topic.faults.unreadable().first()) {
+            (Err(error), _) => {
+                errors.push(error.clone());
+                error.to_string()
+            }
+            (Ok(()), Some(unreadable)) => unreadable.to_string(),
+            (Ok(()), None) => "ok".to_owned(),
+        };
+        has_faults |= text != "ok";
+        streams.insert(stream.name.clone(), Value::from(text));
+    }
     // This route is public, so with auth enabled it must not reveal stream or broker names.
     let is_private = app.access.has_auth();
-    match health.first() {
-        Some(_) if is_private && health.iter().all(|(_, health)| health.is_err()) => {
-            Err(ApiError::unavailable("the log does not answer; weir's own log says why"))
+    if let Some(first) = errors.first()
+        && errors.len() == streams.len()
+    {
+        if is_private {
+            return Err(ApiError::unavailable("the log does not answer; weir's own log says why"));
         }
-        _ if is_private => Ok(Json(json!({"status": 200, "message": "ready", "streams": {}}))),
-        Some((_, Err(error))) if health.iter().all(|(_, health)| health.is_err()) => {
-            Err(ApiError::unavailable(error).with("streams", streams.into()))
-        }
-        _ => Ok(Json(json!({"status": 200, "message": "ready", "streams": streams}))),
+        return Err(ApiError::unavailable(first).with("streams", streams.into()));
     }
+    if is_private {
+        streams.clear();
+    }
+    let mut answer = json!({"status": 200, "message": "ready", "streams": streams});
+    if has_faults {
+        answer["degraded"] = true.into();
+    }
+    Ok(Json(answer))
 }
 
 /// The metrics name every stream, so the caller needs access to all streams.

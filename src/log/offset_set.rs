@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Offset;
+use super::position::Offset;
 
 /// Ranges in order, none of them empty or touching another.
 #[derive(Clone, Debug, Default, PartialEq)]

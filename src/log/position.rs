@@ -1,15 +1,17 @@
-//! Partitions, offsets and cuts.
+//! Partitions, offsets and leader epochs, and the collections that hold one for each partition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::fmt;
-use std::ops::{Index, IndexMut};
+use std::ops::{Deref, DerefMut, Index, IndexMut, Range};
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Partition(pub u32);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Offset(pub u64);
 
 impl Offset {
@@ -26,8 +28,131 @@ impl Offset {
     }
 }
 
-/// The place just before these offsets.
-pub type Cut = BTreeMap<Partition, Offset>;
+/// Kafka's leader epoch, which grows with each election in a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Epoch(pub u32);
+
+/// A position in a topic: the next offset to read in each partition.
+pub type Cut = ByPartition<Offset>;
+
+/// The offsets between two cuts.
+pub type OffsetRanges = ByPartition<Range<Offset>>;
+
+/// The leader epoch of each partition for which it is known.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Epochs(PerPartition<Option<Epoch>>);
+
+/// Values for some of a topic's partitions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ByPartition<T>(BTreeMap<Partition, T>);
+
+impl OffsetRanges {
+    pub fn starts(&self) -> Cut {
+        self.iter().map(|(partition, range)| (*partition, range.start)).collect()
+    }
+
+    pub fn ends(&self) -> Cut {
+        self.iter().map(|(partition, range)| (*partition, range.end)).collect()
+    }
+
+    /// How many offsets the ranges have.
+    pub fn count(&self) -> u64 {
+        self.lag(|_| None)
+    }
+
+    /// How many of the offsets lie beyond what has been reached in each partition.
+    pub fn lag(&self, reached: impl Fn(Partition) -> Option<Offset>) -> u64 {
+        let lags = self.iter().map(|(partition, range)| {
+            reached(*partition).unwrap_or_default().max(range.start).distance_to(range.end)
+        });
+        lags.sum()
+    }
+}
+
+impl Epochs {
+    pub fn get(&self, partition: Partition) -> Option<Epoch> {
+        *self.0.get(partition)?
+    }
+
+    pub fn set(&mut self, partition: Partition, epoch: Option<Epoch>) {
+        *self.0.entry(partition) = epoch;
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Partition, Epoch)> {
+        self.0.iter().filter_map(|(partition, epoch)| Some((partition, (*epoch)?)))
+    }
+
+    /// The epochs that have ended by the time of `current`.
+    pub fn older_than(&self, current: &Self) -> impl Iterator<Item = (Partition, Epoch)> {
+        self.iter().filter(|(partition, epoch)| current.get(*partition) > Some(*epoch))
+    }
+}
+
+impl PartialEq for Epochs {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl FromIterator<(Partition, Epoch)> for Epochs {
+    fn from_iter<I: IntoIterator<Item = (Partition, Epoch)>>(known: I) -> Self {
+        let mut epochs = Self::default();
+        for (partition, epoch) in known {
+            epochs.set(partition, Some(epoch));
+        }
+        epochs
+    }
+}
+
+impl<T> ByPartition<T> {
+    pub fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T> Deref for ByPartition<T> {
+    type Target = BTreeMap<Partition, T>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for ByPartition<T> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl<T, const N: usize> From<[(Partition, T); N]> for ByPartition<T> {
+    fn from(entries: [(Partition, T); N]) -> Self {
+        Self(entries.into())
+    }
+}
+
+impl<T> FromIterator<(Partition, T)> for ByPartition<T> {
+    fn from_iter<I: IntoIterator<Item = (Partition, T)>>(entries: I) -> Self {
+        Self(entries.into_iter().collect())
+    }
+}
+
+impl<T> IntoIterator for ByPartition<T> {
+    type Item = (Partition, T);
+    type IntoIter = btree_map::IntoIter<Partition, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<'a, T> IntoIterator for &'a ByPartition<T> {
+    type Item = (&'a Partition, &'a T);
+    type IntoIter = btree_map::Iter<'a, Partition, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}
 
 /// One value for each of a topic's partitions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,15 +202,6 @@ impl<T> PerPartition<T> {
 
     pub fn grow(&mut self, count: u32, make: impl FnMut() -> T) {
         self.0.resize_with(self.0.len().max(count as usize), make);
-    }
-}
-
-impl PerPartition<Offset> {
-    /// Lowers each offset that lies beyond the cut.
-    pub fn go_back_to(&mut self, cut: &Cut) {
-        for (partition, offset) in self.iter_mut() {
-            *offset = cut.get(&partition).map_or(*offset, |bound| *bound.min(offset));
-        }
     }
 }
 

@@ -10,9 +10,9 @@ use super::{
     MetadataError, Page, PageOrder, PageStep, RangeRequest, StreamSummaries, record_lag, records,
 };
 use crate::event::{Event, Projection, Tags};
-use crate::feed::Feed;
-use crate::log::{DecodeError, Offset, OffsetSet, Partition, Record, TopicId};
-use crate::topic::{OffsetRanges, Selection};
+use crate::log::{DecodeError, Offset, OffsetRanges, OffsetSet, Partition, Record, TopicId};
+use crate::streams::Stream;
+use crate::topic::Selection;
 
 pub enum PageRequest {
     First(RangeRequest, PageOrder, PageStep),
@@ -20,12 +20,13 @@ pub enum PageRequest {
 }
 
 pub async fn event(
-    feed: &Feed,
+    stream: &Stream,
     partition: Partition,
     offset: Offset,
     projection: &Projection,
 ) -> Result<Vec<u8>, MetadataError> {
-    let owned = records::read_one(feed, &*feed.describe().await?, partition, offset).await?;
+    let owned =
+        records::read_one(stream, &*stream.topic.refresh().await?, partition, offset).await?;
     let record = Record::new(offset, owned.timestamp_ms, None, Some(&owned.value));
     let line = render(partition, record, projection, usize::MAX).unwrap_or_default();
     let rest = json!({"head": {partition.to_string(): offset}, "tail": {partition.to_string(): offset.next()}, "record_lag": 0});
@@ -33,12 +34,12 @@ pub async fn event(
 }
 
 pub async fn events(
-    feed: &Arc<Feed>,
+    stream: &Arc<Stream>,
     request: PageRequest,
     limit: usize,
     projection: Projection,
 ) -> Result<Vec<u8>, MetadataError> {
-    let summaries = StreamSummaries::open(feed, None).await?;
+    let summaries = StreamSummaries::open(stream, None).await?;
     let mut page = match request {
         PageRequest::First(wanted, order, step) => {
             Page::first(summaries.topic.id.0, summaries.resolve(&wanted).await?, order, step)
@@ -76,7 +77,7 @@ pub async fn events(
     }
     let wanted =
         wanted.into_iter().map(|(partition, offsets)| (partition, OffsetSet::from_iter(offsets)));
-    let context = &feed.sidecar.context;
+    let context = &stream.sidecar.context;
     let selection = Selection::new(wanted, summaries.progress.stride(&*context.log));
     let max_depth = context.config.limits.nesting;
     let keep = move |lines: &mut BTreeMap<_, _>, partition, record: Result<Record, DecodeError>| {
@@ -86,7 +87,7 @@ pub async fn events(
                 .map(|line| ((partition, record.offset), line)),
         );
     };
-    let lines = records::read(feed, &summaries.topic, selection, BTreeMap::new(), keep).await?;
+    let lines = records::read(stream, &summaries.topic, selection, BTreeMap::new(), keep).await?;
 
     // Compaction may have removed records since the sidecar read them.
     let lines: Vec<_> =

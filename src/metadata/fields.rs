@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::{MetadataError, RangeRequest, StreamSummaries, cuts, record_lag, records};
 use crate::event::{Event, Leaves, Number, walk};
-use crate::feed::Feed;
-use crate::log::{LogError, Offset, OffsetSet, Partition, Record};
+use crate::log::{LogError, Offset, OffsetRanges, OffsetSet, Partition, Record};
 use crate::sidecar::summary::{Block, FieldProfile, Next, PendingProfile, Profile, Tallies, Tree};
 use crate::sidecar::{Job, StoreError};
-use crate::topic::{OffsetRanges, Selection};
+use crate::streams::Stream;
+use crate::topic::Selection;
 
 /// If a range starts or ends inside blocks, up to this many bytes are read from the log. Beyond
 /// that, the range is widened to whole blocks.
@@ -31,11 +31,11 @@ struct Merged {
 }
 
 pub async fn fields(
-    feed: &Arc<Feed>,
+    stream: &Arc<Stream>,
     request: &RangeRequest,
     top: usize,
 ) -> Result<Value, MetadataError> {
-    let summaries = StreamSummaries::open(feed, Some(Job::Profile)).await?;
+    let summaries = StreamSummaries::open(stream, Some(Job::Profile)).await?;
     let ranges = summaries.resolve(request).await?;
     let merge = |edge_bytes| {
         let ranges = ranges.clone();
@@ -107,7 +107,7 @@ async fn read_edges(
         edges.into_iter().map(|(partition, edges)| (partition, OffsetSet::from_iter(edges))),
         0,
     );
-    let max_depth = summaries.feed.sidecar.context.config.limits.nesting;
+    let max_depth = summaries.stream.sidecar.context.config.limits.nesting;
     let gather =
         move |all: &mut BTreeMap<_, PendingProfile>, partition, record: Result<Record, _>| {
             let value = record.ok().and_then(|record| record.value);
@@ -115,7 +115,7 @@ async fn read_edges(
                 all.entry(partition).or_default().add(&Leaves::of(&event));
             }
         };
-    records::read(&summaries.feed, &summaries.topic, selection, BTreeMap::new(), gather).await
+    records::read(&summaries.stream, &summaries.topic, selection, BTreeMap::new(), gather).await
 }
 
 fn describe(path: &str, field: &FieldProfile, top: usize) -> Value {

@@ -19,11 +19,10 @@ pub use self::page::{Page, PageOrder, PageStep};
 pub use self::range::{RangeRequest, cut};
 pub use self::similar::similar;
 pub use self::stats::{sources, stats};
-use crate::feed::Feed;
-use crate::log::{Cut, LogError, TopicState};
+use crate::log::{Cut, LogError, OffsetRanges, TopicSnapshot};
 use crate::sidecar::summary::Tallies;
 use crate::sidecar::{Job, Progress, StoreError, StoreSnapshot, record_lag};
-use crate::topic::{self, OffsetRanges};
+use crate::streams::Stream;
 
 /// How long a request waits for the sidecar to catch up. After that, the answer reports the lag.
 const SIDECAR_TIMEOUT: Duration = Duration::from_secs(2);
@@ -44,17 +43,17 @@ pub enum MetadataError {
 /// A stream's topic and its summaries, as one request sees them.
 #[derive(Clone)]
 struct StreamSummaries {
-    feed: Arc<Feed>,
-    topic: Arc<TopicState>,
+    stream: Arc<Stream>,
+    topic: Arc<TopicSnapshot>,
     progress: Arc<Progress>,
     stored: StoreSnapshot,
 }
 
 impl StreamSummaries {
     /// Waits briefly for `job`, if one is given, and for the tallies, then takes a snapshot.
-    async fn open(feed: &Arc<Feed>, job: Option<Job>) -> Result<Self, LogError> {
-        let topic = feed.describe().await?;
-        let sidecar = &feed.sidecar;
+    async fn open(stream: &Arc<Stream>, job: Option<Job>) -> Result<Self, LogError> {
+        let topic = stream.topic.refresh().await?;
+        let sidecar = &stream.sidecar;
         let tally = Job::Tally(sidecar.source_field());
         let started = std::time::Instant::now();
         let mut progress = None;
@@ -64,10 +63,10 @@ impl StreamSummaries {
                 .await;
         }
         let not_ready = || {
-            LogError::Unavailable(format!("the summaries of \"{}\" are not open yet", feed.stream))
+            LogError::Unavailable(format!("the summaries of \"{}\" are not open yet", stream.name))
         };
         let progress = progress.ok_or_else(not_ready)?;
-        Ok(Self { feed: feed.clone(), topic, stored: progress.read(), progress })
+        Ok(Self { stream: stream.clone(), topic, stored: progress.read(), progress })
     }
 
     /// Runs work that reads the store, away from the network threads.
@@ -77,12 +76,12 @@ impl StreamSummaries {
     ) -> Result<T, LogError> {
         let permit = PERMITS.acquire().await;
         let summaries = self.clone();
-        let outcome = self.feed.sidecar.context.runtime.spawn_blocking(move || {
+        let outcome = self.stream.sidecar.context.runtime.spawn_blocking(move || {
             let _permit = permit;
             let outcome = Tallies::open(&summaries.progress.tally_job(), &summaries.stored)
                 .and_then(|tallies| work(&summaries, &tallies));
             outcome.inspect_err(|error| {
-                summaries.feed.sidecar.discard_store(error, &summaries.progress)
+                summaries.stream.sidecar.discard_store(error, &summaries.progress)
             })
         });
         Ok(outcome.await.map_err(StoreError::from)??)
@@ -91,5 +90,5 @@ impl StreamSummaries {
 
 /// The cuts at which the ranges start and end.
 fn cuts(ranges: &OffsetRanges) -> (Cut, Cut) {
-    (topic::starts(ranges), topic::ends(ranges))
+    (ranges.starts(), ranges.ends())
 }

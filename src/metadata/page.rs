@@ -9,10 +9,9 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::log::{Offset, Partition};
+use crate::log::{Offset, OffsetRanges, Partition};
 use crate::sidecar::StoreError;
 use crate::sidecar::summary::{Entry, Tallies};
-use crate::topic::OffsetRanges;
 
 const VERSION: u8 = 1;
 /// A page ends early once its records are this large.

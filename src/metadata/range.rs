@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{MetadataError, StreamSummaries};
-use crate::feed::{Feed, Until};
-use crate::log::{Cut, LogError, Offset, Partition};
-use crate::topic::{self, OffsetRanges};
+use crate::event::time::now_ms;
+use crate::feed::Until;
+use crate::log::{Cut, LogError, Offset, OffsetRanges, Partition};
+use crate::streams::Stream;
 
 /// A range as a request gives it. All the bounds that are set apply together.
 #[derive(Clone, Debug, Default)]
@@ -18,13 +19,14 @@ pub struct RangeRequest {
     pub to: Option<Cut>,
 }
 
-pub async fn cut(feed: &Arc<Feed>, time_ms: i64) -> Result<Value, MetadataError> {
-    // The summaries cover only the log, so the feed finds the cut if records may be archived.
-    let summaries = StreamSummaries::open(feed, None).await?;
-    let has_archived_records = feed.archive.is_some()
-        && topic::kept(&summaries.topic).values().any(|kept| kept.start.0 > 0);
+pub async fn cut(stream: &Arc<Stream>, time_ms: i64) -> Result<Value, MetadataError> {
+    // The summaries cover only the log, so the topic's reader finds the cut if records may be archived.
+    let summaries = StreamSummaries::open(stream, None).await?;
+    let has_archived_records = stream.reader.archive.is_some()
+        && summaries.topic.ranges().values().any(|kept| kept.start.0 > 0);
     let cut = if has_archived_records {
-        feed.cut_at(time_ms).await?
+        let times = summaries.topic.partitions.iter().map(|(partition, _)| (partition, time_ms));
+        stream.reader.cut_at(&summaries.topic, times.collect(), now_ms()).await?.0
     } else {
         summaries.cut_at(time_ms).await?
     };
@@ -86,7 +88,7 @@ impl StreamSummaries {
         let (mut cut, unresolved) = search.await?;
         // Ask the log about records that the sidecar has not processed yet.
         if !unresolved.is_empty() {
-            cut.extend(self.feed.offsets_at(unresolved).await?);
+            cut.extend(self.stream.reader.cut_in_log(&self.topic, unresolved).await?);
         }
         Ok(cut)
     }

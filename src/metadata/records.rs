@@ -3,9 +3,9 @@
 use std::ops::ControlFlow;
 
 use super::MetadataError;
-use crate::feed::Feed;
-use crate::log::{DecodeError, LogError, Offset, Partition, Record, Step, TopicState};
-use crate::topic::{ReadFor, Selection, Sink, Skip, Source};
+use crate::log::{DecodeError, LogError, Offset, Partition, Record, Step, TopicSnapshot};
+use crate::streams::Stream;
+use crate::topic::{CacheUse, ReadFor, ReadOptions, Selection, Sink, Skip, TopicReader};
 
 struct SelectionSink<T, F> {
     selection: Selection,
@@ -23,13 +23,13 @@ pub struct OwnedRecord {
 /// Calls `take`, off the network threads, with each selected event that is still in the log, or
 /// with the reason why it cannot be decoded.
 pub async fn read<T: Send + 'static>(
-    feed: &Feed,
-    topic: &TopicState,
+    stream: &Stream,
+    topic: &TopicSnapshot,
     selection: Selection,
     state: T,
     mut take: impl FnMut(&mut T, Partition, Result<Record, DecodeError>) + Send + 'static,
 ) -> Result<T, LogError> {
-    let scanner = feed.sidecar.scanner.clone();
+    let scanner = stream.sidecar.scanner.clone();
     let take = move |state: &mut T, partition: Partition, record: Record<'_>| match scanner.scan(
         ReadFor::Lookup,
         partition,
@@ -40,23 +40,26 @@ pub async fn read<T: Send + 'static>(
         Err(Skip::Tombstone | Skip::Hidden) => {}
     };
     let mut sink = SelectionSink { selection, has_advanced: true, state, take };
+    let reader = TopicReader { topic: stream.topic.clone(), archive: None };
+    let options = ReadOptions::new(&stream.sidecar.context.query_pool, CacheUse::Bypass);
     while sink.selection.first_partition().is_some() {
         if !std::mem::take(&mut sink.has_advanced) {
             return Err(LogError::Unavailable(format!(
                 "the topic \"{}\" does not answer",
-                feed.topic
+                stream.topic.name
             )));
         }
-        let pool = feed.sidecar.context.query_pool.clone();
         let ranges = sink.selection.ranges(u64::MAX);
-        sink = pool.read(Source::new(&feed.topic, topic), ranges, sink).await?;
+        let outcome;
+        (sink, outcome) = reader.read(topic, ranges, &options, sink).await;
+        outcome?;
     }
     Ok(sink.state)
 }
 
 pub async fn read_one(
-    feed: &Feed,
-    topic: &TopicState,
+    stream: &Stream,
+    topic: &TopicSnapshot,
     partition: Partition,
     offset: Offset,
 ) -> Result<OwnedRecord, MetadataError> {
@@ -68,7 +71,7 @@ pub async fn read_one(
     if topic.partitions.get(partition).is_none() {
         return Err(missing(format!(
             "\"{}\" has partitions 0 to {}",
-            feed.stream,
+            stream.name,
             topic.partitions.count() - 1
         )));
     }
@@ -86,7 +89,7 @@ pub async fn read_one(
             value: record.value.unwrap_or_default().to_vec(),
         }));
     };
-    match read(feed, topic, selection, None, copy).await? {
+    match read(stream, topic, selection, None, copy).await? {
         Some(Ok(owned)) => Ok(owned),
         Some(Err(error)) => Err(missing(format!("the record there is opaque ({error})"))),
         None => Err(missing(
@@ -101,7 +104,7 @@ impl<T: Send + 'static, F: FnMut(&mut T, Partition, Record) + Send + 'static> Si
 {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
         self.has_advanced = true;
-        if self.selection.pass(&step)
+        if self.selection.advance(&step)
             && let Some(record) = step.record
         {
             (self.take)(&mut self.state, step.partition, record);

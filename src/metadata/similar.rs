@@ -8,12 +8,11 @@ use serde_json::{Value, json};
 use super::fields::value_of;
 use super::{MetadataError, StreamSummaries, cuts, record_lag, records};
 use crate::event::{Event, Leaf, Leaves};
-use crate::feed::Feed;
-use crate::log::{Offset, Partition};
+use crate::log::{Offset, OffsetRanges, Partition};
 use crate::sidecar::index::{Index, KeyRange, Postings};
 use crate::sidecar::summary::features;
 use crate::sidecar::{Job, StoreError};
-use crate::topic::{self, OffsetRanges};
+use crate::streams::Stream;
 
 /// Longer shared values are truncated in the answer.
 const MAX_SHOWN_BYTES: usize = 256;
@@ -26,17 +25,17 @@ struct SharedValue<'a> {
 }
 
 pub async fn similar(
-    feed: &Arc<Feed>,
+    stream: &Arc<Stream>,
     partition: Partition,
     offset: Offset,
     limit: usize,
     size: u64,
 ) -> Result<Value, MetadataError> {
-    let summaries = StreamSummaries::open(feed, Some(Job::Similar)).await?;
-    let owned = records::read_one(feed, &summaries.topic, partition, offset).await?;
+    let summaries = StreamSummaries::open(stream, Some(Job::Similar)).await?;
+    let owned = records::read_one(stream, &summaries.topic, partition, offset).await?;
     let rank = summaries.run_blocking(move |summaries, tallies| {
         let index = Index::open(Job::Similar.id(), &summaries.stored)?;
-        let kept = topic::kept(&summaries.topic);
+        let kept = summaries.topic.ranges();
         let mut wanted = tallies.latest(&kept, size)?;
         wanted.values_mut().zip(kept.values()).for_each(|(range, kept)| range.end = kept.end);
         let covered = wanted.iter().filter_map(|(&partition, range)| {
@@ -45,7 +44,7 @@ pub async fn similar(
             Some((partition, start..range.end.min(covered.end).max(start)))
         });
         let covered: OffsetRanges = covered.collect();
-        let count = topic::count(&covered);
+        let count = covered.count();
 
         let event = Event::scan(&owned.value, None, usize::MAX).ok();
         let leaves = event.as_ref().map(Leaves::of);

@@ -7,21 +7,21 @@ use serde_json::{Value, json};
 
 use super::{MetadataError, RangeRequest, StreamSummaries, cuts, record_lag};
 use crate::event::time::format_millis;
-use crate::feed::Feed;
 use crate::log::Partition;
 use crate::sidecar::Job;
 use crate::sidecar::summary::{SourceTotals, Sources, Totals};
+use crate::streams::Stream;
 
 const MAX_INTERVALS: usize = 10_000;
 const MAX_LISTED_SOURCES: usize = 10_000;
 
 /// Totals over the ranges. A record counts once for each range that it is in.
 pub async fn stats(
-    feed: &Arc<Feed>,
+    stream: &Arc<Stream>,
     request: &[RangeRequest],
     interval_ms: Option<i64>,
 ) -> Result<Value, MetadataError> {
-    let summaries = StreamSummaries::open(feed, None).await?;
+    let summaries = StreamSummaries::open(stream, None).await?;
     let mut all = Vec::new();
     for request in request {
         all.push(summaries.resolve(request).await?);
@@ -83,14 +83,14 @@ fn describe(Totals { records, bytes, opaque, times }: Totals) -> Value {
     json!({"records": records, "bytes": bytes, "opaque": opaque, "first_time": first, "last_time": last})
 }
 
-pub async fn sources(feed: &Arc<Feed>, request: &RangeRequest) -> Result<Value, MetadataError> {
+pub async fn sources(stream: &Arc<Stream>, request: &RangeRequest) -> Result<Value, MetadataError> {
     // The field may have just been set through another replica.
-    if feed.sidecar.source_field().is_none() {
-        feed.sidecar.refresh().await?;
+    if stream.sidecar.source_field().is_none() {
+        stream.sidecar.refresh().await?;
     }
-    let summaries = StreamSummaries::open(feed, None).await?;
+    let summaries = StreamSummaries::open(stream, None).await?;
     let Job::Tally(Some(field)) = summaries.progress.tally_job() else {
-        let name = &feed.stream;
+        let name = &stream.name;
         return Err(MetadataError::Invalid(format!(
             "\"{name}\" has no source_field; set streams.{name}.source_field in config or, on the embedded log, send it with PUT /api/streams/{name}"
         )));

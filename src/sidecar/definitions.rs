@@ -15,7 +15,7 @@ use super::index::Definition;
 use super::{Job, Sidecar};
 use crate::config::{ARTICLES, Config, ConfigError};
 use crate::event::Path;
-use crate::log::{LogError, TopicState};
+use crate::log::{LogError, TopicSnapshot};
 
 const INDEX: &str = "index/";
 const SOURCE_FIELD: &str = "source_field";
@@ -167,12 +167,15 @@ impl Sidecar {
     }
 
     /// The fewest partitions that any replica has seen the topic with.
-    pub async fn first_partitions(&self, topic: &TopicState) -> u32 {
+    pub async fn first_partitions(&self, topic: &TopicSnapshot) -> u32 {
         self.catalog.try_first_load().await;
         self.stored_first_partitions(topic).min(topic.first_partitions)
     }
 
-    pub(super) async fn record_first_partitions(&self, topic: &TopicState) -> Result<(), LogError> {
+    pub(super) async fn record_first_partitions(
+        &self,
+        topic: &TopicSnapshot,
+    ) -> Result<(), LogError> {
         let count = topic.first_partitions;
         if count >= self.stored_first_partitions(topic) {
             return Ok(());
@@ -190,7 +193,7 @@ impl Sidecar {
         jobs
     }
 
-    fn stored_first_partitions(&self, topic: &TopicState) -> u32 {
+    fn stored_first_partitions(&self, topic: &TopicSnapshot) -> u32 {
         let counts = self.entries_under(&first_partitions_prefix(topic)).into_iter();
         counts
             .filter_map(|(count, _)| count.parse().ok())
@@ -213,6 +216,6 @@ fn index_key(index: &Definition) -> String {
     format!("{INDEX}{:016x}", index.id())
 }
 
-fn first_partitions_prefix(topic: &TopicState) -> String {
+fn first_partitions_prefix(topic: &TopicSnapshot) -> String {
     format!("first_partitions/{:016x}/", topic.id.0)
 }

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use super::job_set::{ArchiveState, CommitTriggers, JobSet};
 use super::metrics::SidecarMetrics;
 use super::{Sidecar, StoreError, exchange, lag};
-use crate::log::{Cut, LogError, Step, TopicState};
-use crate::topic::{self, OffsetRanges, Source};
+use crate::log::{Cut, LogError, OffsetRanges, Step, TopicSnapshot};
+use crate::topic::{CacheUse, ReadOptions};
 
 /// The pause between rounds when no request waits. Each round costs the broker an extra fetch.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -54,10 +54,7 @@ pub async fn run(sidecar: Arc<Sidecar>) {
     // After a truncation, the metadata topic has summaries of records that are gone.
     let mut may_import = true;
     loop {
-        let Some(topic) = sidecar.current_topic() else {
-            sidecar.wake.notified().await;
-            continue;
-        };
+        let topic = sidecar.wait_for_topic().await;
         let started = Instant::now();
         let outcome = match Indexer::open(&sidecar, &topic).await {
             Ok(mut pass) => {
@@ -99,7 +96,7 @@ pub async fn run(sidecar: Arc<Sidecar>) {
 }
 
 impl Indexer {
-    async fn open(sidecar: &Arc<Sidecar>, topic: &TopicState) -> Result<Self, StoreError> {
+    async fn open(sidecar: &Arc<Sidecar>, topic: &TopicSnapshot) -> Result<Self, StoreError> {
         sidecar.catalog.try_first_load().await;
         let owner = sidecar.clone();
         let id = topic.id;
@@ -129,7 +126,7 @@ impl Indexer {
 
     async fn follow(
         &mut self,
-        mut topic: Arc<TopicState>,
+        mut topic: Arc<TopicSnapshot>,
         may_import: bool,
         metrics: &mut SidecarMetrics,
     ) -> Result<StopReason, StoreError> {
@@ -141,14 +138,11 @@ impl Indexer {
             exchange::import(&self.sidecar, &self.job_set, &topic).await?;
         }
         loop {
-            match self.sidecar.current_topic() {
-                Some(seen) if seen.id == topic.id => topic = seen,
-                Some(_) => return Ok(StopReason::Superseded),
-                None => {
-                    self.sidecar.wake.notified().await;
-                    continue;
-                }
+            let latest = self.sidecar.wait_for_topic().await;
+            if latest.id != topic.id {
+                return Ok(StopReason::Superseded);
             }
+            topic = latest;
             if !self.job_set.lock().namespace.is_current() {
                 return Ok(StopReason::Superseded);
             }
@@ -191,11 +185,11 @@ impl Indexer {
     }
 
     /// Updates the set of jobs, and moves them past offsets that they no longer need.
-    async fn prepare(&self, topic: &Arc<TopicState>) -> Result<(), StoreError> {
+    async fn prepare(&self, topic: &Arc<TopicSnapshot>) -> Result<(), StoreError> {
         let is_complete = self.sidecar.catalog.is_loaded();
         let jobs = self.sidecar.jobs();
         let topic = topic.clone();
-        let archive_state = match &self.sidecar.archive {
+        let archive_state = match &self.sidecar.reader.archive {
             // Until the archive answers, indexes keep all offsets, because it may hold them.
             Some(archive) => {
                 archive.known(topic.id).map_or(ArchiveState::Unknown, ArchiveState::Known)
@@ -211,7 +205,7 @@ impl Indexer {
     }
 
     /// Whether the jobs have been ahead of an end offset for longer than the grace period.
-    fn is_truncation_confirmed(&mut self, topic: &TopicState) -> bool {
+    fn is_truncation_confirmed(&mut self, topic: &TopicSnapshot) -> bool {
         let is_ahead = self.job_set.lock().lead().iter().any(|(partition, reached)| {
             topic.offsets(partition).is_ok_and(|kept| kept.end < reached.end)
         });
@@ -220,7 +214,7 @@ impl Indexer {
         is_ahead && since.elapsed() > TRUNCATION_GRACE
     }
 
-    fn next_slice(&mut self, topic: &TopicState) -> OffsetRanges {
+    fn next_slice(&mut self, topic: &TopicSnapshot) -> OffsetRanges {
         if self.round_ends.is_empty() {
             let ends = topic
                 .partitions
@@ -231,7 +225,7 @@ impl Indexer {
         take_slice(self.remaining_in_round(topic), topic)
     }
 
-    fn remaining_in_round(&mut self, topic: &TopicState) -> OffsetRanges {
+    fn remaining_in_round(&mut self, topic: &TopicSnapshot) -> OffsetRanges {
         let job_set = self.job_set.lock();
         let lead = job_set.lead();
         self.round_ends.retain(|&partition, end| {
@@ -244,30 +238,36 @@ impl Indexer {
     }
 
     /// Reads one slice into the jobs. Returns whether the position advanced.
-    async fn read(&mut self, topic: &TopicState, ranges: &OffsetRanges) -> Result<bool, LogError> {
-        let from = topic::starts(ranges);
+    async fn read(
+        &mut self,
+        topic: &TopicSnapshot,
+        ranges: &OffsetRanges,
+    ) -> Result<bool, LogError> {
+        let from = ranges.starts();
         self.job_set.lock().position.clone_from(&from);
         let job_set = self.job_set.clone();
-        let source = Source::new(&self.sidecar.topic, topic);
         let sink = move |step: Step| job_set.lock().process(step);
-        let pool = self.sidecar.context.indexer_pool.clone();
-        let archived = self.sidecar.archive.clone().and_then(|archive| {
-            Some((archive.known(topic.id)?.before_log(ranges, topic), archive))
+        let reader = &self.sidecar.reader;
+        let needs_archive = from.iter().any(|(&partition, offset)| {
+            topic.offsets(partition).is_ok_and(|in_log| *offset < in_log.start)
         });
-        if let Some((archived, archive)) = archived.filter(|(archived, _)| !archived.is_empty()) {
-            // An archive that hangs would hold up every other job, so do not try a failing one.
-            archive.last_error().map_or(Ok(()), |trouble| Err(LogError::Unavailable(trouble)))?;
-            let outcome = pool.read_archive(archive, source, archived, Arc::default(), sink).await;
-            let was_failing = std::mem::replace(&mut self.is_archive_failing, outcome.is_err());
+        // An archive that hangs would hold up every other job, so do not try a failing one.
+        if needs_archive
+            && let Some(error) = reader.archive.as_ref().and_then(|archive| archive.last_error())
+        {
+            return Err(LogError::Unavailable(error));
+        }
+        let options = ReadOptions::new(&self.sidecar.context.indexer_pool, CacheUse::Read);
+        let (_, outcome) = reader.read(topic, ranges.clone(), &options, sink).await;
+        if needs_archive {
             if let Err(error) = &outcome
-                && !was_failing
+                && !self.is_archive_failing
             {
                 tracing::warn!(stream = self.sidecar.stream, %error, "a new index waits for the archive");
             }
-            drop(outcome?);
-        } else {
-            drop(pool.read(source, ranges.clone(), sink).await?);
+            self.is_archive_failing = outcome.is_err();
         }
+        outcome?;
         self.last_read = Instant::now();
         Ok(self.job_set.lock().position != from)
     }
@@ -276,7 +276,7 @@ impl Indexer {
     /// read.
     async fn commit(
         &mut self,
-        topic: &TopicState,
+        topic: &TopicSnapshot,
         metrics: &mut SidecarMetrics,
     ) -> Result<bool, StoreError> {
         let has_ended_round = self.remaining_in_round(topic).is_empty();
@@ -310,7 +310,7 @@ pub async fn with_job_set<T: Send + 'static>(
 }
 
 /// The ranges of the first available partitions, until they have `SLICE_OFFSETS` offsets.
-fn take_slice(ranges: OffsetRanges, topic: &TopicState) -> OffsetRanges {
+fn take_slice(ranges: OffsetRanges, topic: &TopicSnapshot) -> OffsetRanges {
     let mut slice = OffsetRanges::new();
     let mut offsets = 0;
     for (partition, range) in ranges {

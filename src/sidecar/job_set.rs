@@ -11,8 +11,8 @@ use super::job::{Processor, ScannedRecord};
 use super::store::{Namespace, StoreError, WriteBatch, key};
 use super::summary::Tallies;
 use super::{Job, ProcessedRanges, Progress, SidecarContext, lag};
-use crate::log::{Cut, Offset, Partition, Step, TopicId, TopicState};
-use crate::topic::{self, ArchivedOffsets, OffsetRanges, ReadFor, RecordScanner, Skip};
+use crate::log::{Cut, Offset, OffsetRanges, Partition, Step, TopicId, TopicSnapshot};
+use crate::topic::{ArchivedOffsets, ReadFor, RecordScanner, Skip};
 
 /// All sidecars commit when their uncommitted results together reach this size.
 const MAX_PENDING_BYTES: usize = 24 << 20;
@@ -131,7 +131,7 @@ impl JobSet {
     }
 
     /// Moves each job past the offsets that have expired. An index keeps those that are archived.
-    pub fn skip_expired(&mut self, topic: &TopicState, archive_state: &ArchiveState) {
+    pub fn skip_expired(&mut self, topic: &TopicSnapshot, archive_state: &ArchiveState) {
         for running in &mut self.jobs {
             for (partition, state) in topic.partitions.iter() {
                 running.committed.entry(partition);
@@ -151,7 +151,7 @@ impl JobSet {
 
     /// Limits the index of similar events to the latest records. Finding those needs the tallies,
     /// so the job is paused until they have nearly caught up.
-    pub fn move_similar_window(&mut self, topic: &TopicState) -> Result<(), StoreError> {
+    pub fn move_similar_window(&mut self, topic: &TopicSnapshot) -> Result<(), StoreError> {
         let size = self.context.config.sidecar.similar_window;
         let tally = self.jobs.iter().find(|running| matches!(running.job, Job::Tally(_)));
         let Some((job, processed)) =
@@ -166,7 +166,7 @@ impl JobSet {
         let tallied: u64 = processed.values().iter().map(|covered| covered.end.0).sum();
         if !running.is_paused && tallied.abs_diff(self.window_moved_at) > size / 10 {
             let window =
-                Tallies::open(&job, &self.namespace.read())?.latest(&topic::kept(topic), size)?;
+                Tallies::open(&job, &self.namespace.read())?.latest(&topic.ranges(), size)?;
             window
                 .into_iter()
                 .for_each(|(partition, range)| running.skip_to(partition, range.start));
@@ -192,7 +192,10 @@ impl JobSet {
             .iter()
             .filter(|running| !running.is_paused)
             .map(|running| running.backlog(self.lead()));
-        backlogs.filter(|ranges| !ranges.is_empty()).min_by_key(topic::count).unwrap_or_default()
+        backlogs
+            .filter(|ranges| !ranges.is_empty())
+            .min_by_key(OffsetRanges::count)
+            .unwrap_or_default()
     }
 
     /// Passes a step's record to every job that expects this offset next.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Sidecar;
 use super::exchange::Exporter;
-use super::{Sidecar, TopicStatus};
-use crate::log::{self, LogError, TopicState};
+use crate::log::{self, LogError, TopicSnapshot};
 
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -14,25 +14,26 @@ pub async fn run(sidecar: Arc<Sidecar>) {
     let mut has_erased = false;
     let mut failures = 0u64;
     loop {
-        let topic_status = sidecar.topic_status.lock().clone();
-        let outcome = match topic_status {
-            TopicStatus::Present(topic) => {
+        let status = sidecar.reader.topic.status();
+        let outcome = match (status.error, status.live) {
+            (None, Some(live)) => {
                 has_erased = false;
-                sync(&sidecar, &topic, &mut exporter).await
+                sync(&sidecar, &live.snapshot, &mut exporter).await
             }
-            TopicStatus::MissingSince(since)
-                if !has_erased && since.elapsed() >= sidecar.context.config.sidecar.grace.0 =>
-            {
-                let outcome = erase(&sidecar).await;
-                has_erased = outcome.is_ok();
-                outcome
+            (Some((LogError::Missing(_), since)), _) => {
+                if !has_erased && since.elapsed() >= sidecar.context.config.sidecar.grace.0 {
+                    let outcome = erase(&sidecar).await;
+                    has_erased = outcome.is_ok();
+                    outcome
+                } else {
+                    sidecar.catalog.notice_deletion().await
+                }
             }
-            // The first look-up of the topic is usually under way.
-            TopicStatus::Unknown => {
+            // The log has not answered, so the topic may or may not exist.
+            _ => {
                 tokio::time::sleep(SYNC_INTERVAL / 10).await;
                 continue;
             }
-            TopicStatus::MissingSince(_) => sidecar.catalog.notice_deletion().await,
         };
         failures = if outcome.is_ok() { 0 } else { failures + 1 };
         // A new metadata topic has no leader for a moment, so the first failures are not logged.
@@ -47,7 +48,7 @@ pub async fn run(sidecar: Arc<Sidecar>) {
 
 async fn sync(
     sidecar: &Arc<Sidecar>,
-    topic: &Arc<TopicState>,
+    topic: &Arc<TopicSnapshot>,
     exporter: &mut Exporter,
 ) -> Result<(), LogError> {
     let Some(metadata_topic_id) = sidecar.catalog.ensure_topic().await? else { return Ok(()) };

@@ -6,7 +6,7 @@ use metrics::{Counter, Gauge, counter, gauge};
 
 use super::{Job, ProcessedRanges, Progress, lag};
 use crate::labels;
-use crate::log::TopicState;
+use crate::log::TopicSnapshot;
 
 pub struct SidecarMetrics {
     stream: String,
@@ -22,7 +22,7 @@ impl SidecarMetrics {
         Self { stream, records, gauges: HashMap::new() }
     }
 
-    pub fn update(&mut self, progress: &Progress, topic: &TopicState, records_read: u64) {
+    pub fn update(&mut self, progress: &Progress, topic: &TopicSnapshot, records_read: u64) {
         self.records.increment(records_read);
         let ended = self.gauges.extract_if(|id, _| !progress.processed_by_job.contains_key(id));
         ended.flat_map(|(_, gauges)| gauges).for_each(|gauge| gauge.set(0));

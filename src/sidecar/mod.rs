@@ -19,11 +19,11 @@ pub mod summary;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
+use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
 
 use self::catalog::Catalog;
@@ -35,8 +35,8 @@ pub use self::progress::{Progress, record_lag};
 use self::store::Store;
 pub use self::store::{StoreError, StoreSnapshot};
 use crate::config::Config;
-use crate::log::{Log, LogError, Purpose, TopicState};
-use crate::topic::{Archive, Pool, RecordScanner};
+use crate::log::{Log, LogError, Purpose, TopicSnapshot};
+use crate::topic::{Pool, RecordScanner, TopicReader};
 
 const INDEXER_READERS: usize = 2;
 const QUERY_READERS: usize = 4;
@@ -71,10 +71,9 @@ pub struct Sidecar {
     /// The name of a stream that serves the topic, for logs and metrics.
     stream: String,
     declared: DeclaredSettings,
-    /// Indexes also cover the records in the archive.
-    archive: Option<Arc<dyn Archive>>,
+    /// Indexes also cover the records in its archive.
+    reader: TopicReader,
     catalog: Arc<Catalog>,
-    topic_status: Mutex<TopicStatus>,
     progress: watch::Sender<Option<Arc<Progress>>>,
     wake: Notify,
     /// How many requests wait for progress.
@@ -86,19 +85,9 @@ pub struct Sidecar {
 /// Describes the stream that a new sidecar follows.
 pub struct SidecarSpec<'a> {
     pub stream: &'a str,
-    pub topic: &'a str,
+    pub reader: TopicReader,
     pub scanner: Arc<RecordScanner>,
     pub declared: DeclaredSettings,
-    pub archive: Option<Arc<dyn Archive>>,
-}
-
-/// The outcome of the latest lookup of the topic.
-#[derive(Clone)]
-enum TopicStatus {
-    /// The log did not answer, so the topic may or may not exist.
-    Unknown,
-    Present(Arc<TopicState>),
-    MissingSince(Instant),
 }
 
 impl SidecarContext {
@@ -110,9 +99,9 @@ impl SidecarContext {
         transformer: Option<Arc<dyn Transformer>>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            query_pool: Pool::new(log.clone(), Purpose::Replay, QUERY_READERS),
-            indexer_pool: Pool::new(log.clone(), Purpose::Replay, INDEXER_READERS),
-            probe_pool: Pool::new(log.clone(), Purpose::Probe, PROBE_READERS),
+            query_pool: Pool::new("query", log.clone(), Purpose::Replay, QUERY_READERS),
+            indexer_pool: Pool::new("sidecar", log.clone(), Purpose::Replay, INDEXER_READERS),
+            probe_pool: Pool::new("replay", log.clone(), Purpose::Probe, PROBE_READERS),
             store: Store::new(&config.data_dir),
             pending_bytes: AtomicUsize::new(0),
             config,
@@ -141,20 +130,20 @@ impl Sidecar {
         spec: SidecarSpec,
         sibling: Option<&Self>,
     ) -> Arc<Self> {
-        let SidecarSpec { stream, topic, scanner, declared, archive } = spec;
+        let SidecarSpec { stream, reader, scanner, declared } = spec;
+        let topic = reader.topic.name.clone();
         let sidecar = Arc::new(Self {
-            topic: topic.into(),
+            topic: topic.clone(),
             scanner,
             variant: sibling.map(|_| stream.to_owned()).unwrap_or_default(),
             stream: stream.to_owned(),
             catalog: sibling.map_or_else(
-                || Arc::new(Catalog::new(context.clone(), topic)),
+                || Arc::new(Catalog::new(context.clone(), &topic)),
                 |sibling| sibling.catalog.clone(),
             ),
             context,
             declared,
-            archive,
-            topic_status: Mutex::new(TopicStatus::Unknown),
+            reader,
             progress: watch::Sender::new(None),
             wake: Notify::new(),
             waiters: AtomicUsize::new(0),
@@ -173,29 +162,13 @@ impl Sidecar {
         self.progress.send_replace(None);
     }
 
-    /// Records the outcome of a topic lookup. The sidecar does not look the topic up itself.
-    pub fn observe_topic(&self, outcome: Result<&TopicState, &LogError>) {
-        let mut topic_status = self.topic_status.lock();
-        *topic_status = match (outcome, &*topic_status) {
-            (Ok(topic), earlier) => {
-                if !matches!(earlier, TopicStatus::Present(earlier) if earlier.id == topic.id) {
-                    self.wake.notify_one();
-                }
-                TopicStatus::Present(Arc::new(topic.clone()))
-            }
-            (Err(LogError::Missing(_)), TopicStatus::MissingSince(_)) => return,
-            (Err(LogError::Missing(_)), _) => TopicStatus::MissingSince(Instant::now()),
-            (Err(_), _) => TopicStatus::Unknown,
-        };
-    }
-
     /// The committed progress, if it belongs to a topic with this id.
-    pub fn progress(&self, topic: &TopicState) -> Option<Arc<Progress>> {
+    pub fn progress(&self, topic: &TopicSnapshot) -> Option<Arc<Progress>> {
         self.progress.borrow().clone().filter(|progress| progress.topic == topic.id)
     }
 
     /// How many of the offsets in the log the job has not processed yet.
-    pub fn lag(&self, job: &Job, topic: &TopicState) -> u64 {
+    pub fn lag(&self, job: &Job, topic: &TopicSnapshot) -> u64 {
         self.progress(topic).map_or_else(
             || lag(&ProcessedRanges::default(), topic),
             |progress| progress.lag(job, topic),
@@ -206,7 +179,7 @@ impl Sidecar {
     pub async fn wait_for_job(
         &self,
         job: &Job,
-        topic: &TopicState,
+        topic: &TopicSnapshot,
         timeout: Duration,
     ) -> Option<Arc<Progress>> {
         let mut progress = self.progress.subscribe();
@@ -229,10 +202,19 @@ impl Sidecar {
         self.wake.notify_one();
     }
 
-    fn current_topic(&self) -> Option<Arc<TopicState>> {
-        match &*self.topic_status.lock() {
-            TopicStatus::Present(topic) => Some(topic.clone()),
-            TopicStatus::Unknown | TopicStatus::MissingSince(_) => None,
+    /// `None` while lookups of the topic fail.
+    fn current_topic(&self) -> Option<Arc<TopicSnapshot>> {
+        let status = self.reader.topic.status();
+        if status.error.is_some() { None } else { Some(status.live?.snapshot) }
+    }
+
+    async fn wait_for_topic(&self) -> Arc<TopicSnapshot> {
+        let mut statuses = self.reader.topic.watch();
+        loop {
+            if let Some(snapshot) = self.current_topic() {
+                return snapshot;
+            }
+            statuses.next().await;
         }
     }
 }

@@ -9,8 +9,7 @@ use super::index::Definition;
 use super::store::Namespace;
 use super::{Job, ProcessedRanges, StoreSnapshot};
 use crate::event::schema::Schema;
-use crate::log::{Log, TopicId, TopicState};
-use crate::topic::{self, OffsetRanges};
+use crate::log::{Log, Offset, OffsetRanges, Partition, TopicId, TopicSnapshot};
 
 pub struct Progress {
     pub topic: TopicId,
@@ -51,11 +50,18 @@ impl Progress {
         log.seek_bytes() / self.mean_record_bytes().max(256)
     }
 
-    pub fn lag(&self, job: &Job, topic: &TopicState) -> u64 {
+    pub fn lag(&self, job: &Job, topic: &TopicSnapshot) -> u64 {
         lag(self.processed_by_job.get(&job.id()).unwrap_or(&ProcessedRanges::default()), topic)
     }
 
-    pub fn has_reached(&self, job: &Job, topic: &TopicState) -> bool {
+    /// The next offset that the job will process.
+    pub fn reached(&self, job: &Job, partition: Partition) -> Offset {
+        let processed =
+            self.processed_by_job.get(&job.id()).and_then(|ranges| ranges.get(partition));
+        processed.map_or(Offset(0), |range| range.end)
+    }
+
+    pub fn has_reached(&self, job: &Job, topic: &TopicSnapshot) -> bool {
         self.topic == topic.id
             && self.namespace.is_current()
             && self
@@ -66,11 +72,11 @@ impl Progress {
 }
 
 /// How many of the offsets in the log lie after the processed ranges.
-pub fn lag(processed: &ProcessedRanges, topic: &TopicState) -> u64 {
-    record_lag(&topic::kept(topic), processed)
+pub fn lag(processed: &ProcessedRanges, topic: &TopicSnapshot) -> u64 {
+    record_lag(&topic.ranges(), processed)
 }
 
 /// How many of the offsets in `ranges` lie after the processed ranges.
 pub fn record_lag(ranges: &OffsetRanges, processed: &ProcessedRanges) -> u64 {
-    topic::lag(ranges, |partition| Some(processed.get(partition)?.end))
+    ranges.lag(|partition| Some(processed.get(partition)?.end))
 }

@@ -117,15 +117,14 @@ impl Engine {
         set: Set,
     ) -> Result<Vec<(String, Vec<Column>)>, LogError> {
         let columns = |stream: Arc<Stream>| async move {
-            let feed = &stream.feed;
             let mut schema = Schema::default();
-            if let Ok(topic) = feed.describe().await {
+            if let Ok(topic) = stream.topic.refresh().await {
                 let progress =
-                    feed.sidecar.wait_for_job(&Job::Schema, &topic, SCHEMA_TIMEOUT).await;
-                let archived_offsets = open_table::archived_offsets(feed, &topic, set).await?;
+                    stream.sidecar.wait_for_job(&Job::Schema, &topic, SCHEMA_TIMEOUT).await;
+                let archived_offsets = open_table::archived_offsets(&stream, &topic, set).await?;
                 schema = open_table::schema(progress.as_deref(), archived_offsets.as_deref());
             }
-            Ok((feed.stream.clone(), table::columns(&schema)))
+            Ok((stream.name.clone(), table::columns(&schema)))
         };
         try_join_all(streams.into_iter().map(columns)).await
     }

@@ -4,28 +4,32 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::table::{self, Table};
 use super::{Set, SqlError};
 use crate::event::schema::Schema;
-use crate::feed::Feed;
-use crate::log::{self, LogError, OffsetSet, Partition, TopicState};
+use crate::log::{
+    self, LogError, OffsetRanges, OffsetSet, Partition, PartitionState, TopicId, TopicSnapshot,
+};
 use crate::sidecar::index::{Candidates, Predicate};
 use crate::sidecar::{Job, Progress};
 use crate::streams::Stream;
-use crate::topic::{ArchivedOffsets, OffsetRanges, Selection};
+use crate::topic::{ArchivedOffsets, Selection};
 
 /// An index that yields more offsets than this is not used.
 const MAX_CANDIDATES: u64 = 2_000_000;
 /// Roughly how many times smaller records are in the archive.
 const ARCHIVE_COMPRESSION_RATIO: u64 = 8;
+const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 type Offsets = BTreeMap<Partition, OffsetSet>;
 
 pub struct OpenTable {
     pub table: Table,
     pub set: Set,
-    pub feed: Arc<Feed>,
-    pub topic: Arc<TopicState>,
+    pub stream: Arc<Stream>,
+    pub topic: Arc<TopicSnapshot>,
     pub archived_offsets: Option<Arc<ArchivedOffsets>>,
     /// The indexer's progress. It can be `None` only for the set `COLD`.
     progress: Option<Arc<Progress>>,
@@ -34,22 +38,27 @@ pub struct OpenTable {
 impl OpenTable {
     /// Fixes the end offsets of the query, and waits for field discovery to reach them.
     pub async fn open(
-        stream: &Stream,
+        stream: &Arc<Stream>,
         set: Set,
         uses_indexes: bool,
         timeout: Duration,
     ) -> Result<Self, SqlError> {
-        let feed = stream.feed.clone();
-        let topic = feed.describe().await?;
-        // Check the archive after the log, so that records that have just left the log are found in
-        // the archive.
-        let archived_offsets = archived_offsets(&feed, &topic, set).await?;
+        let (topic, archived_offsets) = match stream.topic.refresh().await {
+            // Check the archive after the log, so that records that have just left the log are found
+            // in the archive.
+            Ok(topic) => (topic.clone(), archived_offsets(stream, &topic, set).await?),
+            Err(error @ LogError::Missing(_)) if set == Set::Cold => {
+                let (topic, archived) = archive_of_deleted_topic(stream).await?.ok_or(error)?;
+                (topic, Some(archived))
+            }
+            Err(error) => return Err(error.into()),
+        };
         // A query of the archive alone need not wait for discovery: the archive has a schema.
         let progress = match &archived_offsets {
             Some(archived_offsets) if set == Set::Cold && archived_offsets.files > 0 => {
-                feed.sidecar.progress(&topic)
+                stream.sidecar.progress(&topic)
             }
-            _ => Some(wait_for_discovery(&feed, &topic, timeout).await?),
+            _ => Some(wait_for_discovery(stream, &topic, timeout).await?),
         };
         let indexes = match &progress {
             Some(progress) if uses_indexes => {
@@ -76,7 +85,7 @@ impl OpenTable {
             records,
             mean_record_bytes: log_record_bytes.unwrap_or(archive_record_bytes),
         };
-        Ok(Self { table, set, feed, topic, archived_offsets, progress })
+        Ok(Self { table, set, stream: stream.clone(), topic, archived_offsets, progress })
     }
 
     /// Returns the set's offsets, except archived ones whose timestamps cannot match the predicate.
@@ -89,7 +98,7 @@ impl OpenTable {
         let mut all: Offsets = all.collect();
         if archived_offsets.is_some()
             && times != Predicate::All.times()
-            && let Some(archive) = self.feed.archive.clone()
+            && let Some(archive) = self.stream.reader.archive.clone()
         {
             let [start, end] = [times.start, times.end]
                 .map(|time| time.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
@@ -102,6 +111,28 @@ impl OpenTable {
             }
         }
         Ok(all)
+    }
+
+    /// Fails if the scan needs an unreadable batch, or records after one. Field discovery stops
+    /// there, so the table may lack their columns.
+    pub fn check_readable(&self, selection: &Selection) -> Result<(), LogError> {
+        let Some(progress) = &self.progress else { return Ok(()) };
+        for range in self.stream.topic.faults.unreadable() {
+            let partition = range.partition;
+            let Some(in_log) = self.topic.last_known(partition) else { continue };
+            let is_discovered = progress.reached(&Job::Schema, partition) > range.offsets.start;
+            let blocked =
+                if is_discovered { range.offsets.clone() } else { range.offsets.start..in_log.end };
+            let blocked = OffsetSet::from(blocked)
+                .without(&archived_spans(self.archived_offsets.as_deref(), partition));
+            if selection
+                .offsets(partition)
+                .is_some_and(|wanted| !wanted.intersect(&blocked).is_empty())
+            {
+                return Err(range.into());
+            }
+        }
+        Ok(())
     }
 
     /// Asks the indexes which offsets in `within` may match.
@@ -117,7 +148,7 @@ impl OpenTable {
         log::blocking(move || {
             Ok(match &table.progress {
                 Some(progress) => {
-                    table.feed.sidecar.select(progress, &predicate, &within, MAX_CANDIDATES)
+                    table.stream.sidecar.select(progress, &predicate, &within, MAX_CANDIDATES)
                 }
                 None => within.into_iter().map(whole_range).collect(),
             })
@@ -137,7 +168,7 @@ impl OpenTable {
         let stride = self
             .progress
             .as_ref()
-            .map_or(0, |progress| progress.stride(&*self.feed.sidecar.context.log));
+            .map_or(0, |progress| progress.stride(&*self.stream.sidecar.context.log));
         Ok(Selection::new(
             candidates
                 .map(|(partition, found)| (partition, found.spans.intersect(&within[&partition]))),
@@ -146,29 +177,78 @@ impl OpenTable {
     }
 }
 
+/// Waits until field discovery has reached each partition's end, or an unreadable batch in it.
 async fn wait_for_discovery(
-    feed: &Feed,
-    topic: &TopicState,
+    stream: &Stream,
+    topic: &TopicSnapshot,
     timeout: Duration,
 ) -> Result<Arc<Progress>, LogError> {
     topic.all_offsets()?;
-    let progress = feed.sidecar.wait_for_job(&Job::Schema, topic, timeout).await;
-    progress.filter(|progress| progress.lag(&Job::Schema, topic) == 0).ok_or_else(|| {
-        let behind = feed.sidecar.lag(&Job::Schema, topic);
-        LogError::Unavailable(format!(
-            "field discovery in \"{}\" is still {behind} records behind; try again later",
-            feed.stream
-        ))
-    })
+    let deadline = Instant::now() + timeout;
+    loop {
+        // Discovery may meet a bad batch during the wait.
+        let mut readable = topic.clone();
+        for range in stream.topic.faults.unreadable() {
+            if range.partition.0 < readable.partitions.count()
+                && let PartitionState::Online(offsets) = &mut readable.partitions[range.partition]
+                && stream.sidecar.progress(topic).is_none_or(|progress| {
+                    progress.reached(&Job::Schema, range.partition) <= range.offsets.start
+                })
+            {
+                offsets.end = range.offsets.start.clamp(offsets.start, offsets.end);
+            }
+        }
+        let wait = deadline.saturating_duration_since(Instant::now()).min(FAULT_CHECK_INTERVAL);
+        if let Some(progress) = stream.sidecar.wait_for_job(&Job::Schema, &readable, wait).await
+            && progress.lag(&Job::Schema, &readable) == 0
+        {
+            return Ok(progress);
+        }
+        if stream.topic.last_snapshot().is_none_or(|latest| !latest.continues(topic.id)) {
+            return Err(LogError::Changed(stream.topic.name.to_string()));
+        }
+        if Instant::now() >= deadline {
+            let behind = stream.sidecar.lag(&Job::Schema, topic);
+            return Err(LogError::Unavailable(format!(
+                "field discovery in \"{}\" is still {behind} records behind; try again later",
+                stream.name
+            )));
+        }
+        tokio::task::yield_now().await;
+    }
+}
+
+/// The stream's last table, and a snapshot of its topic in which all has expired.
+async fn archive_of_deleted_topic(
+    stream: &Stream,
+) -> Result<Option<(Arc<TopicSnapshot>, Arc<ArchivedOffsets>)>, LogError> {
+    let Some(archive) = stream.reader.archive.clone() else { return Ok(None) };
+    let id = stream.topic.last_snapshot().map_or(TopicId::UNKNOWN, |last| last.id);
+    let archived = archive.refresh(id).await?;
+    if archived.files == 0 {
+        return Ok(None);
+    }
+    let partitions = archived.spans.map(|_, offsets| {
+        let end = offsets.extent().unwrap_or_default().end;
+        PartitionState::Online(end..end)
+    });
+    let snapshot = TopicSnapshot {
+        id,
+        first_partitions: partitions.count(),
+        has_predecessor: false,
+        partitions,
+        epochs: archived.epochs.clone(),
+    };
+    Ok(Some((Arc::new(snapshot), archived)))
 }
 
 /// Returns `None` if the set does not include the archive, or the stream has none.
 pub async fn archived_offsets(
-    feed: &Feed,
-    topic: &TopicState,
+    stream: &Stream,
+    topic: &TopicSnapshot,
     set: Set,
 ) -> Result<Option<Arc<ArchivedOffsets>>, LogError> {
-    if set == Set::Hot { Ok(None) } else { feed.holdings(topic).await }
+    if set == Set::Hot { Ok(None) } else { stream.reader.archived(topic).await }
 }
 
 /// Merges the schemas of the log and the archive. Even `COLD` gets the log's columns, so that a
@@ -194,7 +274,7 @@ pub fn archived_spans(
 /// Returns the partition's offsets that the set can read, from the log and the archive.
 pub fn available_spans(
     set: Set,
-    topic: &TopicState,
+    topic: &TopicSnapshot,
     archived_offsets: Option<&ArchivedOffsets>,
     partition: Partition,
 ) -> OffsetSet {

@@ -110,8 +110,8 @@ impl<'a> Query<'a> {
 
         let worker = engine.workers.take()?;
         let names = streams.iter().map(|stream| StreamName {
-            stream: stream.feed.stream.clone(),
-            topic: stream.feed.topic.to_string(),
+            stream: stream.name.clone(),
+            topic: stream.topic.name.to_string(),
         });
         worker
             .requests
@@ -198,8 +198,8 @@ impl<'a> Query<'a> {
         };
         // A column may be unknown because the records that have it cannot be decoded.
         for table in &self.tables {
-            if let Some(record) = table.feed.sidecar.scanner.last_undecodable() {
-                error.message += &format!(" (in \"{}\", {record})", table.feed.stream);
+            if let Some(record) = table.stream.sidecar.scanner.last_undecodable() {
+                error.message += &format!(" (in \"{}\", {record})", table.stream.name);
             }
         }
         self.engine.workers.release(self.worker);

@@ -12,10 +12,10 @@ use super::open_table::{self, OpenTable};
 use super::protocol::{ScanMode, ScanPlan};
 use super::{QueryError, Set, SqlError, table};
 use crate::event::Event;
-use crate::log::{LogError, Offset, OffsetSet, Partition, PerPartition, Record, Step, TopicState};
+use crate::log::{LogError, Offset, OffsetSet, Partition, Record, Step, TopicSnapshot};
 use crate::topic::{
-    self, ArchivedOffsets, OffsetRanges, ReadFor, RecordScanner, Selection, Sink, Skip, Source,
-    Wanted,
+    CacheUse, GapReason, ReadFor, ReadOptions, RecordCursor, RecordScanner, Selection, Sink, Skip,
+    TopicReader, Wanted,
 };
 
 const BATCH_BYTES: usize = 2 << 20;
@@ -35,14 +35,16 @@ pub struct Scan {
 /// Reads one lane of a scan.
 pub struct Reader {
     scan: Arc<Scan>,
-    source: Source,
-    archived_offsets: Option<Arc<ArchivedOffsets>>,
-    /// `None` while the reader pool is filling it, and after a failure.
+    topic_reader: TopicReader,
+    options: ReadOptions,
+    /// The snapshot that the selected offsets belong to.
+    snapshot: Arc<TopicSnapshot>,
+    /// `None` while the topic's reader is filling it.
     slice: Option<Slice>,
     /// Batches that wait for earlier partitions, each with its approximate size in bytes.
     buffered: BTreeMap<Partition, VecDeque<(RecordBatch, usize)>>,
-    /// For a scan that follows changes, the offsets at which the current selection ends.
-    end_offsets: PerPartition<Offset>,
+    /// For a scan that follows changes, where the current selection ends.
+    cursor: RecordCursor,
 }
 
 /// The sink that decodes records during one read from the pool.
@@ -64,8 +66,9 @@ impl Scan {
             }
             within.retain(|partition, _| plan.predicate.has_floor(*partition));
         }
-        let wanted = Arc::new(table::wanted(&plan.columns, &table.feed.sidecar.scanner.filter));
+        let wanted = Arc::new(table::wanted(&plan.columns, &table.stream.sidecar.scanner.filter));
         let selection = table.select(&plan.predicate, within).await?;
+        table.check_readable(&selection)?;
         let scan = Self { table, plan, wanted, selection, undecodable: Arc::default() };
         if scan.plan.mode == ScanMode::Following {
             scan.reject_gaps()?;
@@ -81,7 +84,7 @@ impl Scan {
     /// silently.
     fn reject_gaps(&self) -> Result<(), QueryError> {
         let OpenTable { set, topic, archived_offsets, .. } = &*self.table;
-        for (partition, in_log) in topic::kept(topic) {
+        for (partition, in_log) in topic.ranges() {
             let first = self.selection.first_offset(partition).unwrap_or(in_log.end);
             let available =
                 open_table::available_spans(*set, topic, archived_offsets.as_deref(), partition);
@@ -98,17 +101,25 @@ impl Scan {
 
 impl Reader {
     pub fn new(scan: Arc<Scan>, lane: u64) -> Self {
-        let OpenTable { feed, topic, archived_offsets, .. } = &*scan.table;
+        let OpenTable { stream, set, topic, archived_offsets, .. } = &*scan.table;
         let selection = match scan.plan.mode {
             ScanMode::Parallel(lanes) => scan.selection.share(lane, lanes),
             ScanMode::Ordered | ScanMode::Following => scan.selection.clone(),
         };
+        let archive = if *set == Set::Hot { None } else { stream.reader.archive.clone() };
+        let options = ReadOptions {
+            // The archive's columns are faster to read than the log.
+            prefer_archive: archived_offsets.clone(),
+            wanted: scan.wanted.clone(),
+            ..ReadOptions::new(&stream.sidecar.context.query_pool, CacheUse::Bypass)
+        };
         Self {
-            source: Source::new(&feed.topic, topic),
-            slice: Some(Slice::new(&scan, selection, scan.plan.limit.unwrap_or(usize::MAX))),
+            topic_reader: TopicReader { topic: stream.topic.clone(), archive },
+            options,
+            snapshot: topic.clone(),
+            slice: Some(Slice::new(&scan, selection)),
             buffered: BTreeMap::new(),
-            end_offsets: topic::kept(topic).values().map(|in_log| in_log.end).collect(),
-            archived_offsets: archived_offsets.clone(),
+            cursor: RecordCursor::new(topic, topic.ranges().ends()),
             scan,
         }
     }
@@ -139,7 +150,6 @@ impl Reader {
     async fn read(&mut self) -> Result<(), SqlError> {
         let Some(slice) = self.slice.take() else { return Ok(()) };
         let plan = &self.scan.plan;
-        let feed = &self.scan.table.feed;
         let buffered_bytes: usize =
             self.buffered.values().flatten().map(|(_, decoded_bytes)| decoded_bytes).sum();
         let read_ahead = match plan.mode {
@@ -147,56 +157,12 @@ impl Reader {
             ScanMode::Ordered => MAX_READ_AHEAD_OFFSETS,
             ScanMode::Parallel(_) | ScanMode::Following => u64::MAX,
         };
-        // A failed read loses the slice, so keep what is needed to rebuild it.
-        let mut unread = slice.selection.clone();
-        let rows_left = slice.rows_left;
-        let pool = feed.sidecar.context.query_pool.clone();
-        let ranges = unread.ranges(read_ahead);
-        let outcome = match feed.archive.clone().zip(self.archived(&ranges)) {
-            Some((archive, archived)) => {
-                pool.read_archive(
-                    archive,
-                    self.source.clone(),
-                    archived,
-                    self.scan.wanted.clone(),
-                    slice,
-                )
-                .await
-            }
-            None => pool.read(self.source.clone(), ranges, slice).await,
-        };
-        let mut slice = match outcome {
-            Err(error @ LogError::OutOfRange { partition, offset, .. }) => {
-                let topic = feed.describe().await?;
-                let set = self.scan.table.set;
-                self.check_same_topic(Some(&topic))?;
-                // Records that have left the log since the query began may be archived by now.
-                self.archived_offsets = open_table::archived_offsets(feed, &topic, set).await?;
-                let is_archived =
-                    open_table::archived_spans(self.archived_offsets.as_deref(), partition)
-                        .contains(offset);
-                let available = |partition| {
-                    open_table::available_spans(
-                        set,
-                        &topic,
-                        self.archived_offsets.as_deref(),
-                        partition,
-                    )
-                };
-                let is_gone = !available(partition).contains(offset);
-                match plan.mode {
-                    _ if is_archived => {}
-                    // Records in neither the log nor the archive are no longer in the table.
-                    ScanMode::Ordered | ScanMode::Parallel(_) if is_gone => unread.keep(available),
-                    _ => return Err(error.into()),
-                }
-                Slice::new(&self.scan, unread, rows_left)
-            }
-            outcome => {
-                self.check_same_topic(feed.last_seen().as_deref())?;
-                outcome?
-            }
-        };
+        let ranges = slice.selection.ranges(read_ahead);
+        let (mut slice, outcome) =
+            self.topic_reader.read(&self.snapshot, ranges, &self.options, slice).await;
+        if let Err(error) = outcome {
+            self.recover(error, &mut slice.selection).await?;
+        }
         if let Some(error) = slice.failure.take() {
             return Err(error.into());
         }
@@ -205,11 +171,37 @@ impl Reader {
         Ok(())
     }
 
-    /// Returns the archived part of `ranges`, if it includes the first partition. The archive's
-    /// columns are faster to read than the log, so it serves the offsets that both have.
-    fn archived(&self, ranges: &OffsetRanges) -> Option<OffsetRanges> {
-        let archived = self.archived_offsets.as_ref()?.within(ranges);
-        if archived.keys().next() == ranges.keys().next() { Some(archived) } else { None }
+    /// Adjusts the selection after a failed read, if the query's answer stays right.
+    async fn recover(&mut self, error: LogError, unread: &mut Selection) -> Result<(), LogError> {
+        let OpenTable { stream, set, .. } = &*self.scan.table;
+        let is_following = self.scan.plan.mode == ScanMode::Following;
+        match error {
+            // The next `follow` goes back to the truncation.
+            LogError::Truncated { to, .. } if is_following => {
+                unread.retain(|partition| {
+                    (Offset(0)..to.get(&partition).copied().unwrap_or(Offset::MAX)).into()
+                });
+                Ok(())
+            }
+            // Records in neither the log nor the archive are no longer in the table.
+            LogError::OutOfRange { partition, offset, .. } if !is_following => {
+                let latest = stream.topic.refresh().await?;
+                if !latest.continues(self.snapshot.id) {
+                    return Err(LogError::Changed(stream.topic.name.to_string()));
+                }
+                let archived = open_table::archived_offsets(stream, &latest, *set).await?;
+                let available = |partition| {
+                    open_table::available_spans(*set, &latest, archived.as_deref(), partition)
+                };
+                if available(partition).contains(offset) {
+                    return Err(error);
+                }
+                unread.retain(available);
+                self.options.prefer_archive = archived;
+                Ok(())
+            }
+            error => Err(error),
+        }
     }
 
     /// Moves the decoder's rows to the buffer. An ordered scan gets a queue for each partition, and
@@ -235,35 +227,37 @@ impl Reader {
     }
 
     async fn wait_for_records(&mut self) -> Result<(), SqlError> {
-        let (topic, more) = self.scan.table.feed.beyond(self.source.id, &self.end_offsets).await?;
-        self.check_same_topic(Some(&topic))?;
-        self.source = Source::new(&self.source.topic, &topic);
-        for (partition, range) in more.iter() {
-            *self.end_offsets.entry(*partition) = range.end;
+        let (snapshot, ranges, gaps) = self.topic_reader.follow(&mut self.cursor).await?;
+        let topic = self.topic_reader.topic.name.to_string();
+        for gap in gaps {
+            let (partition, offset) = (gap.partition, gap.from.unwrap_or_default());
+            match gap.reason {
+                GapReason::Recreated => return Err(LogError::Changed(topic).into()),
+                GapReason::Expired => {
+                    return Err(LogError::OutOfRange { topic, partition, offset }.into());
+                }
+                GapReason::Truncated | GapReason::Skipped | GapReason::Ahead => {}
+            }
         }
-        let more = more.into_iter().map(|(partition, range)| (partition, range.into())).collect();
-        let selection = self.scan.table.select(&self.scan.plan.predicate, more).await?;
+        // New records come from the tail, through the cache. No index has them yet.
+        self.snapshot = snapshot;
+        self.options.cache = CacheUse::Read;
+        self.options.prefer_archive = None;
         if let Some(slice) = &mut self.slice {
-            slice.selection = selection;
+            slice.selection = Selection::new(
+                ranges.into_iter().map(|(partition, range)| (partition, range.into())),
+                0,
+            );
         }
         Ok(())
-    }
-
-    fn check_same_topic(&self, topic: Option<&TopicState>) -> Result<(), LogError> {
-        match topic {
-            Some(topic) if topic.continues(self.source.id) => Ok(()),
-            _ => Err(LogError::Unavailable(format!(
-                "the topic \"{}\" was deleted during the query",
-                self.source.topic
-            ))),
-        }
     }
 }
 
 impl Slice {
-    fn new(scan: &Scan, selection: Selection, rows_left: usize) -> Self {
+    fn new(scan: &Scan, selection: Selection) -> Self {
+        let rows_left = scan.plan.limit.unwrap_or(usize::MAX);
         let decoder = Decoder::new(&scan.plan.columns, &scan.table.table.columns);
-        let scanner = scan.table.feed.sidecar.scanner.clone();
+        let scanner = scan.table.stream.sidecar.scanner.clone();
         let undecodable = scan.undecodable.clone();
         Self { selection, decoder, rows_left, scanner, undecodable, failure: None }
     }
@@ -279,7 +273,7 @@ impl Slice {
 
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        let is_selected = self.selection.pass(&step);
+        let is_selected = self.selection.advance(&step);
         if is_selected
             && let Some(record) = step.record
             && let Some(event) = self.event_of(step.partition, &record)

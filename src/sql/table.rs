@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::RecordFilter;
 use crate::event::schema::{Schema, Type};
 use crate::sidecar::index::Definition;
-use crate::topic::{Need, Wanted};
+use crate::topic::{FieldNeed, Wanted};
 
 pub const PARTITION: &str = "kafka_partition";
 pub const OFFSET: &str = "kafka_offset";
@@ -77,7 +77,7 @@ pub fn columns(schema: &Schema) -> Vec<Column> {
 
 /// Returns the parts of each record that the record filter and these columns need.
 pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
-    fn add(path: Vec<String>, kind: &Type, needs: &mut Vec<Need>) {
+    fn add(path: Vec<String>, kind: &Type, needs: &mut Vec<FieldNeed>) {
         match kind {
             Type::Struct(fields) => {
                 for (name, kind) in fields {
@@ -85,12 +85,12 @@ pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
                 }
             }
             Type::Array(element) => add(path, element, needs),
-            kind => needs.push(Need { path, is_verbatim: *kind == Type::Mixed }),
+            kind => needs.push(FieldNeed { path, is_verbatim: *kind == Type::Mixed }),
         }
     }
     let mut needs: Vec<_> = gate
         .paths()
-        .map(|path| Need { path: path.segments().to_vec(), is_verbatim: false })
+        .map(|path| FieldNeed { path: path.segments().to_vec(), is_verbatim: false })
         .collect();
     for column in columns {
         if let Origin::Field(name, kind) = &column.origin {

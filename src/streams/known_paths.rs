@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::articles;
+use crate::config::Config;
 use crate::event::Path;
 use crate::event::schema::Occurrence;
-use crate::feed::{Feed, FeedContext};
-use crate::sidecar::{Job, Progress};
+use crate::sidecar::{Job, Progress, Sidecar};
 use crate::spelling::nearest;
+use crate::topic::Topic;
 
 /// How long a request waits for discovery to reach the log's end.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -31,13 +32,8 @@ pub struct KnownPaths {
 }
 
 impl KnownPaths {
-    pub fn new(context: &FeedContext, feed: &Feed) -> Self {
-        let extra = context
-            .config
-            .streams
-            .get(&feed.stream)
-            .into_iter()
-            .flat_map(|stream| &stream.extra_fields);
+    pub fn new(config: &Config, stream: &str) -> Self {
+        let extra = config.streams.get(stream).into_iter().flat_map(|stream| &stream.extra_fields);
         // Config cannot be expected to list all the members of an extra object.
         let extra = extra.map(|path| format!("{}.*", path.trim_end_matches(".*")));
         let open_objects = articles::schema::OPEN_OBJECTS.map(|object| format!("{object}.*"));
@@ -50,12 +46,13 @@ impl KnownPaths {
                 None => drop(declared.insert(leaf)),
             }
         }
-        Self { declared, open, may_be_avro: context.config.uses_schema_registry() }
+        Self { declared, open, may_be_avro: config.uses_schema_registry() }
     }
 
     pub async fn check(
         &self,
-        feed: &Feed,
+        topic: &Topic,
+        sidecar: &Sidecar,
         paths: impl Iterator<Item = &Path>,
     ) -> Result<(), UnknownPath> {
         let is_declared = |path: &String| {
@@ -71,17 +68,17 @@ impl KnownPaths {
             return Ok(());
         }
         // If the log is away, opening the subscription will say so.
-        let Ok(topic) = feed.describe().await else { return Ok(()) };
+        let Ok(topic) = topic.refresh().await else { return Ok(()) };
         let unknown = |progress: &Progress| {
             undeclared
                 .iter()
                 .find(|path| progress.schema().find(path) == Occurrence::Never)
                 .cloned()
         };
-        if feed.sidecar.progress(&topic).is_some_and(|progress| unknown(&progress).is_none()) {
+        if sidecar.progress(&topic).is_some_and(|progress| unknown(&progress).is_none()) {
             return Ok(());
         }
-        let progress = feed.sidecar.wait_for_job(&Job::Schema, &topic, PATIENCE).await;
+        let progress = sidecar.wait_for_job(&Job::Schema, &topic, PATIENCE).await;
         let complete = progress.filter(|progress| {
             progress.has_reached(&Job::Schema, &topic) && topic.all_offsets().is_ok()
         });

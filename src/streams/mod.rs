@@ -23,12 +23,15 @@ use crate::feed::{Feed, FeedContext};
 use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
 use crate::sidecar::index::Transformer;
 use crate::sidecar::{DeclaredSettings, Sidecar, SidecarContext, SidecarSpec};
-use crate::topic::{Archive, Archives, Pool, RecordScanner};
+use crate::topic::{Archives, BlockCache, RecordScanner, Topic, TopicReader};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Streams {
-    context: Arc<FeedContext>,
+    config: Arc<Config>,
+    log: Arc<dyn Log>,
+    cache: Arc<BlockCache>,
+    feed_context: Arc<FeedContext>,
     sidecar_context: Arc<SidecarContext>,
     archives: Option<Box<dyn Archives>>,
     served: RwLock<BTreeMap<String, Arc<Stream>>>,
@@ -37,8 +40,14 @@ pub struct Streams {
 }
 
 pub struct Stream {
+    pub name: String,
+    /// Streams that serve the same topic share it.
+    pub topic: Arc<Topic>,
+    pub reader: TopicReader,
     pub feed: Arc<Feed>,
-    context: Arc<FeedContext>,
+    pub sidecar: Arc<Sidecar>,
+    config: Arc<Config>,
+    log: Arc<dyn Log>,
     /// Only `articles` has a schema to check paths against.
     known_paths: Option<KnownPaths>,
     round_robin: AtomicU32,
@@ -53,16 +62,19 @@ impl Streams {
         transformer: Option<Arc<dyn Transformer>>,
         archives: Option<Box<dyn Archives>>,
     ) -> Result<Arc<Self>, LogError> {
-        let context = FeedContext::new(config.clone(), log.clone());
+        let feed_context = FeedContext::new(config.clone(), log.clone());
         let streams = Self {
             sidecar_context: SidecarContext::new(
                 config.clone(),
                 log.clone(),
                 background,
-                context.pool.clone(),
+                feed_context.replay_pool.clone(),
                 transformer,
             ),
-            context,
+            feed_context,
+            cache: BlockCache::new(config.memory.block_cache()),
+            config: config.clone(),
+            log: log.clone(),
             archives,
             served: RwLock::default(),
             changing: Mutex::new(()),
@@ -87,15 +99,14 @@ impl Streams {
         }
         for topic in existing {
             if streams.get(&topic).is_none()
-                && streams.all().iter().all(|stream| *stream.feed.topic != topic)
+                && streams.all().iter().all(|stream| *stream.topic.name != topic)
             {
                 streams.serve(&topic, &topic)?;
             }
         }
-        for pool in streams.sidecar_context.pools() {
-            tokio::spawn(tidy(Arc::downgrade(pool)));
-        }
-        Ok(Arc::new(streams))
+        let streams = Arc::new(streams);
+        tokio::spawn(tidy(Arc::downgrade(&streams)));
+        Ok(streams)
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Stream>> {
@@ -108,7 +119,7 @@ impl Streams {
 
     /// Whether weir owns the topics, and may create and delete them.
     pub fn are_managed(&self) -> bool {
-        self.context.log.admin().is_some()
+        self.log.admin().is_some()
     }
 
     /// Creates or changes a stream. Blocks.
@@ -116,17 +127,17 @@ impl Streams {
         StreamConfig::check_stream_name(name).map_err(LogError::Refused)?;
         let _changing = self.changing.lock();
         if let Some(stream) = self.get(name) {
-            return self.put_topic(&stream.feed.topic, spec);
+            return self.put_topic(&stream.topic.name, spec);
         }
-        let limit = self.context.config.limits.streams;
+        let limit = self.config.limits.streams;
         if self.served.read().len() >= limit {
             return Err(LogError::Refused(format!(
                 "there are {limit} streams already, which is the limit (limits.streams)"
             )));
         }
-        let topic = self.context.config.topic_of(name);
+        let topic = self.config.topic_of(name);
         let is_filtered = |other: &Arc<Stream>| {
-            *other.feed.topic == *topic && other.feed.sidecar.scanner.filter.fingerprint.is_some()
+            *other.topic.name == *topic && other.sidecar.scanner.filter.fingerprint.is_some()
         };
         if self.all().iter().any(is_filtered) {
             return Err(LogError::Refused(format!(
@@ -138,34 +149,32 @@ impl Streams {
     }
 
     fn put_topic(&self, topic: &str, mut spec: TopicSpec) -> Result<(), LogError> {
-        if self.context.log.describe(topic).is_err() {
+        if self.log.describe(topic).is_err() {
             // A crash may have cut the deletion of an earlier topic short.
             self.sidecar_context.erase(topic)?;
-            spec.partitions
-                .get_or_insert(DEFAULT_PARTITIONS.min(self.context.config.limits.partitions));
+            spec.partitions.get_or_insert(DEFAULT_PARTITIONS.min(self.config.limits.partitions));
         }
         self.admin()?.put(topic, &spec)
     }
 
     /// Blocks.
     pub fn delete_before(&self, stream: &Stream, cut: &Cut) -> Result<(), LogError> {
-        self.admin()?.delete_before(&stream.feed.topic, cut)
+        self.admin()?.delete_before(&stream.topic.name, cut)
     }
 
     /// Drops the stream's topic, and with it every stream that serves that topic. Blocks.
     pub fn delete(&self, stream: &Stream) -> Result<(), LogError> {
         let _changing = self.changing.lock();
-        self.admin()?.delete(&stream.feed.topic)?;
+        self.admin()?.delete(&stream.topic.name)?;
         self.served
             .write()
-            .extract_if(.., |_, other| other.feed.topic == stream.feed.topic)
-            .for_each(|(_, gone)| gone.feed.shut_down());
-        self.sidecar_context.erase(&stream.feed.topic)
+            .extract_if(.., |_, other| other.topic.name == stream.topic.name)
+            .for_each(|(_, gone)| gone.shut_down());
+        self.sidecar_context.erase(&stream.topic.name)
     }
 
     fn admin(&self) -> Result<&dyn Admin, LogError> {
-        self.context
-            .log
+        self.log
             .admin()
             .ok_or_else(|| LogError::Refused("weir does not manage Kafka's topics".to_owned()))
     }
@@ -174,12 +183,11 @@ impl Streams {
     fn start_sidecar(
         &self,
         name: &str,
-        topic: &str,
+        reader: TopicReader,
         scanner: Arc<RecordScanner>,
-        archive: Option<Arc<dyn Archive>>,
         sibling: Option<&Sidecar>,
     ) -> Result<Arc<Sidecar>, LogError> {
-        let declared = DeclaredSettings::of(&self.context.config, topic).map_err(refused)?;
+        let declared = DeclaredSettings::of(&self.config, &reader.topic.name).map_err(refused)?;
         let expressions = declared.indexes.iter().filter_map(|index| index.transformer.as_ref());
         for (expression, transformer) in expressions
             .filter_map(|expression| Some((expression, self.sidecar_context.transformer.as_ref()?)))
@@ -189,41 +197,51 @@ impl Streams {
             };
             transformer.check(expression).map_err(wrong)?;
         }
-        let spec = SidecarSpec { stream: name, topic, scanner, declared, archive };
+        let spec = SidecarSpec { stream: name, reader, scanner, declared };
         Ok(Sidecar::start(self.sidecar_context.clone(), spec, sibling))
     }
 
-    fn serve(&self, name: &str, topic: &str) -> Result<(), LogError> {
-        let filter = standing::filter(&self.context.config, name).map_err(refused)?;
-        let others = self.all().into_iter().filter(|other| *other.feed.topic == *topic);
-        let others: Vec<_> = others.map(|other| other.feed.sidecar.clone()).collect();
+    fn serve(&self, name: &str, topic_name: &str) -> Result<(), LogError> {
+        let filter = standing::filter(&self.config, name).map_err(refused)?;
+        let mut siblings = self.all();
+        siblings.retain(|other| *other.topic.name == *topic_name);
+        let topic = match siblings.first() {
+            Some(sibling) => sibling.topic.clone(),
+            None => {
+                Topic::start(topic_name, self.config.clone(), self.log.clone(), self.cache.clone())
+            }
+        };
         // Streams that serve one topic with one standing filter share a sidecar.
-        let shared_sidecar = others.iter().find(|other| other.scanner.filter == filter);
-        let scanner = match shared_sidecar {
-            Some(sidecar) => sidecar.scanner.clone(),
+        let twin = siblings.iter().find(|other| other.sidecar.scanner.filter == filter);
+        let scanner = match twin {
+            Some(twin) => twin.sidecar.scanner.clone(),
             None => Arc::new(RecordScanner::new(name, filter)),
         };
         let is_archived =
-            self.context.config.streams.get(name).and_then(|stream| stream.archive) != Some(false);
-        let archive = self
-            .archives
-            .as_ref()
-            .filter(|_| is_archived)
-            .map(|archives| archives.start(name, topic, scanner.clone()));
-        let sidecar = match shared_sidecar {
-            Some(sidecar) => sidecar.clone(),
+            self.config.streams.get(name).and_then(|stream| stream.archive) != Some(false);
+        let archive = match &self.archives {
+            Some(archives) if is_archived => {
+                Some(archives.start(name, topic.clone(), scanner.clone()))
+            }
+            _ => None,
+        };
+        let reader = TopicReader { topic: topic.clone(), archive };
+        let sidecar = match twin {
+            Some(twin) => twin.sidecar.clone(),
             None => {
-                let sibling = others.first().map(Arc::as_ref);
-                self.start_sidecar(name, topic, scanner, archive.clone(), sibling)?
+                let sibling = siblings.first().map(|sibling| &*sibling.sidecar);
+                self.start_sidecar(name, reader.clone(), scanner, sibling)?
             }
         };
-        let feed = Feed::new(self.context.clone(), name, sidecar, archive);
-        tokio::spawn(feed.clone().watch());
-        let known_paths = (name == ARTICLES).then(|| KnownPaths::new(&self.context, &feed));
         let stream = Stream {
-            feed,
-            context: self.context.clone(),
-            known_paths,
+            name: name.to_owned(),
+            feed: Feed::start(self.feed_context.clone(), name, reader.clone(), sidecar.clone()),
+            known_paths: (name == ARTICLES).then(|| KnownPaths::new(&self.config, name)),
+            topic,
+            reader,
+            sidecar,
+            config: self.config.clone(),
+            log: self.log.clone(),
             round_robin: AtomicU32::new(0),
         };
         self.served.write().insert(name.to_owned(), Arc::new(stream));
@@ -232,6 +250,14 @@ impl Streams {
 }
 
 impl Stream {
+    fn shut_down(&self) {
+        self.topic.shut_down();
+        self.sidecar.shut_down();
+        if let Some(archive) = &self.reader.archive {
+            archive.shut_down();
+        }
+    }
+
     /// Until `articles` has an event, its columns are those of the article schema.
     pub fn expected_schema<'a>(&self, found: &'a Schema) -> &'a Schema {
         if self.known_paths.is_some() && *found == Schema::default() {
@@ -244,7 +270,7 @@ impl Stream {
     /// Catches a mistyped path, which would otherwise silently select nothing.
     pub async fn check_paths(&self, paths: impl Iterator<Item = &Path>) -> Result<(), UnknownPath> {
         match &self.known_paths {
-            Some(known) => known.check(&self.feed, paths).await,
+            Some(known) => known.check(&self.topic, &self.sidecar, paths).await,
             None => Ok(()),
         }
     }
@@ -254,9 +280,13 @@ fn refused(error: ConfigError) -> LogError {
     LogError::Refused(error.to_string())
 }
 
-async fn tidy(pool: Weak<Pool>) {
-    while let Some(pool) = pool.upgrade() {
-        pool.tidy().await;
+async fn tidy(streams: Weak<Streams>) {
+    while let Some(streams) = streams.upgrade() {
+        streams.cache.drop_expired();
+        for pool in streams.sidecar_context.pools() {
+            pool.clone().tidy().await;
+        }
+        drop(streams);
         tokio::time::sleep(TIDY_INTERVAL).await;
     }
 }

@@ -85,13 +85,13 @@ impl Stream {
         partitions: u32,
     ) -> Result<usize, PublishError> {
         if let Some(partition) = routing.partition.filter(|partition| partition.0 >= partitions) {
-            let (stream, last) = (&self.feed.stream, partitions - 1);
+            let (stream, last) = (&self.name, partitions - 1);
             return Err(LogError::Refused(format!(
                 "partition: {partition} does not exist; \"{stream}\" has 0 to {last}"
             ))
             .into());
         }
-        let (limits, now_ms) = (&self.context.config.limits, time::now_ms());
+        let (limits, now_ms) = (&self.config.limits, time::now_ms());
         let (mut splitter, mut at, mut records) = (Splitter::new(limits.nesting), 0, Vec::new());
         let mut largest = (0, 0);
         while let Some((span, line)) = splitter.next(body, &mut at, true)? {
@@ -112,7 +112,7 @@ impl Stream {
         }
 
         let (bytes, line) = largest;
-        if let Some(limit) = self.context.log.record_limit_below(&self.feed.topic, bytes) {
+        if let Some(limit) = self.log.record_limit_below(&self.topic.name, bytes) {
             return Err(PublishError::Event {
                 line,
                 problem: EventProblem::TooLarge(
@@ -133,7 +133,7 @@ impl Stream {
                 Partition(number % partitions)
             });
         }
-        self.context.log.append(&self.feed.topic, &records)?;
+        self.log.append(&self.topic.name, &records)?;
         self.feed.metrics.published(records.len());
         Ok(records.len())
     }

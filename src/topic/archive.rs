@@ -6,13 +6,21 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::{OffsetRanges, RecordScanner};
+use super::owner::Topic;
+use super::scanner::RecordScanner;
 use crate::event::schema::Schema;
-use crate::log::{LogError, Offset, OffsetSet, Partition, PerPartition, Step, TopicId, TopicState};
+use crate::log::{
+    Cut, Epochs, LogError, Offset, OffsetRanges, OffsetSet, Partition, PerPartition, Step, TopicId,
+};
 
 pub trait Archives: Send + Sync {
     /// Starts to copy all of a stream's topic, hidden events too.
-    fn start(&self, stream: &str, topic: &str, scanner: Arc<RecordScanner>) -> Arc<dyn Archive>;
+    fn start(
+        &self,
+        stream: &str,
+        topic: Arc<Topic>,
+        scanner: Arc<RecordScanner>,
+    ) -> Arc<dyn Archive>;
 }
 
 /// One stream's archive. Each topic that has had the stream's name has a table of its own.
@@ -29,7 +37,7 @@ pub trait Archive: Send + Sync {
     /// Why the last attempt to load or extend the table failed, if it did.
     fn last_error(&self) -> Option<String>;
 
-    /// Reads from the start of each range, which must be held, until `sink` breaks. Blocks.
+    /// Reads from the start of each range, which must be archived, until `sink` breaks. Blocks.
     fn read(
         self: Arc<Self>,
         topic: TopicId,
@@ -45,7 +53,7 @@ pub trait Archive: Send + Sync {
         partition: Partition,
         time_ms: i64,
         end: Offset,
-    ) -> Result<Option<Stamp>, LogError>;
+    ) -> Result<Option<FirstRecord>, LogError>;
 
     /// Offsets among which are all the records with these times. Blocks.
     fn stamped(
@@ -57,12 +65,15 @@ pub trait Archive: Send + Sync {
     fn shut_down(&self);
 }
 
-#[derive(Debug, Default)]
+/// What a table has at one commit.
+#[derive(Clone, Debug, Default)]
 pub struct ArchivedOffsets {
     /// With its namespace.
     pub table: String,
     /// Offsets that are accounted for: each has its record there, or never had one.
     pub spans: PerPartition<OffsetSet>,
+    /// The leader epochs in which they were copied.
+    pub epochs: Epochs,
     /// Of the stream's events that were ever archived.
     pub schema: Schema,
     /// Whether an earlier weir archived articles here under their Avro names.
@@ -71,8 +82,9 @@ pub struct ArchivedOffsets {
     pub bytes: u64,
 }
 
+/// The first archived record at or after a time.
 #[derive(Clone, Copy, Debug)]
-pub struct Stamp {
+pub struct FirstRecord {
     pub offset: Offset,
     pub timestamp_ms: i64,
     /// Whether the record before it is gone.
@@ -84,11 +96,11 @@ pub struct Stamp {
 pub struct Wanted {
     pub keys: bool,
     /// If given, a value may be any event that agrees with the stored one at these paths.
-    pub members: Option<Vec<Need>>,
+    pub members: Option<Vec<FieldNeed>>,
 }
 
 #[derive(Clone, Debug, Hash)]
-pub struct Need {
+pub struct FieldNeed {
     /// Leads through arrays.
     pub path: Vec<String>,
     /// Whether the spelling of numbers, objects and arrays counts.
@@ -96,38 +108,48 @@ pub struct Need {
 }
 
 impl ArchivedOffsets {
-    /// The first stretch that is held at or after an offset.
-    pub fn next_held(&self, partition: Partition, offset: Offset) -> Option<Range<Offset>> {
+    pub fn contains(&self, partition: Partition, offset: Offset) -> bool {
+        self.spans.get(partition).is_some_and(|archived| archived.contains(offset))
+    }
+
+    /// The first archived range at or after an offset.
+    pub fn next_range(&self, partition: Partition, offset: Offset) -> Option<Range<Offset>> {
         self.spans.get(partition)?.next_range(&(offset..Offset::MAX), 0)
     }
 
-    /// The ranges whose start is held, each as far as it is held without a break.
+    /// The offsets of the range that are not archived.
+    pub fn missing(&self, partition: Partition, range: Range<Offset>) -> OffsetSet {
+        OffsetSet::from(range).without(self.spans.get(partition).unwrap_or(&OffsetSet::default()))
+    }
+
+    /// The ranges whose start is archived, each as far as it is archived without a hole.
     pub fn within(&self, ranges: &OffsetRanges) -> OffsetRanges {
-        let held = ranges.iter().filter_map(|(&partition, range)| {
-            let held = self.spans.get(partition)?.next_range(range, 0)?;
-            (held.start == range.start).then_some((partition, held))
+        let archived = ranges.iter().filter_map(|(&partition, range)| {
+            let archived = self.spans.get(partition)?.next_range(range, 0)?;
+            (archived.start == range.start).then_some((partition, archived))
         });
-        held.collect()
+        archived.collect()
     }
 
-    /// Like [`Self::within`], for the offsets that the log no longer keeps.
-    pub fn before_log(&self, ranges: &OffsetRanges, topic: &TopicState) -> OffsetRanges {
-        let expired = ranges.iter().filter_map(|(&partition, range)| {
-            Some((partition, range.start..range.end.min(topic.offsets(partition).ok()?.start)))
+    /// Without the offsets from the cut on, in the partitions that it names.
+    pub fn before(&self, cut: &Cut) -> Self {
+        let spans = self.spans.map(|partition, archived| {
+            let end = cut.get(&partition).copied().unwrap_or(Offset::MAX);
+            archived.intersect(&(Offset(0)..end).into())
         });
-        self.within(&expired.collect())
+        Self { spans, ..self.clone() }
     }
 
-    /// From the first offset that is held to the last.
+    /// From the first archived offset to the last.
     pub fn extent(&self) -> OffsetRanges {
         self.spans
             .iter()
-            .filter_map(|(partition, spans)| Some((partition, spans.extent()?)))
+            .filter_map(|(partition, archived)| Some((partition, archived.extent()?)))
             .collect()
     }
 
-    /// How many of the offsets that the log keeps are still to be copied.
-    pub fn lag(&self, kept: &OffsetRanges) -> u64 {
-        super::lag(kept, |partition| Some(self.spans.get(partition)?.extent()?.end))
+    /// How many of the offsets in the log are still to be copied.
+    pub fn lag(&self, in_log: &OffsetRanges) -> u64 {
+        in_log.lag(|partition| Some(self.spans.get(partition)?.extent()?.end))
     }
 }

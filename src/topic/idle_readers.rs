@@ -1,57 +1,63 @@
-//! Keeps readers between slices, and picks the one that is cheapest to use next.
+//! Keeps a pool's readers between slices, and picks the one that is cheapest to use next.
 
 use std::time::{Duration, Instant};
 
 use metrics::{Gauge, gauge};
 use parking_lot::Mutex;
 
-use super::Source;
-use crate::log::{Cut, LogError, Reader};
+use super::source::Source;
+use crate::log::{self, Cut, LogError, Reader};
 
 /// An unused reader stops fetching after this long,
-const REST_AFTER: Duration = Duration::from_secs(2);
+const PAUSE_AFTER: Duration = Duration::from_secs(2);
 /// and is closed after this long.
 const CLOSE_AFTER: Duration = Duration::from_secs(60);
 
 pub struct IdleReaders {
     capacity: usize,
-    stock: Mutex<Stock>,
+    state: Mutex<State>,
     open_gauge: Gauge,
     busy_gauge: Gauge,
 }
 
 #[derive(Default)]
-struct Stock {
+struct State {
     /// Longest unused first.
-    idle: Vec<Shelved>,
-    lent: usize,
+    idle: Vec<OpenReader>,
+    busy: usize,
 }
 
-struct Shelved {
+struct OpenReader {
     source: Source,
     reader: Box<dyn Reader>,
-    since: Instant,
+    last_used: Instant,
 }
 
-/// A lent reader. One that is not given back has failed, and is closed.
+/// A borrowed reader. One that is not given back has failed, and is closed.
 pub struct PooledReader<'a> {
-    place: Place<'a>,
-    shelved: Shelved,
+    busy: BusyGuard<'a>,
+    open: OpenReader,
 }
 
-/// Counts as one lent reader until it is dropped.
-struct Place<'a>(&'a IdleReaders);
+/// Counts as one busy reader until it is dropped.
+struct BusyGuard<'a>(&'a IdleReaders);
 
 impl IdleReaders {
     pub fn new(capacity: usize) -> Self {
-        let (open_gauge, busy_gauge) = (Gauge::noop(), Gauge::noop());
-        Self { capacity, stock: Mutex::default(), open_gauge, busy_gauge }
+        Self {
+            capacity,
+            state: Mutex::default(),
+            open_gauge: Gauge::noop(),
+            busy_gauge: Gauge::noop(),
+        }
     }
 
-    pub fn metered(capacity: usize) -> Self {
-        let (open_gauge, busy_gauge) =
-            (gauge!("weir_replay_readers_open"), gauge!("weir_replay_readers_busy"));
-        Self { open_gauge, busy_gauge, ..Self::new(capacity) }
+    pub fn with_gauges(capacity: usize) -> Self {
+        Self {
+            open_gauge: gauge!("weir_replay_readers_open"),
+            busy_gauge: gauge!("weir_replay_readers_busy"),
+            ..Self::new(capacity)
+        }
     }
 
     pub fn lend(
@@ -60,99 +66,90 @@ impl IdleReaders {
         from: &Cut,
         open: impl FnOnce() -> Result<Box<dyn Reader>, LogError>,
     ) -> Result<PooledReader<'_>, LogError> {
-        let taken = self.change(|stock| {
-            let index = stock.choose(source, from, self.capacity);
-            stock.lent += 1;
-            index.map(|index| stock.idle.remove(index))
+        let taken = self.update(|state| {
+            let index = state.choose(source, from, self.capacity);
+            state.busy += 1;
+            index.map(|index| state.idle.remove(index))
         });
-        let place = Place(self);
+        let busy = BusyGuard(self);
         let reader = match taken {
-            Some(shelved) if shelved.source == *source => shelved.reader,
-            other => {
-                close(other.into_iter().collect());
+            Some(idle) if idle.source == *source => idle.reader,
+            Some(of_other_source) => {
+                log::close_in_background(of_other_source);
                 open()?
             }
+            None => open()?,
         };
-        Ok(PooledReader {
-            place,
-            shelved: Shelved { source: source.clone(), reader, since: Instant::now() },
-        })
+        let open = OpenReader { source: source.clone(), reader, last_used: Instant::now() };
+        Ok(PooledReader { busy, open })
     }
 
     pub fn tidy(&self) {
-        close(self.change(|stock| {
-            stock.idle.extract_if(.., |shelved| shelved.since.elapsed() > CLOSE_AFTER).collect()
-        }));
-        let is_due = |shelved: &Shelved| {
-            shelved.since.elapsed() > REST_AFTER && !shelved.reader.position().is_empty()
+        let expired: Vec<_> = self.update(|state| {
+            state.idle.extract_if(.., |idle| idle.last_used.elapsed() > CLOSE_AFTER).collect()
+        });
+        if !expired.is_empty() {
+            log::close_in_background(expired);
+        }
+        let should_pause = |idle: &OpenReader| {
+            idle.last_used.elapsed() > PAUSE_AFTER && !idle.reader.position().is_empty()
         };
-        let take_due = |stock: &mut Stock| {
-            let shelved = stock.idle.remove(stock.idle.iter().position(is_due)?);
-            stock.lent += 1;
-            Some(shelved)
+        let take_next = |state: &mut State| {
+            let open = state.idle.remove(state.idle.iter().position(should_pause)?);
+            state.busy += 1;
+            Some(open)
         };
-        while let Some(shelved) = self.change(take_due) {
-            let mut loan = PooledReader { place: Place(self), shelved };
-            if loan.reader().assign(&Cut::new()).is_ok() {
-                loan.give_back();
+        while let Some(open) = self.update(take_next) {
+            let mut pooled = PooledReader { busy: BusyGuard(self), open };
+            if pooled.reader().assign(&Cut::new()).is_ok() {
+                pooled.give_back();
             }
         }
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Stock) -> T) -> T {
-        let mut stock = self.stock.lock();
-        let result = change(&mut stock);
-        self.open_gauge.set((stock.idle.len() + stock.lent) as f64);
-        self.busy_gauge.set(stock.lent as f64);
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        self.open_gauge.set((state.idle.len() + state.busy) as f64);
+        self.busy_gauge.set(state.busy as f64);
         result
     }
 }
 
-impl Stock {
-    /// Best is a reader that is already in place, then a resting one, then a new one (`None`).
+impl State {
+    /// Best is a reader that is already at the position, then a paused one, then a new one (`None`).
     /// Taking any other throws away what it has prefetched for someone else.
     fn choose(&self, source: &Source, from: &Cut, capacity: usize) -> Option<usize> {
         let find = |fits: &dyn Fn(&Cut) -> bool| {
-            self.idle
-                .iter()
-                .position(|shelved| shelved.source == *source && fits(shelved.reader.position()))
+            self.idle.iter().position(|idle| idle.source == *source && fits(idle.reader.position()))
         };
-        let in_place = find(&|position| {
+        let is_in_place = |position: &Cut| {
             position.iter().any(|(partition, offset)| from.get(partition) == Some(offset))
-        });
-        let is_full = self.idle.len() + self.lent >= capacity && !self.idle.is_empty();
-        in_place
-            .or_else(|| find(&Cut::is_empty))
-            .or_else(|| is_full.then(|| find(&|_| true).unwrap_or(0)))
+        };
+        if let Some(index) = find(&is_in_place).or_else(|| find(&|position| position.is_empty())) {
+            return Some(index);
+        }
+        if self.idle.is_empty() || self.idle.len() + self.busy < capacity {
+            return None;
+        }
+        Some(find(&|_| true).unwrap_or(0))
     }
 }
 
 impl PooledReader<'_> {
     pub fn reader(&mut self) -> &mut dyn Reader {
-        &mut *self.shelved.reader
+        &mut *self.open.reader
     }
 
     pub fn give_back(self) {
-        let idle_readers = self.place.0;
-        drop(self.place);
-        idle_readers
-            .change(|stock| stock.idle.push(Shelved { since: Instant::now(), ..self.shelved }));
+        let pool = self.busy.0;
+        drop(self.busy);
+        pool.update(|state| state.idle.push(OpenReader { last_used: Instant::now(), ..self.open }));
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for BusyGuard<'_> {
     fn drop(&mut self) {
-        self.0.change(|stock| stock.lent -= 1);
-    }
-}
-
-/// Closing a Kafka consumer blocks without a deadline.
-fn close(readers: Vec<Shelved>) {
-    if !readers.is_empty() {
-        drop(
-            std::thread::Builder::new()
-                .name("close-readers".to_owned())
-                .spawn(move || drop(readers)),
-        );
+        self.0.update(|state| state.busy -= 1);
     }
 }

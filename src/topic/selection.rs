@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::OffsetRanges;
-use crate::log::{Offset, OffsetSet, Partition, Step};
+use crate::log::{Offset, OffsetRanges, OffsetSet, Partition, Step};
 
 /// More partitions in one slice would only wait behind each other.
 const MAX_PARTITIONS: usize = 64;
@@ -53,23 +52,27 @@ impl Selection {
         Self::new(shares, self.stride)
     }
 
-    /// What to read next: a stretch of the first partition, and of later ones whose next stretch
-    /// has at most `company` offsets.
-    pub fn ranges(&self, company: u64) -> OffsetRanges {
-        let stretches = self.parts.iter().take(MAX_PARTITIONS).filter_map(|(partition, part)| {
-            Some((*partition, part.0.next_range(&(part.1..Offset::MAX), self.stride)?))
-        });
-        let stretches = stretches.enumerate();
-        stretches
-            .filter(|(index, (_, range))| {
-                *index == 0 || range.start.distance_to(range.end) <= company
-            })
-            .map(|(_, stretch)| stretch)
-            .collect()
+    /// What to read next: a range of the first partition, and of each later one whose next range has
+    /// at most `max_other` offsets.
+    pub fn ranges(&self, max_other: u64) -> OffsetRanges {
+        let mut ranges = OffsetRanges::new();
+        for (&partition, (offsets, reached)) in self.parts.iter().take(MAX_PARTITIONS) {
+            if let Some(range) = offsets.next_range(&(*reached..Offset::MAX), self.stride)
+                && (ranges.is_empty() || range.start.distance_to(range.end) <= max_other)
+            {
+                ranges.insert(partition, range);
+            }
+        }
+        ranges
+    }
+
+    /// The selected offsets of a partition, read or not.
+    pub fn offsets(&self, partition: Partition) -> Option<&OffsetSet> {
+        Some(&self.parts.get(&partition)?.0)
     }
 
     /// Moves over a step, and returns whether its record is one of those wanted.
-    pub fn pass(&mut self, step: &Step) -> bool {
+    pub fn advance(&mut self, step: &Step) -> bool {
         let Some((spans, reached)) = self.parts.get_mut(&step.partition) else { return false };
         let is_wanted = step.record.is_some_and(|record| spans.contains(record.offset));
         *reached = step.next;
@@ -79,10 +82,10 @@ impl Selection {
         is_wanted
     }
 
-    /// Gives up the offsets that are no longer there.
-    pub fn keep(&mut self, there: impl Fn(Partition) -> OffsetSet) {
+    /// Drops the offsets that are not `available`.
+    pub fn retain(&mut self, available: impl Fn(Partition) -> OffsetSet) {
         self.parts.retain(|partition, (spans, reached)| {
-            *spans = Arc::new(spans.intersect(&there(*partition)));
+            *spans = Arc::new(spans.intersect(&available(*partition)));
             !is_finished(spans, *reached)
         });
     }

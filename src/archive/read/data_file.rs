@@ -11,8 +11,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::archive::layout::{OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
 use crate::archive::properties;
 use crate::event::time;
-use crate::log::{Offset, Partition};
-use crate::topic::OffsetRanges;
+use crate::log::{Offset, OffsetRanges, Partition};
 
 pub type CoveredOffsets = BTreeMap<Partition, Vec<Range<Offset>>>;
 

@@ -19,8 +19,8 @@ use self::file::{OpenFile, Row};
 use self::values::ValueReader;
 pub use self::version::TableVersion;
 use super::error::Result;
-use crate::log::{Offset, Partition, Record, Step};
-use crate::topic::{OffsetRanges, Wanted};
+use crate::log::{Offset, OffsetRanges, Partition, Record, Step};
+use crate::topic::Wanted;
 
 /// The most rows that are sorted at a time.
 const WINDOW_ROWS: usize = 2048;

@@ -13,7 +13,7 @@ use super::file::{OpenFile, column};
 use super::json::Column;
 use crate::archive::error::Result;
 use crate::archive::layout::{ANY_PATH, IS_EVENT, UNTYPED, is_reserved};
-use crate::topic::Need;
+use crate::topic::FieldNeed;
 
 struct Leaf<'a> {
     path: Vec<&'a str>,
@@ -28,7 +28,7 @@ pub fn rebuild_events(
     file: &OpenFile,
     group: usize,
     rows: Range<usize>,
-    needs: &[Need],
+    needs: &[FieldNeed],
 ) -> Result<BinaryArray> {
     let Some(mut leaves) = leaves_for(file, needs) else {
         return Ok(BinaryArray::new_null(rows.len()));
@@ -69,7 +69,7 @@ pub fn rebuild_events(
 
 /// The leaf columns to decode. `None` if they cannot supply what is needed, such as a number's
 /// original spelling.
-fn leaves_for(file: &OpenFile, needs: &[Need]) -> Option<Vec<usize>> {
+fn leaves_for(file: &OpenFile, needs: &[FieldNeed]) -> Option<Vec<usize>> {
     let mut all = Vec::new();
     for field in file.footer.schema().fields().iter() {
         collect_leaves(field.data_type(), vec![field.name()], false, &mut all);

@@ -8,7 +8,7 @@ use super::file::Row;
 use super::version::{TableVersion, add_span};
 use crate::archive::error::Result;
 use crate::log::{Offset, OffsetSet, Partition};
-use crate::topic::Stamp;
+use crate::topic::FirstRecord;
 
 impl TableVersion {
     /// The partition's first record before `end` whose timestamp is at or after `time_ms`.
@@ -18,7 +18,7 @@ impl TableVersion {
         partition: Partition,
         time_ms: i64,
         end: Offset,
-    ) -> Result<Option<Stamp>> {
+    ) -> Result<Option<FirstRecord>> {
         let times = time_ms..i64::MAX;
         let mut first: Option<Row> = None;
         let before = |first: Option<Row>| first.map_or(end, |row| row.offset);
@@ -42,7 +42,7 @@ impl TableVersion {
             let is_archived = |offset| {
                 self.archived.spans.get(partition).is_some_and(|spans| spans.contains(offset))
             };
-            Stamp {
+            FirstRecord {
                 offset: row.offset,
                 timestamp_ms: row.timestamp_ms,
                 follows_a_loss: earlier.is_some_and(|offset| !is_archived(offset)),

@@ -13,7 +13,7 @@ use super::rebuild::rebuild_events;
 use crate::archive::cache::Part;
 use crate::archive::error::Result;
 use crate::archive::layout::{KEY, VALUE};
-use crate::topic::{Need, Wanted};
+use crate::topic::{FieldNeed, Wanted};
 
 /// How many rows of small columns are decoded at once.
 const BLOCK_ROWS: usize = 8192;
@@ -22,7 +22,7 @@ pub struct ValueReader<'a> {
     fetcher: &'a Fetcher,
     wants_keys: bool,
     /// The needed paths and their hash, if values may be rebuilt from the typed columns.
-    needs: Option<(&'a [Need], u64)>,
+    needs: Option<(&'a [FieldNeed], u64)>,
     keys: LastPiece,
     rebuilt: LastPiece,
     values: LastPiece,

@@ -100,6 +100,7 @@ impl TableVersion {
             archived: Arc::new(ArchivedOffsets {
                 table: name.to_string(),
                 spans,
+                epochs: Default::default(),
                 schema: public_schema.unwrap_or(schema),
                 has_avro_names,
                 files: files.len(),

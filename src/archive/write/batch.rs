@@ -16,8 +16,8 @@ use crate::archive::error::Result;
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::stream::StreamArchive;
 use crate::event::time::now_ms;
-use crate::log::{LogError, Offset, Partition, Step, TopicState};
-use crate::topic::{OffsetRanges, Pool, ReadFor, Sink, Source};
+use crate::log::{LogError, Offset, OffsetRanges, Partition, Step, TopicSnapshot};
+use crate::topic::{CacheUse, Pool, ReadFor, ReadOptions, Sink, TopicReader};
 
 const GROUP_BYTES: usize = 32 << 20;
 const GROUP_ROWS: usize = 32_768;
@@ -28,7 +28,7 @@ const ROW_OVERHEAD: usize = 96;
 pub struct Batch {
     archive: Arc<StreamArchive>,
     table: Table,
-    topic: TopicState,
+    topic: TopicSnapshot,
     /// The table's progress when the batch started.
     base: TableProgress,
     fields: DiscoveredFields,
@@ -50,7 +50,7 @@ struct RowBuffer {
 }
 
 impl Batch {
-    pub fn new(archive: Arc<StreamArchive>, table: Table, topic: TopicState) -> Result<Self> {
+    pub fn new(archive: Arc<StreamArchive>, table: Table, topic: TopicSnapshot) -> Result<Self> {
         let base: TableProgress = properties::parse(&table, properties::OFFSETS)?;
         Ok(Self {
             fields: DiscoveredFields::load(&table, &archive.scanner.filter)?,
@@ -132,8 +132,11 @@ impl Batch {
         }
         // A failed read drops its sink, so each slice gets an empty buffer of its own.
         let slice = RowBuffer { progress: self.buffer.progress.clone(), ..RowBuffer::default() };
-        let source = Source::new(&self.archive.topic, &self.topic);
-        match pool.clone().read(source, [(partition, from..end)].into(), slice).await {
+        let reader = TopicReader { topic: self.archive.topic.clone(), archive: None };
+        let options = ReadOptions::new(pool, CacheUse::Read);
+        let (slice, outcome) =
+            reader.read(&self.topic, [(partition, from..end)].into(), &options, slice).await;
+        match outcome.map(|()| slice) {
             Ok(slice) if slice.progress == self.buffer.progress => Err(anyhow!(
                 "partition {partition} gives no records; its broker or the schema registry is away"
             )),

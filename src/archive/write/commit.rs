@@ -21,7 +21,7 @@ use crate::archive::error::Result;
 use crate::archive::failpoint;
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::shared::Shared;
-use crate::topic::OffsetRanges;
+use crate::log::OffsetRanges;
 
 /// Another replica committed first, or the topic was recreated.
 #[derive(Debug, thiserror::Error)]

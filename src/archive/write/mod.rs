@@ -21,7 +21,7 @@ use self::topic::{describe, describe_again};
 use super::error::{Result, causes};
 use super::stream::StreamArchive;
 use crate::event::time::now_ms;
-use crate::log::{LogError, Purpose, TopicState};
+use crate::log::{LogError, Purpose, TopicSnapshot};
 use crate::topic::{ArchivedOffsets, Pool};
 
 /// How often a replica checks for commits of other replicas.
@@ -30,7 +30,7 @@ const MIN_BACKOFF: Duration = Duration::from_millis(250);
 
 pub async fn run(archive: Arc<StreamArchive>) {
     let interval = archive.shared.config.archive.interval.0;
-    let pool = Pool::new(archive.shared.log.clone(), Purpose::Replay, 1);
+    let pool = Pool::new("archive", archive.shared.log.clone(), Purpose::Replay, 1);
     let max_backoff = (3 * POLL_INTERVAL).min(interval.max(MIN_BACKOFF));
     let mut backoff: Option<Duration> = None;
     let mut last_round = None;
@@ -83,7 +83,7 @@ async fn poll(
     }
 
     let _permit = archive.shared.writers.acquire().await?;
-    let ends = crate::topic::kept(&topic);
+    let ends = topic.ranges();
     let mut topic = topic;
     loop {
         let table = archive.shared.catalog.find_or_create(&archive.stream, topic.id).await?;
@@ -105,8 +105,8 @@ async fn poll(
     }
 }
 
-fn update_metrics(archive: &StreamArchive, archived: &ArchivedOffsets, topic: &TopicState) {
-    archive.metrics.lag.set(archived.lag(&crate::topic::kept(topic)) as f64);
+fn update_metrics(archive: &StreamArchive, archived: &ArchivedOffsets, topic: &TopicSnapshot) {
+    archive.metrics.lag.set(archived.lag(&topic.ranges()) as f64);
     archive.metrics.bytes.set(archived.bytes as f64);
     archive.metrics.files.set(archived.files as f64);
 }

@@ -1,8 +1,11 @@
 //! Everything that a subscription sends besides events: heartbeats, comments and control events.
 
 use super::{Ending, Output, Subscription};
+use crate::feed::chunk::Chunk;
 use crate::feed::framer::comment;
-use crate::feed::{Chunk, Format, Gap};
+use crate::feed::view_spec::Format;
+use crate::log::LogError;
+use crate::topic::Gap;
 
 /// How soon an SSE client is asked to come back.
 const RETRY: &[u8] = b"retry: 2000\n";
@@ -16,8 +19,8 @@ impl Chunk {
 }
 
 impl Subscription {
-    /// Whether an ending may close the body in good order. Without control events, that would
-    /// pass for `until` or `limit`.
+    /// Whether an ending may close the body normally. A client without control events would
+    /// mistake that for `until` or `limit`.
     pub fn ends_cleanly(&self, ending: &Ending) -> bool {
         match ending {
             Ending::Complete => true,
@@ -31,30 +34,32 @@ impl Subscription {
     }
 
     pub(super) fn records_behind(&self) -> u64 {
-        let (topic, head) = (
-            self.feed.last_seen().filter(|topic| topic.id == self.ring.source.id),
-            self.ring.head(),
-        );
+        let snapshot = self.feed.reader.topic.last_snapshot();
+        let snapshot = snapshot.filter(|snapshot| snapshot.id == self.ring.snapshot.id);
+        let head = self.ring.head();
         let behind = self.framer.unfinished().map(|partition| {
-            let seen = topic
-                .as_ref()
-                .and_then(|topic| topic.partitions.get(partition)?.last_known())
-                .map(|kept| kept.end);
-            let end = seen
-                .max(Some(head[partition]).filter(|head| *head != crate::log::Offset::MAX))
-                .unwrap_or_default();
+            let in_log = snapshot.as_ref().and_then(|snapshot| snapshot.last_known(partition));
+            let end = in_log.map_or(head[partition], |offsets| offsets.end.max(head[partition]));
             self.framer.position[partition].distance_to(end.min(self.framer.stop(partition)))
         });
         behind.sum()
     }
 
+    /// Tells an SSE client, once, why one of its partitions does not move.
+    pub(super) fn warn_of_unreadable(&mut self, error: &LogError, chunk: &mut Chunk) {
+        if self.is_sse() && !self.has_warned_of_unreadable {
+            self.has_warned_of_unreadable = true;
+            comment(&format!("warning: {error}"), chunk);
+        }
+    }
+
     /// Tells a client with control events, once, that the stream has records that are skipped.
-    pub(super) fn write_warning(&mut self, chunk: &mut Chunk) {
+    pub(super) fn warn_of_undecodable(&mut self, chunk: &mut Chunk) {
         if self.has_control
-            && !self.has_warned
+            && !self.has_warned_of_undecodable
             && let Some(record) = self.feed.sidecar.scanner.last_undecodable()
         {
-            self.has_warned = true;
+            self.has_warned_of_undecodable = true;
             comment(&format!("warning: {record}"), chunk);
         }
     }
@@ -68,7 +73,7 @@ impl Subscription {
     }
 
     pub fn write_heartbeat(&mut self, chunk: &mut Chunk) {
-        self.write_warning(chunk);
+        self.warn_of_undecodable(chunk);
         if self.has_control && self.framer.has_moved {
             self.write_position(chunk);
         } else {
@@ -102,7 +107,9 @@ impl Subscription {
             Ending::Failed(error) => Some(error.to_string()),
             Ending::Shutdown => Some("weir is shutting down".to_owned()),
         };
-        if let Some(cause) = cause.filter(|_| self.is_sse()) {
+        if let Some(cause) = cause
+            && self.is_sse()
+        {
             if self.has_control && self.framer.has_moved {
                 self.write_position(&mut chunk);
             }

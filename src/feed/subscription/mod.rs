@@ -1,11 +1,13 @@
-//! One client's way through a stream, as a state machine that knows nothing of sockets.
+//! One client's progress through a stream, as a state machine that knows nothing of sockets.
 //!
 //! Each partition is served from the ring while the ring reaches back to its position, and from
-//! replay while it does not. The position is all the state that matters: whatever else is
-//! dropped can be found again from it.
+//! replay while it does not. After each replayed slice the subscription seeks the ring again, which
+//! is how a partition crosses from the archive or the log to live. The position is all the state
+//! that matters: whatever else is dropped can be found again from it.
 
 mod control;
 mod open;
+mod rejoin;
 mod step;
 
 use std::future::Future;
@@ -17,38 +19,39 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, Sleep};
 
 pub use self::open::Opened;
+use self::rejoin::Rejoin;
+use super::budget::Stall;
+use super::chunk::Chunk;
 use super::framer::Framer;
 use super::replay::{Replay, Slice};
 use super::ring::{Ring, RingCursor};
-use super::topic::Sighting;
-use super::view::View;
-use super::{Chunk, Feed, Gap, Stall};
+use super::stream_feed::Feed;
+use super::view::ViewHandle;
 use crate::log::{Cut, LogError};
-use crate::topic::ArchivedOffsets;
+use crate::topic::Gap;
 
 /// A socket that takes longer than this over a chunk is slower than the log.
 const SLOW_WRITE: Duration = Duration::from_millis(100);
-/// How often a partition without a leader is tried again.
-const LEADER_RETRY: Duration = Duration::from_millis(500);
-
-/// The topic as it is now, and its archive if the position lies before the log.
-type Recheck = (Sighting, Option<Arc<ArchivedOffsets>>);
+/// How often an offline or unreadable partition is tried again.
+const BLOCKED_RETRY: Duration = Duration::from_millis(500);
 
 pub struct Subscription {
     feed: Arc<Feed>,
     ring: Arc<Ring>,
-    view: Arc<View>,
+    view: ViewHandle,
     framer: Framer,
     phase: Phase,
     replay: Option<Box<Replay>>,
     is_strict: bool,
     /// Whether SSE control events are on.
     has_control: bool,
-    has_warned: bool,
-    /// Holes in the archive that the client was told of at the start.
+    wants_identity: bool,
+    has_warned_of_undecodable: bool,
+    has_warned_of_unreadable: bool,
+    /// Gaps further on that the client was told of at the start.
     announced: Vec<Gap>,
-    /// Where the log starts, in the partitions that are read from the archive first. Rows that
-    /// were deleted there must not come from the ring instead.
+    /// The log start offset of each partition that starts in the archive. The ring may still have
+    /// older records, but rows that were deleted from the archive must not come from it.
     archived_to: Cut,
     /// The client has been behind, and has not been told since that it has caught up.
     is_catching_up: bool,
@@ -62,10 +65,10 @@ enum Phase {
     Seeking,
     /// Reads the ring, and replays the partitions that are behind it.
     Reading(RingCursor),
-    /// Has the ring's own position, so the frames that its view shares suit it, ids and all.
-    InStep { seq: u64 },
-    /// The topic has changed. Waits to see it again, to compare its position.
-    Rechecking(BoxFuture<'static, Result<Recheck, LogError>>),
+    /// Has the ring's own position, so it sends its view's shared frames, ids included.
+    Live { seq: u64 },
+    /// The topic has changed. Waits for its position to be checked against the topic as it is now.
+    Rejoining(BoxFuture<'static, Result<Rejoin, LogError>>),
 }
 
 /// Frames to send, and whether they are the last.
@@ -89,13 +92,10 @@ enum Wake {
     Ring,
     Timer,
     Slice(Result<Slice, LogError>),
-    Sighting(Result<Recheck, LogError>),
+    Rejoin(Box<Result<Rejoin, LogError>>),
 }
 
 impl Subscription {
-    /// The field, and the clone in `next`.
-    const OWN_VIEW_HANDLES: usize = 2;
-
     pub fn feed(&self) -> &Arc<Feed> {
         &self.feed
     }
@@ -104,15 +104,15 @@ impl Subscription {
     /// is dropped.
     pub async fn next(&mut self, max_events: u64) -> Output {
         self.framer.pause_at = self.framer.events.saturating_add(max_events);
-        if let Some(replay) =
-            self.replay.as_mut().filter(|_| self.last_output.elapsed() > SLOW_WRITE)
+        if let Some(replay) = &mut self.replay
+            && self.last_output.elapsed() > SLOW_WRITE
         {
-            replay.narrow();
+            replay.shrink_window();
         }
         let mut wake = Wake::Ring;
         loop {
-            let (ring, view) =
-                (self.follows_every_batch().then(|| self.ring.clone()), self.view.clone());
+            let ring = self.follows_every_batch().then(|| self.ring.clone());
+            let view = self.view.0.clone();
             // Made before the ring is read, so that no batch slips in between.
             let notified = ring.as_ref().map_or(&view.wake, |ring| &ring.advanced).notified();
 
@@ -141,15 +141,16 @@ impl Subscription {
         self.finish(Chunk::default(), Ending::Shutdown)
     }
 
-    /// The client has stopped reading `chunk`. Lets go of all else, and offers the client up to
-    /// be cut if memory runs short.
+    /// The client has stopped reading `chunk`. Frees all else, and lets the budget disconnect the
+    /// client if memory runs short.
     pub fn stall(&mut self, chunk: &Chunk) -> Stall {
         self.replay = None;
         let charged = chunk.charge.as_ref().map(|charge| charge.bytes());
-        self.feed
-            .context
-            .budget
-            .stall(charged.unwrap_or(0), chunk.pieces().filter(|_| charged.is_none()))
+        let budget = &self.feed.context.budget;
+        match charged {
+            Some(bytes) => budget.stall(bytes, std::iter::empty()),
+            None => budget.stall(0, chunk.pieces()),
+        }
     }
 
     /// Most subscriptions sleep through batches that match nothing, but these must see the
@@ -178,14 +179,14 @@ impl Subscription {
         let is_fetching = self.replay.as_ref().is_some_and(|replay| replay.is_fetching());
         let mut due = self.last_output + self.heartbeat();
         if self.replay.is_some() && !is_fetching {
-            due = due.min(Instant::now() + LEADER_RETRY);
+            due = due.min(Instant::now() + BLOCKED_RETRY);
         }
         if self.timer.is_elapsed() || due < self.timer.deadline() {
             self.timer.as_mut().reset(due);
         }
 
-        let recheck: OptionFuture<_> = match &mut self.phase {
-            Phase::Rechecking(recheck) => Some(recheck).into(),
+        let rejoin: OptionFuture<_> = match &mut self.phase {
+            Phase::Rejoining(rejoin) => Some(rejoin).into(),
             _ => None.into(),
         };
         let slice: OptionFuture<_> = self.replay.as_mut().map(|replay| replay.next()).into();
@@ -194,7 +195,7 @@ impl Subscription {
             () = notified => Wake::Ring,
             () = &mut self.timer => Wake::Timer,
             Some(Some(slice)) = slice => Wake::Slice(slice),
-            Some(sighting) = recheck => Wake::Sighting(sighting),
+            Some(rejoin) = rejoin => Wake::Rejoin(Box::new(rejoin)),
         }
     }
 }

@@ -1,17 +1,12 @@
 //! What a subscription does each time it wakes. Nothing here waits.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use super::{Ending, Phase, Subscription, Wake};
-use crate::feed::Chunk;
-use crate::feed::framer::comment;
+use crate::feed::chunk::Chunk;
 use crate::feed::replay::{Replay, Slice};
-use crate::feed::ring::{Closed, RingRead};
-use crate::log::{Cut, LogError, Offset, Partition, PartitionState};
-
-/// Keeps a log that contradicts itself from causing a tight loop.
-const PAUSE_BEFORE_RECHECK: Duration = Duration::from_millis(20);
+use crate::feed::ring::{RingCursor, RingRead};
+use crate::feed::view::OnKeep;
+use crate::log::LogError;
+use crate::topic::Closed;
 
 pub enum Next {
     /// There is more to look at, though perhaps nothing to send.
@@ -22,13 +17,15 @@ pub enum Next {
 impl Subscription {
     pub(super) fn step(&mut self, wake: Wake, chunk: &mut Chunk) -> Result<Next, Ending> {
         let slice = match wake {
-            Wake::Sighting(sighting) => {
-                self.rejoin(sighting.map_err(Ending::Failed)?, chunk)?;
-                // The caller listens to the old ring still.
+            Wake::Rejoin(rejoin) => {
+                self.finish_rejoin(rejoin.map_err(Ending::Failed)?, chunk)?;
+                // The caller still listens to the old ring.
                 return Ok(Next::Again);
             }
             Wake::Slice(slice) => {
-                self.replay.iter_mut().for_each(|replay| replay.widen());
+                if let Some(replay) = &mut self.replay {
+                    replay.grow_window();
+                }
                 Some(slice)
             }
             Wake::Ring | Wake::Timer => self.replay.as_mut().and_then(|replay| replay.try_next()),
@@ -36,12 +33,15 @@ impl Subscription {
         if let Some(slice) = slice {
             self.take_slice(slice, chunk)?;
         }
+        if self.framer.has_own_epochs() {
+            self.framer.adopt_epochs(&self.ring.head());
+        }
         let next = if self.framer.is_full() { Next::Wait } else { self.read_ring(chunk)? };
-        self.write_warning(chunk);
+        self.warn_of_undecodable(chunk);
         if self.framer.is_finished() {
             return Err(Ending::Complete);
         }
-        self.replay_what_is_behind();
+        self.replay_what_is_behind(chunk)?;
         if self.is_catching_up && self.records_behind() == 0 {
             self.is_catching_up = false;
             self.write_position(chunk);
@@ -57,10 +57,25 @@ impl Subscription {
         match slice {
             Ok(slice) => {
                 slice.frame(&mut self.framer, chunk);
+                // The partition may have reached the ring now.
                 self.phase = Phase::Seeking;
             }
-            Err(LogError::OutOfRange { .. } | LogError::Missing(_)) => self.recheck(),
-            Err(LogError::Truncated { to, .. }) => self.go_back_to(&to, chunk),
+            Err(
+                LogError::OutOfRange { .. }
+                | LogError::Missing(_)
+                | LogError::Changed(_)
+                | LogError::Truncated { .. },
+            ) => self.begin_rejoin(),
+            // The next fetch leaves that partition out.
+            Err(LogError::Unreadable(range))
+                if self
+                    .feed
+                    .reader
+                    .unreadable_at(range.partition, self.framer.position[range.partition])
+                    .is_some() =>
+            {
+                self.replay = None;
+            }
             Err(error) => return Err(Ending::Failed(error)),
         }
         Ok(())
@@ -68,125 +83,109 @@ impl Subscription {
 
     fn read_ring(&mut self, chunk: &mut Chunk) -> Result<Next, Ending> {
         let seq = match &self.phase {
-            Phase::Rechecking(_) => return Ok(Next::Wait),
+            Phase::Rejoining(_) => return Ok(Next::Wait),
             Phase::Seeking => {
                 self.phase = Phase::Reading(self.ring.seek(&self.framer, &self.archived_to));
                 return self.read_ring(chunk);
             }
-            Phase::Reading(place) => place.seq,
-            Phase::InStep { seq } => *seq,
+            Phase::Reading(cursor) => cursor.seq,
+            Phase::Live { seq } => *seq,
         };
-        let Some(read) = self.ring.read(&self.view, seq) else {
+        let Some(read) = self.ring.read(&self.view.0, seq) else {
+            // The client was too slow, and its next events have left the ring.
             self.phase = Phase::Seeking;
             return Ok(Next::Again);
         };
         if read.next_seq != seq {
-            self.take_ring_read(&read, chunk);
+            self.frame_ring_read(&read, chunk);
+        }
+        if !read.is_at_head || self.framer.is_finished() {
+            return Ok(Next::Again);
         }
         match read.closed {
-            _ if !read.is_at_head || self.framer.is_finished() => return Ok(Next::Again),
             Some(Closed::Failed(error)) => return Err(Ending::Failed(error)),
-            Some(Closed::Superseded) => self.recheck(),
-            Some(Closed::Truncated(to)) => self.go_back_to(&to, chunk),
+            Some(Closed::Superseded) => self.begin_rejoin(),
             None => {}
         }
         Ok(Next::Wait)
     }
 
-    fn take_ring_read(&mut self, read: &RingRead, chunk: &mut Chunk) {
+    fn frame_ring_read(&mut self, read: &RingRead, chunk: &mut Chunk) {
         let Self { framer, ring, view, phase, .. } = self;
-        let (mut is_in_step, behind): (bool, Vec<Partition>) =
-            match std::mem::replace(phase, Phase::Seeking) {
-                Phase::Reading(place) => (false, place.behind),
-                _ => (true, Vec::new()),
-            };
-        // What nobody else will send is not worth room in the ring.
-        let has_company = Arc::strong_count(view) > Self::OWN_VIEW_HANDLES;
-        let keeper = (has_company && read.is_shared).then_some(&**ring);
+        // If the chunk fills up, the phase stays `Seeking`, and the next step finds its place again.
+        let (mut is_live, behind) = match std::mem::replace(phase, Phase::Seeking) {
+            Phase::Reading(cursor) => (false, cursor.behind),
+            _ => (true, Vec::new()),
+        };
+        // A rendering is kept in the ring only if another subscription may send it too.
+        let charge_ring = |seq, bytes| ring.charge(seq, bytes);
+        let should_keep = read.is_shared && view.0.subscribers() > 1;
+        let on_keep: Option<OnKeep> = if should_keep { Some(&charge_ring) } else { None };
         let mut last_shared = None;
 
-        for slot in &read.slots {
-            let (batch, events) = (&slot.batch, slot.matches.len() as u64);
-            is_in_step =
-                is_in_step || (behind.is_empty() && framer.can_keep_step_from(&batch.before));
+        for found in &read.batches {
+            let batch = &found.batch;
+            let events = found.matches.len() as u64;
+            is_live = is_live || (behind.is_empty() && framer.can_share_frames_from(&batch.before));
             let events_before = chunk.events;
-            if is_in_step && keeper.is_some() && events < framer.room() {
-                chunk.push_shared(slot.shared_frames(&view.spec, ring));
+            if is_live && should_keep && events < framer.room() {
+                chunk.push_shared(found.shared_frames(&framer.spec, &charge_ring));
                 chunk.events += events;
                 framer.events += events;
-                last_shared = Some(slot);
+                last_shared = Some(found);
             } else {
-                slot.frame(framer, &behind, keeper, chunk);
+                found.frame(framer, &behind, on_keep, chunk);
                 last_shared = None;
             }
             // An event that waited in the ring for a resume says nothing about latency.
-            if is_in_step && chunk.events > events_before && batch.arrived >= self.opened {
+            if is_live && chunk.events > events_before && batch.arrived >= self.opened {
                 chunk.arrived.get_or_insert(batch.arrived);
             }
             if framer.is_full() {
                 return;
             }
         }
-        framer.pass_to(&read.reached, &behind);
-        if let Some(slot) = last_shared {
-            framer.has_moved = slot.batch.seq + 1 < read.next_seq || !slot.ends_batch();
+        framer.advance_to(&read.reached, &behind);
+        if let Some(found) = last_shared {
+            framer.has_moved = found.batch.seq + 1 < read.next_seq || !found.ends_batch();
         }
         let seq = read.next_seq;
-        *phase = if is_in_step {
-            Phase::InStep { seq }
-        } else {
-            Phase::Reading(super::RingCursor { seq, behind })
-        };
+        *phase =
+            if is_live { Phase::Live { seq } } else { Phase::Reading(RingCursor { seq, behind }) };
     }
 
-    fn replay_what_is_behind(&mut self) {
-        match &self.phase {
-            Phase::Reading(place) if !place.behind.is_empty() => {
-                self.is_catching_up = self.has_control;
-                let replay = self.replay.get_or_insert_with(|| {
-                    Box::new(Replay::new(&self.feed, &self.ring, &self.framer))
-                });
-                replay.fetch(&self.feed, &self.ring, &self.framer, &place.behind);
+    fn replay_what_is_behind(&mut self, chunk: &mut Chunk) -> Result<(), Ending> {
+        let behind = match &self.phase {
+            Phase::Reading(cursor) if !cursor.behind.is_empty() => &cursor.behind,
+            // Fetches that are under way may still be needed after the seek.
+            Phase::Seeking => return Ok(()),
+            _ => {
+                self.replay = None;
+                return Ok(());
             }
-            Phase::Seeking => {}
-            _ => self.replay = None,
+        };
+        let reader = &self.feed.reader;
+        let mut unreadable = Vec::new();
+        for &partition in behind {
+            let offset = self.framer.position[partition];
+            if reader.topic.faults.first_skipped(partition, &(offset..offset.next())).is_some() {
+                self.begin_rejoin();
+                return Ok(());
+            }
+            unreadable.extend(reader.unreadable_at(partition, offset));
         }
-    }
 
-    /// Offsets that were sent hold other records now. Staying put would lose those silently.
-    fn go_back_to(&mut self, cut: &Cut, chunk: &mut Chunk) {
-        self.framer.position.go_back_to(cut);
-        self.framer.has_moved = true;
-        if self.is_sse() {
-            comment(
-                &format!("the log has lost records and continues from {}", serde_json::json!(cut)),
-                chunk,
-            );
+        self.is_catching_up = self.has_control;
+        let replay =
+            self.replay.get_or_insert_with(|| Box::new(Replay::new(&self.feed, &self.framer)));
+        replay.fetch(&self.feed, &self.ring, &self.framer, behind);
+
+        let Some(error) = unreadable.first() else { return Ok(()) };
+        // A response with an end would wait for ever, so it fails once all else has been sent.
+        if self.framer.until.is_some() && unreadable.len() == self.framer.unfinished().count() {
+            return Err(Ending::Failed(error.clone()));
         }
-        self.recheck();
-    }
-
-    fn recheck(&mut self) {
-        let (feed, id, cut) = (self.feed.clone(), self.ring.source.id, self.framer.cut());
-        self.replay = None;
-        self.phase = Phase::Rechecking(Box::pin(async move {
-            tokio::time::sleep(PAUSE_BEFORE_RECHECK).await;
-            let sighting = feed.clone().sight_patiently().await?;
-            let topic = &sighting.topic;
-            let is_behind = |(partition, state): (Partition, &PartitionState)| {
-                let position = if topic.continues(id) {
-                    cut.get(&partition).copied()
-                } else {
-                    Some(Offset(0))
-                };
-                position.zip(state.offsets()).is_some_and(|(position, kept)| position < kept.start)
-            };
-            let holdings = if topic.partitions.iter().any(is_behind) {
-                feed.holdings(topic).await?
-            } else {
-                None
-            };
-            Ok((sighting, holdings))
-        }));
+        self.warn_of_unreadable(error, chunk);
+        Ok(())
     }
 }

@@ -14,14 +14,15 @@ use super::ApiError;
 use crate::config::Limits;
 use crate::event::Path;
 use crate::event::time::now_ms;
-use crate::feed::{Cursor, Format, Options, Parts};
+use crate::feed::{Cursor, CursorError, Format, Options, Parts};
 
-pub const NAMES: [&str; 12] = [
+pub const NAMES: [&str; 13] = [
     "parts",
     "offsets",
     "since",
     "since_per_partition",
     "cursor",
+    "identity",
     "until",
     "limit",
     "fields",
@@ -96,6 +97,24 @@ pub fn parse(
         format: context.format,
         ..Options::default()
     };
+    params.get("identity", |value| {
+        let text = value::text(value)?.trim();
+        if text.is_empty() {
+            return Ok(());
+        }
+        if options.cursor.is_some() {
+            return Err("a cursor already names its topic; send one of the two".to_owned());
+        }
+        options.wants_identity = true;
+        if text != "any" {
+            let start = Cursor::parse(text, context.stream, parts).map_err(|error| match error {
+                CursorError::Damaged => "send \"any\", or the header Weir-Identity of an earlier response, unchanged".to_owned(),
+                error => format!("it {error}"),
+            })?;
+            options.cursor = Some(start.with_offsets(&options.offsets));
+        }
+        Ok(())
+    })?;
     params.get("since", |value| {
         if value.is_object() {
             options.since_per_partition = value::per_partition(value, time)?;

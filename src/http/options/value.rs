@@ -137,7 +137,7 @@ pub fn list(value: &Value) -> Vec<Value> {
 }
 
 pub fn cut(value: &Value) -> Result<Cut, String> {
-    per_partition(value, |offset| count(offset).map(Offset))
+    Ok(per_partition(value, |offset| count(offset).map(Offset))?.into_iter().collect())
 }
 
 pub fn per_partition<T>(

@@ -53,7 +53,7 @@ impl RecordDecoder {
         // Kafka Streams and Connect copy headers to the records that they write. So a header counts
         // only if the value is not JSON already, and fits its schema.
         let mut mismatch = None;
-        if let Some(header) = record.schema_id_header
+        if let Some(header) = record.headers.last("__value_schema_id")
             && let Some((id, indexes)) = unframe(header)
             && Event::scan(value, None, self.bounds.depth).is_err()
         {

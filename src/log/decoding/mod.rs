@@ -13,6 +13,7 @@ mod output;
 pub mod protobuf;
 mod registry;
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,8 +23,8 @@ use self::framing::SchemaId;
 pub use self::output::Bounds;
 use self::registry::Registry;
 use super::{
-    Admin, ArchiveDecoder, Cut, Log, LogError, MetadataTopics, NewRecord, Partition, Purpose,
-    Reader, Record, Step, TopicState,
+    Admin, ArchiveDecoder, Cut, Epoch, EpochEnd, Log, LogError, MetadataTopics, NewRecord,
+    Partition, Purpose, Reader, Record, Step, TopicId, TopicSnapshot,
 };
 use crate::articles;
 use crate::config::{Config, ConfigError};
@@ -93,6 +94,10 @@ impl DecodingReader {
 }
 
 impl Reader for DecodingReader {
+    fn expect_topic(&mut self, id: TopicId) {
+        self.reader.expect_topic(id);
+    }
+
     fn assign(&mut self, from: &Cut) -> Result<(), LogError> {
         if from != self.reader.position() {
             self.awaited = None;
@@ -170,12 +175,20 @@ impl Log for DecodingLog {
         self.registry.as_ref()?.stall(topic)
     }
 
-    fn describe(&self, topic: &str) -> Result<TopicState, LogError> {
+    fn describe(&self, topic: &str) -> Result<TopicSnapshot, LogError> {
         self.log.describe(topic)
     }
 
     fn offsets_at(&self, topic: &str, times_ms: &[(Partition, i64)]) -> Result<Cut, LogError> {
         self.log.offsets_at(topic, times_ms)
+    }
+
+    fn epoch_ends(
+        &self,
+        topic: &str,
+        epochs: &[(Partition, Epoch)],
+    ) -> Result<BTreeMap<Partition, EpochEnd>, LogError> {
+        self.log.epoch_ends(topic, epochs)
     }
 
     fn record_limit_below(&self, topic: &str, wanted: usize) -> Option<usize> {

@@ -16,7 +16,7 @@ use self::format::Definition;
 use self::reader::EmbeddedReader;
 use self::topic::Topic;
 use super::{
-    Admin, Cut, Log, LogError, NewRecord, Partition, Purpose, Reader, TopicSpec, TopicState,
+    Admin, Cut, Log, LogError, NewRecord, Partition, Purpose, Reader, TopicSnapshot, TopicSpec,
 };
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -98,7 +98,7 @@ fn keep_up(log: &Weak<EmbeddedLog>) {
 }
 
 impl Log for EmbeddedLog {
-    fn describe(&self, topic: &str) -> Result<TopicState, LogError> {
+    fn describe(&self, topic: &str) -> Result<TopicSnapshot, LogError> {
         Ok(self.topic(topic)?.describe())
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::format;
 use super::topic::Topic;
-use crate::log::{Cut, LogError, Offset, Partition, Reader, Step};
+use crate::log::{Cut, LogError, Offset, Partition, Reader, Step, TopicId};
 
 /// What one partition may yield before the next has its turn.
 const TURN_BYTES: usize = 256 << 10;
@@ -15,11 +15,12 @@ pub struct EmbeddedReader {
     topic: Arc<Topic>,
     position: Cut,
     next_turn: Partition,
+    is_other_topic: bool,
 }
 
 impl EmbeddedReader {
     pub fn new(topic: Arc<Topic>) -> Self {
-        Self { topic, position: Cut::new(), next_turn: Partition(0) }
+        Self { topic, position: Cut::new(), next_turn: Partition(0), is_other_topic: false }
     }
 
     /// Waits for unread records, and lists them in the order of their partitions' turns.
@@ -88,6 +89,10 @@ impl EmbeddedReader {
 }
 
 impl Reader for EmbeddedReader {
+    fn expect_topic(&mut self, id: TopicId) {
+        self.is_other_topic = self.topic.describe().id != id;
+    }
+
     fn assign(&mut self, from: &Cut) -> Result<(), LogError> {
         self.position.clone_from(from);
         Ok(())
@@ -102,6 +107,9 @@ impl Reader for EmbeddedReader {
         wait: Duration,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<(), LogError> {
+        if self.is_other_topic {
+            return Err(LogError::Changed(self.topic.name.clone()));
+        }
         let mut unread = self.unread(wait)?;
         while !unread.is_empty() {
             for (partition, offsets) in unread {

@@ -11,7 +11,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::format::{self, Bounds, Definition};
 use crate::event::time::now_ms;
 use crate::log::{
-    Cut, LogError, NewRecord, Offset, Partition, PartitionState, PerPartition, TopicId, TopicState,
+    Cut, LogError, NewRecord, Offset, Partition, PartitionState, PerPartition, TopicId,
+    TopicSnapshot,
 };
 
 /// How many records one write removes, so that appends get their turn in between.
@@ -74,13 +75,14 @@ impl Topic {
         state.bounds.grow(definition.partitions, Bounds::default);
     }
 
-    pub fn describe(&self) -> TopicState {
+    pub fn describe(&self) -> TopicSnapshot {
         let state = self.state.lock();
-        TopicState {
+        TopicSnapshot {
             id: TopicId(state.definition.id),
             first_partitions: state.definition.first_partitions,
             // This log has always given ids, so it need not tell.
             has_predecessor: false,
+            epochs: Default::default(),
             partitions: state
                 .bounds
                 .map(|_, bounds| PartitionState::Online(bounds.start..bounds.end)),

@@ -73,7 +73,7 @@ impl Settings {
     }
 
     pub fn lookup_client(&self) -> Result<BaseConsumer<Context>, LogError> {
-        self.create_consumer(&[])
+        self.create_consumer(self.config(&[]))
     }
 
     pub fn admin(&self) -> Result<AdminClient<Context>, LogError> {
@@ -111,6 +111,7 @@ impl Settings {
         let defaults = [
             // `assign` needs a group, though weir neither joins it nor commits to it.
             ("group.id", "weir".to_owned()),
+            ("check.crcs", "true".to_owned()),
             ("fetch.wait.max.ms", fetch_wait.as_millis().to_string()),
             ("fetch.max.bytes", fetch_bytes.to_string()),
             ("queued.max.messages.kbytes", (fetch_bytes >> 10).to_string()),
@@ -123,14 +124,14 @@ impl Settings {
             // For this long a frozen broker holds up partitions that have new leaders already.
             ("socket.timeout.ms", "10000".to_owned()),
         ];
-        self.create_consumer(&defaults)
+        let mut config = self.config(&defaults);
+        // A consumer reads on in a recreated topic, and only a debug line says so.
+        let debug = config.get("debug").map_or("topic".to_owned(), |own| format!("{own},topic"));
+        config.set("debug", debug).set_log_level(RDKafkaLogLevel::Debug);
+        self.create_consumer(config)
     }
 
-    fn create_consumer(
-        &self,
-        defaults: &[(&str, String)],
-    ) -> Result<BaseConsumer<Context>, LogError> {
-        let mut config = self.config(defaults);
+    fn create_consumer(&self, mut config: ClientConfig) -> Result<BaseConsumer<Context>, LogError> {
         // This limits no fetch, but librdkafka refuses a consumer whose fetches are smaller.
         let fetch_bytes = config.get("fetch.max.bytes").and_then(|bytes| bytes.parse().ok());
         let message_bytes = fetch_bytes.unwrap_or(usize::MAX).clamp(MIN_MESSAGE_BYTES, 1_000_000);

@@ -1,21 +1,21 @@
-//! What rdkafka's safe API leaves out: a topic's id, the broker's reason for refusing a topic, the
-//! extensions of an OAuth token, and the offset at which a partition ended. Without the last,
-//! offsets that hold no record could never be passed.
+//! What rdkafka's safe API leaves out: a topic's id, leader epochs, the broker's reason for refusing
+//! a topic, the extensions of an OAuth token, and the offset at which a partition ended. Without
+//! the last, offsets that hold no record could never be passed.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::{self, NonNull};
 use std::time::Duration;
 
-use rdkafka::ClientContext;
 use rdkafka::bindings as sys;
 use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::client::{Context, log_line};
+use super::client::Context;
 use super::oauth::Token;
-use crate::log::{Offset, Partition, Record, TopicId};
+use crate::log::{Epoch, Headers, Offset, Partition, Record, TopicId};
 
 /// An object of librdkafka's that is ours to destroy.
 struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
@@ -47,8 +47,8 @@ pub struct Failure {
 pub struct Description {
     pub id: TopicId,
     pub partitions: u32,
-    /// The partitions that have a leader.
-    pub led: Vec<Partition>,
+    /// The partitions that have a leader, each with that broker's id.
+    pub leaders: Vec<(Partition, i32)>,
 }
 
 impl Failure {
@@ -207,16 +207,42 @@ unsafe fn read_description(
             ^ sys::rd_kafka_Uuid_least_significant_bits(uuid);
         let mut count = 0;
         let partitions = sys::rd_kafka_TopicDescription_partitions(topic, &mut count);
-        let has_leader = |info: &&*const sys::rd_kafka_TopicPartitionInfo_t| {
-            let leader = sys::rd_kafka_TopicPartitionInfo_leader(**info);
-            !leader.is_null() && sys::rd_kafka_Node_id(leader) >= 0
-        };
-        let led = slice(partitions, count).iter().filter(has_leader);
-        let led = led
-            .map(|info| Partition(sys::rd_kafka_TopicPartitionInfo_partition(*info) as u32))
-            .collect();
-        Ok(Description { id: TopicId(id as u64), partitions: count as u32, led })
+        let mut leaders = Vec::new();
+        for &info in slice(partitions, count) {
+            let leader = sys::rd_kafka_TopicPartitionInfo_leader(info);
+            if !leader.is_null() && sys::rd_kafka_Node_id(leader) >= 0 {
+                let partition = Partition(sys::rd_kafka_TopicPartitionInfo_partition(info) as u32);
+                leaders.push((partition, sys::rd_kafka_Node_id(leader)));
+            }
+        }
+        Ok(Description { id: TopicId(id as u64), partitions: count as u32, leaders })
     }
+}
+
+/// The leader epoch of each element of the list.
+pub fn leader_epochs(list: &TopicPartitionList) -> Vec<Option<Epoch>> {
+    // SAFETY: the list owns its elements, and they are only read.
+    unsafe {
+        let elements = slice((*list.ptr()).elems, list.count()).iter();
+        elements
+            .map(|element| epoch(sys::rd_kafka_topic_partition_get_leader_epoch(element)))
+            .collect()
+    }
+}
+
+pub fn set_leader_epochs(list: &mut TopicPartitionList, epochs: impl Iterator<Item = Epoch>) {
+    for (index, epoch) in (0..list.count()).zip(epochs) {
+        // SAFETY: the index is within the list, which is borrowed exclusively.
+        unsafe {
+            let element = (*list.ptr()).elems.add(index);
+            sys::rd_kafka_topic_partition_set_leader_epoch(element, epoch.0 as i32);
+        }
+    }
+}
+
+/// librdkafka gives -1 for none.
+fn epoch(number: i32) -> Option<Epoch> {
+    u32::try_from(number).ok().map(Epoch)
 }
 
 pub enum Fetched<'a> {
@@ -224,6 +250,11 @@ pub enum Fetched<'a> {
     /// The partition has nothing more before this offset.
     End(Partition, Offset),
     Failed(Option<Partition>, Failure),
+    Log {
+        level: i32,
+        facility: String,
+        message: String,
+    },
     Other,
 }
 
@@ -232,6 +263,8 @@ pub struct FetchQueue {
     /// DeclaredSettings first, because it must be dropped before its consumer.
     queue: Owned<sys::rd_kafka_queue_t>,
     pub consumer: BaseConsumer<Context>,
+    /// The headers of the latest record.
+    headers: Vec<u8>,
 }
 
 // SAFETY: librdkafka's queues may be used from any thread.
@@ -247,11 +280,11 @@ impl FetchQueue {
                 sys::rd_kafka_queue_destroy,
             )
         };
-        Some(Self { queue: queue?, consumer })
+        Some(Self { queue: queue?, consumer, headers: Vec::new() })
     }
 
     /// Shows the next event to `handle`, unless none comes in time.
-    pub fn poll<T>(&self, wait: Duration, handle: impl FnOnce(Fetched) -> T) -> Option<T> {
+    pub fn poll<T>(&mut self, wait: Duration, handle: impl FnOnce(Fetched) -> T) -> Option<T> {
         // SAFETY: the queue is alive, and the event is ours.
         let event = unsafe {
             Owned::new(
@@ -259,11 +292,14 @@ impl FetchQueue {
                 sys::rd_kafka_event_destroy,
             )
         }?;
-        Some(handle(read_event(&event)))
+        Some(handle(read_event(&event, &mut self.headers)))
     }
 }
 
-fn read_event(event: &Owned<sys::rd_kafka_event_t>) -> Fetched<'_> {
+fn read_event<'a>(
+    event: &'a Owned<sys::rd_kafka_event_t>,
+    headers: &'a mut Vec<u8>,
+) -> Fetched<'a> {
     // SAFETY: each accessor suits the event's type, and the payload is borrowed from the event.
     unsafe {
         match sys::rd_kafka_event_type(event.get()) {
@@ -276,8 +312,10 @@ fn read_event(event: &Owned<sys::rd_kafka_event_t>) -> Fetched<'_> {
                 let key = (!message.key.is_null())
                     .then(|| slice(message.key.cast::<u8>(), message.key_len));
                 let timestamp_ms = sys::rd_kafka_message_timestamp(message, ptr::null_mut());
+                copy_headers(message, headers);
                 let record = Record {
-                    schema_id_header: last_header(message, c"__value_schema_id"),
+                    epoch: epoch(sys::rd_kafka_message_leader_epoch(message)),
+                    headers: Headers(headers),
                     ..Record::new(Offset(message.offset as u64), timestamp_ms, key, value)
                 };
                 Fetched::Record(Partition(message.partition as u32), record)
@@ -300,27 +338,35 @@ fn read_event(event: &Owned<sys::rd_kafka_event_t>) -> Fetched<'_> {
             sys::RD_KAFKA_EVENT_LOG => {
                 let (mut facility, mut message, mut level) = (ptr::null(), ptr::null(), 0);
                 sys::rd_kafka_event_log(event.get(), &mut facility, &mut message, &mut level);
-                log_line(level, &text(facility), &text(message));
-                Fetched::Other
+                Fetched::Log { level, facility: text(facility), message: text(message) }
             }
             _ => Fetched::Other,
         }
     }
 }
 
-fn last_header<'a>(message: &'a sys::rd_kafka_message_t, name: &CStr) -> Option<&'a [u8]> {
+fn copy_headers(message: &sys::rd_kafka_message_t, buffer: &mut Vec<u8>) {
     let is_ok = |code| RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError;
-    let (mut headers, mut value, mut length) = (ptr::null_mut(), ptr::null(), 0);
-    // SAFETY: the message owns its headers, and they own the value.
+    buffer.clear();
+    let mut headers = ptr::null_mut();
+    // SAFETY: the message owns its headers, and they own their names and values.
     unsafe {
-        let is_found = is_ok(sys::rd_kafka_message_headers(message, &mut headers))
-            && is_ok(sys::rd_kafka_header_get_last(
+        if !is_ok(sys::rd_kafka_message_headers(message, &mut headers)) {
+            return;
+        }
+        for index in 0..sys::rd_kafka_header_cnt(headers) {
+            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+            if is_ok(sys::rd_kafka_header_get_all(
                 headers,
-                name.as_ptr(),
+                index,
+                &mut name,
                 &mut value,
                 &mut length,
-            ));
-        (is_found && !value.is_null()).then(|| slice(value.cast::<u8>(), length))
+            )) {
+                let value = (!value.is_null()).then(|| slice(value.cast::<u8>(), length));
+                Headers::append(buffer, CStr::from_ptr(name).to_bytes(), value);
+            }
+        }
     }
 }
 

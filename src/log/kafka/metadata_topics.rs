@@ -3,9 +3,10 @@
 use rdkafka::admin::AdminOptions;
 use rdkafka::error::RDKafkaErrorCode;
 
+use super::KafkaLog;
 use super::ffi::{self, Failure};
+use super::lookup::refusal;
 use super::producer::Message;
-use super::{KafkaLog, refusal};
 use crate::log::{Entry, LogError, METADATA_RECORD_BYTES, MetadataTopics};
 
 impl MetadataTopics for KafkaLog {
@@ -20,7 +21,13 @@ impl MetadataTopics for KafkaLog {
             ("segment.ms", "3600000"),
         ];
         let create = |settings: &[_]| {
-            ffi::create_topic(&self.lookups, name, partitions as i32, settings, self.lookup_timeout)
+            ffi::create_topic(
+                &self.lookups.client,
+                name,
+                partitions as i32,
+                settings,
+                self.lookups.timeout,
+            )
         };
         let mut outcome = create(&preferred);
         if let Err(failure) = &outcome
@@ -42,13 +49,13 @@ impl MetadataTopics for KafkaLog {
                 failure.text
             ))),
             Err(Failure { code, text }) => {
-                Err(refusal(name, code).unwrap_or_else(|| self.unavailable(name, text)))
+                Err(refusal(name, code).unwrap_or_else(|| self.lookups.unavailable(name, text)))
             }
         }
     }
 
     fn check(&self, name: &str) -> Result<(), LogError> {
-        match self.settings.topic_setting(name, "cleanup.policy", self.lookup_timeout) {
+        match self.settings.topic_setting(name, "cleanup.policy", self.lookups.timeout) {
             Some(policy) if policy.contains("delete") => Err(LogError::Denied(format!(
                 "its cleanup.policy is \"{policy}\", under which metadata would expire; set it to \"compact\""
             ))),
@@ -67,14 +74,14 @@ impl MetadataTopics for KafkaLog {
     }
 
     fn delete(&self, name: &str) -> Result<(), LogError> {
-        let timeout = Some(self.lookup_timeout);
+        let timeout = Some(self.lookups.timeout);
         let options = AdminOptions::new().request_timeout(timeout).operation_timeout(timeout);
         let outcome = pollster::block_on(self.settings.admin()?.delete_topics(&[name], &options));
-        match outcome.map_err(|error| self.unavailable(name, error))?.pop() {
+        match outcome.map_err(|error| self.lookups.unavailable(name, error))?.pop() {
             // Another replica may have been quicker.
             None | Some(Ok(_) | Err((_, RDKafkaErrorCode::UnknownTopicOrPartition))) => Ok(()),
             Some(Err((_, code))) => {
-                Err(refusal(name, code).unwrap_or_else(|| self.unavailable(name, code)))
+                Err(refusal(name, code).unwrap_or_else(|| self.lookups.unavailable(name, code)))
             }
         }
     }

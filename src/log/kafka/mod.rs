@@ -1,45 +1,36 @@
 //! Apache Kafka as the log, through librdkafka.
 
 mod client;
+mod epoch_ends;
 mod fetch_wait;
 mod ffi;
 mod first_seen;
+mod lookup;
 mod metadata_topics;
 mod oauth;
 mod producer;
 mod reader;
 mod record_limit;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::Mutex;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
-
-use self::client::{Context, Settings};
+use self::client::Settings;
 use self::first_seen::{FirstSeen, Recalled};
+use self::lookup::Lookups;
 use self::producer::{Message, Producer};
 use self::reader::KafkaReader;
 use self::record_limit::RecordLimits;
 use super::{
-    Admin, Cut, Log, LogError, MetadataTopics, NewRecord, Offset, Partition, PartitionState,
-    Purpose, Reader, TopicState,
+    Admin, Cut, Epoch, EpochEnd, Log, LogError, MetadataTopics, NewRecord, Partition,
+    PartitionState, Purpose, Reader, TopicSnapshot,
 };
 use crate::config::Config;
-
-/// How long the broker that answered last time is given, before any other is asked.
-const INFORMANT_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct KafkaLog {
     settings: Settings,
     metadata_prefix: String,
-    /// Never fetches, so no look-up waits behind a long poll.
-    lookups: Arc<BaseConsumer<Context>>,
-    lookup_timeout: Duration,
-    /// The broker that last described a topic.
-    informant: Mutex<Option<i32>>,
+    lookups: Lookups,
     producer: Option<Producer>,
     metadata_producer: Producer,
     record_limits: RecordLimits,
@@ -50,13 +41,9 @@ impl KafkaLog {
     /// Fails on bad settings only; the brokers need not be there yet.
     pub fn open(config: &Config) -> Result<Arc<Self>, LogError> {
         let settings = Settings::new(config)?;
-        let lookups = Arc::new(settings.lookup_client()?);
-        client::serve_events(&lookups)?;
         Ok(Arc::new(Self {
             metadata_prefix: config.kafka.metadata_prefix.clone(),
-            lookups,
-            lookup_timeout: config.timeouts.lookup.0,
-            informant: Mutex::new(None),
+            lookups: Lookups::new(settings.clone(), config.timeouts.lookup.0)?,
             producer: config
                 .kafka
                 .allow_publish
@@ -67,67 +54,6 @@ impl KafkaLog {
             first_seen: FirstSeen::new(&config.data_dir),
             settings,
         }))
-    }
-
-    /// Left to itself, librdkafka would wait for one particular broker, even a dead one.
-    fn describe_topic(&self, topic: &str) -> Result<ffi::Description, LogError> {
-        // Without a token, the look-up could only time out.
-        if let Some(error) = self.settings.tokens.as_ref().and_then(|tokens| tokens.error()) {
-            return Err(LogError::Unavailable(format!("cannot log in to Kafka: {error}")));
-        }
-        let ask = |broker, timeout| {
-            ffi::describe_topic(&self.lookups, broker, topic, timeout).map_err(|error| match error
-                .code
-            {
-                RDKafkaErrorCode::UnknownTopicOrPartition => LogError::Missing(topic.to_owned()),
-                code => refusal(topic, code).unwrap_or_else(|| self.unavailable(topic, error.text)),
-            })
-        };
-        let informant = *self.informant.lock();
-        match informant.map(|broker| ask(broker, INFORMANT_PATIENCE.min(self.lookup_timeout))) {
-            None | Some(Err(LogError::Unavailable(_))) => *self.informant.lock() = None,
-            Some(answer) => return answer,
-        }
-        let metadata = self.lookups.fetch_metadata(Some(topic), self.lookup_timeout);
-        let metadata = metadata.map_err(|error| self.unavailable(topic, cause(error)))?;
-        let brokers: Vec<i32> = metadata.brokers().iter().map(|broker| broker.id()).collect();
-        // A bootstrap connection has no broker's id.
-        let answered = Some(metadata.orig_broker_id()).filter(|id| brokers.contains(id));
-        let broker = answered.or_else(|| fastrand::choice(brokers));
-        *self.informant.lock() = broker;
-        ask(
-            broker.ok_or_else(|| self.unavailable(topic, "it lists no broker"))?,
-            self.lookup_timeout,
-        )
-    }
-
-    /// Asks each partition's leader for the offset at a time, at its beginning or at its end.
-    fn list_offsets(
-        &self,
-        topic: &str,
-        wanted: impl Iterator<Item = (Partition, KafkaOffset)>,
-    ) -> Result<Cut, LogError> {
-        let failed = |error| self.unavailable(topic, cause(error));
-        let mut list = TopicPartitionList::new();
-        for (partition, time) in wanted {
-            list.add_partition_offset(topic, partition.0 as i32, time).map_err(failed)?;
-        }
-        let mut found = Cut::new();
-        if list.count() > 0 {
-            for answer in self
-                .lookups
-                .offsets_for_times(list, self.lookup_timeout)
-                .map_err(failed)?
-                .elements()
-            {
-                // An element that failed still holds the time where its offset should be.
-                answer.error().map_err(failed)?;
-                if let KafkaOffset::Offset(offset) = answer.offset() {
-                    found.insert(Partition(answer.partition() as u32), Offset(offset as u64));
-                }
-            }
-        }
-        Ok(found)
     }
 
     fn send_all<'a>(
@@ -143,70 +69,51 @@ impl KafkaLog {
         }
         outcome
     }
-
-    fn unavailable(&self, topic: &str, error: impl std::fmt::Display) -> LogError {
-        let brokers = self.settings.brokers();
-        let cause = self
-            .lookups
-            .context()
-            .recent_error()
-            .map(|cause| format!(" ({cause})"))
-            .unwrap_or_default();
-        LogError::Unavailable(format!(
-            "Kafka at {brokers} does not answer for the topic \"{topic}\": {error}{cause}"
-        ))
-    }
-}
-
-/// The error for a code that trying again will not change.
-fn refusal(topic: &str, code: RDKafkaErrorCode) -> Option<LogError> {
-    use RDKafkaErrorCode::{
-        ClusterAuthorizationFailed, InvalidTopic, PolicyViolation, TopicAuthorizationFailed,
-    };
-    matches!(
-        code,
-        TopicAuthorizationFailed | ClusterAuthorizationFailed | PolicyViolation | InvalidTopic
-    )
-    .then(|| LogError::Denied(format!("Kafka denies weir the topic \"{topic}\": {code}")))
-}
-
-/// The error without the name of the call that met it.
-fn cause(error: KafkaError) -> String {
-    error.rdkafka_error_code().map_or_else(|| error.to_string(), |code| code.to_string())
 }
 
 impl Log for KafkaLog {
-    fn describe(&self, topic: &str) -> Result<TopicState, LogError> {
-        let description = self.describe_topic(topic)?;
+    fn describe(&self, topic: &str) -> Result<TopicSnapshot, LogError> {
+        let description = self.lookups.describe_topic(topic)?;
         let is_metadata_topic = topic.starts_with(&self.metadata_prefix);
         let producer =
             if is_metadata_topic { Some(&self.metadata_producer) } else { self.producer.as_ref() };
         if let Some(producer) = producer {
             producer.note(topic, description.id, description.partitions);
         }
-        let led = |place| description.led.iter().map(move |partition| (*partition, place));
-        let starts = self.list_offsets(topic, led(KafkaOffset::Beginning))?;
-        let ends = self.list_offsets(topic, led(KafkaOffset::End))?;
-        let partitions = (0..description.partitions).map(Partition).map(|partition| {
-            match (starts.get(&partition), ends.get(&partition)) {
-                (Some(&start), Some(&end)) => PartitionState::Online(start..end.max(start)),
-                _ => PartitionState::Offline { last_known: None },
+        let watermarks = self.lookups.watermarks(topic, &description.leaders);
+        let partitions = (0..description.partitions).map(|partition| {
+            match watermarks.get(&Partition(partition)) {
+                Some(found) => PartitionState::Online(found.start..found.end),
+                None => PartitionState::Offline { last_known: None },
             }
         });
+        let epochs =
+            watermarks.iter().filter_map(|(partition, found)| Some((*partition, found.epoch?)));
         let Recalled { id, first_partitions, has_predecessor } = if is_metadata_topic {
             let first_partitions = description.partitions;
             Recalled { id: description.id, first_partitions, has_predecessor: false }
         } else {
             self.first_seen.recall(topic, description.id, description.partitions)
         };
-        Ok(TopicState { id, first_partitions, has_predecessor, partitions: partitions.collect() })
+        Ok(TopicSnapshot {
+            id,
+            first_partitions,
+            has_predecessor,
+            partitions: partitions.collect(),
+            epochs: epochs.collect(),
+        })
     }
 
     fn offsets_at(&self, topic: &str, times_ms: &[(Partition, i64)]) -> Result<Cut, LogError> {
-        // Kafka's search passes over records without a timestamp, which count as stamped 0.
-        let place =
-            |time| if time > 0 { KafkaOffset::Offset(time) } else { KafkaOffset::Beginning };
-        self.list_offsets(topic, times_ms.iter().map(|&(partition, time)| (partition, place(time))))
+        self.lookups.offsets_at(topic, times_ms)
+    }
+
+    fn epoch_ends(
+        &self,
+        topic: &str,
+        epochs: &[(Partition, Epoch)],
+    ) -> Result<BTreeMap<Partition, EpochEnd>, LogError> {
+        epoch_ends::look_up(&self.settings, topic, epochs, self.lookups.timeout)
     }
 
     fn record_limit_below(&self, topic: &str, wanted: usize) -> Option<usize> {

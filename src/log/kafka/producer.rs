@@ -13,8 +13,8 @@ use rdkafka::producer::{
 };
 
 use super::client::{self, Context, Settings};
+use super::lookup::refusal;
 use super::record_limit::DEFAULT_BATCH_BYTES;
-use super::refusal;
 use crate::log::{LogError, METADATA_RECORD_BYTES, Partition, TopicId};
 
 type Receipts = mpsc::Sender<Result<(), KafkaError>>;

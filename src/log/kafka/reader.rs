@@ -3,18 +3,22 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 
-use super::client::Settings;
+use super::client::{Settings, log_line};
 use super::fetch_wait::FetchWait;
 use super::ffi::{Failure, FetchQueue, Fetched};
-use crate::log::{Cut, LogError, Offset, Partition, Purpose, Reader, Step};
+use crate::log::{Cut, LogError, Partition, Purpose, Reader, Step, TopicId};
 
-const TRUNCATION_WINDOW: Duration = Duration::from_secs(2);
 /// How often a reader that gets nothing looks at its token and its fetch wait.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// In syslog's numbering.
+const DEBUG_LEVEL: i32 = 7;
 
 pub struct KafkaReader {
     settings: Settings,
@@ -22,6 +26,7 @@ pub struct KafkaReader {
     fetch_wait: FetchWait,
     queue: FetchQueue,
     topic: String,
+    expected_id: TopicId,
     position: Cut,
 }
 
@@ -41,6 +46,7 @@ impl KafkaReader {
             purpose,
             fetch_wait,
             topic: topic.to_owned(),
+            expected_id: TopicId::UNKNOWN,
             position: Cut::new(),
         })
     }
@@ -51,8 +57,7 @@ impl KafkaReader {
         tracing::debug!(topic = self.topic, ?wait, "changing a reader's fetch.wait.max.ms");
         let queue = open_queue(&self.settings, self.purpose, wait)?;
         let old = std::mem::replace(&mut self.queue, queue);
-        // Closing a consumer blocks without a deadline.
-        drop(std::thread::Builder::new().name("close-readers".to_owned()).spawn(move || drop(old)));
+        crate::log::close_in_background(old);
         let position = std::mem::take(&mut self.position);
         self.assign(&position)
     }
@@ -72,19 +77,6 @@ impl KafkaReader {
         Ok(Some(list).filter(|list| list.count() > 0))
     }
 
-    /// An election hits several partitions at once, and only this consumer can still tell.
-    fn gather_truncations(&self, mut to: Cut) -> LogError {
-        let deadline = Instant::now() + TRUNCATION_WINDOW;
-        while let Some(wait) = deadline.checked_duration_since(Instant::now()) {
-            self.queue.poll(wait, |fetched| {
-                if let Fetched::Failed(Some(partition), failure) = fetched {
-                    to.extend(truncated_to(&failure).map(|offset| (partition, offset)));
-                }
-            });
-        }
-        LogError::Truncated { topic: self.topic.clone(), to }
-    }
-
     fn reassign(&self, from: &Cut) -> KafkaResult<()> {
         if let Some(leaving) = self.differing(&self.position, from)? {
             self.queue.consumer.incremental_unassign(&leaving)?;
@@ -97,6 +89,10 @@ impl KafkaReader {
 }
 
 impl Reader for KafkaReader {
+    fn expect_topic(&mut self, id: TopicId) {
+        self.expected_id = id;
+    }
+
     fn assign(&mut self, from: &Cut) -> Result<(), LogError> {
         if *from != self.position {
             let failed = |error| {
@@ -146,7 +142,7 @@ impl KafkaReader {
         mut wait: Duration,
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<Activity, LogError> {
-        let Self { queue, topic, position, .. } = self;
+        let Self { queue, topic, position, expected_id, settings, .. } = self;
         queue.consumer.context().update_token(queue.consumer.client());
         let deadline = Instant::now() + wait;
         let mut activity = Activity::default();
@@ -159,7 +155,16 @@ impl KafkaReader {
                     Fetched::End(partition, next) => Step { partition, next, record: None },
                     Fetched::Failed(partition, failure) => {
                         activity.has_errors = true;
-                        return judge(topic, position, partition, failure).map(|()| None);
+                        return classify(topic, position, partition, failure).map(|()| None);
+                    }
+                    Fetched::Log { level, facility, message } => {
+                        if new_topic_id(&message).is_some_and(|id| !id.matches(*expected_id)) {
+                            return Err(LogError::Changed(topic.clone()));
+                        }
+                        if level < DEBUG_LEVEL || settings.sets("debug") {
+                            log_line(level, &facility, &message);
+                        }
+                        return Ok(None);
                     }
                     Fetched::Other => return Ok(None),
                 };
@@ -173,7 +178,6 @@ impl KafkaReader {
                 Ok(Some(sink(step)))
             });
             match outcome.transpose() {
-                Err(LogError::Truncated { to, .. }) => return Err(self.gather_truncations(to)),
                 Err(error) => return Err(error),
                 Ok(None | Some(Some(ControlFlow::Break(())))) => return Ok(activity),
                 Ok(Some(Some(ControlFlow::Continue(())))) => wait = Duration::ZERO,
@@ -185,7 +189,7 @@ impl KafkaReader {
     }
 }
 
-fn open_queue(
+pub fn open_queue(
     settings: &Settings,
     purpose: Purpose,
     wait: Duration,
@@ -194,31 +198,26 @@ fn open_queue(
         .ok_or_else(|| LogError::Refused("kafka.properties: group.id must not be empty".to_owned()))
 }
 
-/// Where the log parted from what was read. librdkafka says so in its message only.
-fn truncated_to(failure: &Failure) -> Option<Offset> {
-    let (_, rest) = failure
-        .text
-        .split_once("log truncation detected")?
-        .1
-        .split_once("broker end offset is ")?;
-    rest.split(' ').next()?.parse().ok().map(Offset)
+/// The id in librdkafka's line "Topic NAME changed id from OLD to NEW". It comes before any record
+/// of the topic with that id.
+fn new_topic_id(log_line: &str) -> Option<TopicId> {
+    let (_, new) = log_line.split_once(" changed id from ")?.1.split_once(" to ")?;
+    let uuid = u128::from_be_bytes(STANDARD_NO_PAD.decode(new.trim()).ok()?.try_into().ok()?);
+    Some(TopicId((uuid >> 64) as u64 ^ uuid as u64))
 }
 
-/// librdkafka gets over a lost connection by itself. After most errors in one partition it stops
-/// there, or, worse, skips what it could not read.
-fn judge(
+/// `Ok` for what librdkafka recovers from by itself, such as a lost connection. After most errors
+/// in one partition it stops there, or, worse, skips what it could not read.
+fn classify(
     topic: &str,
     position: &Cut,
     partition: Option<Partition>,
     failure: Failure,
 ) -> Result<(), LogError> {
-    let place = partition.and_then(|partition| Some((partition, *position.get(&partition)?)));
-    if let (Some(partition), Some(offset)) = (partition, truncated_to(&failure)) {
-        return Err(LogError::Truncated {
-            topic: topic.to_owned(),
-            to: [(partition, offset)].into(),
-        });
+    if failure.text.contains("log truncation detected") {
+        return Err(LogError::Changed(topic.to_owned()));
     }
+    let place = partition.and_then(|partition| Some((partition, *position.get(&partition)?)));
     match (failure.code, place) {
         (
             RDKafkaErrorCode::AutoOffsetReset
@@ -235,10 +234,9 @@ fn judge(
         (RDKafkaErrorCode::TopicAuthorizationFailed, _) => {
             Err(LogError::Denied(format!("cannot read the topic \"{topic}\": {}", failure.text)))
         }
-        (_, Some((partition, offset))) => Err(LogError::Unavailable(format!(
-            "cannot read partition {partition} of the topic \"{topic}\" at offset {offset}: {}",
-            failure.text
-        ))),
+        (_, Some((partition, offset))) => {
+            Err(LogError::unreadable(topic, partition, offset, failure.text))
+        }
         (RDKafkaErrorCode::Fatal, None) => Err(LogError::Unavailable(format!(
             "cannot read the topic \"{topic}\": {}",
             failure.text
@@ -247,5 +245,18 @@ fn judge(
             tracing::debug!(target: "librdkafka", topic, "{}", failure.text);
             Ok(())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_topic_id_is_read_from_librdkafkas_line() {
+        let line =
+            "[thrd:main]: Topic a changed id from AAAAAAAAAAAAAAAAAAAAAA to AAAAAAAAAAMAAAAAAAAA/w";
+        assert_eq!(new_topic_id(line), Some(TopicId(3 ^ 0xff)));
+        assert_eq!(new_topic_id("Topic a changed state unknown -> exists"), None);
     }
 }

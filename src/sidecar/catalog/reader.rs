@@ -63,7 +63,8 @@ impl MetadataTopicReader {
         }
         let ranges = [(self.partition, self.unread.clone())].into();
         let sink = EntrySink { entries: Vec::new(), reached: self.unread.start };
-        let sink = self.pool.clone().read(self.source.clone(), ranges, sink).await?;
+        let (sink, outcome) = self.pool.read_log(self.source.clone(), ranges, sink).await;
+        outcome?;
         if sink.reached == self.unread.start {
             let name = &self.source.topic;
             return Err(LogError::Unavailable(format!("the topic \"{name}\" does not answer")));

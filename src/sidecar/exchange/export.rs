@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Payload, identity, sent_marker_key};
-use crate::log::{self, Entry, LogError, Offset, Partition, TopicId, TopicState};
+use crate::log::{self, Entry, LogError, Offset, Partition, TopicId, TopicSnapshot};
 use crate::sidecar::catalog::SUMMARIES_PARTITION;
 use crate::sidecar::store::{FORMAT, WriteBatch};
 use crate::sidecar::{Job, ProcessedRanges, Progress, Sidecar, StoreError, StoreSnapshot, summary};
@@ -33,7 +33,7 @@ impl Exporter {
     pub async fn export(
         &mut self,
         sidecar: &Arc<Sidecar>,
-        topic: &Arc<TopicState>,
+        topic: &Arc<TopicSnapshot>,
         metadata_topic_id: TopicId,
     ) -> Result<(), LogError> {
         let Some(progress) = sidecar.progress(topic) else { return Ok(()) };

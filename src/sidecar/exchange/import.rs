@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{EXCHANGE_OWNER, Payload, identity, sent_marker_key};
-use crate::log::{Entry, Offset, Partition, TopicId, TopicState};
+use crate::log::{Entry, Offset, Partition, TopicId, TopicSnapshot};
 use crate::sidecar::catalog::SUMMARIES_PARTITION;
 use crate::sidecar::indexer::with_job_set;
 use crate::sidecar::job_set::JobSet;
@@ -17,7 +17,7 @@ use crate::sidecar::{Sidecar, StoreError};
 pub async fn import(
     sidecar: &Arc<Sidecar>,
     job_set: &Arc<Mutex<JobSet>>,
-    topic: &Arc<TopicState>,
+    topic: &Arc<TopicSnapshot>,
 ) -> Result<(), StoreError> {
     let Ok(Some(mut reader)) = sidecar.catalog.reader(SUMMARIES_PARTITION).await else {
         return Ok(());
@@ -91,7 +91,7 @@ fn stage(
     Ok(())
 }
 
-fn import_staged(job_set: &mut JobSet, topic: &TopicState) -> Result<(), StoreError> {
+fn import_staged(job_set: &mut JobSet, topic: &TopicSnapshot) -> Result<(), StoreError> {
     job_set.commit_all()?;
     let mut writes = job_set.namespace.write();
     let staging_prefix = key(EXCHANGE_OWNER, b'i', &[]);

@@ -7,10 +7,9 @@ use roaring::RoaringTreemap;
 
 use super::runs::{Offsets, Posting, Run, Runs, page_key, postings};
 use super::{KeyRange, UNKNOWN};
-use crate::log::Partition;
+use crate::log::{OffsetRanges, Partition};
 use crate::sidecar::job::processed_key;
 use crate::sidecar::{ProcessedRanges, StoreError, StoreSnapshot};
-use crate::topic::OffsetRanges;
 
 /// The cost of reading a page, in offsets of a lookup's budget.
 const PAGE_COST: u64 = 16;

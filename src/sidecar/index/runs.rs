@@ -7,10 +7,9 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::UNKNOWN;
-use crate::log::{Offset, Partition};
+use crate::log::{Offset, OffsetRanges, Partition};
 use crate::sidecar::ProcessedRanges;
 use crate::sidecar::store::{StoreError, StoreSnapshot, WriteBatch, key};
-use crate::topic::OffsetRanges;
 
 const PAGE_BYTES: usize = 4096;
 /// Runs are merged in memory, up to this size.

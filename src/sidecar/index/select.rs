@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{Index, KeyRange, Predicate, Tag};
-use crate::log::{Offset, OffsetSet, Partition};
+use crate::log::{Offset, OffsetRanges, OffsetSet, Partition};
 use crate::sidecar::summary::Tallies;
 use crate::sidecar::{Progress, Sidecar, StoreError, StoreSnapshot};
-use crate::topic::OffsetRanges;
 
 /// The offsets of one partition that may match.
 #[derive(Clone, Debug)]

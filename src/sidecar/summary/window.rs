@@ -1,9 +1,8 @@
 //! Finds a stream's latest records, across its partitions.
 
 use super::{Tallies, Totals};
-use crate::log::Offset;
+use crate::log::{Offset, OffsetRanges};
 use crate::sidecar::StoreError;
-use crate::topic::{OffsetRanges, count};
 
 /// The binary search over time stops when at most `1 / PRECISION` of the window is undecided.
 const PRECISION: u64 = 100;
@@ -20,26 +19,26 @@ impl Tallies {
         let mut undecided = window.clone();
         let mut wanted = size;
         let mut totals = Totals::default();
-        if count(&window) <= size {
+        if window.count() <= size {
             return Ok(window);
         }
         for (&partition, range) in &window {
             totals.add(self.totals(partition, range)?);
         }
         let (mut earliest, mut latest) = totals.times.unwrap_or_default();
-        while earliest < latest && count(&undecided) > size / PRECISION {
+        while earliest < latest && undecided.count() > size / PRECISION {
             let middle = earliest.midpoint(latest).max(earliest + 1);
             let mut later = undecided.clone();
-            for (&partition, range) in &mut later {
+            for (&partition, range) in later.iter_mut() {
                 range.start = self
                     .first_at(partition, range, middle)?
                     .map_or(range.end, |entry| entry.offset);
             }
-            if count(&later) >= wanted {
+            if later.count() >= wanted {
                 undecided = later;
                 earliest = middle;
             } else {
-                wanted -= count(&later);
+                wanted -= later.count();
                 latest = middle - 1;
                 undecided
                     .values_mut()
@@ -48,7 +47,7 @@ impl Tallies {
             }
         }
         // Take the rest from each partition in proportion to its undecided offsets.
-        let mut left = count(&undecided);
+        let mut left = undecided.count();
         for (range, undecided) in window.values_mut().zip(undecided.values()) {
             let own = undecided.start.distance_to(undecided.end);
             let share = (u128::from(own) * u128::from(wanted)).div_ceil(left.max(1).into()) as u64;

@@ -1,0 +1,135 @@
+//! Whole records, copied out of a reader so that they can be kept and shared.
+
+use std::ops::Range;
+
+use crate::log::{
+    Cut, DecodeErrorKind, Epoch, Headers, Offset, Partition, Record, Step, Undecoded,
+};
+
+/// A block takes no further record once it is this large.
+const BLOCK_BYTES: usize = 1 << 20;
+/// About what the cache spends on finding a block.
+const INDEX_BYTES: usize = 128;
+
+/// All the records in a range of one partition, already decoded.
+pub struct Block {
+    pub partition: Partition,
+    pub offsets: Range<Offset>,
+    records: Vec<StoredRecord>,
+    /// The keys, values and headers.
+    bytes: Vec<u8>,
+}
+
+struct StoredRecord {
+    offset: Offset,
+    timestamp_ms: i64,
+    epoch: Option<Epoch>,
+    key: Option<Range<usize>>,
+    value: Option<Range<usize>>,
+    headers: Range<usize>,
+    undecoded: Option<Box<Undecoded>>,
+}
+
+/// Turns a reader's steps into blocks, in their order of arrival.
+pub struct BlockBuilder {
+    /// Where each partition stood before the last block began.
+    position: Cut,
+    blocks: Vec<Block>,
+}
+
+impl Block {
+    /// The steps from `from`, which must lie in the block, to its end.
+    pub fn steps(&self, from: Offset) -> impl Iterator<Item = Step<'_>> {
+        let partition = self.partition;
+        let first = self.records.partition_point(|stored| stored.offset < from);
+        let records = self.records[first..].iter().map(move |stored| Step {
+            partition,
+            next: stored.offset.next(),
+            record: Some(self.record(stored)),
+        });
+        let end = self.offsets.end;
+        let ends_with_record = self.records.last().is_some_and(|last| last.offset.next() == end);
+        let empty_tail = (!ends_with_record).then_some(Step { partition, next: end, record: None });
+        records.chain(empty_tail)
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        INDEX_BYTES + size_of::<Self>() + size_of_val(&*self.records) + self.bytes.len()
+    }
+
+    /// Whether reading it again would give the same. A schema may be registered or mended later.
+    pub fn is_final(&self) -> bool {
+        use DecodeErrorKind::{BadSchema, UnknownSchema};
+        self.records.iter().all(|stored| match stored.undecoded.as_deref() {
+            Some(Undecoded::Failed(error)) => !matches!(error.kind, UnknownSchema | BadSchema),
+            _ => true,
+        })
+    }
+
+    fn record<'a>(&'a self, stored: &'a StoredRecord) -> Record<'a> {
+        let bytes = |range: &Range<usize>| &self.bytes[range.clone()];
+        Record {
+            offset: stored.offset,
+            timestamp_ms: stored.timestamp_ms,
+            epoch: stored.epoch,
+            key: stored.key.as_ref().map(bytes),
+            value: stored.value.as_ref().map(bytes),
+            headers: Headers(bytes(&stored.headers)),
+            undecoded: stored.undecoded.as_deref(),
+        }
+    }
+
+    fn push(&mut self, record: &Record) {
+        let mut copy = |bytes: &[u8]| {
+            let start = self.bytes.len();
+            self.bytes.extend_from_slice(bytes);
+            start..self.bytes.len()
+        };
+        self.records.push(StoredRecord {
+            offset: record.offset,
+            timestamp_ms: record.timestamp_ms,
+            epoch: record.epoch,
+            headers: copy(record.headers.0),
+            key: record.key.map(&mut copy),
+            value: record.value.map(&mut copy),
+            undecoded: record.undecoded.cloned().map(Box::new),
+        });
+    }
+}
+
+impl BlockBuilder {
+    pub fn new(position: Cut) -> Self {
+        Self { position, blocks: Vec::new() }
+    }
+
+    pub fn push(&mut self, step: &Step) {
+        let partition = step.partition;
+        let is_open = |last: &Block| last.partition == partition && last.bytes.len() < BLOCK_BYTES;
+        if !self.blocks.last().is_some_and(is_open) {
+            self.close_last();
+            let Some(&start) = self.position.get(&partition) else { return };
+            let (records, bytes) = Default::default();
+            self.blocks.push(Block { partition, offsets: start..start, records, bytes });
+        }
+        if let Some(block) = self.blocks.last_mut() {
+            block.offsets.end = step.next;
+            if let Some(record) = &step.record {
+                block.push(record);
+            }
+        }
+    }
+
+    /// The blocks so far. Later ones continue where these end.
+    pub fn take(&mut self) -> Vec<Block> {
+        self.close_last();
+        std::mem::take(&mut self.blocks)
+    }
+
+    fn close_last(&mut self) {
+        if let Some(last) = self.blocks.last_mut() {
+            last.bytes.shrink_to_fit();
+            last.records.shrink_to_fit();
+            self.position.insert(last.partition, last.offsets.end);
+        }
+    }
+}

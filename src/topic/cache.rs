@@ -1,0 +1,193 @@
+//! Keeps recent blocks of all topics in memory, so that the log sends a record once to the many who
+//! want it.
+//!
+//! Blocks from tails and blocks from replay age in separate queues, so neither can push the other
+//! below half of the room. Replay adds only what it is asked for a second time, so a lone scan adds
+//! nothing and copies nothing.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::Instant;
+
+use super::block::Block;
+use super::source::Source;
+use crate::log::{Epoch, Offset, Partition, TopicId};
+
+/// Bounds how long a record is still served after compaction has removed it.
+const MAX_AGE: Duration = Duration::from_secs(600);
+const MAX_RECENT_READS: usize = 1024;
+
+pub struct BlockCache {
+    limit_bytes: usize,
+    state: Mutex<State>,
+    /// A lock for each offset at which a fetch is starting.
+    fetches: Mutex<HashMap<(Key, Offset), Weak<FetchLock>>>,
+}
+
+type FetchLock = tokio::sync::Mutex<()>;
+
+/// After an election or a recreation the same offset may hold another record, so both are part of
+/// the key.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key {
+    topic: Arc<str>,
+    id: TopicId,
+    partition: Partition,
+    epoch: Option<Epoch>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Origin {
+    Tail,
+    Replay,
+}
+
+#[derive(Default)]
+struct State {
+    /// Each partition's blocks, by their end offset.
+    blocks: HashMap<Key, BTreeMap<Offset, Arc<Block>>>,
+    from_tails: Queue,
+    from_replay: Queue,
+    /// What replay has read from the log lately and not kept, with its size.
+    recent_reads: VecDeque<(Key, Range<Offset>, usize)>,
+    recent_bytes: usize,
+}
+
+/// Oldest first.
+#[derive(Default)]
+struct Queue {
+    entries: VecDeque<(Key, Arc<Block>, Instant)>,
+    bytes: usize,
+}
+
+impl Key {
+    pub fn new(source: &Source, partition: Partition) -> Self {
+        let epoch = source.epochs.get(partition);
+        Self { topic: source.topic.clone(), id: source.id, partition, epoch }
+    }
+}
+
+impl BlockCache {
+    pub fn new(limit_bytes: usize) -> Arc<Self> {
+        Arc::new(Self { limit_bytes, state: Mutex::default(), fetches: Mutex::default() })
+    }
+
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
+    /// Consecutive blocks from the range's start, until they have `max_bytes`.
+    pub fn get(&self, key: &Key, range: &Range<Offset>, max_bytes: usize) -> Vec<Arc<Block>> {
+        let state = self.state.lock();
+        let Some(blocks) = state.blocks.get(key) else { return Vec::new() };
+        let mut found = Vec::new();
+        let mut reached = range.start;
+        let mut bytes = 0;
+        for (&end, block) in blocks.range(range.start.next()..) {
+            if block.offsets.start > reached || reached >= range.end || bytes >= max_bytes {
+                break;
+            }
+            reached = end;
+            bytes += block.size_bytes();
+            found.push(block.clone());
+        }
+        found
+    }
+
+    pub fn insert(&self, source: &Source, blocks: &[Arc<Block>], origin: Origin) {
+        let mut state = self.state.lock();
+        for block in blocks.iter().filter(|block| block.is_final()) {
+            let key = Key::new(source, block.partition);
+            state.blocks.entry(key.clone()).or_default().insert(block.offsets.end, block.clone());
+            let queue = state.queue(origin);
+            queue.bytes += block.size_bytes();
+            queue.entries.push_back((key, block.clone(), Instant::now()));
+        }
+        while state.from_tails.bytes + state.from_replay.bytes > self.limit_bytes {
+            let is_tail_larger = state.from_tails.bytes > state.from_replay.bytes;
+            state.evict_oldest(if is_tail_larger { Origin::Tail } else { Origin::Replay });
+        }
+    }
+
+    /// Remembers a read that was not kept, for as long as keeping it would have helped.
+    pub fn note_read(&self, key: Key, offsets: Range<Offset>, bytes: usize) {
+        let mut state = self.state.lock();
+        state.recent_reads.push_back((key, offsets, bytes));
+        state.recent_bytes += bytes;
+        while state.recent_bytes > self.limit_bytes / 2
+            || state.recent_reads.len() > MAX_RECENT_READS
+        {
+            let Some((_, _, bytes)) = state.recent_reads.pop_front() else { break };
+            state.recent_bytes -= bytes;
+        }
+    }
+
+    pub fn was_read_lately(&self, key: &Key, offset: Offset) -> bool {
+        let state = self.state.lock();
+        state
+            .recent_reads
+            .iter()
+            .any(|(other, offsets, _)| offsets.contains(&offset) && other == key)
+    }
+
+    /// Waits until no one else is fetching from this offset.
+    pub async fn lock_fetch(&self, key: Key, offset: Offset) -> OwnedMutexGuard<()> {
+        let lock = {
+            let mut fetches = self.fetches.lock();
+            let entry = fetches.entry((key, offset)).or_default();
+            let lock = entry.upgrade().unwrap_or_default();
+            *entry = Arc::downgrade(&lock);
+            lock
+        };
+        lock.lock_owned().await
+    }
+
+    /// Stops serving a topic's blocks. Their memory is freed as they age.
+    pub fn forget(&self, topic: &str) {
+        self.state.lock().blocks.retain(|key, _| *key.topic != *topic);
+    }
+
+    /// Call it now and then.
+    pub fn drop_expired(&self) {
+        self.fetches.lock().retain(|_, lock| lock.strong_count() > 0);
+        let mut state = self.state.lock();
+        for origin in [Origin::Tail, Origin::Replay] {
+            while state
+                .queue(origin)
+                .entries
+                .front()
+                .is_some_and(|(.., added)| added.elapsed() > MAX_AGE)
+            {
+                state.evict_oldest(origin);
+            }
+        }
+    }
+}
+
+impl State {
+    fn queue(&mut self, origin: Origin) -> &mut Queue {
+        match origin {
+            Origin::Tail => &mut self.from_tails,
+            Origin::Replay => &mut self.from_replay,
+        }
+    }
+
+    fn evict_oldest(&mut self, origin: Origin) {
+        let queue = self.queue(origin);
+        let Some((key, block, _)) = queue.entries.pop_front() else { return };
+        queue.bytes -= block.size_bytes();
+        let Some(blocks) = self.blocks.get_mut(&key) else { return };
+        // A later block with the same end may have taken its place.
+        if blocks.get(&block.offsets.end).is_some_and(|indexed| Arc::ptr_eq(indexed, &block)) {
+            blocks.remove(&block.offsets.end);
+        }
+        if blocks.is_empty() {
+            self.blocks.remove(&key);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A topic's one live reader. It follows the end of every partition on a thread of its own, and
+//! hands what arrives to the cache and to its listeners.
+//!
+//! A tail never skips an offset, and never changes its topic id, partitions or leader epochs. If
+//! the log would make it, the tail closes, and the [`Topic`](super::Topic) starts another.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::block::{Block, BlockBuilder};
+use super::cache::{BlockCache, Origin};
+use super::faults::Faults;
+use super::pool::{continue_if, fetched_records};
+use super::source::Source;
+use crate::log::{Cut, Log, LogError, Offset, Partition, Purpose, Reader};
+
+/// A batch is whatever is at hand, up to these bounds. The reader never waits to fill one.
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_STEPS: usize = 256;
+const POLL_WAIT: Duration = Duration::from_millis(500);
+/// Keeps an error that lasts from causing a tight loop of new tails.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub struct Tail {
+    pub source: Source,
+    /// Fires for every batch, and when the tail closes.
+    pub advanced: Notify,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The next offset of each partition. One whose offsets were never seen is not followed.
+    head: Cut,
+    bytes_read: u64,
+    listeners: Vec<Arc<dyn TailListener>>,
+    closed: Option<Closed>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Closed {
+    /// The topic has changed. Readers check their positions, and then join the next tail.
+    Superseded,
+    Failed(LogError),
+}
+
+pub trait TailListener: Send + Sync {
+    /// Gets each batch on the tail's thread, and an empty one after each wait that brought nothing.
+    fn on_blocks(&self, blocks: &[Arc<Block>], arrived: Instant);
+
+    fn on_close(&self, reason: &Closed);
+}
+
+/// Closes the tail however its thread ends, so that nobody waits on a dead one.
+struct CloseOnDrop(Arc<Tail>);
+
+impl Tail {
+    pub(super) fn start(
+        source: Source,
+        head: Cut,
+        log: Arc<dyn Log>,
+        cache: Arc<BlockCache>,
+        faults: Arc<Faults>,
+    ) -> Arc<Self> {
+        let state = State { head, bytes_read: 0, listeners: Vec::new(), closed: None };
+        let tail = Arc::new(Self { source, advanced: Notify::new(), state: Mutex::new(state) });
+        let guard = CloseOnDrop(tail.clone());
+        let run = move || {
+            let guard = guard;
+            guard.0.run(&*log, &cache, &faults);
+        };
+        if let Err(error) = std::thread::Builder::new().name("live-tail".to_owned()).spawn(run) {
+            tracing::error!(%error, "cannot start a thread");
+        }
+        tail
+    }
+
+    pub fn head(&self) -> Cut {
+        self.state.lock().head.clone()
+    }
+
+    pub fn head_of(&self, partition: Partition) -> Option<Offset> {
+        self.state.lock().head.get(&partition).copied()
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.state.lock().bytes_read
+    }
+
+    pub fn closed(&self) -> Option<Closed> {
+        self.state.lock().closed.clone()
+    }
+
+    /// Adds a listener, which `make` builds for the offsets that it will get first.
+    pub fn listen<L: TailListener + 'static>(&self, make: impl FnOnce(&Cut) -> L) -> Arc<L> {
+        let mut state = self.state.lock();
+        let listener = Arc::new(make(&state.head));
+        match &state.closed {
+            Some(reason) => listener.on_close(reason),
+            None => state.listeners.push(listener.clone()),
+        }
+        listener
+    }
+
+    pub(super) fn close(&self, reason: Closed) {
+        let listeners = {
+            let mut state = self.state.lock();
+            state.closed.get_or_insert_with(|| reason.clone());
+            std::mem::take(&mut state.listeners)
+        };
+        for listener in listeners {
+            listener.on_close(&reason);
+        }
+        self.advanced.notify_waiters();
+    }
+
+    fn run(&self, log: &dyn Log, cache: &BlockCache, faults: &Faults) {
+        // The reader is dropped after the tail has closed, because dropping it may block.
+        let mut reader = log.reader(&self.source.topic, Purpose::Live);
+        let outcome = match &mut reader {
+            Ok(reader) => self.follow(&mut **reader, cache),
+            Err(error) => Err(error.clone()),
+        };
+        let Err(error) = outcome else { return };
+        if let LogError::Changed(_) = error {
+            tracing::debug!(%error, "the live reader restarts");
+        } else {
+            tracing::warn!(topic = &*self.source.topic, %error, "the live reader restarts");
+        }
+        if let LogError::Unreadable(range) = &error {
+            faults.investigate(range.clone(), self.source.id);
+        }
+        std::thread::sleep(PAUSE_AFTER_ERROR);
+        self.close(match error {
+            LogError::Missing(_)
+            | LogError::OutOfRange { .. }
+            | LogError::Changed(_)
+            | LogError::Unreadable(_) => Closed::Superseded,
+            error => Closed::Failed(error),
+        });
+    }
+
+    fn follow(&self, reader: &mut dyn Reader, cache: &BlockCache) -> Result<(), LogError> {
+        reader.expect_topic(self.source.id);
+        reader.assign(&self.head())?;
+        let mut builder = BlockBuilder::new(self.head());
+        let fetched = fetched_records(&self.source.topic, "live");
+        while self.closed().is_none() {
+            let mut arrived = None;
+            let mut steps = 0;
+            let mut bytes = 0;
+            let mut epoch_check = Ok(());
+            let outcome = reader.poll(POLL_WAIT, &mut |step| {
+                epoch_check = self.source.check_epoch(&step);
+                continue_if(epoch_check.is_ok())?;
+                arrived.get_or_insert_with(Instant::now);
+                builder.push(&step);
+                fetched.increment(step.record.is_some().into());
+                steps += 1;
+                bytes += step.value_bytes();
+                continue_if(steps < BATCH_STEPS && bytes < BATCH_BYTES)
+            });
+            let blocks: Vec<_> = builder.take().into_iter().map(Arc::new).collect();
+            cache.insert(&self.source, &blocks, Origin::Tail);
+            self.publish(&blocks, arrived.unwrap_or_else(Instant::now));
+            outcome?;
+            epoch_check?;
+        }
+        Ok(())
+    }
+
+    fn publish(&self, blocks: &[Arc<Block>], arrived: Instant) {
+        let listeners = {
+            let mut state = self.state.lock();
+            if state.closed.is_some() {
+                return;
+            }
+            for block in blocks {
+                state.head.insert(block.partition, block.offsets.end);
+                state.bytes_read += block.size_bytes() as u64;
+            }
+            state.listeners.clone()
+        };
+        for listener in listeners {
+            listener.on_blocks(blocks, arrived);
+        }
+        if !blocks.is_empty() {
+            self.advanced.notify_waiters();
+        }
+    }
+}
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close(Closed::Failed(LogError::Unavailable("the live reader stopped".to_owned())));
+    }
+}
