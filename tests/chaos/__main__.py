@@ -19,7 +19,9 @@ def parse_arguments() -> Settings:
     parser = argparse.ArgumentParser(
         prog="scripts/chaos",
         description="Breaks three Kafka brokers and two weir replicas under resuming clients. "
-        "Exits with 1 if anything was lost without a gap report, repeated, reordered or altered.",
+        "One topic also loses records to unclean elections, and is recreated. "
+        "Exits with 1 if anything was lost, repeated or reordered without a gap report, or "
+        "altered, or if a query's rows differ from the log's.",
     )
     parser.add_argument(
         "--seconds",

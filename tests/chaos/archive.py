@@ -7,22 +7,17 @@ from contextlib import closing
 
 from harness import Weir, eventually
 
-from .history import STREAM, Cut, Gap, Place, Transcript
+from .history import STREAM, Cut, Transcript
 from .wire import Response
 
 
 def await_cut(replicas: Sequence[Weir], cut: Cut) -> None:
     def has_reached(replica: Weir) -> bool:
-        end = replica.json("GET", "/api/streams")[0]["archive"].get("end", {})
+        [entry] = [e for e in replica.json("GET", "/api/streams") if e["name"] == STREAM]
+        end = entry.get("archive", {}).get("end", {})
         return all(end.get(str(partition), 0) >= offset for partition, offset in cut.items())
 
     eventually(f"the archive reaches {cut}", lambda: all(map(has_reached, replicas)))
-
-
-def cold_rows(replica: Weir) -> list[tuple[Place, str]]:
-    query = {"set": "COLD", "sql": f"SELECT kafka_partition, kafka_offset, id FROM {STREAM}"}
-    rows = eventually("COLD is read", lambda: replica.json("POST", "/api/query", query))
-    return [((row["kafka_partition"], row["kafka_offset"]), row["id"]) for row in rows]
 
 
 def replay(replica: Weir, end: Cut) -> Transcript:
@@ -36,7 +31,7 @@ def replay(replica: Weir, end: Cut) -> Transcript:
                 if frame.kind == "message":
                     transcript.events.append(frame.data)
                 elif frame.kind == "gap":
-                    transcript.gaps += map(Gap.from_report, frame.data)
+                    transcript.add_gaps(frame.data)
                 elif frame.kind == "end":
                     return transcript
         return None

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from .history import Cut, Event, Gap, Ledger, Place, Transcript, cut_after, place_of
+from .history import Cut, Event, Gap, Ledger, Place, Transcript, cut_after, name_of, place_of
 
 
 def check_client(ledger: Ledger, transcript: Transcript) -> list[str]:
     places = [place_of(event) for event in transcript.events]
     findings = [
-        *(f"lost {_name(place)}" for place in _missing(ledger, transcript)),
+        *(f"lost {name_of(place)}" for place in _missing(ledger, transcript)),
         *_check_order(places),
         *(finding for event in transcript.events for finding in _check(ledger, transcript, event)),
         *_check_gaps(ledger, transcript.gaps),
@@ -20,24 +20,24 @@ def check_client(ledger: Ledger, transcript: Transcript) -> list[str]:
 
 
 def check_archive(
-    ledger: Ledger, rows: Sequence[tuple[Place, str]], holes: Sequence[Gap]
+    ledger: Ledger, rows: Sequence[tuple[Place, str]], holes: Sequence[Gap], sql_set: str = "COLD"
 ) -> list[str]:
-    """`rows` has the place and the id of each row of `COLD`; `holes` is what weir admits to."""
+    """`rows` has the place and the id of each row of the set; `holes` is what weir admits to."""
     counts = Counter(place for place, _ in rows)
     findings = list(_check_gaps(ledger, holes))
     for place in ledger.acknowledged:
         if place not in counts and not _is_covered(place, holes):
-            findings.append(f"lost {_name(place)}")
+            findings.append(f"lost {name_of(place)}")
     for place, count in counts.items():
         if count > 1:
-            findings.append(f"repeated {_name(place)}")
+            findings.append(f"repeated {name_of(place)}")
         if _is_covered(place, holes):
-            findings.append(f"a hole is reported over {_name(place)}, which is there")
+            findings.append(f"a hole is reported over {name_of(place)}, which is there")
     for place, event_id in rows:
         written = _written_at(ledger, place, event_id)
         if written is None or written["id"] != event_id:
-            findings.append(f"altered {_name(place)}")
-    return [f"COLD: {finding}" for finding in findings]
+            findings.append(f"altered {name_of(place)}")
+    return [f"{sql_set}: {finding}" for finding in findings]
 
 
 def has_caught_up(ledger: Ledger, transcript: Transcript) -> bool:
@@ -64,9 +64,9 @@ def _check_order(places: Sequence[Place]) -> Iterator[str]:
     for place in places:
         partition, offset = place
         if place in seen:
-            yield f"repeated {_name(place)}"
+            yield f"repeated {name_of(place)}"
         elif offset < highest.get(partition, 0):
-            yield f"reordered {_name(place)}, which came after offset {highest[partition]}"
+            yield f"reordered {name_of(place)}, which came after offset {highest[partition]}"
         seen.add(place)
         highest[partition] = max(offset, highest.get(partition, 0))
 
@@ -75,14 +75,14 @@ def _check(ledger: Ledger, transcript: Transcript, event: Event) -> Iterator[str
     place = place_of(event)
     written = _written_at(ledger, place, event.get("id", ""))
     if written is None:
-        yield f"invented {_name(place)}"
+        yield f"invented {name_of(place)}"
     elif not transcript.selection.wants(place[0], written):
-        yield f"did not ask for {_name(place)}"
+        yield f"did not ask for {name_of(place)}"
     else:
         tags = {"partition": place[0], "offset": place[1], "date_published": written["time"]}
         expected = {**transcript.selection.project(written), "event": tags}
         if list(event.items()) != list(expected.items()):
-            yield f"altered {_name(place)}"
+            yield f"altered {name_of(place)}"
 
 
 def _check_gaps(ledger: Ledger, gaps: Sequence[Gap]) -> Iterator[str]:
@@ -110,7 +110,3 @@ def _is_covered(place: Place, gaps: Sequence[Gap]) -> bool:
         gap.reason == "expired" and gap.partition == place[0] and place[1] in gap.offsets
         for gap in gaps
     )
-
-
-def _name(place: Place) -> str:
-    return f"partition {place[0]} offset {place[1]}"

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 
 from harness import eventually
 
-from .history import STREAM, Cut, Gap, Selection, Transcript, place_of
+from .history import STREAM, Cut, Selection, Transcript, place_of
 from .wire import CUT_OFF, NDJSON, Frame, Response
 
 PAUSE_SECONDS = 0.3
@@ -22,8 +22,9 @@ class Client(ABC):
     """A restless one keeps hanging up. Any other stays for as long as weir lets it."""
 
     def __init__(
-        self, name: str, selection: Selection | None = None, *, is_restless: bool = False
+        self, name: str, selection: Selection | None, stream: str, is_restless: bool
     ) -> None:
+        self._stream = stream
         self.transcript = Transcript(name, selection or Selection())
         self._is_restless = is_restless
         self._is_called_away = False
@@ -85,24 +86,25 @@ class CursorClient(Client):
         *,
         is_restless: bool = False,
         has_control: bool = True,
+        stream: str = STREAM,
     ) -> None:
-        super().__init__(name, selection, is_restless=is_restless)
+        super().__init__(name, selection, stream, is_restless)
         self._has_control = has_control
         self._cursor: str | None = None
 
     def connect(self, address: str) -> Response:
         options = {**self.transcript.selection.options(), "since": 0, "control": self._has_control}
         headers = {"Last-Event-ID": self._cursor} if self._cursor else {}
-        return Response(address, STREAM, options, headers)
+        return Response(address, self._stream, options, headers)
 
     def take(self, frame: Frame) -> None:
         self._cursor = frame.id or self._cursor
         if frame.kind == "message":
             self.transcript.events.append(frame.data)
         elif frame.kind == "gap":
-            self.transcript.gaps += map(Gap.from_report, frame.data)
+            self.transcript.add_gaps(frame.data)
         elif frame.kind == "comment" and frame.data.startswith("gap ") and not self._has_control:
-            self.transcript.gaps += map(Gap.from_report, json.loads(frame.data[4:]))
+            self.transcript.add_gaps(json.loads(frame.data[4:]))
 
 
 class LossyClient(CursorClient):
@@ -120,23 +122,40 @@ class LossyClient(CursorClient):
 
 
 class OffsetsClient(Client):
-    """NDJSON."""
+    """NDJSON. Only with `identity` can it tell that the log was truncated or recreated."""
 
     def __init__(
-        self, name: str, selection: Selection | None = None, *, is_restless: bool = False
+        self,
+        name: str,
+        selection: Selection | None = None,
+        *,
+        is_restless: bool = False,
+        has_identity: bool = False,
+        stream: str = STREAM,
     ) -> None:
-        super().__init__(name, selection, is_restless=is_restless)
+        super().__init__(name, selection, stream, is_restless)
+        self._identity = "any" if has_identity else None
         self._began_ms = int(time.time() * 1000)
         self._cut: Cut = {}
 
     def connect(self, address: str) -> Response:
-        resume = {"offsets": self._cut, "since": self._began_ms}
-        response = Response(
-            address, STREAM, {**self.transcript.selection.options(), **resume}, NDJSON
-        )
-        start = response.json_header("Weir-Start-Offsets") or {}
+        options = {
+            **self.transcript.selection.options(),
+            "offsets": self._cut,
+            "since": self._began_ms,
+        }
+        if self._identity:
+            options["identity"] = self._identity
+        response = Response(address, self._stream, options, NDJSON)
+        if response.status != 200:
+            return response
+        if self._identity:
+            self._identity = response.header("Weir-Identity")
+            assert self._identity, f"{self.transcript.name}: the response has no Weir-Identity"
+            self._cut = {}
+        start = response.json_header("Weir-Start-Offsets")
         self._cut.update({int(partition): offset for partition, offset in start.items()})
-        self.transcript.gaps += map(Gap.from_report, response.json_header("Weir-Gaps") or [])
+        self.transcript.add_gaps(response.json_header("Weir-Gaps") or [])
         return response
 
     def take(self, frame: Frame) -> None:

@@ -101,6 +101,13 @@ class Cluster:
         )
         self.await_partitions(topic, "have leaders", lambda partition: partition.leader > 0)
 
+    def delete_topic(self, topic: str) -> None:
+        insist(
+            f"{topic} is deleted",
+            lambda: _await_all(self.admin.delete_topics([topic], request_timeout=REQUEST_SECONDS)),
+            done_if=KafkaError.UNKNOWN_TOPIC_OR_PART,
+        )
+
     def grow(self, topic: str, count: int) -> None:
         new = [NewPartitions(topic, count)]
         insist(
@@ -114,6 +121,11 @@ class Cluster:
         insist(
             f"the records before {cut} are deleted",
             lambda: _await_all(self.admin.delete_records(places, request_timeout=REQUEST_SECONDS)),
+        )
+
+    def await_in_sync(self, topic: str) -> list[PartitionMetadata]:
+        return self.await_partitions(
+            topic, "are in sync", lambda p: p.leader > 0 and len(p.isrs) == len(p.replicas)
         )
 
     def await_partitions(

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 
 from harness import Weir, eventually
 
@@ -17,6 +16,7 @@ from . import archive
 from .clients import Client
 from .cluster import Cluster
 from .history import FIRST_PARTITIONS, STREAM, Cut, Expiry, Ledger
+from .rewrites import Rewrites
 
 # NDJSON clients learn of gaps from a header that lists ten.
 MOST_PARTITIONS = 10
@@ -33,17 +33,20 @@ class Faults:
     ledger: Ledger
     absentees: Sequence[Client]
     has_archive: bool
+    rewrites: Rewrites
     counts: Counter[str] = field(default_factory=Counter)
     partitions: int = FIRST_PARTITIONS
     began: float = field(default_factory=time.monotonic)
 
     def lanes(self) -> list[dict[str, Fault]]:
-        """Lanes run side by side. One broker fails at a time, so Kafka itself loses nothing."""
+        """Lanes run side by side. Brokers fail in one lane, so the main topic loses nothing."""
         return [
             {
                 "broker killed": self._kill_broker,
                 "broker frozen": self._freeze_broker,
                 "broker restarted": self._restart_broker,
+                "unclean election": self._elect_uncleanly,
+                "topic recreated": lambda _: self.rewrites.recreate(),
             },
             {
                 "partition added": self._add_partition,
@@ -87,10 +90,13 @@ class Faults:
             self._await_failover(node)
         return f"node {node}"
 
+    def _elect_uncleanly(self, _: random.Random) -> str:
+        # Two brokers will be down for a moment, so the third must have all of the main topic.
+        self.cluster.await_in_sync(STREAM)
+        return self.rewrites.elect_uncleanly()
+
     def _pick_leader(self, dice: random.Random) -> int:
-        partitions = self.cluster.await_partitions(
-            STREAM, "are in sync", lambda p: p.leader > 0 and len(p.isrs) == len(p.replicas)
-        )
+        partitions = self.cluster.await_in_sync(STREAM)
         return int(dice.choice(sorted({partition.leader for partition in partitions})))
 
     def _await_failover(self, node: int) -> None:
@@ -129,12 +135,13 @@ class Faults:
 
     def _kill_replicas(self, dice: random.Random) -> str:
         """Each in turn, so that even the steady clients have to move."""
-        for replica in dice.sample(self.replicas, len(self.replicas)):
-            replica.kill()
-            time.sleep(dice.uniform(0.5, 2))
-            replica.start()
-            eventually("weir is ready", partial(replica.call, "GET", "/readyz"))
-            self._await_writes(10)
+        with self.rewrites.replica_lock:
+            for replica in dice.sample(self.replicas, len(self.replicas)):
+                replica.kill()
+                time.sleep(dice.uniform(0.5, 2))
+                replica.start()
+                replica.wait_ready()
+                self._await_writes(10)
         return "one after the other"
 
     def _await_writes(self, count: int = 1) -> Cut:

@@ -12,11 +12,17 @@ Cut = dict[int, int]
 Place = tuple[int, int]
 
 STREAM = "chaos"
+# The stream whose log is truncated and recreated.
+REWRITTEN = "rewritten"
 FIRST_PARTITIONS = 4
 
 
 def place_of(event: Event) -> Place:
     return event["event"]["partition"], event["event"]["offset"]
+
+
+def name_of(place: Place) -> str:
+    return f"partition {place[0]} offset {place[1]}"
 
 
 def cut_after(places: list[Place]) -> Cut:
@@ -46,18 +52,38 @@ class Ledger:
 
 
 @dataclass(frozen=True)
+class Loss:
+    """Records that Kafka took back, with the `reason` and `from` of the gap that says so."""
+
+    reason: str
+    partition: int
+    start: int | None
+    ids: frozenset[str]
+    caused_at: float
+
+
+@dataclass
+class RewrittenLog:
+    """The truth about a topic whose offsets are used again."""
+
+    records: dict[Place, Event] = field(default_factory=dict)
+    # By id, those that were taken back included.
+    written: dict[str, Event] = field(default_factory=dict)
+    losses: list[Loss] = field(default_factory=list)
+
+    def end(self, partition: int) -> int:
+        return cut_after(list(self.records)).get(partition, 0)
+
+
+@dataclass(frozen=True)
 class Gap:
     partition: int
     reason: str
     start: int | None
     end: int
     reported_at: float
-
-    @staticmethod
-    def from_report(report: dict[str, Any]) -> Gap:
-        return Gap(
-            report["partition"], report["reason"], report["from"], report["to"], time.monotonic()
-        )
+    # How many events the client had by then.
+    events_before: int = 0
 
     @property
     def offsets(self) -> range:
@@ -101,3 +127,10 @@ class Transcript:
     sources: list[str] = field(default_factory=list)
     # Responses that weir ended or refused, or that died with it.
     interruptions: int = 0
+
+    def add_gaps(self, reports: list[dict[str, Any]]) -> None:
+        now = time.monotonic()
+        self.gaps += [
+            Gap(gap["partition"], gap["reason"], gap["from"], gap["to"], now, len(self.events))
+            for gap in reports
+        ]

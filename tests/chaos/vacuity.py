@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from .history import FIRST_PARTITIONS, Ledger, Transcript, place_of
+from .history import FIRST_PARTITIONS, Ledger, RewrittenLog, Transcript, place_of
 
 
 def check_coverage(
@@ -14,6 +14,32 @@ def check_coverage(
     has_archive: bool,
 ) -> list[str]:
     return [f"vacuous: {lack}" for lack in _lacks(ledger, transcripts, absentees, has_archive)]
+
+
+def check_rewrite_coverage(
+    log: RewrittenLog,
+    transcripts: Sequence[Transcript],
+    answers: Mapping[str, int],
+    has_archive: bool,
+) -> list[str]:
+    """`answers` counts the queries that were checked after a loss."""
+    lacks = []
+    for reason in ("truncated", "recreated"):
+        losses = [loss for loss in log.losses if loss.reason == reason]
+        if not losses:
+            lacks.append(f"the log was never {reason}")
+        for transcript in transcripts:
+            ids = {event.get("id") for event in transcript.events}
+            seen = sum(1 for loss in losses if loss.ids & ids)
+            told = sum(1 for gap in transcript.gaps if gap.reason == reason)
+            if seen == 0:
+                lacks.append(f"{transcript.name} had no record that was then {reason}")
+            elif told < seen:
+                lacks.append(f"{transcript.name} met {told} {reason} gaps in {seen} losses")
+    for kind in ["HOT", "MERGED", "indexed", *(["COLD"] if has_archive else [])]:
+        if not answers.get(kind):
+            lacks.append(f"no {kind} query was checked after a loss")
+    return [f"vacuous: {lack}" for lack in lacks]
 
 
 def _lacks(

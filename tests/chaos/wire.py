@@ -51,6 +51,9 @@ class Response:
     def text(self) -> str:
         return self._response.read().decode()
 
+    def header(self, name: str) -> str | None:
+        return self._response.getheader(name)
+
     def json_header(self, name: str) -> Any:
         return json.loads(self._response.getheader(name, "null"))
 

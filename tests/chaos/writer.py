@@ -19,7 +19,10 @@ ANY_PARTITION = -1
 
 
 class Writer:
-    def __init__(self, name: str, brokers: str, ledger: Ledger, seed: int = 0) -> None:
+    def __init__(
+        self, name: str, brokers: str, ledger: Ledger, seed: int = 0, topic: str = STREAM
+    ) -> None:
+        self._topic = topic
         self._name, self._ledger, self._count = name, ledger, 0
         self._random = random.Random(f"{seed} {name}")
         self._producer = Producer(
@@ -51,7 +54,7 @@ class Writer:
         }
         self._ledger.sent[event["id"]] = event
         self._producer.produce(
-            STREAM,
+            self._topic,
             json.dumps(event, ensure_ascii=False).encode(),
             key=event["id"].encode(),
             partition=partition,
