@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow};
 use serde_json::Value;
 use ureq::Agent;
 
-use super::{Args, Message};
+use super::message::{Frame, FrameKind, Message};
 use crate::cli::client::{Server, unexpected_response, with_hint};
 use crate::outbound;
 
@@ -29,37 +29,27 @@ pub struct Connection {
     backoff: Option<Duration>,
 }
 
-#[derive(Default)]
-pub struct Frame {
-    pub kind: FrameKind,
-    pub data: Vec<u8>,
-    pub id: String,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum FrameKind {
-    Message,
-    Position,
-    Gap,
-    End,
-    #[default]
-    Other,
-}
-
 enum Failure {
     Temporary(anyhow::Error),
     Fatal(anyhow::Error),
 }
 
 impl Connection {
-    pub fn new(args: &Args, index: usize, body: Value, sender: SyncSender<Message>) -> Self {
+    pub fn new(
+        server: &Server,
+        stream: &str,
+        idle_timeout: Duration,
+        index: usize,
+        body: Value,
+        sender: SyncSender<Message>,
+    ) -> Self {
         let agent = outbound::settings(None)
-            .timeout_per_read(Some(args.idle_timeout.0))
+            .timeout_per_read(Some(idle_timeout))
             .max_redirects(0)
             .build()
             .into();
-        let url = args.server.url(&format!("/v2/{}", args.stream));
-        Self { server: args.server.clone(), url, agent, index, body, sender, backoff: None }
+        let url = server.url(&format!("/v2/{stream}"));
+        Self { server: server.clone(), url, agent, index, body, sender, backoff: None }
     }
 
     pub fn spawn(mut self) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod connection;
+mod message;
 mod output;
 mod request;
 mod status;
@@ -15,7 +16,8 @@ use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::checkpoint::{Checkpoint, State};
-use self::connection::{Connection, Frame, FrameKind};
+use self::connection::Connection;
+use self::message::{Frame, FrameKind, Message};
 use self::output::Output;
 use self::request::Request;
 use self::status::Status;
@@ -57,16 +59,6 @@ pub struct Args {
     idle_timeout: Span,
     #[command(flatten, next_help_heading = "Request options")]
     request: Request,
-}
-
-enum Message {
-    /// From the connection with this index.
-    Frames(usize, Vec<Frame>),
-    Notice(String),
-    /// From the server, which repeats it to every connection.
-    Warning(String),
-    Failed(anyhow::Error),
-    Signal(i32),
 }
 
 struct Tail<'a> {
@@ -122,6 +114,11 @@ impl Tail<'_> {
         messages: &Receiver<Message>,
     ) -> anyhow::Result<Option<i32>> {
         let args = self.args;
+        let connect = |index, body| {
+            let idle_timeout = args.idle_timeout.0;
+            Connection::new(&args.server, &args.stream, idle_timeout, index, body, sender.clone())
+                .spawn()
+        };
         // An initial request resolves the start of all parts, which is saved before any event is
         // written. Changed fields or filters need one too, because the server checks paths only in
         // requests without a cursor.
@@ -129,8 +126,7 @@ impl Tail<'_> {
         let selection = args.request.selection();
         if is_new || self.state.selection != selection {
             let parts = args.request.parts();
-            Connection::new(args, 0, args.request.initial_body(&parts, is_new), sender.clone())
-                .spawn()?;
+            connect(0, args.request.initial_body(&parts, is_new))?;
             if let Some(signal) =
                 self.receive(&[if is_new { parts } else { Vec::new() }], messages, None)?
             {
@@ -141,8 +137,7 @@ impl Tail<'_> {
         self.save(false)?;
         let assignments = self.state.assignments(args.parallel.into());
         for (index, (parts, cursor)) in assignments.iter().enumerate() {
-            Connection::new(args, index, args.request.resume_body(parts, cursor), sender.clone())
-                .spawn()?;
+            connect(index, args.request.resume_body(parts, cursor))?;
         }
         let assignments: Vec<_> = assignments.into_iter().map(|(parts, _)| parts).collect();
         let signal = self.receive(&assignments, messages, args.request.limit)?;

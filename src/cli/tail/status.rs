@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanCount, ProgressBar};
 use serde_json::Value;
 
-use super::connection::{Frame, FrameKind};
+use super::message::{Frame, FrameKind};
 use crate::cli::print_stderr;
 
 const INTERVAL: Duration = Duration::from_secs(1);
