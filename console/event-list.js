@@ -87,6 +87,21 @@ export class EventList {
     this.#addedSinceDraw++;
   }
 
+  /**
+   * Returns the events that it has removed.
+   * @param {(event: StreamEvent) => boolean} isGone
+   */
+  remove(isGone) {
+    const removed = this.#events.filter(isGone);
+    this.#events = this.#events.filter((event) => !isGone(event));
+    for (const event of removed) this.#characters -= event.text.length;
+    return removed;
+  }
+
+  get selected() {
+    return this.#selected;
+  }
+
   /** A replay comes partition by partition. */
   sortByTime() {
     this.#events.sort((a, b) => Date.parse(a.digest.time) - Date.parse(b.digest.time));

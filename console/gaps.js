@@ -14,8 +14,21 @@ function describe({ partition, reason, from, to }) {
     expired: `${expired} are no longer kept`,
     ahead: `offset ${to} is past the end, which is ${from}`,
     recreated: `the topic was made anew, so reading goes on at offset ${to}`,
+    truncated: `Kafka lost offsets ${from} up to ${to} in a leader election, so their events are no longer shown and reading goes on at offset ${from}`,
+    skipped: `offsets ${from} up to ${to} are unreadable, and weir is set to skip them`,
   };
   return `Partition ${partition}: ${what[reason]}.`;
+}
+
+/**
+ * Whether the gap says that the log no longer has an event that was read before it.
+ * @param {Gap} gap
+ * @param {Place} place
+ */
+export function takesBack({ partition, reason, from }, place) {
+  // The old topic may have had partitions that the new one lacks, and no gap names those.
+  if (reason === "recreated") return true;
+  return reason === "truncated" && place.partition === partition && place.offset >= (from ?? 0);
 }
 
 export function gapNotice() {

@@ -7,7 +7,7 @@ import { StreamEvent } from "./event.js";
 import { EventList } from "./event-list.js";
 import { Feed } from "./feed.js";
 import { count, counted, dateTime, SECOND } from "./format.js";
-import { gapNotice } from "./gaps.js";
+import { gapNotice, takesBack } from "./gaps.js";
 import { inspector } from "./inspector.js";
 import { optionsOf, paramsOf, recentOffsets, requestIn } from "./request.js";
 import { requestForm } from "./request-form.js";
@@ -149,11 +149,22 @@ class StreamView {
       position: (behind) => {
         if (this.#phase !== "Live") this.#enter(behind > 0 ? "Catching up" : "Live");
       },
-      gaps: this.#gaps.add,
+      gaps: (gaps) => this.#onGaps(gaps),
       warning: (text) =>
         fill(this.#skipped, warning(`Not every record is shown: ${messageOf(text)}`)),
       dropped: (cause) => this.#enter("Reconnecting", cause),
     });
+  }
+
+  /** @param {Gap[]} gaps */
+  #onGaps(gaps) {
+    this.#gaps.add(gaps);
+    const removed = this.#list.remove((event) => gaps.some((gap) => takesBack(gap, event.digest)));
+    if (removed.length === 0) return;
+    if (removed.some((event) => event === this.#list.selected)) this.#closeInspector();
+    this.#received -= removed.length;
+    this.#samples = [];
+    this.#redraw();
   }
 
   /** @param {string} text */

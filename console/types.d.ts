@@ -23,7 +23,7 @@ interface Stream {
 
 interface Gap {
   partition: number;
-  reason: "expired" | "ahead" | "recreated";
+  reason: "expired" | "ahead" | "recreated" | "truncated" | "skipped";
   from: number | bigint | null;
   to: number | bigint;
 }

@@ -1,5 +1,6 @@
 // Prints a stream's events, one a line, and resumes without loss or repeat when cut off.
-// It reads NDJSON, which has no cursors, so it keeps each partition's next offset.
+// It reads NDJSON, which has no cursors, so it keeps each partition's next offset, and the
+// identity of the log that those offsets belong to.
 //
 //	[WEIR_KEY=...] go run resume.go 'http://127.0.0.1:8080/v2/articles?fields=name'
 package main
@@ -19,13 +20,20 @@ import (
 
 var errRefused = errors.New("refused")
 
+// position is where to resume, in the form of a request's options.
+type position struct {
+	Identity string        `json:"identity"`
+	Offsets  map[int]int64 `json:"offsets,omitempty"`
+	Since    string        `json:"since,omitempty"`
+}
+
 func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: resume URL")
 	}
-	next := map[int]int64{}
+	next := position{Identity: "any"}
 	for {
-		err := read(os.Args[1], os.Getenv("WEIR_KEY"), next)
+		err := read(os.Args[1], os.Getenv("WEIR_KEY"), &next)
 		if err == nil {
 			return
 		}
@@ -39,15 +47,12 @@ func main() {
 
 // read follows one response, and returns nil if that reached the URL's until or limit.
 // Go's default TCP keep-alive notices a dead connection.
-func read(url, key string, next map[int]int64) error {
-	var options bytes.Buffer
-	if len(next) > 0 {
-		// A partition that has no offset here is new, and "since" has it read from its start.
-		if err := json.NewEncoder(&options).Encode(map[string]any{"offsets": next, "since": 0}); err != nil {
-			return err
-		}
+func read(url, key string, next *position) error {
+	options, err := json.Marshal(next)
+	if err != nil {
+		return err
 	}
-	request, err := http.NewRequest(http.MethodPost, url, &options)
+	request, err := http.NewRequest(http.MethodPost, url, bytes.NewReader(options))
 	if err != nil {
 		return fmt.Errorf("%w: %w", errRefused, err)
 	}
@@ -70,10 +75,13 @@ func read(url, key string, next map[int]int64) error {
 	if gaps := response.Header.Get("Weir-Gaps"); gaps != "" {
 		log.Print("gap: ", gaps)
 	}
-	// The header also covers the partitions that stay quiet during this response.
-	if err := json.Unmarshal([]byte(response.Header.Get("Weir-Start-Offsets")), &next); err != nil {
+	// These replace all earlier offsets, which mean nothing if the log was truncated or recreated.
+	offsets := map[int]int64{}
+	if err := json.Unmarshal([]byte(response.Header.Get("Weir-Start-Offsets")), &offsets); err != nil {
 		return err
 	}
+	// A partition that has no offset here is new, and "since" has it read from its start.
+	*next = position{Identity: response.Header.Get("Weir-Identity"), Offsets: offsets, Since: "0"}
 
 	for lines := bufio.NewReader(response.Body); ; {
 		// A line that was cut short comes with an error, and is sent again.
@@ -94,6 +102,6 @@ func read(url, key string, next map[int]int64) error {
 		}
 		// Heartbeats are spaces.
 		fmt.Printf("%s\n", bytes.TrimSpace(line))
-		next[tagged.Event.Partition] = tagged.Event.Offset + 1
+		next.Offsets[tagged.Event.Partition] = tagged.Event.Offset + 1
 	}
 }

@@ -116,6 +116,28 @@ def test_gaps_are_shown(console, pets):
     expect(console.titles).to_have_text(["Kept", *NEWEST_FIRST])
 
 
+def test_events_that_the_log_has_lost_leave_the_list(console, pets):
+    console.open(pets.url, "pets/stream")
+    expect(console.titles).to_have_text(NEWEST_FIRST)
+    console.button("Pause").click()
+    # The embedded log has no elections, so this response stands in for Kafka's.
+    gaps = (
+        '[{"partition":0,"reason":"truncated","from":2,"to":4},'
+        '{"partition":1,"reason":"truncated","from":0,"to":1},'
+        '{"partition":0,"reason":"skipped","from":2,"to":3}]'
+    )
+    body = f"event: gap\ndata: {gaps}\nid: a\n\nevent: end\ndata: {{}}\nid: b\n\n"
+    console.page.route(
+        "**/v2/pets", lambda route: route.fulfill(content_type="text/event-stream", body=body)
+    )
+    console.button("Resume").click()
+    expect(console.titles).to_have_text(["Tom", "Rex"])
+    alert = console.page.get_by_role("alert")
+    alert.get_by_text("3 gaps").click()
+    expect(alert).to_contain_text("Partition 0: Kafka lost offsets 2 up to 4")
+    expect(alert).to_contain_text("Partition 0: offsets 2 up to 3 are unreadable")
+
+
 def test_records_that_need_a_registry_are_not_passed_over_in_silence(
     console, brokers, start_weir, tmp_path
 ):

@@ -70,6 +70,9 @@ class Program:
     def lines(self):
         return self._output.read_text().split("\n")[:-1]
 
+    def gaps(self):
+        return re.findall("gap: (.*)", self._errors.read_text())
+
     def is_complete(self):
         return self._process.poll() == 0
 
@@ -93,6 +96,12 @@ class Page:
         page.get_by_role("button").click()
 
     def lines(self):
+        return [item for item in self._items() if not item.startswith("gap: ")]
+
+    def gaps(self):
+        return [item.removeprefix("gap: ") for item in self._items() if item.startswith("gap: ")]
+
+    def _items(self):
         return self._page.get_by_role("listitem").all_text_contents()
 
     def is_complete(self):
@@ -163,6 +172,30 @@ def test_nothing_is_lost_or_repeated_when_weir_is_killed(serve, follow):
     names = names_up_to(client, "0z", "1z", "2z", "3z")
     by_partition = sorted(names, key=lambda name: name[0])
     assert by_partition == ["0a", "0b", "0c", "0z", "1a", "1z", "2z", "3a", "3z"]
+    assert client.gaps() == []
+
+
+def test_a_recreated_topic_is_reported_and_read_from_its_start(serve, follow):
+    def create(weir, *names):
+        weir.call("PUT", "/api/streams/notes", {"partitions": 1}, AS_ADMIN)
+        weir.call("POST", "/api/streams/notes/events", [{"name": n} for n in names], AS_ADMIN)
+
+    weir = serve()
+    create(weir, "old 0", "old 1")
+    client = follow(f"{weir.url}/v2/notes?since=0")
+    names_up_to(client, "old 1")
+
+    weir.kill()
+    elsewhere = serve()
+    elsewhere.call("DELETE", "/api/streams/notes", headers=AS_ADMIN)
+    # Longer than the old topic, so that the client's offset looks valid.
+    create(elsewhere, "new 0", "new 1", "new 2")
+    elsewhere.kill()
+    weir.start()
+
+    assert names_up_to(client, "new 2") == ["old 0", "old 1", "new 0", "new 1", "new 2"]
+    gap = {"partition": 0, "reason": "recreated", "from": None, "to": 0}
+    assert list(map(json.loads, client.gaps())) == [[gap]]
 
 
 def relay(listener, weir, cuts):

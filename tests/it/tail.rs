@@ -155,6 +155,20 @@ async fn a_gap_is_reported_and_fails_a_strict_run() {
 }
 
 #[tokio::test]
+async fn a_recreated_topic_is_reported_and_read_from_its_start() {
+    let world = World::new(Backend::Embedded, 1).await;
+    world.publish("", numbered(0..2, 0)).await;
+    let options = "--since 0 --until now --checkpoint at.json";
+    assert_eq!(run(&mut tail(&world, options)).1, [0, 1]);
+    world.recreate(1).await;
+    world.publish("", numbered(10..14, 0)).await;
+    let (status, events, said) = run(&mut tail(&world, &format!("{options} --strict")));
+    assert!(status == 1 && events.is_empty() && said.contains("recreated"), "{said}");
+    let gap = "gap: the topic was recreated; partition 0 starts again at offset 0\n";
+    assert_eq!(run(&mut tail(&world, options)), (0, vec![10, 11, 12, 13], gap.to_owned()));
+}
+
+#[tokio::test]
 async fn a_file_that_it_did_not_write_is_never_cut() {
     let world = World::new(Backend::Embedded, 1).await;
     world.publish("", numbered(0..5, 0)).await;

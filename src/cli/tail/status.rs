@@ -115,6 +115,12 @@ fn describe(gap: &Value) -> String {
         "recreated" => format!(
             "gap: the topic was recreated; partition {partition} starts again at offset {to}"
         ),
+        "truncated" => format!(
+            "gap: in partition {partition}, Kafka lost the records from offset {from} to before {to}; those already written stay, and their offsets will come again with new events"
+        ),
+        "skipped" => format!(
+            "gap: in partition {partition}, unreadable records from offset {from} to before {to} are skipped"
+        ),
         "ahead" => format!(
             "gap: partition {partition} ends at offset {from}, and is quiet until it reaches {to}"
         ),
