@@ -1,6 +1,5 @@
 //! What needs a cluster of the test's own: brokers that stop, and access control.
 
-use std::process::Command;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
@@ -8,34 +7,9 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use tempfile::TempDir;
 
+use crate::support::private_cluster::Cluster;
 use crate::support::world::serve;
 use crate::support::*;
-
-/// With further lines for its nodes' configuration.
-struct Cluster(TempDir, &'static str);
-
-impl Cluster {
-    fn run(&self, arguments: &[&str]) -> String {
-        let output = Command::new("scripts/kafka")
-            .args(arguments)
-            .env("KAFKA_STATE_DIR", self.0.path())
-            .env("KAFKA_PROPERTIES", self.1)
-            .output()
-            .unwrap();
-        assert!(
-            output.status.success() || std::thread::panicking(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        self.run(&["down"]);
-    }
-}
 
 #[tokio::test]
 #[ignore = "needs Java and Maven: run scripts/test"]

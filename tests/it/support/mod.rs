@@ -4,6 +4,7 @@ mod archive;
 pub mod client;
 pub mod cluster;
 mod hyperstream;
+pub mod private_cluster;
 pub mod process;
 pub mod registry;
 pub mod world;
