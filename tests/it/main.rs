@@ -16,6 +16,7 @@ mod archive_faults;
 mod archive_sql;
 mod articles;
 mod avro;
+mod broker_faults;
 mod cluster_limits;
 mod commands;
 mod companion;
