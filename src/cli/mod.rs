@@ -9,6 +9,7 @@ mod gateway;
 mod logging;
 mod publish;
 mod query;
+mod repair;
 mod serve;
 mod tail;
 
@@ -45,6 +46,8 @@ enum Command {
     Tail(Box<tail::Args>),
     /// Run SQL on a running weir
     Query(query::Args),
+    /// Make a damaged embedded log usable again
+    Repair(repair::Args),
     /// Print completions for a shell
     Completions(completions::Args),
     #[cfg(feature = "sql")]
@@ -60,6 +63,7 @@ pub fn run() -> ExitCode {
         Command::Publish(args) => publish::run(&args),
         Command::Tail(args) => tail::run(&args),
         Command::Query(args) => query::run(&args),
+        Command::Repair(args) => repair::run(&args),
         Command::Completions(args) => completions::run(&args),
         #[cfg(feature = "sql")]
         Command::SqlWorker { memory } => crate::sql::worker::run(crate::config::Size(memory)),

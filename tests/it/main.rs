@@ -20,6 +20,7 @@ mod broker_faults;
 mod cluster_limits;
 mod commands;
 mod companion;
+mod disk_faults;
 mod durability;
 mod event_oracle;
 mod exactly_once;

@@ -213,7 +213,7 @@ fn every_command_has_examples_and_completions() {
         String::from_utf8(weir_command().args(arguments).output().unwrap().stdout).unwrap()
     };
     let completions = ["bash", "zsh", "fish"].map(|shell| text(&["completions", shell]));
-    for command in ["demo", "serve", "publish", "tail", "query", "completions"] {
+    for command in ["demo", "serve", "publish", "tail", "query", "repair", "completions"] {
         assert!(text(&[command, "--help"]).contains("Examples:\n  "), "{command}");
         assert!(
             completions

@@ -172,7 +172,7 @@ impl Log for DecodingLog {
     }
 
     fn stall(&self, topic: &str) -> Option<LogError> {
-        self.registry.as_ref()?.stall(topic)
+        self.log.stall(topic).or_else(|| self.registry.as_ref()?.stall(topic))
     }
 
     fn describe(&self, topic: &str) -> Result<TopicSnapshot, LogError> {

@@ -5,8 +5,11 @@
 //! | `weir`       | `format`                | the version, in decimal                       |
 //! | `catalog`    | topic name              | [`Definition`] as JSON                        |
 //! | `topic-<id>` | `b` partition           | [`Bounds`]                                    |
+//! |              | `l` partition offset    | the end of the lost offsets that start here   |
 //! |              | `r` partition offset    | stamp, key length (`u32::MAX`: none), key, value |
 //! |              | `t` partition stamp     | the offset that raised the greatest stamp to this |
+//!
+//! Format 2 is format 1 with `l` entries. Only a repair that finds lost offsets writes it.
 
 use fjall::{Database, KeyspaceCreateOptions, PersistMode};
 use serde::{Deserialize, Serialize};
@@ -14,17 +17,23 @@ use serde::{Deserialize, Serialize};
 use crate::log::{LogError, NewRecord, Offset, Partition, Record};
 
 const VERSION: &str = "1";
+const REPAIRED_VERSION: &str = "2";
 const NO_KEY: u32 = u32::MAX;
 
+/// Under the data directory.
+pub const FOLDER: &str = "log";
 pub const CATALOG: &str = "catalog";
-pub const TOPIC_PREFIX: &str = "topic-";
+pub const BOUNDS_PREFIX: &[u8] = b"b";
+pub const LOST_PREFIX: &[u8] = b"l";
+const TOPIC_PREFIX: &str = "topic-";
 
 pub fn check_version(database: &Database) -> Result<(), LogError> {
     let about = database.keyspace("weir", KeyspaceCreateOptions::default)?;
     match about.get("format")? {
         Some(version) if *version == *VERSION.as_bytes() => Ok(()),
+        Some(version) if *version == *REPAIRED_VERSION.as_bytes() => Ok(()),
         Some(version) => Err(LogError::Refused(format!(
-            "it has format {}, and this weir reads format {VERSION}; run a newer weir",
+            "it has format {}, and this weir reads formats {VERSION} and {REPAIRED_VERSION}; run a newer weir",
             String::from_utf8_lossy(&version)
         ))),
         None => {
@@ -34,11 +43,24 @@ pub fn check_version(database: &Database) -> Result<(), LogError> {
     }
 }
 
+pub fn mark_repaired(database: &Database) -> Result<(), LogError> {
+    let about = database.keyspace("weir", KeyspaceCreateOptions::default)?;
+    Ok(about.insert("format", REPAIRED_VERSION)?)
+}
+
+pub fn keyspace_name(id: u64) -> String {
+    format!("{TOPIC_PREFIX}{id:016x}")
+}
+
+pub fn topic_id(keyspace_name: &str) -> Option<u64> {
+    u64::from_str_radix(keyspace_name.strip_prefix(TOPIC_PREFIX)?, 16).ok()
+}
+
 pub fn damaged(what: &str) -> LogError {
     LogError::Unavailable(format!("the embedded log is damaged: {what} cannot be read"))
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     pub id: u64,
     pub first_partitions: u32,
@@ -54,10 +76,6 @@ impl Definition {
             std::time::SystemTime::now(),
         );
         Self { id, first_partitions: partitions, partitions, retention_ms: None }
-    }
-
-    pub fn keyspace(&self) -> String {
-        format!("{TOPIC_PREFIX}{:016x}", self.id)
     }
 
     pub fn encode(&self) -> String {
@@ -112,6 +130,15 @@ pub fn record_key(partition: Partition, offset: Offset) -> [u8; 13] {
 
 pub fn time_key(partition: Partition, stamp: u64) -> [u8; 13] {
     key(b't', partition, stamp)
+}
+
+pub fn lost_key(partition: Partition, from: Offset) -> [u8; 13] {
+    key(b'l', partition, from.0)
+}
+
+pub fn decode_partition(key: &[u8]) -> Result<Partition, LogError> {
+    let number = key.get(1..).and_then(<[u8]>::first_chunk).ok_or_else(|| damaged("a key"))?;
+    Ok(Partition(u32::from_be_bytes(*number)))
 }
 
 /// The offset that ends a record's key, or makes up a time entry's value.

@@ -1,20 +1,32 @@
 //! The embedded log: durable topics in one fjall database, with a keyspace for each.
 
+mod checkpoint;
+mod database;
+mod disk;
 mod format;
+mod inspection;
+mod journal;
 mod reader;
+mod repair;
+mod store;
+#[cfg(test)]
+mod tests;
 mod topic;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use parking_lot::{Mutex, RwLock};
 
 use self::format::Definition;
 use self::reader::EmbeddedReader;
+pub use self::repair::{RepairReport, repair};
+use self::store::Store;
 use self::topic::Topic;
+use super::Offset;
 use super::{
     Admin, Cut, Log, LogError, NewRecord, Partition, Purpose, Reader, TopicSnapshot, TopicSpec,
 };
@@ -22,62 +34,48 @@ use super::{
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct EmbeddedLog {
-    database: Database,
+    store: Arc<Store>,
     /// Locked while a definition changes.
-    catalog: Mutex<Keyspace>,
+    catalog: Mutex<()>,
     topics: RwLock<BTreeMap<String, Arc<Topic>>>,
 }
 
-impl From<fjall::Error> for LogError {
-    fn from(error: fjall::Error) -> Self {
-        Self::Unavailable(match error {
-            fjall::Error::Locked => {
-                "another weir is using it; stop that one, or give another --data-dir".to_owned()
-            }
-            fjall::Error::Poisoned => {
-                "the embedded log takes no writes after a disk error; mend that and restart weir"
-                    .to_owned()
-            }
-            fjall::Error::Io(error) => format!("the embedded log's disk failed: {error}"),
-            error => format!("the embedded log failed: {error}"),
-        })
-    }
-}
-
 impl EmbeddedLog {
+    /// Fails if acknowledged writes are missing. [`repair()`] then makes the log usable again.
     pub fn open(data_dir: &Path) -> Result<Arc<Self>, LogError> {
-        let database = Database::builder(data_dir.join("log"))
-            .cache_size(16 << 20)
-            .max_journaling_size(128 << 20)
-            .open()?;
-        format::check_version(&database)?;
-        let catalog = database.keyspace(format::CATALOG, KeyspaceCreateOptions::default)?;
-
-        let (mut topics, mut keyspaces) = (BTreeMap::new(), Vec::new());
-        for entry in catalog.iter() {
-            let (name, definition) = entry.into_inner()?;
-            let (name, definition) =
-                (String::from_utf8_lossy(&name), Definition::decode(&definition)?);
-            keyspaces.push(definition.keyspace());
-            topics.insert(name.to_string(), Arc::new(Topic::open(&database, &name, definition)?));
-        }
-        // A crash in the middle of a creation or a deletion leaves a keyspace with no definition.
-        for name in database.list_keyspace_names() {
-            if name.starts_with(format::TOPIC_PREFIX)
-                && !keyspaces.iter().any(|kept| **kept == *name)
-            {
-                database
-                    .delete_keyspace(database.keyspace(&name, KeyspaceCreateOptions::default)?)?;
-            }
-        }
-
-        let log =
-            Arc::new(Self { database, catalog: Mutex::new(catalog), topics: RwLock::new(topics) });
+        let log = Arc::new(Self::load(data_dir)?);
         let weak = Arc::downgrade(&log);
         let upkeep =
             std::thread::Builder::new().name("log-upkeep".to_owned()).spawn(move || keep_up(&weak));
-        upkeep.map_err(fjall::Error::Io)?;
+        upkeep.map_err(database::disk_error)?;
         Ok(log)
+    }
+
+    fn load(data_dir: &Path) -> Result<Self, LogError> {
+        let store = Arc::new(Store::open(data_dir.join(format::FOLDER))?);
+        let definitions = store.database()?.definitions()?;
+        let mut topics = BTreeMap::new();
+        for (name, definition) in definitions {
+            let topic = Topic::open(store.clone(), &name, definition)?;
+            topics.insert(name, Arc::new(topic));
+        }
+        Ok(Self { store, catalog: Mutex::new(()), topics: RwLock::new(topics) })
+    }
+
+    /// The offsets that a repair found to be lost. A reader fails there, and must be moved past.
+    /// Ranges may overlap after several repairs.
+    pub fn lost_offsets(&self, topic: &str) -> Vec<(Partition, Range<Offset>)> {
+        self.topic(topic).map(|topic| topic.lost.clone()).unwrap_or_default()
+    }
+
+    fn drop_old_records(&self) {
+        let topics = self.topics.read().clone();
+        for (name, topic) in topics {
+            match topic.apply_retention().and_then(|()| topic.reclaim()) {
+                Ok(()) | Err(LogError::Missing(_)) => {}
+                Err(error) => tracing::error!(topic = name, %error, "cannot drop old records"),
+            }
+        }
     }
 
     fn topic(&self, name: &str) -> Result<Arc<Topic>, LogError> {
@@ -86,13 +84,12 @@ impl EmbeddedLog {
 }
 
 fn keep_up(log: &Weak<EmbeddedLog>) {
-    while let Some(topics) = log.upgrade().map(|log| log.topics.read().clone()) {
-        for (name, topic) in topics {
-            match topic.apply_retention().and_then(|()| topic.reclaim()) {
-                Ok(()) | Err(LogError::Missing(_)) => {}
-                Err(error) => tracing::error!(topic = name, %error, "cannot drop old records"),
-            }
+    while let Some(log) = log.upgrade() {
+        log.store.maintain();
+        if log.store.check_writable().is_ok() {
+            log.drop_old_records();
         }
+        drop(log);
         std::thread::sleep(UPKEEP_INTERVAL);
     }
 }
@@ -119,6 +116,10 @@ impl Log for EmbeddedLog {
         Ok(Box::new(EmbeddedReader::new(self.topic(topic)?)))
     }
 
+    fn stall(&self, _topic: &str) -> Option<LogError> {
+        self.store.stall()
+    }
+
     fn seek_bytes(&self) -> u64 {
         16 << 10
     }
@@ -134,7 +135,7 @@ impl Admin for EmbeddedLog {
     }
 
     fn put(&self, name: &str, spec: &TopicSpec) -> Result<(), LogError> {
-        let catalog = self.catalog.lock();
+        let _catalog = self.catalog.lock();
         let existing = self.topic(name).ok();
         let mut definition = match &existing {
             Some(topic) => topic.definition(),
@@ -152,12 +153,16 @@ impl Admin for EmbeddedLog {
             definition.retention_ms = retention.map(|span| span.as_millis() as i64);
         }
 
+        // weir puts the declared streams at each start, which must work on a full disk.
+        if existing.as_ref().is_some_and(|topic| topic.definition() == definition) {
+            return Ok(());
+        }
+        self.store.check_writable()?;
         let topic = match &existing {
             Some(topic) => topic.clone(),
-            None => Arc::new(Topic::open(&self.database, name, definition)?),
+            None => Arc::new(Topic::open(self.store.clone(), name, definition)?),
         };
-        catalog.insert(name, definition.encode())?;
-        self.database.persist(PersistMode::SyncAll)?;
+        self.store.define(name, definition)?;
         topic.redefine(definition);
         self.topics.write().insert(name.to_owned(), topic);
         Ok(())
@@ -168,11 +173,9 @@ impl Admin for EmbeddedLog {
     }
 
     fn delete(&self, name: &str) -> Result<(), LogError> {
-        let catalog = self.catalog.lock();
-        let topic = self.topic(name)?;
-        catalog.remove(name)?;
-        self.database.persist(PersistMode::SyncAll)?;
+        let _catalog = self.catalog.lock();
+        self.topic(name)?.delete()?;
         self.topics.write().remove(name);
-        topic.delete()
+        Ok(())
     }
 }

@@ -58,7 +58,9 @@ impl EmbeddedReader {
     ) -> Result<ControlFlow<()>, LogError> {
         self.next_turn = Partition(partition.0 + 1);
         let (mut offset, mut bytes) = (unread.start, 0);
-        let mut entries = self.topic.store.range(
+        let database = self.topic.store.database()?;
+        let keyspace = self.topic.keyspace(&database)?;
+        let mut entries = keyspace.range(
             format::record_key(partition, offset)..format::record_key(partition, unread.end),
         );
         while offset < unread.end && bytes < TURN_BYTES {
@@ -67,7 +69,7 @@ impl EmbeddedReader {
                 .as_ref()
                 .map(|(key, stored)| format::decode_record(key, stored))
                 .transpose()?;
-            // This log has no holes, so a missing record was deleted just now, or is lost.
+            // A missing record was deleted just now, or is lost.
             let Some(record) = record.filter(|record| record.offset == offset) else {
                 let is_deleted = offset < self.topic.bounds(partition)?.start;
                 let lost = || format::damaged(&format!("offset {offset} of partition {partition}"));

@@ -1,14 +1,17 @@
 //! One embedded topic: appends, time look-ups and the removal of old records.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use fjall::{
-    Database, Keyspace, KeyspaceCreateOptions, KvSeparationOptions, OwnedWriteBatch, PersistMode,
-};
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use fjall::{AbstractTree, Keyspace, OwnedWriteBatch};
+use parking_lot::{Condvar, MappedRwLockReadGuard, Mutex, MutexGuard};
 
+use super::database::Database;
 use super::format::{self, Bounds, Definition};
+use super::store::Store;
 use crate::event::time::now_ms;
 use crate::log::{
     Cut, LogError, NewRecord, Offset, Partition, PartitionState, PerPartition, TopicId,
@@ -22,8 +25,8 @@ const COMPACT_FROM_BYTES: u64 = 32 << 20;
 
 pub struct Topic {
     pub name: String,
-    database: Database,
-    pub store: Keyspace,
+    pub store: Arc<Store>,
+    pub lost: Vec<(Partition, Range<Offset>)>,
     /// Held across a write and its fsync, which readers of `state` must not wait for.
     writing: Mutex<()>,
     pub state: Mutex<State>,
@@ -39,30 +42,24 @@ pub struct State {
 }
 
 impl Topic {
-    pub fn open(database: &Database, name: &str, definition: Definition) -> Result<Self, LogError> {
-        let store = database.keyspace(&definition.keyspace(), || {
-            // Compaction then moves keys, and leaves article bodies where they are.
-            let blobs = KvSeparationOptions::default().separation_threshold(4096);
-            KeyspaceCreateOptions::default()
-                .max_memtable_size(16 << 20)
-                .with_kv_separation(Some(blobs))
-        })?;
-        let bounds = (0..definition.partitions).map(|partition| {
-            match store.get(format::bounds_key(Partition(partition)))? {
-                Some(stored) => Bounds::decode(&stored),
-                None => Ok(Bounds::default()),
-            }
-        });
-        let state = State { definition, bounds: bounds.collect::<Result<_, _>>()?, deleted: false };
+    pub fn open(store: Arc<Store>, name: &str, definition: Definition) -> Result<Self, LogError> {
+        let database = store.database()?;
+        let state = State { definition, bounds: database.bounds(definition)?, deleted: false };
+        let lost = database.lost(definition.id)?;
+        drop(database);
         Ok(Self {
             name: name.to_owned(),
-            database: database.clone(),
             store,
+            lost,
             writing: Mutex::new(()),
             state: Mutex::new(state),
             changed: Condvar::new(),
             purged_since_compaction: AtomicU64::new(0),
         })
+    }
+
+    pub fn keyspace(&self, database: &Database) -> Result<Keyspace, LogError> {
+        database.keyspace(self.definition().id).ok_or_else(|| LogError::Missing(self.name.clone()))
     }
 
     pub fn definition(&self) -> Definition {
@@ -99,13 +96,13 @@ impl Topic {
             bounds.greatest_stamp = bounds.greatest_stamp.max(stamp);
             if is_greatest {
                 write.batch.insert(
-                    &self.store,
+                    &write.keyspace,
                     format::time_key(record.partition, stamp),
                     offset.0.to_be_bytes(),
                 );
             }
             write.batch.insert(
-                &self.store,
+                &write.keyspace,
                 format::record_key(record.partition, offset),
                 format::encode_record(record),
             );
@@ -119,24 +116,36 @@ impl Topic {
         time_ms: i64,
     ) -> Result<Option<Offset>, LogError> {
         let bounds = self.bounds(partition)?;
+        let database = self.store.database()?;
+        let keyspace = self.keyspace(&database)?;
         let later = format::time_key(partition, time_ms.max(0) as u64)
             ..=format::time_key(partition, u64::MAX);
-        let Some(entry) = self.store.range(later).next() else { return Ok(None) };
+        let Some(entry) = keyspace.range(later).next() else { return Ok(None) };
         let first_ever = format::decode_offset(&entry.value()?)?;
         if first_ever >= bounds.start {
             return Ok(Some(first_ever).filter(|offset| *offset < bounds.end));
         }
         // That one is deleted. If stamps are in order, the oldest record kept is the answer.
-        for entry in self.store.range(
+        let mut next = bounds.start;
+        for entry in keyspace.range(
             format::record_key(partition, bounds.start)..format::record_key(partition, bounds.end),
         ) {
             let (key, stored) = entry.into_inner()?;
             let record = format::decode_record(&key, &stored)?;
+            // The answer may also be among records that were lost.
+            if self.is_lost(partition, next) {
+                return Ok(Some(next));
+            }
             if record.timestamp_ms >= time_ms {
                 return Ok(Some(record.offset));
             }
+            next = record.offset.next();
         }
-        Ok(None)
+        Ok((next < bounds.end && self.is_lost(partition, next)).then_some(next))
+    }
+
+    fn is_lost(&self, partition: Partition, offset: Offset) -> bool {
+        self.lost.iter().any(|(other, lost)| *other == partition && lost.contains(&offset))
     }
 
     pub fn delete_before(&self, cut: &Cut) -> Result<(), LogError> {
@@ -179,13 +188,13 @@ impl Topic {
         let kept: u64 =
             all.values().iter().map(|bounds| bounds.start.distance_to(bounds.end)).sum();
         if self.purged_since_compaction.load(Ordering::Relaxed) > kept / 2
-            && self.store.disk_space() > COMPACT_FROM_BYTES
+            && self.with_keyspace(|_, keyspace| Ok(keyspace.disk_space()))? > COMPACT_FROM_BYTES
         {
             self.purged_since_compaction.store(0, Ordering::Relaxed);
             // The first pass finds which blob files are dead, and the second drops them.
             for _ in 0..2 {
                 self.flush()?;
-                self.store.major_compact()?;
+                self.with_keyspace(|_, keyspace| Ok(keyspace.major_compact()?))?;
             }
             self.flush()?;
         }
@@ -197,7 +206,29 @@ impl Topic {
         let mut write = self.write()?;
         write.bounds(Partition(0))?;
         write.commit()?;
-        Ok(self.store.rotate_memtable_and_wait()?)
+        self.with_keyspace(|database, keyspace| {
+            keyspace.rotate_memtable()?;
+            self.wait_while(database, || keyspace.sealed_memtable_count() > 0)
+        })
+    }
+
+    fn with_keyspace<T>(
+        &self,
+        call: impl FnOnce(&Database, &Keyspace) -> Result<T, LogError>,
+    ) -> Result<T, LogError> {
+        let database = self.store.database()?;
+        let keyspace = self.keyspace(&database)?;
+        call(&database, &keyspace)
+    }
+
+    /// Waits for fjall's workers. Its own waits never end if a disk error has stopped them.
+    fn wait_while(&self, database: &Database, is_busy: impl Fn() -> bool) -> Result<(), LogError> {
+        while is_busy() {
+            self.store.check_writable()?;
+            database.check_writable().map_err(|error| self.store.fail(error))?;
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
     }
 
     fn purge_step(&self, partition: Partition) -> Result<(), LogError> {
@@ -206,19 +237,20 @@ impl Topic {
         let (from, to) = (bounds.purged, bounds.start.min(Offset(bounds.purged.0 + PURGE_STEP)));
         bounds.purged = to;
         for offset in from.0..to.0 {
-            write.batch.remove(&self.store, format::record_key(partition, Offset(offset)));
+            write.batch.remove(&write.keyspace, format::record_key(partition, Offset(offset)));
         }
         // The last entry before the start stays: it tells `offset_at` that its answer is deleted.
         let mut superseded = None;
-        for entry in
-            self.store.range(format::time_key(partition, 0)..=format::time_key(partition, u64::MAX))
+        for entry in write
+            .keyspace
+            .range(format::time_key(partition, 0)..=format::time_key(partition, u64::MAX))
         {
             let (key, offset) = entry.into_inner()?;
             if format::decode_offset(&offset)? >= to {
                 break;
             }
             if let Some(earlier) = superseded.replace(key) {
-                write.batch.remove(&self.store, earlier);
+                write.batch.remove(&write.keyspace, earlier);
             }
         }
         self.purged_since_compaction.fetch_add(from.distance_to(to), Ordering::Relaxed);
@@ -227,9 +259,10 @@ impl Topic {
 
     pub fn delete(&self) -> Result<(), LogError> {
         let _writing = self.writing.lock();
+        self.store.delete(&self.name, self.definition().id)?;
         self.state.lock().deleted = true;
         self.changed.notify_all();
-        Ok(self.database.delete_keyspace(self.store.clone())?)
+        Ok(())
     }
 
     pub fn bounds(&self, partition: Partition) -> Result<Bounds, LogError> {
@@ -249,8 +282,14 @@ impl Topic {
         if self.state.lock().deleted {
             return Err(LogError::Missing(self.name.clone()));
         }
-        let batch = self.database.batch().durability(Some(PersistMode::SyncData));
-        Ok(Write { topic: self, _turn: turn, batch, moved: BTreeMap::new() })
+        let database = self.store.database()?;
+        let keyspace = self.keyspace(&database)?;
+        // A commit waits inside fjall from 4 sealed memtables or 30 runs on. Stay below those.
+        self.wait_while(&database, || {
+            keyspace.sealed_memtable_count() >= 2 || keyspace.tree.l0_run_count() >= 26
+        })?;
+        let (batch, moved) = (database.batch(), BTreeMap::new());
+        Ok(Write { topic: self, _turn: turn, batch, keyspace, database, moved })
     }
 }
 
@@ -259,6 +298,9 @@ struct Write<'a> {
     topic: &'a Topic,
     _turn: MutexGuard<'a, ()>,
     batch: OwnedWriteBatch,
+    keyspace: Keyspace,
+    /// Declared after the handles above, so that it is dropped after them.
+    database: MappedRwLockReadGuard<'a, Database>,
     moved: BTreeMap<Partition, Bounds>,
 }
 
@@ -273,9 +315,9 @@ impl Write<'_> {
 
     fn commit(mut self) -> Result<(), LogError> {
         for (&partition, bounds) in &self.moved {
-            self.batch.insert(&self.topic.store, format::bounds_key(partition), bounds.encode());
+            self.batch.insert(&self.keyspace, format::bounds_key(partition), bounds.encode());
         }
-        self.batch.commit()?;
+        self.topic.store.commit(&self.database, self.batch, &self.topic.name, &self.moved)?;
         let mut state = self.topic.state.lock();
         for (partition, bounds) in self.moved {
             state.bounds[partition] = bounds;
