@@ -13,7 +13,7 @@ mod record;
 mod snapshot;
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -71,6 +71,11 @@ pub trait Log: Send + Sync {
     /// Why the topic's records do not flow, though the log answers. Never waits.
     fn stall(&self, _topic: &str) -> Option<LogError> {
         None
+    }
+
+    /// The offsets that `weir repair` found to be lost. Readers fail there, and must skip them.
+    fn lost_offsets(&self, _topic: &str) -> Vec<(Partition, Range<Offset>)> {
+        Vec::new()
     }
 
     /// How many bytes cost as much to read as a jump to another offset does.

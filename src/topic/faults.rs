@@ -40,9 +40,12 @@ impl Faults {
     pub fn new(topic: Arc<str>, log: Arc<dyn Log>, config: &Config) -> Self {
         let mut skipped = ByPartition::<OffsetSet>::new();
         let streams = config.streams.iter().filter(|(name, _)| *config.topic_of(name) == *topic);
-        for skip in streams.flat_map(|(_, stream)| &stream.skip) {
-            let offsets = skipped.entry(Partition(skip.partition)).or_default();
-            *offsets = offsets.union(&(Offset(skip.from)..Offset(skip.to)).into());
+        let configured = streams
+            .flat_map(|(_, stream)| &stream.skip)
+            .map(|skip| (Partition(skip.partition), Offset(skip.from)..Offset(skip.to)));
+        for (partition, range) in configured.chain(log.lost_offsets(&topic)) {
+            let offsets = skipped.entry(partition).or_default();
+            *offsets = offsets.union(&range.into());
         }
         Self { topic, log, skipped, unreadable: Mutex::default(), probing: Mutex::new(()) }
     }
@@ -71,6 +74,21 @@ impl Faults {
         overlapping.min_by_key(|range| range.offsets.start).cloned()
     }
 
+    /// The first offset from `offset` on that is neither skipped nor known to be unreadable.
+    pub(super) fn first_readable(&self, partition: Partition, mut offset: Offset) -> Offset {
+        loop {
+            if let Some(skipped) = self.first_skipped(partition, &(offset..Offset::MAX))
+                && skipped.start == offset
+            {
+                offset = skipped.end;
+            } else if let Some(bad) = self.first_unreadable(partition, &(offset..offset.next())) {
+                offset = bad.offsets.end;
+            } else {
+                return offset;
+            }
+        }
+    }
+
     /// All that are known to be unreadable, unless they are skipped.
     pub fn unreadable(&self) -> Vec<UnreadableRange> {
         let known = self.unreadable.lock();
@@ -85,7 +103,9 @@ impl Faults {
     pub(super) fn investigate(&self, mut found: UnreadableRange, id: TopicId) {
         let _probing = self.probing.lock();
         let partition = found.partition;
-        if self.first_unreadable(partition, &found.offsets).is_some() {
+        if self.first_unreadable(partition, &found.offsets).is_some()
+            || self.first_skipped(partition, &found.offsets).is_some()
+        {
             return;
         }
         let Ok(snapshot) = self.log.describe(&self.topic) else { return };

@@ -320,10 +320,8 @@ impl Topic {
                 self.cache.forget(&self.name);
             }
             // Readers that need an unreadable batch wait for it. Later records still arrive live.
-            while let Some(bad) = self.faults.first_unreadable(partition, &(offset..offset.next()))
-            {
-                offset = bad.offsets.end;
-            }
+            let log_end = state.offsets().map_or(offset, |offsets| offsets.end);
+            offset = self.faults.first_readable(partition, offset).min(log_end);
             head.insert(partition, offset);
         }
         let source = Source::new(&self.name, snapshot);

@@ -14,7 +14,7 @@ pub mod protobuf;
 mod registry;
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ use self::framing::SchemaId;
 pub use self::output::Bounds;
 use self::registry::Registry;
 use super::{
-    Admin, ArchiveDecoder, Cut, Epoch, EpochEnd, Log, LogError, MetadataTopics, NewRecord,
+    Admin, ArchiveDecoder, Cut, Epoch, EpochEnd, Log, LogError, MetadataTopics, NewRecord, Offset,
     Partition, Purpose, Reader, Record, Step, TopicId, TopicSnapshot,
 };
 use crate::articles;
@@ -197,6 +197,10 @@ impl Log for DecodingLog {
 
     fn append(&self, topic: &str, records: &[NewRecord]) -> Result<(), LogError> {
         self.log.append(topic, records)
+    }
+
+    fn lost_offsets(&self, topic: &str) -> Vec<(Partition, Range<Offset>)> {
+        self.log.lost_offsets(topic)
     }
 
     fn seek_bytes(&self) -> u64 {

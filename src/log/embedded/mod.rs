@@ -62,12 +62,6 @@ impl EmbeddedLog {
         Ok(Self { store, catalog: Mutex::new(()), topics: RwLock::new(topics) })
     }
 
-    /// The offsets that a repair found to be lost. A reader fails there, and must be moved past.
-    /// Ranges may overlap after several repairs.
-    pub fn lost_offsets(&self, topic: &str) -> Vec<(Partition, Range<Offset>)> {
-        self.topic(topic).map(|topic| topic.lost.clone()).unwrap_or_default()
-    }
-
     fn drop_old_records(&self) {
         let topics = self.topics.read().clone();
         for (name, topic) in topics {
@@ -118,6 +112,10 @@ impl Log for EmbeddedLog {
 
     fn stall(&self, _topic: &str) -> Option<LogError> {
         self.store.stall()
+    }
+
+    fn lost_offsets(&self, topic: &str) -> Vec<(Partition, Range<Offset>)> {
+        self.topic(topic).map(|topic| topic.lost.clone()).unwrap_or_default()
     }
 
     fn seek_bytes(&self) -> u64 {

@@ -72,8 +72,11 @@ impl EmbeddedReader {
             // A missing record was deleted just now, or is lost.
             let Some(record) = record.filter(|record| record.offset == offset) else {
                 let is_deleted = offset < self.topic.bounds(partition)?.start;
-                let lost = || format::damaged(&format!("offset {offset} of partition {partition}"));
-                return Err(if is_deleted { self.out_of_range(partition, offset) } else { lost() });
+                if is_deleted {
+                    return Err(self.out_of_range(partition, offset));
+                }
+                let cause = "the record is missing from the embedded log".to_owned();
+                return Err(LogError::unreadable(&self.topic.name, partition, offset, cause));
             };
             offset = offset.next();
             bytes += record.value_bytes();
