@@ -50,6 +50,9 @@ paths:
       - name: cursor
         in: query
         schema: { $ref: "#/components/schemas/Options/properties/cursor" }
+      - name: identity
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/identity" }
       - name: until
         in: query
         schema: { $ref: "#/components/schemas/Options/properties/until" }
@@ -1127,6 +1130,9 @@ components:
           content:
             application/json:
               schema: { $ref: "#/components/schemas/Cut" }
+        Weir-Identity:
+          description: Only with the option `identity`, whose value it is in the next request.
+          schema: { type: string }
         Weir-Gap-Count:
           description: How many gaps there are at the start. Absent if none.
           schema: { type: integer, minimum: 1 }
@@ -1387,6 +1393,10 @@ components:
               - $ref: "#/components/schemas/Filter"
               - description: The short form, a path, one of `=` `==` `!=` `<` `<=` `>` `>=`, and a value.
                 type: string
+        identity:
+          description: For clients that resume by `offsets`. `any` at first, and then the last response's `Weir-Identity`, by which weir finds that the topic was recreated or truncated.
+          type: string
+          examples: [any]
         strict:
           description: Answers 409, or aborts the response, instead of continuing over a gap. The default is the stream's `strict` in config, or else false.
           type: boolean
@@ -1464,13 +1474,13 @@ components:
       required: [partition, reason, from, to]
       properties:
         partition: { type: integer, minimum: 0 }
-        reason: { type: string, enum: [expired, ahead, recreated] }
+        reason: { type: string, enum: [expired, ahead, recreated, truncated, skipped] }
         from:
-          description: The offset asked for, or the partition's end for `ahead`. Null for a time and for `recreated`.
+          description: The offset asked for, or the partition's end for `ahead`, or where reading goes back to for `truncated`. Null for a time and for `recreated`.
           type: [integer, "null"]
           format: int64
         to:
-          description: Where reading goes on.
+          description: Where reading goes on, except for `truncated`, where it is the offset asked for.
           type: integer
           format: int64
 
@@ -1501,6 +1511,17 @@ components:
           type: integer
           minimum: 0
         archive: { $ref: "#/components/schemas/Archive" }
+        unreadable:
+          description: Offsets that this replica has found the log unable to serve. Absent if none.
+          type: array
+          items:
+            type: object
+            required: [partition, from, to, cause]
+            properties:
+              partition: { type: integer, minimum: 0 }
+              from: { type: integer, format: int64, minimum: 0 }
+              to: { description: Exclusive., type: integer, format: int64, minimum: 0 }
+              cause: { type: string }
         undecodable:
           description: The last record that this replica could not decode, if it has met any since it started.
           type: object
@@ -1789,6 +1810,9 @@ components:
       type: object
       required: [status, message]
       properties:
+        degraded:
+          description: True if weir is ready though some stream fails or has unreadable offsets. Otherwise absent.
+          type: boolean
         status: { type: integer }
         message: { type: string }
         streams:

@@ -26,6 +26,7 @@ tests:
     input_series:
       - { series: 'weir_log_up{instance="a", stream="s"}', values: 0+0x10 }
       - { series: 'weir_log_up{instance="a", stream="blip"}', values: 1+0x8 0 0 }
+      - { series: 'weir_partitions_unreadable{stream="s"}', values: 1+0x10 }
       - { series: 'weir_live_lag_records{stream="s"}', values: 20000+0x10 }
       - { series: 'weir_live_lag_records{stream="burst"}', values: 0+0x8 50000 20000 }
       - { series: 'weir_records_skipped_total{stream="s", reason="malformed"}', values: 0+0x5 1+0x4 }
@@ -33,6 +34,12 @@ tests:
       - { series: 'weir_schema_registry_failures_total{instance="a"}', values: 0+5x10 }
       - { series: 'weir_schema_registry_failures_total{instance="once"}', values: 0+0x5 1+0x4 }
     alert_rule_test:
+      - alertname: WeirRecordsUnreadable
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: s }
+            exp_annotations:
+              summary: Kafka cannot serve some records of s. /api/streams names the offsets.
       - alertname: WeirStreamUnavailable
         eval_time: 10m
         exp_alerts:

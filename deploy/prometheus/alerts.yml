@@ -24,6 +24,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read {{ $labels.stream }}. Its log says why."
 
+      - alert: WeirRecordsUnreadable
+        expr: weir_partitions_unreadable > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Kafka cannot serve some records of {{ $labels.stream }}. /api/streams names the offsets."
+
       - alert: WeirLiveReaderBehind
         expr: weir_live_lag_records > 10000
         for: 5m
