@@ -48,7 +48,8 @@ impl Warehouse {
         let (storage, root) = Storage::open(&config.archive)?;
         Ok(Self(Arc::new(Shared {
             catalog: Catalog::new(&config.archive, storage.clone(), root)?,
-            cache: Cache::new(config.memory.component_budget()),
+            cache: Cache::new(config.memory.component_budget())
+                .map_err(|error| ConfigError::new("memory.budget", error))?,
             writers: Semaphore::new(WRITERS),
             config,
             log,
