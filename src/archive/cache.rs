@@ -19,6 +19,7 @@ pub type Key = (u128, Part);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Part {
     Block(u64),
+    Trailer,
     Footer,
     Rows { group: usize },
     Page { group: usize, leaf: usize, first_row: usize },
@@ -63,6 +64,10 @@ impl Cache {
         let value = Arc::new(value);
         self.0.insert(key, Entry { value: value.clone(), bytes });
         Ok(value)
+    }
+
+    pub fn remove(&self, key: Key) {
+        self.0.remove(&key);
     }
 }
 

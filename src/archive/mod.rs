@@ -5,6 +5,7 @@
 
 mod cache;
 mod catalog;
+mod checksums;
 mod error;
 mod failpoint;
 mod file_io;

@@ -8,6 +8,7 @@ use iceberg::spec::{DataContentType, Datum, ManifestEntry, PrimitiveLiteral};
 use iceberg::table::Table;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::archive::checksums::Checksums;
 use crate::archive::layout::{OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
 use crate::archive::properties;
 use crate::event::time;
@@ -19,6 +20,7 @@ pub struct DataFile {
     pub id: u128,
     pub path: String,
     pub bytes: u64,
+    pub checksums: Option<Checksums>,
     /// Whether this is the only file of one of weir's commits.
     pub is_whole_commit: bool,
     pub is_delete_file: bool,
@@ -48,6 +50,7 @@ impl DataFile {
             id: xxh3_128(data.file_path().as_bytes()),
             path: data.file_path().to_owned(),
             bytes: data.file_size_in_bytes(),
+            checksums: Checksums::from_path(data.file_path()),
             is_whole_commit: commit.is_some()
                 && summary("added-data-files").is_some_and(|count| count == "1"),
             is_delete_file: data.content_type() != DataContentType::Data,

@@ -1,4 +1,5 @@
-//! Fetches parts of data files for the Parquet reader. Everything here blocks.
+//! Fetches parts of data files for the Parquet reader, and verifies their checksums before it
+//! sees them. Everything here blocks.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -11,6 +12,7 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::data_file::DataFile;
 use crate::archive::cache::Part;
+use crate::archive::checksums::{Checksums, chunks_match};
 use crate::archive::error::{Result, causes};
 use crate::archive::shared::Shared;
 use crate::archive::storage;
@@ -37,19 +39,68 @@ pub struct Cursor {
 
 impl FileBytes {
     fn get(&self, range: Range<u64>) -> Result<Bytes> {
+        self.ensure_within_file(&range)?;
+        let Some(checksums) = self.file.checksums else { return self.fetch(range) };
+        let trailer = self.trailer(checksums)?;
+        let body_bytes = checksums.body_bytes;
+        let [from, to] = [range.start, range.end].map(|at| at.saturating_sub(body_bytes) as usize);
+        let from_trailer = trailer.slice(from..to);
+        if range.start >= body_bytes {
+            return Ok(from_trailer);
+        }
+
+        let in_body = range.start..range.end.min(body_bytes);
+        let around = checksums.chunks_around(&in_body);
+        let chunks = self.fetch(around.clone())?;
+        if !chunks_match(&trailer, around.start, &chunks) {
+            return Err(self.reject(&around));
+        }
+        let [from, to] = [in_body.start, in_body.end].map(|at| (at - around.start) as usize);
+        let from_body = chunks.slice(from..to);
+        if from_trailer.is_empty() {
+            return Ok(from_body);
+        }
+        Ok([&from_body[..], &from_trailer[..]].concat().into())
+    }
+
+    fn trailer(&self, checksums: Checksums) -> Result<Arc<Bytes>> {
+        self.fetcher.shared.cache.get_or_load((self.file.id, Part::Trailer), || {
+            let range = checksums.body_bytes..self.file.bytes;
+            self.ensure_within_file(&range)?;
+            let trailer = self.fetch(range.clone())?;
+            if !checksums.matches_trailer(&trailer) {
+                return Err(self.reject(&range));
+            }
+            let bytes = trailer.len();
+            Ok((trailer, bytes))
+        })
+    }
+
+    fn ensure_within_file(&self, range: &Range<u64>) -> Result<()> {
+        let is_within = range.start <= range.end && range.end <= self.file.bytes;
+        anyhow::ensure!(is_within, "{} is damaged", self.file.path);
+        Ok(())
+    }
+
+    /// Drops the bytes from the cache, so that a restored file is read without a restart.
+    fn reject(&self, range: &Range<u64>) -> anyhow::Error {
+        for block in blocks_of(range) {
+            self.fetcher.shared.cache.remove((self.file.id, Part::Block(block)));
+        }
+        let Range { start, end } = range;
+        anyhow::anyhow!("{} is damaged: bytes {start} to {end} fail their checksum", self.file.path)
+    }
+
+    /// Returns exactly the range, unchecked.
+    fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
         let Fetcher { shared, read_bytes } = &self.fetcher;
         let file = &*self.file;
-        anyhow::ensure!(
-            range.start <= range.end && range.end <= file.bytes,
-            "{} is damaged",
-            file.path
-        );
         if shared.storage.is_local() {
             read_bytes.increment(range.end - range.start);
             return Ok(storage::read_local(&file.path, range)?);
         }
         let mut bytes = Vec::with_capacity((range.end - range.start) as usize);
-        for block in range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES) {
+        for block in blocks_of(&range) {
             let whole = block * BLOCK_BYTES..file.bytes.min((block + 1) * BLOCK_BYTES);
             let fetched = shared.cache.get_or_load((file.id, Part::Block(block)), || {
                 let storage = shared.storage.clone();
@@ -72,6 +123,10 @@ impl FileBytes {
         }
         Ok(bytes.into())
     }
+}
+
+fn blocks_of(range: &Range<u64>) -> Range<u64> {
+    range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES)
 }
 
 impl Length for FileBytes {

@@ -19,9 +19,10 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::columns::ObjectBuilder;
 use super::row::Row;
+use crate::archive::checksums::Checksums;
 use crate::archive::error::Result;
 use crate::archive::layout::{self, ANY_PATH, DAY, OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
-use crate::event::time::format_millis;
+use crate::event::time::{format_millis, now_ms};
 
 const DAY_MS: i64 = 86_400_000;
 /// Open files are held in memory. All of them are finished once their total size reaches this.
@@ -140,7 +141,8 @@ impl FileSet {
     }
 
     fn close(&self, day: i64, open: FileWriter) -> Result<FinishedFile> {
-        let bytes = Bytes::from(open.writer.into_inner()?);
+        let mut bytes = open.writer.into_inner()?;
+        let checksums = Checksums::insert(&mut bytes)?;
         let date = &format_millis(day * DAY_MS)[..10];
         let bounds = |[partition, offset, micros]: [i64; 3]| {
             [
@@ -151,11 +153,11 @@ impl FileSet {
             .into()
         };
         // The random part keeps replicas that write to the same folder from colliding.
-        let name = format!("{}-{:016x}", crate::event::time::now_ms(), fastrand::u64(..));
+        let name = checksums.file_name(&format!("{}-{:016x}", now_ms(), fastrand::u64(..)));
         let entry = DataFileBuilder::default()
             .content(DataContentType::Data)
             .file_format(DataFileFormat::Parquet)
-            .file_path(format!("{}/data/{DAY}={date}/{name}.parquet", self.location))
+            .file_path(format!("{}/data/{DAY}={date}/{name}", self.location))
             .file_size_in_bytes(bytes.len() as u64)
             .partition_spec_id(self.partition_spec_id)
             .partition([Some(Literal::date(day as i32))].into_iter().collect())
@@ -163,7 +165,7 @@ impl FileSet {
             .lower_bounds(bounds(open.min))
             .upper_bounds(bounds(open.max))
             .build()?;
-        Ok(FinishedFile { entry, bytes })
+        Ok(FinishedFile { entry, bytes: bytes.into() })
     }
 }
 
