@@ -233,7 +233,8 @@ async fn archive_of_deleted_topic(
         PartitionState::Online(end..end)
     });
     let snapshot = TopicSnapshot {
-        id,
+        // With an unknown id, the query would read on in the table of a recreated topic.
+        id: archived.topic.unwrap_or(id),
         first_partitions: partitions.count(),
         has_predecessor: false,
         partitions,

@@ -70,6 +70,8 @@ pub trait Archive: Send + Sync {
 pub struct ArchivedOffsets {
     /// With its namespace.
     pub table: String,
+    /// The topic that the table belongs to, also if the caller did not know its id.
+    pub topic: Option<TopicId>,
     /// Offsets that are accounted for: each has its record there, or never had one.
     pub spans: PerPartition<OffsetSet>,
     /// The leader epochs in which they were copied.

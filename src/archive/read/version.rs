@@ -55,6 +55,11 @@ impl TableVersion {
     ) -> Result<Arc<Self>> {
         let catalog = &fetcher.shared.catalog;
         let table = catalog.find(stream, topic).await?;
+        // A version with an unknown id would match every later topic of this name.
+        let topic = match &table {
+            Some(table) if topic == TopicId::UNKNOWN => properties::topic_of(table)?,
+            _ => topic,
+        };
         let location = table.as_ref().and_then(Table::metadata_location).map(str::to_owned);
         if let Some(earlier) = &earlier
             && earlier.location == location
@@ -99,6 +104,7 @@ impl TableVersion {
             by_partition: spans.map(|_, _| OnceLock::new()),
             archived: Arc::new(ArchivedOffsets {
                 table: name.to_string(),
+                topic: Some(topic),
                 spans,
                 epochs: Default::default(),
                 schema: public_schema.unwrap_or(schema),
