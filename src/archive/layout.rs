@@ -21,6 +21,9 @@ pub const IS_EVENT: &str = "weir_is_event";
 pub const SKIPPED: &str = "weir_skipped";
 /// A JSON list of the paths whose values are missing from the row's typed columns.
 pub const UNTYPED: &str = "weir_untyped";
+/// How many truncations the row's partition had had when the row was written. Null means none. The
+/// column is added at the table's first truncation.
+pub const GENERATION: &str = "weir_generation";
 /// A wildcard in the [`UNTYPED`] list: any path may be missing.
 pub const ANY_PATH: &str = "*";
 pub const DAY: &str = "kafka_timestamp_day";

@@ -1,12 +1,13 @@
 //! The table properties that record weir's progress. They change in the same commit as the files.
 //!
-//! | property        | value                                                              |
-//! |-----------------|--------------------------------------------------------------------|
-//! | `weir.format`   | `1`                                                                |
-//! | `weir.topic-id` | the topic's identity, in hex                                       |
-//! | `weir.decoding` | the version of weir's decoding that began the table; 1 if absent   |
-//! | `weir.offsets`  | a [`TableProgress`], as JSON                                       |
-//! | `weir.fields`   | the [`DiscoveredFields`], as JSON                                  |
+//! | property         | value                                                            |
+//! |------------------|------------------------------------------------------------------|
+//! | `weir.format`    | `1`, or `2` once the table has rows that were cut from the log   |
+//! | `weir.topic-id`  | the topic's identity, in hex                                     |
+//! | `weir.decoding`  | the version of weir's decoding that began the table; 1 if absent |
+//! | `weir.offsets`   | a [`TableProgress`], as JSON                                     |
+//! | `weir.fields`    | the [`DiscoveredFields`], as JSON                                |
+//! | `weir.truncated` | in format 2, an SQL condition that matches the cut rows          |
 //!
 //! Each of weir's snapshots has `weir.ranges` in its summary: the offsets that it added.
 
@@ -19,11 +20,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::error::Result;
+use super::layout::{GENERATION, OFFSET, PARTITION};
 use crate::event::RecordFilter;
 use crate::event::schema::Schema;
-use crate::log::{Offset, OffsetSet, PerPartition, TopicId, decoding};
+use crate::log::{Epoch, Epochs, Offset, OffsetSet, PerPartition, TopicId, decoding};
 
-const FORMAT: (&str, &str) = ("weir.format", "1");
+const FORMAT: &str = "weir.format";
+const FORMAT_PLAIN: &str = "1";
+/// A weir that knows only format 1 would serve the cut rows.
+const FORMAT_TRUNCATED: &str = "2";
+const TRUNCATED: &str = "weir.truncated";
 const TOPIC_ID: &str = "weir.topic-id";
 const DECODING: &str = "weir.decoding";
 pub const OFFSETS: &str = "weir.offsets";
@@ -43,10 +49,17 @@ pub struct TableProgress {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PartitionProgress {
     /// The copied ranges, with exclusive ends. The offsets between two ranges expired before they
-    /// were copied.
+    /// were copied, or the operator skipped them.
     spans: Vec<(Offset, Offset)>,
     /// The copied offsets from here on hold no records.
     empty_from: Offset,
+    /// The leader epoch in which the log last agreed with the copied offsets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<Epoch>,
+    /// Each offset at which the log was cut below what had been copied, oldest first. `iceberg` can
+    /// only append, so the cut rows stay in the table, and their generation tells them apart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    truncations: Vec<Offset>,
 }
 
 /// The fields found in the archived events.
@@ -79,12 +92,37 @@ impl DiscoveredFields {
     }
 }
 
+impl TableProgress {
+    pub fn epochs(&self) -> Epochs {
+        let partitions = self.partitions.iter();
+        partitions.filter_map(|(partition, copied)| Some((partition, copied.epoch?))).collect()
+    }
+
+    /// The table properties that record this.
+    pub fn to_properties(&self) -> Result<Vec<(&'static str, String)>> {
+        let mut properties = vec![(OFFSETS, serde_json::to_string(self)?)];
+        let mut conditions = Vec::new();
+        for (partition, copied) in self.partitions.iter() {
+            for (generation, offset) in copied.truncations.iter().enumerate() {
+                conditions.push(format!(
+                    "({PARTITION} = {partition} AND {OFFSET} >= {offset} AND coalesce({GENERATION}, 0) <= {generation})"
+                ));
+            }
+        }
+        if !conditions.is_empty() {
+            properties.push((FORMAT, FORMAT_TRUNCATED.to_owned()));
+            properties.push((TRUNCATED, conditions.join(" OR ")));
+        }
+        Ok(properties)
+    }
+}
+
 impl PartitionProgress {
     pub fn end(&self) -> Option<Offset> {
         self.spans.last().map(|(_, end)| *end)
     }
 
-    /// Skips to the log start offset, if that is ahead. Returns how many offsets were lost.
+    /// Leaves a hole up to `start`, if that is ahead. Returns how many offsets the hole has.
     pub fn skip_to(&mut self, start: Offset) -> u64 {
         let end = self.end();
         if end.is_none_or(|end| end < start) {
@@ -106,6 +144,28 @@ impl PartitionProgress {
         skipped
     }
 
+    /// Goes back to `end`, where the log was cut. `empty_from` is where the offsets without a
+    /// record that lead up to `end` begin.
+    pub fn truncate(&mut self, end: Offset, empty_from: Offset) {
+        self.truncations.push(end);
+        self.spans.retain(|(from, _)| *from < end);
+        if let Some((_, to)) = self.spans.last_mut() {
+            *to = end.min(*to);
+        }
+        self.empty_from = empty_from;
+        self.skip_to(end);
+    }
+
+    /// The generation of rows that are written now.
+    pub fn generation(&self) -> u32 {
+        self.truncations.len() as u32
+    }
+
+    /// The rows of this generation from the returned offset on were cut from the log.
+    pub fn valid_until(&self, generation: u32) -> Offset {
+        self.truncations.iter().skip(generation as usize).copied().min().unwrap_or(Offset::MAX)
+    }
+
     pub fn spans(&self) -> OffsetSet {
         self.spans.iter().map(|(from, to)| *from..*to).collect()
     }
@@ -118,7 +178,7 @@ impl PartitionProgress {
 
 pub fn initial(topic: TopicId) -> [(String, String); 3] {
     let decoding = (DECODING.to_owned(), decoding::VERSION.to_string());
-    [(FORMAT.0.to_owned(), FORMAT.1.to_owned()), topic_property(topic), decoding]
+    [(FORMAT.to_owned(), FORMAT_PLAIN.to_owned()), topic_property(topic), decoding]
 }
 
 /// Whether the table was started by a weir that archived articles under their Avro names.
@@ -134,12 +194,12 @@ pub fn topic_property(topic: TopicId) -> (String, String) {
 pub fn topic_of(table: &Table) -> Result<TopicId> {
     let properties = table.metadata().properties();
     let name = table.identifier();
-    match properties.get(FORMAT.0) {
+    match properties.get(FORMAT).map(String::as_str) {
         None => bail!("the table {name} was not made by weir; set another archive.namespace"),
-        Some(format) if format != FORMAT.1 => {
+        Some(FORMAT_PLAIN | FORMAT_TRUNCATED) => {}
+        Some(format) => {
             bail!("the table {name} has format {format}, which needs a newer weir")
         }
-        Some(_) => {}
     }
     let id = properties.get(TOPIC_ID).and_then(|id| u64::from_str_radix(id, 16).ok());
     id.map(TopicId)
@@ -154,5 +214,38 @@ pub fn parse<T: DeserializeOwned + Default>(table: &Table, key: &str) -> Result<
             .with_context(|| format!("the property {key} of the table {name} is damaged")),
         None if table.metadata().current_snapshot().is_none() => Ok(T::default()),
         None => bail!("the table {name} has lost its property {key}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::log::Partition;
+
+    #[test]
+    fn truncations_hide_only_earlier_rows_and_change_the_format() -> Result<()> {
+        let released = r#"{"partitions":[{"spans":[[0,30],[40,60]],"empty_from":60}],"rows":50,"committed_ms":1}"#;
+        let mut progress: TableProgress = serde_json::from_str(released)?;
+        assert_eq!(progress.to_properties()?, [(OFFSETS, released.to_owned())]);
+
+        let copied = progress.partitions.entry(Partition(0));
+        // Into the hole, and then below it, where offsets 7 to 9 hold no record.
+        copied.truncate(Offset(35), Offset(35));
+        assert_eq!(copied.advance(Offset(36), Some(Offset(35))), 0);
+        assert_eq!(copied.spans, [(Offset(0), Offset(30)), (Offset(35), Offset(36))]);
+        copied.truncate(Offset(10), Offset(7));
+        assert_eq!(copied.advance(Offset(11), Some(Offset(10))), 3);
+        copied.advance(Offset(90), None);
+        copied.truncate(Offset(20), Offset(11));
+        assert_eq!(copied.spans, [(Offset(0), Offset(20))]);
+        assert_eq!(
+            [0, 1, 2, 3].map(|generation| copied.valid_until(generation)),
+            [Offset(10), Offset(10), Offset(20), Offset::MAX]
+        );
+
+        let properties = progress.to_properties()?;
+        let stored = r#"{"partitions":[{"spans":[[0,20]],"empty_from":11,"truncations":[35,10,20]}],"rows":50,"committed_ms":1}"#;
+        assert_eq!(properties[..2], [(OFFSETS, stored.to_owned()), (FORMAT, "2".to_owned())]);
+        Ok(())
     }
 }

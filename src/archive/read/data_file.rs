@@ -14,7 +14,8 @@ use crate::archive::properties;
 use crate::event::time;
 use crate::log::{Offset, OffsetRanges, Partition};
 
-pub type CoveredOffsets = BTreeMap<Partition, Vec<Range<Offset>>>;
+/// By partition and generation.
+pub type CoveredOffsets = BTreeMap<(Partition, u32), Vec<Range<Offset>>>;
 
 pub struct DataFile {
     pub id: u128,

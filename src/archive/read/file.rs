@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Context;
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use parquet::arrow::ProjectionMask;
@@ -18,7 +18,7 @@ use super::data_file::{Bounds, DataFile, to_millis};
 use super::fetch::{Fetcher, FileBytes};
 use crate::archive::cache::Part;
 use crate::archive::error::Result;
-use crate::archive::layout::{OFFSET, PARTITION, SKIPPED, TIMESTAMP};
+use crate::archive::layout::{GENERATION, OFFSET, PARTITION, SKIPPED, TIMESTAMP};
 use crate::log::{Offset, Partition};
 
 /// How much of a column is decoded at once if the file has no page index.
@@ -37,6 +37,7 @@ pub struct Row {
     pub index: u32,
     pub offset: Offset,
     skipped: u64,
+    pub generation: u32,
     pub timestamp_ms: i64,
 }
 
@@ -103,7 +104,10 @@ impl OpenFile {
     pub fn rows(&self, fetcher: &Fetcher, group: usize) -> Result<Arc<Rows>> {
         fetcher.shared.cache.get_or_load((self.file.id, Part::Rows { group }), || {
             let names = [PARTITION, OFFSET, SKIPPED, TIMESTAMP];
-            let leaves = names.iter().map(|name| self.leaf(name)).collect::<Result<Vec<_>>>()?;
+            let mut leaves =
+                names.iter().map(|name| self.leaf(name)).collect::<Result<Vec<_>>>()?;
+            let generation_leaf = self.leaf(GENERATION).ok();
+            leaves.extend(generation_leaf);
             let batch = self.decode(fetcher, group, 0..self.row_count(group), &leaves)?;
             let numbers = |name| {
                 Ok::<_, anyhow::Error>(
@@ -116,11 +120,18 @@ impl OpenFile {
             let offsets = numbers(OFFSET)?;
             let skipped = numbers(SKIPPED)?;
             let micros = numbers(TIMESTAMP)?;
+            let generations = generation_leaf.map(|_| numbers(GENERATION)).transpose()?;
             let row = |index| Row {
                 partition: Partition(partitions.value(index) as u32),
                 index: index as u32,
                 offset: Offset(offsets.value(index) as u64),
                 skipped: skipped.value(index) as u64,
+                generation: match &generations {
+                    Some(generations) if generations.is_valid(index) => {
+                        generations.value(index) as u32
+                    }
+                    _ => 0,
+                },
                 timestamp_ms: to_millis(micros.value(index)),
             };
             let mut rows: Vec<_> = (0..batch.num_rows()).map(row).collect();

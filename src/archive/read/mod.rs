@@ -19,7 +19,7 @@ use self::file::{OpenFile, Row};
 use self::values::ValueReader;
 pub use self::version::TableVersion;
 use super::error::Result;
-use crate::log::{Offset, OffsetRanges, Partition, Record, Step};
+use crate::log::{Offset, OffsetRanges, OffsetSet, Partition, Record, Step};
 use crate::topic::Wanted;
 
 /// The most rows that are sorted at a time.
@@ -94,6 +94,38 @@ impl TableVersion {
         Ok(())
     }
 
+    /// Where the archived offsets that hold no record and lead up to `end` begin.
+    pub fn empty_before(
+        &self,
+        fetcher: &Fetcher,
+        partition: Partition,
+        end: Offset,
+    ) -> Result<Offset> {
+        let spans = self.archived.spans.get(partition).map_or(&[][..], OffsetSet::ranges);
+        let Some(span) = spans.iter().find(|span| span.start < end && end <= span.end) else {
+            return Ok(end);
+        };
+        let mut from = span.start;
+        let files: Vec<_> = self.files_from(partition, from).collect();
+        // Latest first, so that the first row found rules out most others.
+        for (offsets, file) in files.into_iter().rev() {
+            if offsets.start >= end || offsets.end <= from {
+                continue;
+            }
+            let file = fetcher.open(file)?;
+            for (group, first) in file.groups_from(partition, from).into_iter().rev() {
+                if first < end && file.groups[group].offsets.end > from {
+                    let rows = file.rows(fetcher, group)?;
+                    let rows = rows.in_range(partition, &(from..end));
+                    if let Some(last) = rows.iter().rfind(|row| self.is_valid(row)) {
+                        from = last.offset.next();
+                    }
+                }
+            }
+        }
+        Ok(from)
+    }
+
     /// Collects rows from the first row group that overlaps the range, and from all row groups
     /// whose offsets interleave with it.
     fn window(
@@ -113,8 +145,8 @@ impl TableVersion {
                     break;
                 }
                 let rows = file.rows(fetcher, group)?;
-                let rows =
-                    rows.in_range(partition, &(range.start..window.end)).iter().take(WINDOW_ROWS);
+                let rows = rows.in_range(partition, &(range.start..window.end));
+                let rows = rows.iter().filter(|row| self.is_valid(row)).take(WINDOW_ROWS);
                 window.rows.extend(rows.map(|row| WindowRow {
                     row: *row,
                     file: window.files.len(),

@@ -33,7 +33,9 @@ impl TableVersion {
                 if min_offset < before(first) && file.groups[group].overlaps(&times) {
                     let rows = file.rows(fetcher, group)?;
                     let rows = rows.in_range(partition, &(Offset(0)..before(first)));
-                    first = rows.iter().find(|row| row.timestamp_ms >= time_ms).copied().or(first);
+                    let found =
+                        rows.iter().find(|row| row.timestamp_ms >= time_ms && self.is_valid(row));
+                    first = found.copied().or(first);
                 }
             }
         }
@@ -75,7 +77,7 @@ impl TableVersion {
                     .rows(fetcher, group)?
                     .0
                     .iter()
-                    .filter(|row| times_ms.contains(&row.timestamp_ms))
+                    .filter(|row| times_ms.contains(&row.timestamp_ms) && self.is_valid(row))
                 {
                     add_span(found.entry(row.partition).or_default(), row.covered_offsets());
                 }

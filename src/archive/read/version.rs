@@ -11,6 +11,7 @@ use iceberg::table::Table;
 
 use super::data_file::{CoveredOffsets, DataFile};
 use super::fetch::Fetcher;
+use super::file::Row;
 use crate::archive::error::Result;
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::articles;
@@ -25,7 +26,7 @@ type Files = Vec<Arc<DataFile>>;
 pub struct TableVersion {
     pub topic: TopicId,
     pub archived: Arc<ArchivedOffsets>,
-    pub committed_ms: i64,
+    pub progress: TableProgress,
     /// Whether the typed columns agree with the events, so that queries may read them instead.
     pub(super) may_use_columns: bool,
     pub(super) files: Files,
@@ -106,13 +107,13 @@ impl TableVersion {
                 table: name.to_string(),
                 topic: Some(topic),
                 spans,
-                epochs: Default::default(),
+                epochs: progress.epochs(),
                 schema: public_schema.unwrap_or(schema),
                 has_avro_names,
                 files: files.len(),
                 bytes,
             }),
-            committed_ms: progress.committed_ms,
+            progress,
             may_use_columns,
             has_delete_files,
             files,
@@ -128,6 +129,12 @@ impl TableVersion {
             "the table has delete files, which weir does not apply; rewrite its data files and position deletes"
         );
         Ok(())
+    }
+
+    /// Whether the row has not been cut from the log. Every reader of rows must ask.
+    pub(super) fn is_valid(&self, row: &Row) -> bool {
+        let copied = self.progress.partitions.get(row.partition);
+        copied.is_none_or(|copied| row.offset < copied.valid_until(row.generation))
     }
 
     /// The files that may hold the partition's records from `start` on, sorted by their minimum
@@ -201,7 +208,7 @@ fn remaining_offsets(
             for group in 0..open.groups.len() {
                 for row in &open.rows(fetcher, group)?.0 {
                     add_span(
-                        covered_offsets.entry(row.partition).or_default(),
+                        covered_offsets.entry((row.partition, row.generation)).or_default(),
                         row.covered_offsets(),
                     );
                 }
@@ -213,9 +220,13 @@ fn remaining_offsets(
     Ok(progress.partitions.map(|partition, copied| {
         let covered = per_file
             .iter()
-            .filter_map(|covered_offsets| covered_offsets.get(&partition))
-            .flatten()
-            .cloned();
+            .flat_map(|covered_offsets| {
+                covered_offsets.range((partition, 0)..=(partition, u32::MAX))
+            })
+            .flat_map(|(&(_, generation), ranges)| {
+                let end = copied.valid_until(generation);
+                ranges.iter().map(move |range| range.start..range.end.min(end))
+            });
         covered.chain([copied.empty_tail()]).collect::<OffsetSet>().intersect(&copied.spans())
     }))
 }

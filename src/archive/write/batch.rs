@@ -3,20 +3,21 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use anyhow::anyhow;
+use anyhow::ensure;
 use iceberg::spec::DataFile;
 use iceberg::table::Table;
 
-use super::commit::GuardedCatalog;
+use super::commit::{CommitConflict, GuardedCatalog};
 use super::evolution;
 use super::files::{FileSet, FinishedFile};
+use super::log_checks::{refresh_same_topic, truncations};
 use super::row::Row;
-use super::topic::describe_again;
 use crate::archive::error::Result;
+use crate::archive::layout::GENERATION;
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::stream::StreamArchive;
 use crate::event::time::now_ms;
-use crate::log::{LogError, Offset, OffsetRanges, Partition, Step, TopicSnapshot};
+use crate::log::{Cut, LogError, Offset, OffsetRanges, Partition, Step, TopicId, TopicSnapshot};
 use crate::topic::{CacheUse, Pool, ReadFor, ReadOptions, Sink, TopicReader};
 
 const GROUP_BYTES: usize = 32 << 20;
@@ -28,9 +29,12 @@ const ROW_OVERHEAD: usize = 96;
 pub struct Batch {
     archive: Arc<StreamArchive>,
     table: Table,
-    topic: TopicSnapshot,
-    /// The table's progress when the batch started.
+    /// Nothing beyond its end offsets is copied, so its leader epochs hold for all that is.
+    topic: Arc<TopicSnapshot>,
+    /// The progress from which the batch copies: the table's, less what was cut from the log.
     base: TableProgress,
+    /// Where the batch went back to.
+    truncations: Cut,
     fields: DiscoveredFields,
     buffer: RowBuffer,
     files: Option<FileSet>,
@@ -50,7 +54,11 @@ struct RowBuffer {
 }
 
 impl Batch {
-    pub fn new(archive: Arc<StreamArchive>, table: Table, topic: TopicSnapshot) -> Result<Self> {
+    pub fn new(
+        archive: Arc<StreamArchive>,
+        table: Table,
+        topic: Arc<TopicSnapshot>,
+    ) -> Result<Self> {
         let base: TableProgress = properties::parse(&table, properties::OFFSETS)?;
         Ok(Self {
             fields: DiscoveredFields::load(&table, &archive.scanner.filter)?,
@@ -59,6 +67,7 @@ impl Batch {
             table,
             topic,
             base,
+            truncations: Cut::new(),
             files: None,
             stored: Vec::new(),
             copied_bytes: 0,
@@ -66,10 +75,10 @@ impl Batch {
         })
     }
 
-    /// Copies up to the end offsets of `ranges`. Returns whether more remains for another batch.
-    pub async fn copy(mut self, pool: &Arc<Pool>, ranges: &OffsetRanges) -> Result<bool> {
+    /// Copies up to `ends`. Returns whether more remains for another batch.
+    pub async fn copy(mut self, pool: &Arc<Pool>, ends: &Cut) -> Result<bool> {
         let catalog = GuardedCatalog::new(self.archive.shared.clone(), &self.table);
-        let outcome = self.copy_and_commit(pool, ranges, &catalog).await;
+        let outcome = self.copy_and_commit(pool, ends, &catalog).await;
         // If the commit's outcome is unknown, the files may be part of the table and must stay.
         if outcome.is_err() && !catalog.may_have_appended() {
             for file in &self.stored {
@@ -82,19 +91,29 @@ impl Batch {
     async fn copy_and_commit(
         &mut self,
         pool: &Arc<Pool>,
-        ranges: &OffsetRanges,
+        ends: &Cut,
         catalog: &GuardedCatalog,
     ) -> Result<bool> {
+        self.follow_truncations(catalog).await?;
         // An error in one partition must not stop the others from being copied.
         let mut last_error = None;
-        for (&partition, range) in ranges {
+        for (&partition, &end) in ends {
+            let end = match self.begin_partition(partition) {
+                Ok(log_end) => end.min(log_end),
+                Err(error) => {
+                    last_error = Some(error);
+                    continue;
+                }
+            };
             while self.copied_bytes < COMMIT_BYTES {
-                match self.read_slice(pool, partition, range.end).await {
+                match self.read_slice(pool, partition, end).await {
                     Ok(true) if self.buffer.is_full() => self.write_group(catalog).await?,
                     Ok(true) => {}
                     Ok(false) => break,
                     Err(error) => {
-                        last_error = Some(error);
+                        if last_error.is_none() || !error.is::<CommitConflict>() {
+                            last_error = Some(error);
+                        }
                         break;
                     }
                 }
@@ -110,50 +129,101 @@ impl Batch {
         }
     }
 
-    /// Reads one slice. Returns whether there was anything to read.
+    /// Goes back in each partition whose log was cut below what the table has.
+    async fn follow_truncations(&mut self, catalog: &GuardedCatalog) -> Result<()> {
+        self.truncations = truncations(&self.archive.topic, &self.topic, &self.base).await?;
+        if self.truncations.is_empty() {
+            return Ok(());
+        }
+        // If this version has other offsets than `self.table`, the commit will fail.
+        let version = self.archive.clone().load(self.topic.id).await?;
+        for (partition, end) in self.truncations.clone() {
+            let version = version.clone();
+            let fetcher = self.archive.fetcher();
+            let find = move || version.empty_before(&fetcher, partition, end);
+            let empty_from = tokio::task::spawn_blocking(find).await??;
+            self.base.partitions.entry(partition).truncate(end, empty_from);
+        }
+        self.buffer.progress = self.base.clone();
+
+        let missing_column =
+            |table: &Table| evolution::missing_generation_column(table.metadata().current_schema());
+        if let Some(column) = missing_column(&self.table) {
+            self.table = catalog.add_columns(&self.table, vec![column]).await?;
+        }
+        ensure!(missing_column(&self.table).is_none(), "cannot add the column {GENERATION}");
+        Ok(())
+    }
+
+    /// Moves the partition to the current leader epoch and into the log. Returns the log's end.
+    fn begin_partition(&mut self, partition: Partition) -> Result<Offset> {
+        let log = self.topic.offsets(partition)?;
+        let epoch = self.topic.epochs.get(partition);
+        let copied = self.buffer.progress.partitions.entry(partition);
+        let from = copied.end().unwrap_or_default();
+        ensure!(
+            from <= log.end,
+            "partition {partition} ends at {}, but the archive has it up to {from}: the log has lost records, and those that take their offsets are not archived",
+            log.end
+        );
+        // Without topic ids, a recreated topic starts its epochs again.
+        ensure!(
+            epoch.is_none() || epoch >= copied.epoch || self.topic.id == TopicId::UNKNOWN,
+            "partition {partition} was archived in a later leader epoch than its broker reports"
+        );
+        copied.epoch = epoch;
+        self.lost += copied.skip_to(log.start);
+        Ok(log.end)
+    }
+
+    /// Reads one slice. Returns whether there may be more to read.
     async fn read_slice(
         &mut self,
         pool: &Arc<Pool>,
         partition: Partition,
-        end: Offset,
+        mut end: Offset,
     ) -> Result<bool> {
-        let log_range = self.topic.offsets(partition)?.clone();
-        let copied = self.buffer.progress.partitions.entry(partition);
-        self.lost += copied.skip_to(log_range.start);
-        let from = copied.end().unwrap_or_default();
-        if from > log_range.end {
-            return Err(anyhow!(
-                "partition {partition} ends at {}, but the archive has it up to {from}: the log has lost records, and those that take their offsets are not archived",
-                log_range.end
-            ));
-        }
+        let topic = self.archive.topic.clone();
+        let from = self.buffer.position(partition);
         if from >= end {
             return Ok(false);
         }
-        // A failed read drops its sink, so each slice gets an empty buffer of its own.
-        let slice = RowBuffer { progress: self.buffer.progress.clone(), ..RowBuffer::default() };
-        let reader = TopicReader { topic: self.archive.topic.clone(), archive: None };
+        // The reader would step over skipped offsets as if they had never held a record.
+        if let Some(skipped) = topic.faults.first_skipped(partition, &(from..end)) {
+            if skipped.start == from {
+                self.buffer.progress.partitions.entry(partition).skip_to(skipped.end);
+                return Ok(true);
+            }
+            end = skipped.start;
+        }
+        let reader = TopicReader { topic, archive: None };
         let options = ReadOptions::new(pool, CacheUse::Read);
-        let (slice, outcome) =
-            reader.read(&self.topic, [(partition, from..end)].into(), &options, slice).await;
-        match outcome.map(|()| slice) {
-            Ok(slice) if slice.progress == self.buffer.progress => Err(anyhow!(
-                "partition {partition} gives no records; its broker or the schema registry is away"
-            )),
-            Ok(slice) => {
-                self.buffer.progress = slice.progress;
-                self.buffer.rows.extend(slice.rows);
-                self.buffer.bytes += slice.bytes;
+        let buffer = std::mem::take(&mut self.buffer);
+        let (buffer, outcome) =
+            reader.read(&self.topic, [(partition, from..end)].into(), &options, buffer).await;
+        self.buffer = buffer;
+        let reached = self.buffer.position(partition);
+        match outcome {
+            Ok(()) => {
+                ensure!(
+                    reached > from,
+                    "partition {partition} gives no records; its broker or the schema registry is away"
+                );
                 Ok(true)
             }
             Err(error @ LogError::OutOfRange { .. }) => {
-                self.topic = describe_again(&self.archive, &self.topic).await?;
-                if self.topic.offsets(partition)?.start > from {
-                    Ok(true)
-                } else {
-                    Err(error.into())
+                let current = refresh_same_topic(&reader.topic, self.topic.id).await?;
+                let log_start = current.offsets(partition)?.start;
+                if log_start <= reached {
+                    return Err(error.into());
                 }
+                let copied = self.buffer.progress.partitions.entry(partition);
+                self.lost += copied.skip_to(log_start.min(end));
+                Ok(true)
             }
+            // The stream reports it. Retries would make the other partitions commit too often.
+            Err(LogError::Unreadable(_)) => Ok(false),
+            Err(LogError::Truncated { .. } | LogError::Changed(_)) => Err(CommitConflict.into()),
             Err(error) => Err(error.into()),
         }
     }
@@ -213,11 +283,14 @@ impl Batch {
             Some((partition, copied.spans().intersect(&(from..Offset::MAX).into()).extent()?))
         });
         let added: OffsetRanges = added.collect();
-        if added.is_empty() && self.lost == 0 {
+        if added.is_empty() && self.lost == 0 && self.truncations.is_empty() {
             return Ok(());
         }
-        // The topic may have been recreated while it was read.
-        self.topic = describe_again(&self.archive, &self.topic).await?;
+        // The topic may have been recreated or truncated while it was read.
+        let current = refresh_same_topic(&self.archive.topic, self.topic.id).await?;
+        if !truncations(&self.archive.topic, &current, &progress).await?.is_empty() {
+            return Err(CommitConflict.into());
+        }
         progress.committed_ms = now_ms();
         catalog.append(&self.table, self.stored.clone(), &progress, &self.fields, &added).await?;
 
@@ -225,6 +298,14 @@ impl Batch {
         metrics.committed.increment(1);
         metrics.records.increment(progress.rows - self.base.rows);
         metrics.lost_records.increment(self.lost);
+        for (partition, offset) in &self.truncations {
+            tracing::warn!(
+                stream = self.archive.stream,
+                partition = partition.0,
+                offset = offset.0,
+                "the log has lost archived records; other engines must leave out the rows that the table property weir.truncated matches"
+            );
+        }
         if self.lost > 0 {
             tracing::warn!(
                 stream = self.archive.stream,
@@ -237,6 +318,11 @@ impl Batch {
 }
 
 impl RowBuffer {
+    /// The next offset to copy.
+    fn position(&self, partition: Partition) -> Offset {
+        self.progress.partitions.get(partition).and_then(|copied| copied.end()).unwrap_or_default()
+    }
+
     fn is_full(&self) -> bool {
         self.bytes >= GROUP_BYTES || self.rows.len() >= GROUP_ROWS
     }
@@ -253,6 +339,7 @@ impl Sink for RowBuffer {
                 partition: step.partition,
                 offset: record.offset,
                 skipped,
+                generation: copied.generation(),
                 timestamp_ms: record.timestamp_ms,
                 key: record.key.map(<[u8]>::to_vec),
                 value: record.value.map(<[u8]>::to_vec),

@@ -23,7 +23,7 @@ use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::shared::Shared;
 use crate::log::OffsetRanges;
 
-/// Another replica committed first, or the topic was recreated.
+/// Another replica committed first, or the topic was recreated or truncated.
 #[derive(Debug, thiserror::Error)]
 #[error("the table or the topic has changed")]
 pub struct CommitConflict;
@@ -89,10 +89,12 @@ impl GuardedCatalog {
             .with_check_duplicate(false)
             .set_snapshot_properties(summary.into())
             .add_data_files(files);
-        let properties = transaction
+        let mut properties = transaction
             .update_table_properties()
-            .set(properties::OFFSETS.to_owned(), serde_json::to_string(progress)?)
             .set(properties::FIELDS.to_owned(), serde_json::to_string(fields)?);
+        for (key, value) in progress.to_properties()? {
+            properties = properties.set(key.to_owned(), value);
+        }
         self.commit(table, properties.apply(append.apply(transaction)?)?).await?;
         Ok(failpoint::after("commit")?)
     }

@@ -123,6 +123,7 @@ impl FileSet {
                 layout::OFFSET => numbers(|row| row.indexed_values()[1]),
                 layout::TIMESTAMP => numbers(|row| row.indexed_values()[2]),
                 layout::SKIPPED => numbers(|row| row.skipped as i64),
+                layout::GENERATION => numbers(|row| row.generation.into()),
                 layout::KEY => binary(|row| row.key.as_deref()),
                 layout::VALUE => binary(|row| row.value.as_deref()),
                 layout::IS_EVENT => Arc::new(BooleanArray::from(is_event.clone())),

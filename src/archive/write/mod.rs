@@ -9,20 +9,23 @@ mod columns;
 mod commit;
 mod evolution;
 mod files;
+mod log_checks;
 mod row;
-mod topic;
+mod schedule;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
 
 use self::batch::Batch;
 use self::commit::CommitConflict;
-use self::topic::{describe, describe_again};
+use self::log_checks::{refresh_same_topic, truncations};
+use self::schedule::Schedule;
 use super::error::{Result, causes};
 use super::stream::StreamArchive;
-use crate::event::time::now_ms;
 use crate::log::{LogError, Purpose, TopicSnapshot};
-use crate::topic::{ArchivedOffsets, Pool};
+use crate::topic::{Archive, ArchivedOffsets, LiveTopic, Pool};
 
 /// How often a replica checks for commits of other replicas.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
@@ -31,16 +34,20 @@ const MIN_BACKOFF: Duration = Duration::from_millis(250);
 pub async fn run(archive: Arc<StreamArchive>) {
     let interval = archive.shared.config.archive.interval.0;
     let pool = Pool::new("archive", archive.shared.log.clone(), Purpose::Replay, 1);
-    let max_backoff = (3 * POLL_INTERVAL).min(interval.max(MIN_BACKOFF));
-    let mut backoff: Option<Duration> = None;
-    let mut last_round = None;
+    let backoff = ExponentialBuilder::new()
+        .with_min_delay(MIN_BACKOFF)
+        .with_max_delay((3 * POLL_INTERVAL).min(interval.max(MIN_BACKOFF)))
+        .without_max_times();
+    let mut delays = backoff.build();
+    let mut schedule = Schedule::new(&archive.shared.config);
     loop {
-        let outcome = poll(&archive, &pool, &mut last_round).await;
+        let outcome = poll(&archive, &pool, &mut schedule).await;
         let failure = outcome.err().filter(|error| !error.is::<CommitConflict>());
-        backoff = match (&failure, backoff) {
-            (None, _) => None,
-            (Some(_), None) => Some(MIN_BACKOFF),
-            (Some(_), Some(last)) => Some((last * 2).min(max_backoff)),
+        let pause = if failure.is_some() {
+            delays.next().unwrap_or(POLL_INTERVAL)
+        } else {
+            delays = backoff.build();
+            interval.min(POLL_INTERVAL)
         };
         // A missing topic is not an archive error, and the stream already reports it.
         let failure =
@@ -48,46 +55,34 @@ pub async fn run(archive: Arc<StreamArchive>) {
         report(&archive, failure.as_ref().map(causes));
         pool.clone().tidy().await;
         // Jitter keeps replicas that started together from repeating each other's work.
-        let pause = backoff.unwrap_or(interval.min(POLL_INTERVAL));
         tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
     }
 }
 
-/// Updates the metrics, and runs a round if one is due. `last_round` is when this replica last
-/// finished a round without error, even one with nothing to commit.
+/// Updates the metrics, and runs a round if one is due.
 async fn poll(
     archive: &Arc<StreamArchive>,
     pool: &Arc<Pool>,
-    last_round: &mut Option<Instant>,
+    schedule: &mut Schedule,
 ) -> Result<()> {
-    let interval = archive.shared.config.archive.interval.0;
-    let topic = describe(archive).await?;
-    let version = match archive.clone().load(topic.id).await {
-        Ok(version) => version,
-        Err(error) => {
-            update_metrics(
-                archive,
-                &crate::topic::Archive::known(&**archive, topic.id).unwrap_or_default(),
-                &topic,
-            );
-            return Err(error.into());
-        }
-    };
-    update_metrics(archive, &version.archived, &topic);
-    let is_recent = u128::from(now_ms().abs_diff(version.committed_ms)) < interval.as_millis();
+    let LiveTopic { snapshot, tail } = archive.topic.refresh_live().await?;
+    let loaded = archive.clone().load(snapshot.id).await;
+    update_metrics(archive, &archive.known(snapshot.id).unwrap_or_default(), &snapshot);
+    let version = loaded?;
+    schedule.observe(&tail, version.progress.committed_ms);
     let has_failed = archive.last_error.lock().is_some();
-    let has_just_run =
-        version.committed_ms != 0 && last_round.is_some_and(|when| when.elapsed() < interval);
-    if (is_recent || has_just_run) && !has_failed {
+    let is_truncated = !truncations(&archive.topic, &snapshot, &version.progress).await?.is_empty();
+    if !(schedule.is_due() || has_failed || is_truncated) {
         return Ok(());
     }
 
     let _permit = archive.shared.writers.acquire().await?;
-    let ends = topic.ranges();
-    let mut topic = topic;
+    let ends = snapshot.ranges().ends();
     loop {
-        let table = archive.shared.catalog.find_or_create(&archive.stream, topic.id).await?;
-        let outcome = Batch::new(archive.clone(), table, topic.clone())?.copy(pool, &ends).await;
+        let table = archive.shared.catalog.find_or_create(&archive.stream, snapshot.id).await?;
+        // After the table, so that it is not older than what another replica has committed.
+        let current = refresh_same_topic(&archive.topic, snapshot.id).await?;
+        let outcome = Batch::new(archive.clone(), table, current.clone())?.copy(pool, &ends).await;
         if let Err(error) = &outcome {
             let metrics = &archive.metrics;
             let counter =
@@ -95,11 +90,14 @@ async fn poll(
             counter.increment(1);
         }
         let has_more = outcome?;
-        let version = archive.clone().load(topic.id).await?;
-        topic = describe_again(archive, &topic).await?;
-        update_metrics(archive, &version.archived, &topic);
+        let version = archive.clone().load(snapshot.id).await?;
+        update_metrics(
+            archive,
+            &version.archived,
+            &archive.topic.last_snapshot().unwrap_or(current),
+        );
         if !has_more {
-            *last_round = Some(Instant::now());
+            schedule.finish_round(version.progress.committed_ms);
             return Ok(());
         }
     }

@@ -8,6 +8,7 @@ pub struct Row {
     pub offset: Offset,
     /// How many offsets directly before this one hold no record.
     pub skipped: u64,
+    pub generation: u32,
     pub timestamp_ms: i64,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
