@@ -24,11 +24,13 @@ use self::log_checks::{refresh_same_topic, truncations};
 use self::schedule::Schedule;
 use super::error::{Result, causes};
 use super::stream::StreamArchive;
-use crate::log::{LogError, Purpose, TopicSnapshot};
-use crate::topic::{Archive, ArchivedOffsets, LiveTopic, Pool};
+use crate::log::{Cut, LogError, Purpose, TopicSnapshot};
+use crate::topic::{Archive, ArchivedOffsets, LiveTopic, Pool, Tail};
 
 /// How often a replica checks for commits of other replicas.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a round waits for the tail to put its records into the block cache.
+const TAIL_WAIT: Duration = Duration::from_secs(5);
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 
 pub async fn run(archive: Arc<StreamArchive>) {
@@ -76,8 +78,9 @@ async fn poll(
         return Ok(());
     }
 
-    let _permit = archive.shared.writers.acquire().await?;
     let ends = snapshot.ranges().ends();
+    let _ = tokio::time::timeout(TAIL_WAIT, wait_for_tail(&tail, &ends)).await;
+    let _permit = archive.shared.writers.acquire().await?;
     loop {
         let table = archive.shared.catalog.find_or_create(&archive.stream, snapshot.id).await?;
         // After the table, so that it is not older than what another replica has committed.
@@ -100,6 +103,19 @@ async fn poll(
             schedule.finish_round(version.progress.committed_ms);
             return Ok(());
         }
+    }
+}
+
+/// A tail that is still connecting or catching up is about to fetch the same records.
+async fn wait_for_tail(tail: &Tail, ends: &Cut) {
+    loop {
+        let advanced = tail.advanced.notified();
+        let is_behind =
+            tail.head().iter().any(|(partition, head)| Some(head) < ends.get(partition));
+        if !is_behind || tail.closed().is_some() {
+            return;
+        }
+        advanced.await;
     }
 }
 
