@@ -11,7 +11,11 @@ mod access;
 #[cfg(feature = "sql")]
 mod archive;
 #[cfg(feature = "sql")]
+mod archive_damage;
+#[cfg(feature = "sql")]
 mod archive_faults;
+#[cfg(feature = "sql")]
+mod archive_log;
 #[cfg(feature = "sql")]
 mod archive_sql;
 mod articles;

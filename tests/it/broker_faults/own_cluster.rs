@@ -362,4 +362,6 @@ async fn everything_follows_a_truncated_log(cluster: &Cluster, brokers: &str) {
         .await;
     assert_eq!(select(&weir, "MERGED", "true").await, log);
     assert_eq!(select(&weir, "MERGED", "kind = 'new'").await, new);
+    let replay = ndjson(&weir, json!({"since": 0, "until": "now", "strict": true})).open().await;
+    assert_eq!(contents(replay.all_events().await), log);
 }
