@@ -19,6 +19,8 @@ mod ring_writer;
 mod start;
 mod stream_feed;
 mod subscription;
+#[cfg(test)]
+mod tests;
 mod view;
 mod view_spec;
 

@@ -10,6 +10,8 @@ pub mod kafka;
 mod offset_set;
 mod position;
 mod record;
+#[cfg(test)]
+pub mod scripted;
 mod snapshot;
 
 use std::collections::BTreeMap;

@@ -14,6 +14,8 @@ mod query;
 mod scan;
 mod stopwatch;
 mod table;
+#[cfg(test)]
+mod tests;
 pub mod worker;
 
 use std::sync::Arc;

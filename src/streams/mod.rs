@@ -3,6 +3,8 @@
 mod known_paths;
 mod publish;
 mod standing;
+#[cfg(test)]
+pub mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU32;

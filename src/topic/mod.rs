@@ -19,6 +19,8 @@ mod scanner;
 mod selection;
 mod source;
 mod tail;
+#[cfg(test)]
+mod tests;
 mod times;
 
 pub use self::archive::{Archive, ArchivedOffsets, Archives, FieldNeed, FirstRecord, Wanted};

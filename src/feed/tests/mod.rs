@@ -1,0 +1,5 @@
+//! Subscriptions on the scripted log.
+
+mod client;
+mod faults;
+mod simulation;
