@@ -97,7 +97,7 @@ pub trait Log: Send + Sync {
 pub struct EpochEnd {
     /// The latest epoch in the leader's log that is not after the one asked for.
     pub epoch: Epoch,
-    /// The first record of a later epoch, or else the end offset.
+    /// Where the next epoch starts.
     pub offset: Offset,
 }
 

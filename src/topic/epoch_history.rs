@@ -51,7 +51,17 @@ impl EpochHistory {
             snapshot.offsets(*partition)?;
         }
         let (log, name, wanted) = (log.clone(), topic.clone(), unknown.clone());
-        let found = log::blocking(move || log.epoch_ends(&name, &wanted)).await?;
+        let id = snapshot.id;
+        let ask = move || {
+            let found = log.epoch_ends(&name, &wanted)?;
+            // The brokers are asked by name, so the answer may be about a recreated topic.
+            if log.describe(&name)?.continues(id) {
+                Ok(found)
+            } else {
+                Err(LogError::Changed(name.to_string()))
+            }
+        };
+        let found = log::blocking(ask).await?;
 
         for (partition, asked) in unknown {
             let mut answers = self.answers.lock();

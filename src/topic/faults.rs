@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::config::Config;
 use crate::log::{
-    self, ByPartition, Log, LogError, Offset, OffsetSet, Partition, Purpose, TopicId,
+    self, ByPartition, Epoch, Log, LogError, Offset, OffsetSet, Partition, Purpose, TopicId,
     TopicSnapshot, UnreadableRange,
 };
 
@@ -23,10 +23,13 @@ pub struct Faults {
     topic: Arc<str>,
     log: Arc<dyn Log>,
     skipped: ByPartition<OffsetSet>,
-    unreadable: Mutex<Vec<(TopicId, UnreadableRange)>>,
+    unreadable: Mutex<Vec<(Version, UnreadableRange)>>,
     /// Held while probing, so that many readers at one bad batch cause one search.
     probing: Mutex<()>,
 }
+
+/// The topic and the leader epoch in which a range was found.
+type Version = (TopicId, Option<Epoch>);
 
 #[derive(PartialEq)]
 enum Probe {
@@ -128,25 +131,26 @@ impl Faults {
         if known.len() == MAX_RANGES {
             known.remove(0);
         }
-        known.push((id, found));
+        known.push(((id, snapshot.epochs.get(partition)), found));
     }
 
-    /// Forgets ranges that have expired, or belong to an earlier topic.
+    /// Forgets ranges that have expired, or belong to an earlier topic or leader.
     pub(super) fn drop_outdated(&self, snapshot: &TopicSnapshot) {
-        self.unreadable.lock().retain_mut(|(id, range)| {
+        self.unreadable.lock().retain_mut(|((id, epoch), range)| {
             if let Ok(offsets) = snapshot.offsets(range.partition) {
                 range.offsets.start = range.offsets.start.max(offsets.start);
             }
-            *id == snapshot.id && !range.offsets.is_empty()
+            *id == snapshot.id
+                && *epoch >= snapshot.epochs.get(range.partition)
+                && !range.offsets.is_empty()
         });
     }
 
-    /// Forgets ranges that can be read again, as after a replica with a sound copy became leader.
-    /// Blocks.
+    /// Forgets ranges that can be read again. Blocks.
     pub(super) fn retry(&self) {
         let Some(_probing) = self.probing.try_lock() else { return };
         let known = self.unreadable.lock().clone();
-        for (id, range) in known {
+        for ((id, _), range) in known {
             if self.probe(id, range.partition, range.offsets.start) == Probe::Readable {
                 tracing::info!(
                     topic = range.topic,

@@ -293,6 +293,7 @@ impl Topic {
                 self.start_tail(same_topic, &snapshot)
             }
         };
+        tail.set_known_ends(snapshot.ranges().ends());
         let live = LiveTopic { snapshot: Arc::new(snapshot), tail };
         let tail_error = match last.live.and_then(|earlier| earlier.tail.closed()) {
             Some(Closed::Failed(error)) => Some(error),
@@ -312,8 +313,9 @@ impl Topic {
             let mut offset = match (state.offsets(), reached) {
                 (Some(offsets), Some(reached)) => reached.clamp(offsets.start, offsets.end),
                 (Some(offsets), None) => offsets.end,
-                (None, Some(reached)) => reached,
-                (None, None) => continue,
+                (None, Some(reached)) if state.last_known().is_some() => reached,
+                // Without its epoch, a truncation could not be found.
+                (None, _) => continue,
             };
             if reached > Some(offset) {
                 // The log has shrunk, and may have no epochs to tell its old records from new ones.

@@ -116,9 +116,17 @@ impl TopicReader {
     ) -> Result<Option<Arc<ArchivedOffsets>>, LogError> {
         let Some(archive) = &self.archive else { return Ok(None) };
         let archived = archive.clone().refresh(snapshot.id).await?;
+        self.without_truncated(snapshot, archived).await.map(Some)
+    }
+
+    async fn without_truncated(
+        &self,
+        snapshot: &TopicSnapshot,
+        archived: Arc<ArchivedOffsets>,
+    ) -> Result<Arc<ArchivedOffsets>, LogError> {
         let epochs = online_only(&archived.epochs, snapshot);
         let ends = self.topic.epoch_ends(snapshot, &epochs).await?;
-        Ok(Some(if ends.is_empty() { archived } else { Arc::new(archived.before(&ends)) }))
+        Ok(if ends.is_empty() { archived } else { Arc::new(archived.before(&ends)) })
     }
 
     /// What the archive had when it was last loaded. Never waits.
@@ -175,7 +183,10 @@ impl TopicReader {
             archived.map(|archived| archived.within(&expired)).unwrap_or_default()
         };
         let Some((&partition, first)) = expired.first_key_value() else { return Ok(expired) };
-        let mut archived = within(self.last_archived(snapshot));
+        let mut archived = OffsetRanges::new();
+        if let Some(last) = self.last_archived(snapshot) {
+            archived = within(Some(self.without_truncated(snapshot, last).await?));
+        }
         if !archived.contains_key(&partition) {
             // Another replica may have archived it just before it expired.
             archived = within(self.archived(snapshot).await?);

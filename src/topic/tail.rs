@@ -4,6 +4,7 @@
 //! A tail never skips an offset, and never changes its topic id, partitions or leader epochs. If
 //! the log would make it, the tail closes, and the [`Topic`](super::Topic) starts another.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,12 +16,14 @@ use super::cache::{BlockCache, Origin};
 use super::faults::Faults;
 use super::pool::{continue_if, fetched_records};
 use super::source::Source;
-use crate::log::{Cut, Log, LogError, Offset, Partition, Purpose, Reader};
+use crate::log::{Cut, Log, LogError, Offset, Partition, Purpose, Reader, Step};
 
 /// A batch is whatever is at hand, up to these bounds. The reader never waits to fill one.
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_STEPS: usize = 256;
 const POLL_WAIT: Duration = Duration::from_millis(500);
+/// In place of `POLL_WAIT`, while the tail waits for a lookup.
+const SHORT_POLL_WAIT: Duration = Duration::from_millis(20);
 /// Keeps an error that lasts from causing a tight loop of new tails.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
@@ -28,12 +31,15 @@ pub struct Tail {
     pub source: Source,
     /// Fires for every batch, and when the tail closes.
     pub advanced: Notify,
+    cache: Arc<BlockCache>,
     state: Mutex<State>,
 }
 
 struct State {
     /// The next offset of each partition. One whose offsets were never seen is not followed.
     head: Cut,
+    /// The end offsets of the latest lookup in the same epochs.
+    known_ends: Cut,
     bytes_read: u64,
     listeners: Vec<Arc<dyn TailListener>>,
     closed: Option<Closed>,
@@ -64,12 +70,19 @@ impl Tail {
         cache: Arc<BlockCache>,
         faults: Arc<Faults>,
     ) -> Arc<Self> {
-        let state = State { head, bytes_read: 0, listeners: Vec::new(), closed: None };
-        let tail = Arc::new(Self { source, advanced: Notify::new(), state: Mutex::new(state) });
+        let state = State {
+            known_ends: Cut::new(),
+            head,
+            bytes_read: 0,
+            listeners: Vec::new(),
+            closed: None,
+        };
+        let tail =
+            Arc::new(Self { source, advanced: Notify::new(), cache, state: Mutex::new(state) });
         let guard = CloseOnDrop(tail.clone());
         let run = move || {
             let guard = guard;
-            guard.0.run(&*log, &cache, &faults);
+            guard.0.run(&*log, &faults);
         };
         if let Err(error) = std::thread::Builder::new().name("live-tail".to_owned()).spawn(run) {
             tracing::error!(%error, "cannot start a thread");
@@ -104,6 +117,10 @@ impl Tail {
         listener
     }
 
+    pub(super) fn set_known_ends(&self, ends: Cut) {
+        self.state.lock().known_ends = ends;
+    }
+
     pub(super) fn close(&self, reason: Closed) {
         let listeners = {
             let mut state = self.state.lock();
@@ -116,11 +133,11 @@ impl Tail {
         self.advanced.notify_waiters();
     }
 
-    fn run(&self, log: &dyn Log, cache: &BlockCache, faults: &Faults) {
+    fn run(&self, log: &dyn Log, faults: &Faults) {
         // The reader is dropped after the tail has closed, because dropping it may block.
         let mut reader = log.reader(&self.source.topic, Purpose::Live);
         let outcome = match &mut reader {
-            Ok(reader) => self.follow(&mut **reader, cache),
+            Ok(reader) => self.follow(&mut **reader),
             Err(error) => Err(error.clone()),
         };
         let Err(error) = outcome else { return };
@@ -142,19 +159,29 @@ impl Tail {
         });
     }
 
-    fn follow(&self, reader: &mut dyn Reader, cache: &BlockCache) -> Result<(), LogError> {
+    fn follow(&self, reader: &mut dyn Reader) -> Result<(), LogError> {
         reader.expect_topic(self.source.id);
         reader.assign(&self.head())?;
         let mut builder = BlockBuilder::new(self.head());
         let fetched = fetched_records(&self.source.topic, "live");
+        // Offsets without a record, such as transaction markers, show no epoch and may be a new
+        // leader's. They are passed once a record follows, or a lookup in this epoch covers them.
+        let mut unconfirmed = Cut::new();
         while self.closed().is_none() {
+            self.pass_confirmed(&mut unconfirmed, &mut builder);
+            let wait = if unconfirmed.is_empty() { POLL_WAIT } else { SHORT_POLL_WAIT };
             let mut arrived = None;
             let mut steps = 0;
             let mut bytes = 0;
             let mut epoch_check = Ok(());
-            let outcome = reader.poll(POLL_WAIT, &mut |step| {
+            let outcome = reader.poll(wait, &mut |step| {
                 epoch_check = self.source.check_epoch(&step);
                 continue_if(epoch_check.is_ok())?;
+                if step.record.is_none() && self.source.epochs.get(step.partition).is_some() {
+                    unconfirmed.insert(step.partition, step.next);
+                    return ControlFlow::Continue(());
+                }
+                unconfirmed.remove(&step.partition);
                 arrived.get_or_insert_with(Instant::now);
                 builder.push(&step);
                 fetched.increment(step.record.is_some().into());
@@ -162,29 +189,45 @@ impl Tail {
                 bytes += step.value_bytes();
                 continue_if(steps < BATCH_STEPS && bytes < BATCH_BYTES)
             });
-            let blocks: Vec<_> = builder.take().into_iter().map(Arc::new).collect();
-            cache.insert(&self.source, &blocks, Origin::Tail);
-            self.publish(&blocks, arrived.unwrap_or_else(Instant::now));
+            self.publish(&mut builder, arrived.unwrap_or_else(Instant::now));
             outcome?;
             epoch_check?;
         }
         Ok(())
     }
 
-    fn publish(&self, blocks: &[Arc<Block>], arrived: Instant) {
+    fn pass_confirmed(&self, unconfirmed: &mut Cut, builder: &mut BlockBuilder) {
+        let mut has_moved = false;
+        unconfirmed.retain(|&partition, reached| {
+            let state = self.state.lock();
+            let next = state.known_ends.get(&partition).copied().unwrap_or_default().min(*reached);
+            if state.head.get(&partition).is_some_and(|head| *head < next) {
+                builder.push(&Step { partition, next, record: None });
+                has_moved = true;
+            }
+            next < *reached
+        });
+        if has_moved {
+            self.publish(builder, Instant::now());
+        }
+    }
+
+    fn publish(&self, builder: &mut BlockBuilder, arrived: Instant) {
+        let blocks: Vec<_> = builder.take().into_iter().map(Arc::new).collect();
+        self.cache.insert(&self.source, &blocks, Origin::Tail);
         let listeners = {
             let mut state = self.state.lock();
             if state.closed.is_some() {
                 return;
             }
-            for block in blocks {
+            for block in &blocks {
                 state.head.insert(block.partition, block.offsets.end);
                 state.bytes_read += block.size_bytes() as u64;
             }
             state.listeners.clone()
         };
         for listener in listeners {
-            listener.on_blocks(blocks, arrived);
+            listener.on_blocks(&blocks, arrived);
         }
         if !blocks.is_empty() {
             self.advanced.notify_waiters();

@@ -1,5 +1,6 @@
 //! Decides when a round is due.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -10,8 +11,8 @@ use crate::topic::Tail;
 pub struct Schedule {
     interval: Duration,
     /// This much new data starts a round early, while the block cache still has it. Otherwise the
-    /// broker would have to send it again.
-    max_new_bytes: u64,
+    /// broker would have to send it again. With more, it is too late, and small commits gain nothing.
+    early_round_bytes: Range<u64>,
     /// When this replica last finished a round, even one with nothing to commit.
     last_round: Option<Instant>,
     /// The time of the last commit seen, by any replica. 0 if there is none.
@@ -25,9 +26,10 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(config: &Config) -> Self {
+        let cache_bytes = config.memory.block_cache() as u64;
         Self {
             interval: config.archive.interval.0,
-            max_new_bytes: config.memory.block_cache() as u64 / 4,
+            early_round_bytes: cache_bytes / 4..cache_bytes,
             last_round: None,
             committed_ms: 0,
             new_bytes: 0,
@@ -53,7 +55,7 @@ impl Schedule {
 
     pub fn is_due(&self) -> bool {
         // A stream's first records do not wait for the interval.
-        if self.committed_ms == 0 || self.new_bytes > self.max_new_bytes {
+        if self.committed_ms == 0 || self.early_round_bytes.contains(&self.new_bytes) {
             return true;
         }
         let since_commit = Duration::from_millis(now_ms().abs_diff(self.committed_ms));

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::{Ending, Phase, Subscription};
 use crate::feed::chunk::Chunk;
 use crate::feed::cursor::Cursor;
@@ -31,10 +33,13 @@ impl Subscription {
         let cursor =
             Cursor { scope: self.framer.spec.scope, epochs: epochs.collect(), cut, is_end: false };
         let feed = self.feed.clone();
-        self.phase = Phase::Rejoining(Box::pin(async move {
+        // A task of its own, so that it holds no lock while the client's socket is stalled.
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(PAUSE_BEFORE_REJOIN).await;
             check_position(&feed, cursor).await
         }));
+        let failed = |error| LogError::Unavailable(format!("cannot resume: {error}"));
+        self.phase = Phase::Rejoining(Box::pin(async move { task.await.map_err(failed)? }));
     }
 
     pub(super) fn finish_rejoin(

@@ -88,15 +88,11 @@ fn change_log(replica: &Replica, rng: &mut Rng) {
     let log = &replica.log;
     let partition = rng.u32(0..log.partitions());
     let near_end = log.offsets(partition).end.saturating_sub(rng.u64(0..12));
-    let is_known = replica.stream.topic.last_snapshot().is_some_and(|snapshot| {
-        snapshot.id == log.topic_id() && snapshot.epochs.get(Partition(partition)).is_some()
-    });
     match rng.u32(0..100) {
         0..6 => log.expire_before(partition, near_end),
         6..14 => log.elect(partition),
         14..21 => log.elect_unclean(partition, near_end),
-        // Without a first epoch, weir has nothing to find a truncation with.
-        21..24 if is_known => log.lose_leader(partition),
+        21..24 => log.lose_leader(partition),
         24..25 => log.set_down(true),
         25..33 => log.set_down(false),
         33..35 => log.set_damaged(partition, near_end..near_end + 3),

@@ -17,8 +17,6 @@ use crate::log::{Epoch, EpochEnd, LogError, Offset, Partition, Purpose};
 
 const BEYOND_ANY_LOG: KafkaOffset = KafkaOffset::Offset(1 << 62);
 const FETCH_WAIT: Duration = Duration::from_millis(5);
-/// An open transaction hides whether a record follows, so the wait for one is short.
-const NEXT_RECORD_WAIT: Duration = Duration::from_secs(1);
 
 pub fn look_up(
     settings: &Settings,
@@ -74,28 +72,7 @@ fn ask(
         }
         Some(partition)
     });
-    if !has_answered {
-        return Ok(None);
-    }
-
-    // A reader passes the new leader's transaction markers without learning of its epoch. So the
-    // old epoch counts as lasting until the next record that a reader can see.
-    let starts =
-        ends.iter().map(|(partition, end)| (*partition, KafkaOffset::Offset(end.offset.0 as i64)));
-    queue.consumer.assign(&list(topic, starts)?)?;
-    let mut unseen: BTreeSet<_> = ends.keys().copied().collect();
-    wait_for_each(queue, unseen.clone(), NEXT_RECORD_WAIT, |fetched| {
-        let (partition, offset) = match fetched {
-            Fetched::Record(partition, record) => (partition, record.offset),
-            Fetched::End(partition, offset) => (partition, offset),
-            _ => return None,
-        };
-        if unseen.remove(&partition) {
-            ends.get_mut(&partition)?.offset = offset;
-        }
-        Some(partition)
-    });
-    Ok(Some(ends))
+    Ok(has_answered.then_some(ends))
 }
 
 /// Polls until `answered` has returned each partition. Returns whether that was in time.
