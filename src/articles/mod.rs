@@ -1,9 +1,11 @@
-//! What is special to Wikimedia Enterprise's articles: their fields, and the way from their Avro to
-//! their public JSON.
+//! What is special to Wikimedia Enterprise's articles: their fields, their stream's defaults, and
+//! the way from their Avro to their public JSON.
 
+mod profile;
 mod public_json;
-pub mod schema;
+mod schema;
 
+pub use self::profile::{PROFILE, StreamProfile};
 pub use self::public_json::{
     AVRO_NAME, Visibility, has_avro_names, public_path, public_schema, write_public_json,
 };

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use super::index::Definition;
 use super::{Job, Sidecar};
-use crate::config::{ARTICLES, Config, ConfigError};
+use crate::articles::StreamProfile;
+use crate::config::{Config, ConfigError};
 use crate::event::Path;
 use crate::log::{LogError, TopicSnapshot};
 
@@ -27,13 +28,13 @@ const MAX_KEY_BYTES: usize = 256;
 pub struct DeclaredSettings {
     pub indexes: Vec<Definition>,
     source_field: Option<Path>,
-    is_articles: bool,
+    profile: Option<&'static StreamProfile>,
 }
 
 impl DeclaredSettings {
     pub fn of(config: &Config, topic: &str) -> Result<Self, ConfigError> {
         let mut declared =
-            Self { is_articles: config.topic_of(ARTICLES) == topic, ..Self::default() };
+            Self { profile: StreamProfile::of_topic(config, topic), ..Self::default() };
         for (name, stream) in
             config.streams.iter().filter(|(name, _)| config.topic_of(name) == topic)
         {
@@ -111,7 +112,7 @@ impl Sidecar {
         if let Some(field) = self.stored_source_field() {
             return Some(field);
         }
-        if self.declared.is_articles { Path::parse("is_part_of.identifier").ok() } else { None }
+        self.declared.profile?.default_source_field()
     }
 
     fn stored_source_field(&self) -> Option<Path> {

@@ -4,10 +4,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::articles;
+use crate::articles::{self, StreamProfile};
 use crate::config::Config;
 use crate::event::Path;
-use crate::event::schema::Occurrence;
+use crate::event::schema::{Occurrence, Schema};
 use crate::sidecar::{Job, Progress, Sidecar};
 use crate::spelling::nearest;
 use crate::topic::Topic;
@@ -25,6 +25,7 @@ pub struct UnknownPath {
 }
 
 pub struct KnownPaths {
+    pub schema: &'static Schema,
     declared: BTreeSet<String>,
     /// Prefixes, each ending with a dot, under which any path is known.
     open: Vec<String>,
@@ -32,21 +33,23 @@ pub struct KnownPaths {
 }
 
 impl KnownPaths {
-    pub fn new(config: &Config, stream: &str) -> Self {
+    /// `None` for a stream without a profile, whose requests may name any path.
+    pub fn of(config: &Config, stream: &str) -> Option<Self> {
+        let profile = StreamProfile::of_stream(stream)?;
+        let schema: &Schema = profile.schema;
         let extra = config.streams.get(stream).into_iter().flat_map(|stream| &stream.extra_fields);
         // Config cannot be expected to list all the members of an extra object.
         let extra = extra.map(|path| format!("{}.*", path.trim_end_matches(".*")));
-        let open_objects = articles::schema::OPEN_OBJECTS.map(|object| format!("{object}.*"));
+        let open_objects = profile.open_objects.iter().map(|object| format!("{object}.*"));
         let (mut declared, mut open) = (BTreeSet::new(), Vec::new());
-        for leaf in articles::schema::EXPECTED.paths().into_iter().chain(open_objects).chain(extra)
-        {
+        for leaf in schema.paths().into_iter().chain(open_objects).chain(extra) {
             declared.extend(leaf.match_indices('.').map(|(dot, _)| leaf[..dot].to_owned()));
             match leaf.strip_suffix('*') {
                 Some(prefix) => open.push(prefix.to_owned()),
                 None => drop(declared.insert(leaf)),
             }
         }
-        Self { declared, open, may_be_avro: config.uses_schema_registry() }
+        Some(Self { schema, declared, open, may_be_avro: config.uses_schema_registry() })
     }
 
     pub async fn check(

@@ -18,7 +18,7 @@ use self::known_paths::KnownPaths;
 pub use self::known_paths::UnknownPath;
 pub use self::publish::{EventProblem, PublishError, Routing};
 use crate::articles;
-use crate::config::{ARTICLES, Config, ConfigError, DEFAULT_PARTITIONS, StreamConfig};
+use crate::config::{Config, ConfigError, DEFAULT_PARTITIONS, StreamConfig};
 use crate::event::Path;
 use crate::event::schema::Schema;
 use crate::feed::{Feed, FeedContext};
@@ -83,7 +83,7 @@ impl Streams {
         };
         let mut wanted = config.streams.clone();
         if wanted.is_empty() || log.admin().is_some() {
-            wanted.entry(ARTICLES.to_owned()).or_default();
+            wanted.entry(articles::PROFILE.stream.to_owned()).or_default();
         }
         let existing = log.admin().map(Admin::topics).unwrap_or_default();
         for (name, stream) in &wanted {
@@ -238,7 +238,7 @@ impl Streams {
         let stream = Stream {
             name: name.to_owned(),
             feed: Feed::start(self.feed_context.clone(), name, reader.clone(), sidecar.clone()),
-            known_paths: (name == ARTICLES).then(|| KnownPaths::new(&self.config, name)),
+            known_paths: KnownPaths::of(&self.config, name),
             topic,
             reader,
             sidecar,
@@ -262,10 +262,9 @@ impl Stream {
 
     /// Until `articles` has an event, its columns are those of the article schema.
     pub fn expected_schema<'a>(&self, found: &'a Schema) -> &'a Schema {
-        if self.known_paths.is_some() && *found == Schema::default() {
-            &articles::schema::EXPECTED
-        } else {
-            found
+        match &self.known_paths {
+            Some(known) if *found == Schema::default() => known.schema,
+            _ => found,
         }
     }
 

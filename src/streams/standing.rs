@@ -1,14 +1,17 @@
 //! Makes a stream's filter from its standing filter in config.
 
-use crate::articles;
-use crate::config::{ARTICLES, Config, ConfigError, FilterConfig};
+use crate::articles::{self, StreamProfile};
+use crate::config::{Config, ConfigError};
 use crate::event::{Condition, Op, Path, RecordFilter};
 
 pub fn filter(config: &Config, stream: &str) -> Result<RecordFilter, ConfigError> {
     let wrong = |problem: String| ConfigError::new(format!("streams.{stream}.filters"), problem);
     let given = config.streams.get(stream).and_then(|stream| stream.filters.clone());
     let filters = given.unwrap_or_else(|| {
-        (stream == ARTICLES).then(FilterConfig::no_internal_messages).into_iter().collect()
+        StreamProfile::of_stream(stream)
+            .map(|profile| (profile.default_filter)())
+            .into_iter()
+            .collect()
     });
     if config.uses_schema_registry() {
         for filter in &filters {
@@ -34,12 +37,12 @@ pub fn filter(config: &Config, stream: &str) -> Result<RecordFilter, ConfigError
 fn check_public_name(config: &Config, stream: &str, field: &str) -> Result<(), String> {
     let problem = match articles::public_path(field) {
         // The default filter names a private field, for articles that were published as JSON.
-        _ if field == FilterConfig::no_internal_messages().field => return Ok(()),
+        _ if field == (articles::PROFILE.default_filter)().field => return Ok(()),
         Some(public) if public == field => return Ok(()),
         Some(public) => format!("\"{field}\" is called \"{public}\" in Wikimedia's articles"),
         None => format!("\"{field}\" is private in Wikimedia's articles, and no event has it"),
     };
-    if config.topic_of(stream) == config.topic_of(ARTICLES) {
+    if StreamProfile::of_topic(config, config.topic_of(stream)).is_some() {
         return Err(problem);
     }
     // Other topics may well have a field of that name.
