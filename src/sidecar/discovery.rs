@@ -2,27 +2,11 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::exchange::Payload;
-use super::job::{Processor, ScannedRecord};
+use super::discovered::Discovered;
+use super::payload::Payload;
+use super::processor::{Processor, ScannedRecord};
 use super::store::{StoreError, StoreSnapshot, WriteBatch, key};
 use super::{ProcessedRanges, Progress};
-use crate::event::schema::Schema;
-
-/// The schema found so far, and the number and size of the records it was found in.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Discovered {
-    pub schema: Schema,
-    records: u64,
-    bytes: u64,
-}
-
-impl Discovered {
-    pub fn mean_record_bytes(&self) -> u64 {
-        self.bytes / self.records.max(1)
-    }
-}
 
 pub struct Discovery {
     key: Vec<u8>,

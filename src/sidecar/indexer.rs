@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::job_set::{ArchiveState, CommitTriggers, JobSet};
+use super::job_set::{ArchiveState, CommitTriggers, JobSet, with_job_set};
 use super::metrics::SidecarMetrics;
 use super::{Sidecar, StoreError, exchange, lag};
 use crate::log::{Cut, LogError, OffsetRanges, Step, TopicSnapshot};
@@ -298,15 +298,6 @@ impl Indexer {
             || !job_set.backlog().is_empty()
             || lag(job_set.lead(), topic) > 0)
     }
-}
-
-/// Runs work that may block on the store.
-pub async fn with_job_set<T: Send + 'static>(
-    job_set: &Arc<Mutex<JobSet>>,
-    work: impl FnOnce(&mut JobSet) -> Result<T, StoreError> + Send + 'static,
-) -> Result<T, StoreError> {
-    let job_set = job_set.clone();
-    tokio::task::spawn_blocking(move || work(&mut job_set.lock())).await?
 }
 
 /// The ranges of the first available partitions, until they have `SLICE_OFFSETS` offsets.

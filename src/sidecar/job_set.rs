@@ -6,10 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::exchange::Payload;
-use super::job::{Processor, ScannedRecord};
-use super::store::{Namespace, StoreError, WriteBatch, key};
-use super::summary::Tallies;
+use parking_lot::Mutex;
+
+use super::discovery::Discovery;
+use super::index::Builder;
+use super::payload::Payload;
+use super::processor::{Processor, ScannedRecord};
+use super::store::{Namespace, StoreError, StoreSnapshot, WriteBatch, key};
+use super::summary::{Levels, Profile, Tallies, Tally};
 use super::{Job, ProcessedRanges, Progress, SidecarContext, lag};
 use crate::log::{Cut, Offset, OffsetRanges, Partition, Step, TopicId, TopicSnapshot};
 use crate::topic::{ArchivedOffsets, ReadFor, RecordScanner, Skip};
@@ -101,7 +105,7 @@ impl JobSet {
             if self.jobs.iter().all(|running| running.id != id) {
                 let stored = self.namespace.read();
                 let committed: ProcessedRanges = stored.load(&job.processed_key())?;
-                self.jobs.extend(job.processor(&self.context, &stored)?.map(|processor| {
+                self.jobs.extend(new_processor(job, &self.context, &stored)?.map(|processor| {
                     RunningJob {
                         job: job.clone(),
                         id,
@@ -339,4 +343,31 @@ fn index_start(
     let contiguous_start =
         held.find(|held| held.end >= log_start).map_or(log_start, |held| held.start.min(log_start));
     if reached >= contiguous_start { first } else { contiguous_start }
+}
+
+/// `None` for a job that this build cannot run.
+fn new_processor(
+    job: &Job,
+    context: &SidecarContext,
+    stored: &StoreSnapshot,
+) -> Result<Option<Box<dyn Processor>>, StoreError> {
+    Ok(Some(match job {
+        Job::Schema => Box::new(Discovery::load(job.id(), stored)?),
+        Job::Tally(source) => Box::new(Levels::<Tally>::new(job.id(), source.clone())),
+        Job::Profile => Box::new(Levels::<Profile>::new(job.id(), ())),
+        Job::Similar => Box::new(Builder::for_similar_events(job.id(), stored)?),
+        Job::Index(definition) => match Builder::for_field(definition, context, stored)? {
+            Some(builder) => Box::new(builder),
+            None => return Ok(None),
+        },
+    }))
+}
+
+/// Runs work that may block on the store.
+pub async fn with_job_set<T: Send + 'static>(
+    job_set: &Arc<Mutex<JobSet>>,
+    work: impl FnOnce(&mut JobSet) -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    let job_set = job_set.clone();
+    tokio::task::spawn_blocking(move || work(&mut job_set.lock())).await?
 }

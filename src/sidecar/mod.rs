@@ -5,6 +5,7 @@
 mod cache;
 mod catalog;
 mod definitions;
+mod discovered;
 mod discovery;
 mod exchange;
 pub mod index;
@@ -13,6 +14,8 @@ mod job;
 mod job_set;
 mod metadata_sync;
 mod metrics;
+mod payload;
+mod processor;
 mod progress;
 mod store;
 pub mod summary;

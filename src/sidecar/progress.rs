@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::discovery::Discovered;
+use super::discovered::Discovered;
 use super::index::Definition;
 use super::store::Namespace;
 use super::{Job, ProcessedRanges, StoreSnapshot};

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Payload, identity, sent_marker_key};
+use super::{identity, sent_marker_key};
 use crate::log::{self, Entry, LogError, Offset, Partition, TopicId, TopicSnapshot};
 use crate::sidecar::catalog::SUMMARIES_PARTITION;
+use crate::sidecar::payload::Payload;
 use crate::sidecar::store::{FORMAT, WriteBatch};
 use crate::sidecar::{Job, ProcessedRanges, Progress, Sidecar, StoreError, StoreSnapshot, summary};
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{EXCHANGE_OWNER, Payload, identity, sent_marker_key};
+use super::{EXCHANGE_OWNER, identity, sent_marker_key};
 use crate::log::{Entry, Offset, Partition, TopicId, TopicSnapshot};
 use crate::sidecar::catalog::SUMMARIES_PARTITION;
-use crate::sidecar::indexer::with_job_set;
-use crate::sidecar::job_set::JobSet;
+use crate::sidecar::job_set::{JobSet, with_job_set};
+use crate::sidecar::payload::Payload;
 use crate::sidecar::store::{FORMAT, WriteBatch, key};
 use crate::sidecar::{Sidecar, StoreError};
 

@@ -1,30 +1,21 @@
 //! Shares summaries between replicas, through the metadata topic's second partition.
 //!
 //! A key is `<identity>/<job>/<partition>/<block>`, with `open` for the block that is still
-//! growing, or `<identity>/<job>/schema`. A value is the format's number and a [`Payload`]. Every
-//! replica makes the same block under the same key, so it does not matter who writes it, or how
+//! growing, or `<identity>/<job>/schema`. A value is a `Payload`. Every replica
+//! makes the same block under the same key, so it does not matter who writes it, or how
 //! often. Upper levels are not sent, since a replica merges its own.
 
 mod export;
 mod import;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::export::Exporter;
 pub use self::import::import;
 use super::Sidecar;
-use super::discovery::Discovered;
 use super::store::key;
-use crate::log::{Offset, Partition, PerPartition, TopicId, decoding};
+use crate::log::{TopicId, decoding};
 
 /// The key prefix for payloads that are being imported, and for markers of what has been sent.
 const EXCHANGE_OWNER: u64 = 1;
-
-#[derive(Serialize, Deserialize)]
-pub enum Payload {
-    Block { partition: Partition, from: Offset, to: Offset, body: Vec<u8> },
-    Schema { ends: PerPartition<Offset>, discovered: Discovered },
-}
 
 /// Identifies the topic and the settings that decide what counts as an event. Summaries can be
 /// reused only under the same identity.

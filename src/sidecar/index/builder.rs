@@ -7,7 +7,7 @@ use super::runs::{Entries, Runs};
 use super::{Definition, Input, Key, Transformer, UNKNOWN};
 use crate::event::{Filter, Number, Scalar};
 use crate::log::{Offset, Partition};
-use crate::sidecar::job::{Processor, ScannedRecord};
+use crate::sidecar::processor::{Processor, ScannedRecord};
 use crate::sidecar::store::{StoreError, StoreSnapshot, WriteBatch};
 use crate::sidecar::{ProcessedRanges, Progress, SidecarContext, summary};
 

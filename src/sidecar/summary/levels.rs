@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::tree::{HEADER_LEVEL, LEVEL_BITS, children, decode_node, encode_node, node_key, span};
 use crate::log::{Offset, Partition};
-use crate::sidecar::exchange::Payload;
-use crate::sidecar::job::{Processor, ScannedRecord};
+use crate::sidecar::payload::Payload;
+use crate::sidecar::processor::{Processor, ScannedRecord};
 use crate::sidecar::store::WriteBatch;
 use crate::sidecar::{ProcessedRanges, StoreError};
 

@@ -21,7 +21,7 @@ pub use self::profile::{PendingProfile, Profile};
 pub use self::tallies::Tallies;
 pub use self::tally::{Entry, SourceTotals, Sources, Tally, Totals};
 pub use self::tree::{Next, Node, Tree};
-use super::exchange::Payload;
+use super::payload::Payload;
 use super::{Job, StoreError, StoreSnapshot};
 use crate::log::{Offset, Partition};
 

@@ -10,7 +10,7 @@ use super::{Block, value_hash};
 use crate::event::Leaves;
 use crate::event::schema::MAX_MEMBERS;
 use crate::sidecar::StoreError;
-use crate::sidecar::job::ScannedRecord;
+use crate::sidecar::processor::ScannedRecord;
 
 const MAX_PATHS: usize = 1000;
 const MAX_PATH_BYTES: usize = 1024;

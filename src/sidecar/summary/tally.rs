@@ -9,7 +9,7 @@ use super::Block;
 use crate::event::{Filter, Number, Path, Scalar};
 use crate::log::Offset;
 use crate::sidecar::StoreError;
-use crate::sidecar::job::ScannedRecord;
+use crate::sidecar::processor::ScannedRecord;
 
 /// An upper block keeps only this many of the largest sources. A leaf block never has as many.
 const MAX_SOURCES: usize = 4096;
