@@ -2,34 +2,28 @@
 //! them for each partition.
 
 use fjall::Slice;
-use parking_lot::Mutex;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
 
 const MAX_BYTES: usize = 16 << 20;
 const ENTRY_OVERHEAD: usize = 128;
+const TYPICAL_ENTRY_BYTES: usize = 512;
 
-/// One cache serves all topics. It is cleared when it is full.
-#[derive(Default)]
-pub struct SummaryCache(Mutex<Inner>);
+/// A namespace's number, and a key in it.
+type Key = (u64, Vec<u8>);
 
-#[derive(Default)]
-struct Inner {
-    /// By namespace number and key.
-    values: foldhash::HashMap<(u64, Vec<u8>), Slice>,
-    bytes: usize,
+/// One cache serves all topics.
+pub type SummaryCache = Cache<Key, Slice, ByteWeighter>;
+
+#[derive(Clone)]
+pub struct ByteWeighter;
+
+impl Weighter<Key, Slice> for ByteWeighter {
+    fn weight(&self, _: &Key, value: &Slice) -> u64 {
+        (ENTRY_OVERHEAD + value.len()) as u64
+    }
 }
 
-impl SummaryCache {
-    pub fn get(&self, key: &(u64, Vec<u8>)) -> Option<Slice> {
-        self.0.lock().values.get(key).cloned()
-    }
-
-    pub fn insert(&self, key: (u64, Vec<u8>), value: &[u8]) {
-        let mut inner = self.0.lock();
-        if inner.bytes > MAX_BYTES {
-            *inner = Inner::default();
-        }
-        inner.bytes += ENTRY_OVERHEAD + value.len();
-        // Copy the value, because the store's slice keeps a whole block of its file in memory.
-        inner.values.insert(key, value.into());
-    }
+pub fn summary_cache() -> SummaryCache {
+    Cache::with_weighter(MAX_BYTES / TYPICAL_ENTRY_BYTES, MAX_BYTES as u64, ByteWeighter)
 }

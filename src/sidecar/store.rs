@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cache::SummaryCache;
+use super::cache::{SummaryCache, summary_cache};
 use crate::log::LogError;
 
 /// The format version. Increase it with any change to what a job stores or how it reads events.
@@ -76,7 +76,11 @@ pub struct Namespace {
 
 impl Store {
     pub fn new(data_dir: &Path) -> Self {
-        Self { folder: data_dir.join("derived"), state: Mutex::default(), cache: Arc::default() }
+        Self {
+            folder: data_dir.join("derived"),
+            state: Mutex::default(),
+            cache: Arc::new(summary_cache()),
+        }
     }
 
     /// Opens a sidecar's namespace, and deletes those of the same topic and variant that have
@@ -255,7 +259,8 @@ impl StoreSnapshot {
         }
         let value = self.get(&cache_key.1)?;
         if let Some(value) = &value {
-            cache.insert(cache_key, value);
+            // A copy, because the store's slice keeps a whole block of its file in memory.
+            cache.insert(cache_key, Slice::new(value));
         }
         Ok(value)
     }
