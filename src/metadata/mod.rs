@@ -47,6 +47,8 @@ struct StreamSummaries {
     topic: Arc<TopicSnapshot>,
     progress: Arc<Progress>,
     stored: StoreSnapshot,
+    /// The ids of the jobs whose data the request reads.
+    jobs: Vec<u64>,
 }
 
 impl StreamSummaries {
@@ -66,7 +68,8 @@ impl StreamSummaries {
             LogError::Unavailable(format!("the summaries of \"{}\" are not open yet", stream.name))
         };
         let progress = progress.ok_or_else(not_ready)?;
-        Ok(Self { stream: stream.clone(), topic, stored: progress.read(), progress })
+        let jobs = job.iter().chain([&progress.tally_job()]).map(Job::id).collect();
+        Ok(Self { stream: stream.clone(), topic, stored: progress.read(), progress, jobs })
     }
 
     /// Runs work that reads the store, away from the network threads.
@@ -81,7 +84,11 @@ impl StreamSummaries {
             let outcome = Tallies::open(&summaries.progress.tally_job(), &summaries.stored)
                 .and_then(|tallies| work(&summaries, &tallies));
             outcome.inspect_err(|error| {
-                summaries.stream.sidecar.discard_store(error, &summaries.progress)
+                summaries.stream.sidecar.report_store_error(
+                    error,
+                    &summaries.progress,
+                    &summaries.jobs,
+                )
             })
         });
         Ok(outcome.await.map_err(StoreError::from)??)

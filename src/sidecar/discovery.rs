@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::discovered::Discovered;
+use super::error::StoreError;
 use super::payload::Payload;
 use super::processor::{Processor, ScannedRecord};
-use super::store::{StoreError, StoreSnapshot, WriteBatch, key};
+use super::store::{StoreSnapshot, WriteBatch, key};
 use super::{ProcessedRanges, Progress};
 
 pub struct Discovery {

@@ -3,262 +3,373 @@
 //! It works in rounds, each up to the end offsets that the topic had when the round began. A job
 //! that is behind the others, such as a new index, gets extra slices in between.
 
+use std::convert::Infallible;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
+use tokio_stream::StreamExt;
+use tokio_util::sync::CancellationToken;
 
-use super::job_set::{ArchiveState, CommitTriggers, JobSet, with_job_set};
+use super::job_set::{CommitTriggers, JobSet, online_ranges, with_job_set};
 use super::metrics::SidecarMetrics;
-use super::{Sidecar, StoreError, exchange, lag};
-use crate::log::{Cut, LogError, OffsetRanges, Step, TopicSnapshot};
-use crate::topic::{CacheUse, ReadOptions};
+use super::stalls::Stalls;
+use super::store::Namespace;
+use super::{Sidecar, StoreError, exchange};
+use crate::log::{
+    Cut, Epochs, Offset, OffsetRanges, Partition, PartitionState, Step, TopicSnapshot,
+};
+use crate::topic::{CacheUse, ReadOptions, Topic};
 
 /// The pause between rounds when no request waits. Each round costs the broker an extra fetch.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// Partitions are added to a slice until it has this many offsets. With few partitions at a time,
-/// each commit has few open blocks to rewrite.
-const SLICE_OFFSETS: u64 = 2048;
 /// The profile job commits once nothing has been read for this long.
 const QUIET_AFTER: Duration = Duration::from_millis(1500);
-/// How long an end offset must stay too low to count as truncation. A new leader may briefly report
-/// an earlier one.
+/// How long an end offset or an epoch must stay too low to count as truncation. A broker may
+/// briefly report an earlier one.
 const TRUNCATION_GRACE: Duration = Duration::from_secs(10);
+const EPOCH_RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// Above this lag, it is worth importing other replicas' summaries.
 const IMPORT_LAG_THRESHOLD: u64 = 65_536;
 /// While clients replay, the indexer sleeps this many times as long as it works.
 const THROTTLE_FACTOR: u32 = 19;
 const MAX_THROTTLE_SLEEP: Duration = Duration::from_secs(1);
+/// A full disk must not cause a tight loop.
+const REOPEN_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_max_delay(Duration::from_secs(30))
+    .without_max_times();
+/// The backoff starts again after a run of this length.
+const HEALTHY_RUN: Duration = Duration::from_secs(600);
 
-struct Indexer {
-    sidecar: Arc<Sidecar>,
+struct Indexer<'a> {
+    sidecar: &'a Arc<Sidecar>,
+    metrics: &'a mut SidecarMetrics,
     job_set: Arc<Mutex<JobSet>>,
+    /// The topic as last seen.
+    seen: Arc<TopicSnapshot>,
+    /// The same, but partitions that could not be checked for truncation count as offline.
+    topic: Arc<TopicSnapshot>,
     /// The round's end offsets, for the partitions that it has not finished.
     round_ends: Cut,
+    stalls: Stalls,
     last_read: Instant,
+    next_epoch_request: Instant,
     ahead_of_log_since: Option<Instant>,
     is_archive_failing: bool,
 }
 
 enum StopReason {
-    /// The topic was recreated, or the store was discarded.
+    /// The topic was recreated, or the namespace was deleted or closed.
     Superseded,
     /// The log was truncated, so offsets that were processed may now hold other records.
     Truncated,
+    /// Processors may be half updated, so the jobs start again from their last commits.
+    Failed(StoreError),
+}
+
+impl From<StoreError> for StopReason {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error)
+    }
 }
 
 pub async fn run(sidecar: Arc<Sidecar>) {
     let mut metrics = SidecarMetrics::new(&sidecar.stream);
-    let mut backoff = Duration::from_millis(100);
-    // After a truncation, the metadata topic has summaries of records that are gone.
+    let mut backoff = REOPEN_BACKOFF.build();
+    // Without leader epochs, an import cannot tell that summaries are of truncated records.
     let mut may_import = true;
     loop {
         let topic = sidecar.wait_for_topic().await;
+        sidecar.catalog.try_first_load().await;
         let started = Instant::now();
-        let outcome = match Indexer::open(&sidecar, &topic).await {
-            Ok(mut pass) => {
-                pass.follow(topic, may_import, &mut metrics).await.inspect_err(|error| {
-                    sidecar.context.store.discard(&pass.job_set.lock().namespace, error);
-                })
+        let reason = match open_namespace(&sidecar, &topic).await {
+            Ok(namespace) => {
+                let Err(reason) =
+                    follow(&sidecar, &namespace, topic, may_import, &mut metrics).await;
+                clean_up(&sidecar, namespace, reason).await
             }
-            Err(error) => {
-                tracing::warn!(stream = sidecar.stream, damage = %error, "cannot open indexes and summaries; they are built anew");
-                Err(error)
-            }
+            Err(error) => error.into(),
         };
-        sidecar.progress.send_replace(None);
-        may_import = !matches!(outcome, Ok(StopReason::Truncated));
-        match outcome {
-            Ok(StopReason::Superseded) => {}
-            Ok(StopReason::Truncated) => {
-                tracing::warn!(
-                    stream = sidecar.stream,
-                    "the log has lost records; indexes and summaries are built anew"
-                );
-                let sidecar = sidecar.clone();
-                let _ = tokio::task::spawn_blocking(move || {
-                    sidecar.context.store.forget(&sidecar.topic)
-                })
-                .await;
+        may_import = !matches!(reason, StopReason::Truncated);
+        if let StopReason::Failed(error) = reason {
+            tracing::warn!(stream = sidecar.stream, %error, "cannot update indexes and summaries; weir tries again");
+            if started.elapsed() > HEALTHY_RUN {
+                backoff = REOPEN_BACKOFF.build();
             }
-            // A full disk must not cause a tight loop.
-            Err(_) => {
-                backoff = if started.elapsed().as_secs() > 600 {
-                    POLL_INTERVAL
-                } else {
-                    (backoff * 2).min(Duration::from_secs(60))
-                };
-                tokio::time::sleep(backoff).await;
-            }
+            tokio::time::sleep(backoff.next().unwrap_or(POLL_INTERVAL)).await;
         }
     }
 }
 
-impl Indexer {
-    async fn open(sidecar: &Arc<Sidecar>, topic: &TopicSnapshot) -> Result<Self, StoreError> {
-        sidecar.catalog.try_first_load().await;
-        let owner = sidecar.clone();
-        let id = topic.id;
-        let job_set = tokio::task::spawn_blocking(move || {
-            let context = &owner.context;
-            let namespace = context.store.open_namespace(
-                &owner.topic,
-                &owner.variant,
-                &exchange::identity(&owner, id),
-            )?;
-            let opened =
-                JobSet::open(context.clone(), owner.scanner.clone(), namespace.clone(), id);
-            if let Err(error) = &opened {
-                context.store.discard(&namespace, error);
-            }
-            opened
-        });
-        Ok(Self {
-            sidecar: sidecar.clone(),
-            job_set: Arc::new(Mutex::new(job_set.await??)),
-            round_ends: Cut::new(),
-            last_read: Instant::now(),
-            ahead_of_log_since: None,
-            is_archive_failing: false,
-        })
+async fn open_namespace(
+    sidecar: &Arc<Sidecar>,
+    topic: &TopicSnapshot,
+) -> Result<Namespace, StoreError> {
+    // A closed database stays locked while anything refers to it.
+    sidecar.progress.send_replace(None);
+    let (sidecar, id) = (sidecar.clone(), topic.id);
+    let open = move || {
+        let identity = exchange::identity(&sidecar, id);
+        sidecar.context.store.open_namespace(&sidecar.topic, &sidecar.variant, &identity)
+    };
+    tokio::task::spawn_blocking(open).await?
+}
+
+/// Discards what the reason has made useless.
+async fn clean_up(sidecar: &Arc<Sidecar>, namespace: Namespace, reason: StopReason) -> StopReason {
+    // After an I/O error, requests can go on using what is committed.
+    if !matches!(reason, StopReason::Failed(StoreError::Io(_))) {
+        sidecar.progress.send_replace(None);
     }
-
-    async fn follow(
-        &mut self,
-        mut topic: Arc<TopicSnapshot>,
-        may_import: bool,
-        metrics: &mut SidecarMetrics,
-    ) -> Result<StopReason, StoreError> {
-        let is_fresh = self.job_set.lock().is_fresh();
-        self.prepare(&topic).await?;
-        if may_import
-            && (is_fresh || lag(self.job_set.lock().lead(), &topic) > IMPORT_LAG_THRESHOLD)
-        {
-            exchange::import(&self.sidecar, &self.job_set, &topic).await?;
+    let sidecar = sidecar.clone();
+    let work = tokio::task::spawn_blocking(move || {
+        match &reason {
+            StopReason::Superseded => {}
+            StopReason::Truncated => {
+                tracing::warn!(
+                    stream = sidecar.stream,
+                    "the log has lost records; indexes and summaries are built anew"
+                );
+                sidecar.context.store.delete(&namespace);
+            }
+            StopReason::Failed(error) => sidecar.context.store.recover(&namespace, error),
         }
-        loop {
-            let latest = self.sidecar.wait_for_topic().await;
-            if latest.id != topic.id {
-                return Ok(StopReason::Superseded);
-            }
-            topic = latest;
-            if !self.job_set.lock().namespace.is_current() {
-                return Ok(StopReason::Superseded);
-            }
-            self.prepare(&topic).await?;
-            if self.is_truncation_confirmed(&topic) {
-                return Ok(StopReason::Truncated);
-            }
+        reason
+    });
+    work.await.unwrap_or_else(|error| StopReason::Failed(error.into()))
+}
 
-            let started = Instant::now();
-            let front = self.next_slice(&topic);
-            let backlog = self.job_set.lock().backlog();
-            let mut has_advanced = false;
-            for ranges in
-                [front, take_slice(backlog, &topic)].into_iter().filter(|ranges| !ranges.is_empty())
-            {
-                match self.read(&topic, &ranges).await {
-                    Err(LogError::Truncated { .. }) => return Ok(StopReason::Truncated),
-                    Ok(true) => has_advanced = true,
-                    // The other partitions go on, and the next round tries these again.
-                    outcome => {
-                        tracing::debug!(
-                            stream = self.sidecar.stream,
-                            ?outcome,
-                            "the sidecar read nothing"
-                        );
-                        self.round_ends.retain(|partition, _| !ranges.contains_key(partition));
-                    }
-                }
-            }
-            let has_more = self.commit(&topic, metrics).await?;
-            if !has_advanced || !has_more {
-                let _ = tokio::time::timeout(POLL_INTERVAL, self.sidecar.wake.notified()).await;
-            } else if self.sidecar.waiters.load(Ordering::Relaxed) == 0
-                && self.sidecar.context.replay_pool.was_used_within(MAX_THROTTLE_SLEEP / 4)
-            {
-                tokio::time::sleep((started.elapsed() * THROTTLE_FACTOR).min(MAX_THROTTLE_SLEEP))
-                    .await;
-            }
-        }
+async fn follow(
+    sidecar: &Arc<Sidecar>,
+    namespace: &Namespace,
+    topic: Arc<TopicSnapshot>,
+    may_import: bool,
+    metrics: &mut SidecarMetrics,
+) -> Result<Infallible, StopReason> {
+    let (context, scanner) = (sidecar.context.clone(), sidecar.scanner.clone());
+    let (namespace, id) = (namespace.clone(), topic.id);
+    let opened = tokio::task::spawn_blocking(move || JobSet::open(context, scanner, namespace, id));
+    let job_set = opened.await.map_err(StoreError::from)??;
+    let is_fresh = job_set.is_fresh();
+    let mut indexer = Indexer {
+        sidecar,
+        metrics,
+        job_set: Arc::new(Mutex::new(job_set)),
+        seen: topic.clone(),
+        topic,
+        round_ends: Cut::new(),
+        stalls: Stalls::default(),
+        last_read: Instant::now(),
+        next_epoch_request: Instant::now(),
+        ahead_of_log_since: None,
+        is_archive_failing: false,
+    };
+    indexer.prepare().await?;
+    if may_import && (is_fresh || indexer.unread().count() > IMPORT_LAG_THRESHOLD) {
+        indexer.import().await?;
     }
+    loop {
+        indexer.prepare().await?;
+        indexer.advance().await?;
+    }
+}
 
-    /// Updates the set of jobs, and moves them past offsets that they no longer need.
-    async fn prepare(&self, topic: &Arc<TopicSnapshot>) -> Result<(), StoreError> {
+impl Indexer<'_> {
+    /// Checks the latest snapshot for truncation, updates the set of jobs, and moves them past
+    /// offsets that they no longer need.
+    async fn prepare(&mut self) -> Result<(), StopReason> {
+        let latest = self.sidecar.wait_for_topic().await;
+        if latest.id != self.seen.id || !self.job_set.lock().namespace.is_current() {
+            return Err(StopReason::Superseded);
+        }
+        if !has_same_leaders(&self.seen, &latest) {
+            self.round_ends.clear();
+            self.stalls = Stalls::default();
+            self.next_epoch_request = Instant::now();
+        }
+        self.seen = latest;
+        self.check_epochs().await?;
+
         let is_complete = self.sidecar.catalog.is_loaded();
         let jobs = self.sidecar.jobs();
-        let topic = topic.clone();
-        let archive_state = match &self.sidecar.reader.archive {
-            // Until the archive answers, indexes keep all offsets, because it may hold them.
-            Some(archive) => {
-                archive.known(topic.id).map_or(ArchiveState::Unknown, ArchiveState::Known)
-            }
-            None => ArchiveState::Known(Arc::default()),
-        };
+        let (topic, is_readable) = (self.topic.clone(), self.readability());
+        let archive_state = self.sidecar.archive_state(&topic);
         with_job_set(&self.job_set, move |job_set| {
             job_set.sync_jobs(&jobs, is_complete)?;
             job_set.skip_expired(&topic, &archive_state);
-            job_set.move_similar_window(&topic)
+            job_set.move_similar_window(&topic, &is_readable)
         })
-        .await
+        .await?;
+        if self.is_truncation_confirmed() { Err(StopReason::Truncated) } else { Ok(()) }
     }
 
-    /// Whether the jobs have been ahead of an end offset for longer than the grace period.
-    fn is_truncation_confirmed(&mut self, topic: &TopicSnapshot) -> bool {
-        let is_ahead = self.job_set.lock().lead().iter().any(|(partition, reached)| {
-            topic.offsets(partition).is_ok_and(|kept| kept.end < reached.end)
-        });
+    async fn check_epochs(&mut self) -> Result<(), StopReason> {
+        let (seen, ends) = (self.seen.clone(), self.epoch_ends().await);
+        let (is_intact, unchecked) = with_job_set(&self.job_set, move |job_set| {
+            Ok((job_set.follow_epochs(&seen, ends.as_ref())?, job_set.unchecked.clone()))
+        })
+        .await?;
+        if !is_intact {
+            return Err(StopReason::Truncated);
+        }
+        self.topic = self.seen.clone();
+        for (partition, state) in self.seen.partitions.iter() {
+            if unchecked.contains(&partition) {
+                let last_known = state.last_known().cloned();
+                Arc::make_mut(&mut self.topic).partitions[partition] =
+                    PartitionState::Offline { last_known };
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the jobs' epochs ended in the partitions that are online. `None` without an answer.
+    async fn epoch_ends(&mut self) -> Option<Cut> {
+        let own = self.job_set.lock().epochs.clone();
+        let ended: Epochs = own
+            .older_than(&self.seen.epochs)
+            .filter(|(partition, _)| self.seen.offsets(*partition).is_ok())
+            .collect();
+        if ended == Epochs::default() {
+            return Some(Cut::new());
+        }
+        let started = Instant::now();
+        if started < self.next_epoch_request {
+            return None;
+        }
+        let topic = &self.sidecar.reader.topic;
+        let answer =
+            until_leaders_change(topic, &self.seen, topic.epoch_ends(&self.seen, &ended)).await?;
+        if let Err(error) = &answer {
+            tracing::debug!(stream = self.sidecar.stream, %error, "cannot check for truncation");
+            // The other partitions get at least as much time as the request took.
+            self.next_epoch_request = Instant::now() + started.elapsed().max(EPOCH_RETRY_INTERVAL);
+        }
+        answer.ok()
+    }
+
+    /// For logs that cannot tell where an epoch ended: whether the jobs have been ahead of the log
+    /// for longer than the grace period.
+    fn is_truncation_confirmed(&mut self) -> bool {
+        let is_ahead = self.job_set.lock().is_ahead_of(&self.seen);
         let since = self.ahead_of_log_since.unwrap_or_else(Instant::now);
         self.ahead_of_log_since = is_ahead.then_some(since);
         is_ahead && since.elapsed() > TRUNCATION_GRACE
     }
 
-    fn next_slice(&mut self, topic: &TopicSnapshot) -> OffsetRanges {
-        if self.round_ends.is_empty() {
-            let ends = topic
-                .partitions
-                .iter()
-                .filter_map(|(partition, state)| Some((partition, state.offsets()?.end)));
-            self.round_ends = ends.collect();
+    async fn import(&mut self) -> Result<(), StopReason> {
+        if let Some(staged) = exchange::stage(self.sidecar, &self.job_set, &self.topic).await? {
+            // Staging takes a while, and the last summaries may be newer than the snapshot.
+            self.prepare().await?;
+            staged.import(self.sidecar, &self.job_set, &self.topic).await?;
         }
-        take_slice(self.remaining_in_round(topic), topic)
+        Ok(())
     }
 
-    fn remaining_in_round(&mut self, topic: &TopicSnapshot) -> OffsetRanges {
+    /// Reads a slice for the lead job and one for a job behind it, commits, and pauses if it may.
+    async fn advance(&mut self) -> Result<(), StoreError> {
+        // After an election, requests wait for this.
+        self.publish();
+        let started = Instant::now();
+        if self.round_ends.is_empty() {
+            self.round_ends = online_ranges(&self.topic).ends();
+        }
+        let front = self.remaining_in_round();
+        let backlog = self.job_set.lock().backlog(&self.readability());
+        let mut has_advanced = false;
+        for ranges in [front, backlog] {
+            let slice = self.stalls.take_slice(ranges);
+            if !slice.is_empty() {
+                has_advanced |= self.read(slice).await;
+            }
+        }
+
+        // Taken first, so that a retry that falls due meanwhile is not missed.
+        let next_retry = self.next_retry();
+        let has_backlog = !self.job_set.lock().backlog(&self.readability()).is_empty();
+        let has_more = has_backlog || !self.unread().is_empty();
+        self.commit(!has_more).await?;
+        let may_unpause = has_advanced && self.job_set.lock().has_paused_job();
+        let pause = if !has_more && !may_unpause {
+            next_retry.saturating_duration_since(Instant::now())
+        } else if self.sidecar.waiters.load(Ordering::Relaxed) == 0
+            && self.sidecar.context.replay_pool.was_used_within(MAX_THROTTLE_SLEEP / 4)
+        {
+            (started.elapsed() * THROTTLE_FACTOR).min(MAX_THROTTLE_SLEEP)
+        } else {
+            return Ok(());
+        };
+        let sleep = tokio::time::timeout(pause, self.sidecar.wake.notified());
+        until_leaders_change(&self.sidecar.reader.topic, &self.seen, sleep).await;
+        Ok(())
+    }
+
+    fn next_retry(&self) -> Instant {
         let job_set = self.job_set.lock();
-        let lead = job_set.lead();
-        self.round_ends.retain(|&partition, end| {
-            lead[partition].end < *end && topic.offsets(partition).is_ok()
-        });
-        self.round_ends
-            .iter()
-            .map(|(&partition, &end)| (partition, lead[partition].end..end))
-            .collect()
+        let interval =
+            if job_set.unchecked.is_empty() { POLL_INTERVAL } else { EPOCH_RETRY_INTERVAL };
+        let retries = self.stalls.waiting().into_values().chain(job_set.next_restart());
+        retries.fold(Instant::now() + interval, Instant::min)
+    }
+
+    /// Tells whether it is worth reading from an offset now.
+    fn readability(&self) -> impl Fn(Partition, Offset) -> bool + Send + Sync + use<> {
+        let (topic, reader) = (self.topic.clone(), self.sidecar.reader.clone());
+        let waiting = self.stalls.waiting();
+        // An archive that hangs would hold up every other job, so do not try a failing one.
+        let is_archive_down =
+            reader.archive.as_ref().is_some_and(|archive| archive.last_error().is_some());
+        move |partition, offset| {
+            let Ok(in_log) = topic.offsets(partition) else { return false };
+            if waiting.contains_key(&(partition, offset)) {
+                false
+            } else if offset < in_log.start {
+                !is_archive_down
+            } else {
+                reader.unreadable_at(partition, offset).is_none()
+            }
+        }
+    }
+
+    /// What the lead job can still read.
+    fn unread(&self) -> OffsetRanges {
+        self.job_set.lock().unread_by_lead(&self.topic.ranges().ends(), &self.readability())
+    }
+
+    /// Partitions that cannot be read leave the round, and a later round tries them again.
+    fn remaining_in_round(&mut self) -> OffsetRanges {
+        let remaining = self.job_set.lock().unread_by_lead(&self.round_ends, &self.readability());
+        self.round_ends = remaining.ends();
+        remaining
     }
 
     /// Reads one slice into the jobs. Returns whether the position advanced.
-    async fn read(
-        &mut self,
-        topic: &TopicSnapshot,
-        ranges: &OffsetRanges,
-    ) -> Result<bool, LogError> {
+    async fn read(&mut self, ranges: OffsetRanges) -> bool {
         let from = ranges.starts();
         self.job_set.lock().position.clone_from(&from);
-        let job_set = self.job_set.clone();
-        let sink = move |step: Step| job_set.lock().process(step);
+        // An abandoned read goes on in its thread, and must not reach the jobs any more.
+        let ended = CancellationToken::new();
+        let (job_set, has_ended) = (Arc::downgrade(&self.job_set), ended.clone());
+        let sink = move |step: Step| {
+            let Some(job_set) = job_set.upgrade() else { return ControlFlow::Break(()) };
+            let mut job_set = job_set.lock();
+            if has_ended.is_cancelled() { ControlFlow::Break(()) } else { job_set.process(step) }
+        };
         let reader = &self.sidecar.reader;
-        let needs_archive = from.iter().any(|(&partition, offset)| {
-            topic.offsets(partition).is_ok_and(|in_log| *offset < in_log.start)
-        });
-        // An archive that hangs would hold up every other job, so do not try a failing one.
-        if needs_archive
-            && let Some(error) = reader.archive.as_ref().and_then(|archive| archive.last_error())
-        {
-            return Err(LogError::Unavailable(error));
-        }
         let options = ReadOptions::new(&self.sidecar.context.indexer_pool, CacheUse::Read);
-        let (_, outcome) = reader.read(topic, ranges.clone(), &options, sink).await;
+        let started = Instant::now();
+        let read = reader.read(&self.topic, ranges, &options, sink);
+        let outcome = until_leaders_change(&reader.topic, &self.seen, read).await;
+        ended.cancel();
+        let Some((_, outcome)) = outcome else { return false };
+
+        let needs_archive = from.iter().any(|(&partition, offset)| {
+            self.topic.offsets(partition).is_ok_and(|in_log| *offset < in_log.start)
+        });
         if needs_archive {
             if let Err(error) = &outcome
                 && !self.is_archive_failing
@@ -267,51 +378,70 @@ impl Indexer {
             }
             self.is_archive_failing = outcome.is_err();
         }
-        outcome?;
+        if self.job_set.lock().position == from {
+            tracing::debug!(stream = self.sidecar.stream, ?outcome, "the sidecar read nothing");
+            self.stalls.add(&from, started.elapsed());
+            return false;
+        }
+        self.stalls.remove(&from);
         self.last_read = Instant::now();
-        Ok(self.job_set.lock().position != from)
+        true
     }
 
-    /// Commits the jobs that are due and publishes the progress. Returns whether there is more to
-    /// read.
-    async fn commit(
-        &mut self,
-        topic: &TopicSnapshot,
-        metrics: &mut SidecarMetrics,
-    ) -> Result<bool, StoreError> {
-        let has_ended_round = self.remaining_in_round(topic).is_empty();
+    /// Commits the jobs that are due and publishes the progress.
+    async fn commit(&mut self, is_idle: bool) -> Result<(), StoreError> {
+        let has_ended_round = self.remaining_in_round().is_empty();
         let wanted = &self.sidecar.is_profile_wanted;
         let is_profile_due = self.last_read.elapsed() > QUIET_AFTER
             || (has_ended_round && wanted.load(Ordering::Relaxed));
         if self.sidecar.waiters.load(Ordering::Relaxed) == 0 {
             wanted.store(false, Ordering::Relaxed);
         }
-        let (progress, records) = with_job_set(&self.job_set, move |job_set| {
-            job_set.commit_due(CommitTriggers { has_ended_round, is_profile_due })?;
-            Ok((job_set.progress(), std::mem::take(&mut job_set.records_read)))
-        })
-        .await?;
-        metrics.update(&progress, topic, records);
+        let triggers = CommitTriggers { has_ended_round, is_idle, is_profile_due };
+        with_job_set(&self.job_set, move |job_set| job_set.commit_due(triggers)).await?;
+        self.publish();
+        Ok(())
+    }
+
+    fn publish(&mut self) {
+        let mut job_set = self.job_set.lock();
+        // A failed job has nothing to report until it is restarted, which the next pass does.
+        if job_set.has_failed_job() {
+            self.sidecar.wake.notify_one();
+            return;
+        }
+        let progress = job_set.progress(&self.topic, self.sidecar.reader.archive.clone());
+        self.metrics.update(&progress, &self.topic, std::mem::take(&mut job_set.records_read));
         self.sidecar.progress.send_replace(Some(Arc::new(progress)));
-        let job_set = self.job_set.lock();
-        Ok(job_set.has_paused_job()
-            || !job_set.backlog().is_empty()
-            || lag(job_set.lead(), topic) > 0)
     }
 }
 
-/// The ranges of the first available partitions, until they have `SLICE_OFFSETS` offsets.
-fn take_slice(ranges: OffsetRanges, topic: &TopicSnapshot) -> OffsetRanges {
-    let mut slice = OffsetRanges::new();
-    let mut offsets = 0;
-    for (partition, range) in ranges {
-        if offsets >= SLICE_OFFSETS {
-            break;
+fn has_same_leaders(earlier: &TopicSnapshot, later: &TopicSnapshot) -> bool {
+    let is_online = |state: &PartitionState| state.offsets().is_some();
+    let (before, after) = (earlier.partitions.values(), later.partitions.values());
+    earlier.id == later.id
+        && earlier.epochs == later.epochs
+        && before.iter().map(is_online).eq(after.iter().map(is_online))
+}
+
+/// Abandons `work` at an election, since it may be waiting for the old leader while requests wait
+/// for the check for truncation.
+async fn until_leaders_change<T>(
+    topic: &Topic,
+    seen: &TopicSnapshot,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    let change = async {
+        let mut statuses = topic.watch();
+        while let Some(status) = statuses.next().await {
+            if status.live.is_some_and(|live| !has_same_leaders(seen, &live.snapshot)) {
+                return;
+            }
         }
-        if topic.offsets(partition).is_ok() {
-            offsets += range.start.distance_to(range.end);
-            slice.insert(partition, range);
-        }
+    };
+    tokio::select! {
+        biased;
+        () = change => None,
+        output = work => Some(output),
     }
-    slice
 }

@@ -1,11 +1,10 @@
-//! The indexer's jobs, and the keys under which they are stored.
+//! The indexer's jobs.
 
 use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::index::Definition;
-use super::store::key;
 use crate::event::Path;
 use crate::log::{Offset, PerPartition};
 
@@ -37,12 +36,4 @@ impl Job {
         };
         xxh3_64(name.as_bytes())
     }
-
-    pub(super) fn processed_key(&self) -> Vec<u8> {
-        processed_key(self.id())
-    }
-}
-
-pub fn processed_key(job: u64) -> Vec<u8> {
-    key(job, b'c', &[])
 }

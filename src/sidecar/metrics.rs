@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use metrics::{Counter, Gauge, counter, gauge};
 
-use super::{Job, ProcessedRanges, Progress, lag};
+use super::{Job, Progress};
 use crate::labels;
 use crate::log::TopicSnapshot;
 
@@ -27,14 +27,14 @@ impl SidecarMetrics {
         let ended = self.gauges.extract_if(|id, _| !progress.processed_by_job.contains_key(id));
         ended.flat_map(|(_, gauges)| gauges).for_each(|gauge| gauge.set(0));
 
-        let log_offsets = lag(&ProcessedRanges::default(), topic).max(1) as f64;
         for job in &progress.jobs {
+            let total = progress.total(job, topic).max(1) as f64;
             let job_lag = progress.lag(job, topic) as f64;
             let index = progress.indexes.iter().find(|(index, _)| index.id() == job.id());
             let bytes = index.map_or(0, |(_, bytes)| *bytes) as f64;
             let gauges =
                 self.gauges.entry(job.id()).or_insert_with(|| gauges_of(&self.stream, job));
-            let values = [job_lag, 1.0 - job_lag / log_offsets, bytes];
+            let values = [job_lag, 1.0 - (job_lag / total).min(1.0), bytes];
             gauges.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));
         }
     }

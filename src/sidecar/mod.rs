@@ -4,9 +4,12 @@
 
 mod cache;
 mod catalog;
+mod coverage;
 mod definitions;
 mod discovered;
 mod discovery;
+mod epochs;
+mod error;
 mod exchange;
 pub mod index;
 mod indexer;
@@ -17,6 +20,7 @@ mod metrics;
 mod payload;
 mod processor;
 mod progress;
+mod stalls;
 mod store;
 pub mod summary;
 
@@ -30,13 +34,15 @@ use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
 
 use self::catalog::Catalog;
+use self::coverage::ArchiveState;
 pub use self::definitions::DeclaredSettings;
+pub use self::error::StoreError;
 use self::index::Transformer;
 pub use self::job::{Job, ProcessedRanges};
-use self::progress::lag;
+use self::progress::job_lag;
 pub use self::progress::{Progress, record_lag};
 use self::store::Store;
-pub use self::store::{StoreError, StoreSnapshot};
+pub use self::store::StoreSnapshot;
 use crate::config::Config;
 use crate::log::{Log, LogError, Purpose, TopicSnapshot};
 use crate::topic::{Pool, RecordScanner, TopicReader};
@@ -165,15 +171,16 @@ impl Sidecar {
         self.progress.send_replace(None);
     }
 
-    /// The committed progress, if it belongs to a topic with this id.
+    /// The committed progress, unless it is of another topic or has not been checked since an
+    /// election that the snapshot knows of.
     pub fn progress(&self, topic: &TopicSnapshot) -> Option<Arc<Progress>> {
-        self.progress.borrow().clone().filter(|progress| progress.topic == topic.id)
+        self.progress.borrow().clone().filter(|progress| progress.applies_to(topic))
     }
 
-    /// How many of the offsets in the log the job has not processed yet.
+    /// How many offsets the job has not processed yet. For an index, archived ones count too.
     pub fn lag(&self, job: &Job, topic: &TopicSnapshot) -> u64 {
         self.progress(topic).map_or_else(
-            || lag(&ProcessedRanges::default(), topic),
+            || job_lag(job, None, &topic.ranges(), &self.archive_state(topic)),
             |progress| progress.lag(job, topic),
         )
     }
@@ -199,10 +206,19 @@ impl Sidecar {
         self.progress(topic)
     }
 
-    /// Discards all derived data after a store error. Every sidecar then rebuilds its own.
-    pub fn discard_store(&self, error: &StoreError, progress: &Progress) {
-        self.context.store.discard(&progress.namespace, error);
+    /// Has what a request found damaged rebuilt. `jobs` are the ids of the jobs whose data it was
+    /// reading. Blocks.
+    pub fn report_store_error(&self, error: &StoreError, progress: &Progress, jobs: &[u64]) {
+        if error.is_confined_to_job() {
+            progress.namespace.report_damaged(jobs);
+        } else {
+            self.context.store.recover(&progress.namespace, error);
+        }
         self.wake.notify_one();
+    }
+
+    fn archive_state(&self, topic: &TopicSnapshot) -> ArchiveState {
+        ArchiveState::of(self.reader.archive.as_deref(), topic.id)
     }
 
     /// `None` while lookups of the topic fail.

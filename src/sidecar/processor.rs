@@ -2,10 +2,11 @@
 
 use std::cell::OnceCell;
 
+use super::error::StoreError;
 use super::job::ProcessedRanges;
 use super::payload::Payload;
 use super::progress::Progress;
-use super::store::{StoreError, WriteBatch};
+use super::store::WriteBatch;
 use crate::event::{Event, Leaves};
 use crate::log::{Partition, Record};
 

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::coverage::ArchiveState;
 use super::discovered::Discovered;
 use super::index::Definition;
 use super::store::Namespace;
 use super::{Job, ProcessedRanges, StoreSnapshot};
 use crate::event::schema::Schema;
-use crate::log::{Log, Offset, OffsetRanges, Partition, TopicId, TopicSnapshot};
+use crate::log::{Cut, Epochs, Log, Offset, OffsetRanges, Partition, TopicId, TopicSnapshot};
+use crate::topic::Archive;
 
 pub struct Progress {
     pub topic: TopicId,
@@ -17,6 +19,13 @@ pub struct Progress {
     pub indexes: Vec<(Definition, u64)>,
     /// When this run of the indexer started, which distinguishes it from earlier runs.
     pub(super) opened: Instant,
+    /// The leader epochs in which the results match the log.
+    pub(super) epochs: Epochs,
+    /// Partitions that could not be checked after an election. They count as not processed.
+    pub(super) unchecked: Vec<Partition>,
+    /// The end offsets that the indexer last saw.
+    pub(super) ends: Cut,
+    pub(super) archive: Option<Arc<dyn Archive>>,
     pub(super) jobs: Vec<Job>,
     pub(super) processed_by_job: HashMap<u64, ProcessedRanges>,
     pub(super) discovered: Arc<Discovered>,
@@ -30,7 +39,7 @@ impl Progress {
 
     /// A snapshot of the store, which may be newer than this progress.
     pub fn read(&self) -> StoreSnapshot {
-        self.namespace.read()
+        self.namespace.read().without(self.unchecked.clone())
     }
 
     pub fn tally_job(&self) -> Job {
@@ -50,8 +59,30 @@ impl Progress {
         log.seek_bytes() / self.mean_record_bytes().max(256)
     }
 
+    /// Whether the results are of this topic, and have been checked after all its elections.
+    pub(super) fn applies_to(&self, topic: &TopicSnapshot) -> bool {
+        let mut outdated = self.epochs.older_than(&topic.epochs);
+        self.topic == topic.id && outdated.all(|(partition, _)| self.unchecked.contains(&partition))
+    }
+
+    /// How many of the offsets that the job must cover it has not processed yet.
     pub fn lag(&self, job: &Job, topic: &TopicSnapshot) -> u64 {
-        lag(self.processed_by_job.get(&job.id()).unwrap_or(&ProcessedRanges::default()), topic)
+        let mut in_log = topic.ranges();
+        // The log may have been truncated since the snapshot, and never reach its ends again.
+        for (partition, _) in topic.epochs.older_than(&self.epochs) {
+            if let (Some(range), Some(&end)) =
+                (in_log.get_mut(&partition), self.ends.get(&partition))
+            {
+                range.end = range.end.min(end);
+            }
+        }
+        let archive = ArchiveState::of(self.archive.as_deref(), topic.id);
+        job_lag(job, self.processed_by_job.get(&job.id()), &in_log, &archive)
+    }
+
+    /// How many offsets the job must cover in all.
+    pub(super) fn total(&self, job: &Job, topic: &TopicSnapshot) -> u64 {
+        job_lag(job, None, &topic.ranges(), &ArchiveState::of(self.archive.as_deref(), topic.id))
     }
 
     /// The next offset that the job will process.
@@ -62,18 +93,25 @@ impl Progress {
     }
 
     pub fn has_reached(&self, job: &Job, topic: &TopicSnapshot) -> bool {
-        self.topic == topic.id
+        self.applies_to(topic)
             && self.namespace.is_current()
-            && self
-                .processed_by_job
-                .get(&job.id())
-                .is_some_and(|processed| lag(processed, topic) == 0)
+            && self.processed_by_job.contains_key(&job.id())
+            && self.lag(job, topic) == 0
     }
 }
 
-/// How many of the offsets in the log lie after the processed ranges.
-pub fn lag(processed: &ProcessedRanges, topic: &TopicSnapshot) -> u64 {
-    record_lag(&topic.ranges(), processed)
+pub fn job_lag(
+    job: &Job,
+    processed: Option<&ProcessedRanges>,
+    in_log: &OffsetRanges,
+    archive: &ArchiveState,
+) -> u64 {
+    let lags = in_log.iter().map(|(&partition, range)| {
+        let processed = processed.and_then(|processed| processed.get(partition));
+        let reached = processed.map_or(Offset(0), |processed| processed.end);
+        archive.start(job, partition, reached, range.start).max(reached).distance_to(range.end)
+    });
+    lags.sum()
 }
 
 /// How many of the offsets in `ranges` lie after the processed ranges.

@@ -10,6 +10,8 @@ on_both_logs!(
     the_enrich_example_comes_out_byte_for_byte,
     #[cfg(feature = "sql")]
     an_index_follows_its_stream_through_restarts_expiry_and_recreation,
+    #[cfg(feature = "sql")]
+    a_new_index_waits_for_archived_rows_and_counts_them_in_its_lag,
     a_filtered_replay_reads_only_where_matches_can_be,
 );
 
@@ -187,6 +189,36 @@ async fn an_index_follows_its_stream_through_restarts_expiry_and_recreation(back
     assert_eq!([find(&world.weir, 5).await, find(&world.weir, 29_999).await], [(1, 1), (0, 0)]);
     world.weir.index_call("DELETE", "n", None).open().await;
     eventually("the index is out of use", async || find(&world.weir, 5).await == (1, 2)).await;
+}
+
+#[cfg(feature = "sql")]
+async fn a_new_index_waits_for_archived_rows_and_counts_them_in_its_lag(backend: Backend) {
+    let mut world = Archived::new(backend, 2).await;
+    world.publish("", lines((0..5000).map(|n| json!({"a": n, "b": n})))).await;
+    world.weir.about("stats").await;
+    world.archive_and_expire().await;
+
+    let answer = world.weir.index_call("PUT", "a", None).open().await.json().await;
+    assert_eq!(answer["record_lag"], 0);
+    let (rows, planned) = world.weir.rows_in("MERGED", "SELECT a FROM events WHERE a = 77").await;
+    assert_eq!((rows, planned), (json!([{"a": 77}]), 1));
+
+    // Without its data files, the archive cannot be indexed.
+    world.weir.kill();
+    remove_parquet_files(world.folder.path());
+    world.restart().await;
+    let request = json!({"topic": "events", "field": "b", "wait": 1}).to_string();
+    let answer = world.weir.call("PUT", "/api/index").body(request).open().await.json().await;
+    assert_eq!(answer["record_lag"], 5000);
+}
+
+#[cfg(feature = "sql")]
+fn remove_parquet_files(path: &std::path::Path) {
+    if let Ok(entries) = std::fs::read_dir(path) {
+        entries.for_each(|entry| remove_parquet_files(&entry.unwrap().path()));
+    } else if path.extension().is_some_and(|extension| extension == "parquet") {
+        std::fs::remove_file(path).unwrap();
+    }
 }
 
 /// Overwrites the middle of every file.

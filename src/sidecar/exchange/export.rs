@@ -8,8 +8,10 @@ use super::{identity, sent_marker_key};
 use crate::log::{self, Entry, LogError, Offset, Partition, TopicId, TopicSnapshot};
 use crate::sidecar::catalog::SUMMARIES_PARTITION;
 use crate::sidecar::payload::Payload;
-use crate::sidecar::store::{FORMAT, WriteBatch};
-use crate::sidecar::{Job, ProcessedRanges, Progress, Sidecar, StoreError, StoreSnapshot, summary};
+use crate::sidecar::store::WriteBatch;
+use crate::sidecar::{
+    Job, ProcessedRanges, Progress, Sidecar, StoreError, StoreSnapshot, epochs, summary,
+};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// An open block is sent whole each time, so it is sent rarely unless the stream is quiet.
@@ -97,8 +99,10 @@ impl ExportBatch {
         is_full: bool,
     ) -> Result<(), LogError> {
         let stored = progress.read();
+        // The blocks may be newer than `progress`, so their epochs come from the same snapshot.
+        let epochs = epochs::load(&stored)?;
         for job in [progress.tally_job(), Job::Profile] {
-            let processed: ProcessedRanges = stored.load(&job.processed_key())?;
+            let processed = stored.processed(job.id())?;
             for (partition, covered) in processed.iter() {
                 let sent = sent.entry((job.id(), partition)).or_default();
                 let offsets = covered.start.max(*sent)..covered.end;
@@ -111,7 +115,7 @@ impl ExportBatch {
                     let marker = sent_marker_key(self.metadata_topic_id, name.as_bytes());
                     if sent_end(&stored, &marker)? < to {
                         self.writes.save(marker, &(partition, to))?;
-                        self.add(name, Some(&payload), progress)?;
+                        self.add(name, Some(payload.encode(&epochs)?), progress)?;
                     }
                     if number.is_some() {
                         *sent = to;
@@ -119,11 +123,15 @@ impl ExportBatch {
                 }
             }
         }
-        if is_full && let Some(processed) = progress.processed_by_job.get(&Job::Schema.id()) {
+        if is_full
+            && progress.unchecked.is_empty()
+            && let Some(processed) = progress.processed_by_job.get(&Job::Schema.id())
+        {
             let ends = processed.map(|_, covered| covered.end);
             let discovered = (*progress.discovered).clone();
             let name = format!("{}/{:016x}/schema", self.identity, Job::Schema.id());
-            self.add(name, Some(&Payload::Schema { ends, discovered }), progress)?;
+            let value = Payload::Schema { ends, discovered }.encode(&progress.epochs)?;
+            self.add(name, Some(value), progress)?;
             self.delete_expired(processed, progress)?;
         }
         self.flush(progress)
@@ -155,13 +163,9 @@ impl ExportBatch {
     fn add(
         &mut self,
         key: String,
-        payload: Option<&Payload>,
+        value: Option<Vec<u8>>,
         progress: &Progress,
     ) -> Result<(), LogError> {
-        let value = payload
-            .map(|payload| postcard::to_extend(payload, vec![FORMAT]))
-            .transpose()
-            .map_err(StoreError::from)?;
         let bytes = value.as_ref().map_or(0, Vec::len) + key.len();
         // A block that is too large is skipped. A new replica then reads the records from there on.
         if self.sidecar.catalog.accepts_record_size(bytes) {

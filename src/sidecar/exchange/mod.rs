@@ -1,7 +1,8 @@
 //! Shares summaries between replicas, through the metadata topic's second partition.
 //!
 //! A key is `<identity>/<job>/<partition>/<block>`, with `open` for the block that is still
-//! growing, or `<identity>/<job>/schema`. A value is a `Payload`. Every replica
+//! growing, or `<identity>/<job>/schema`. A value is a `Payload` with its leader epochs.
+//! Every replica
 //! makes the same block under the same key, so it does not matter who writes it, or how
 //! often. Upper levels are not sent, since a replica merges its own.
 
@@ -9,7 +10,7 @@ mod export;
 mod import;
 
 pub use self::export::Exporter;
-pub use self::import::import;
+pub use self::import::stage;
 use super::Sidecar;
 use super::store::key;
 use crate::log::{TopicId, decoding};

@@ -8,8 +8,8 @@ use super::{Definition, Input, Key, Transformer, UNKNOWN};
 use crate::event::{Filter, Number, Scalar};
 use crate::log::{Offset, Partition};
 use crate::sidecar::processor::{Processor, ScannedRecord};
-use crate::sidecar::store::{StoreError, StoreSnapshot, WriteBatch};
-use crate::sidecar::{ProcessedRanges, Progress, SidecarContext, summary};
+use crate::sidecar::store::{StoreSnapshot, WriteBatch};
+use crate::sidecar::{ProcessedRanges, Progress, SidecarContext, StoreError, summary};
 
 /// An event with more values at the path is indexed as [`UNKNOWN`].
 const MAX_VALUES: usize = 10_000;

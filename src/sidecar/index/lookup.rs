@@ -8,7 +8,6 @@ use roaring::RoaringTreemap;
 use super::runs::{Offsets, Posting, Run, Runs, page_key, postings};
 use super::{KeyRange, UNKNOWN};
 use crate::log::{OffsetRanges, Partition};
-use crate::sidecar::job::processed_key;
 use crate::sidecar::{ProcessedRanges, StoreError, StoreSnapshot};
 
 /// The cost of reading a page, in offsets of a lookup's budget.
@@ -26,7 +25,7 @@ pub struct Index {
 
 impl Index {
     pub fn open(id: u64, stored: &StoreSnapshot) -> Result<Self, StoreError> {
-        let processed = stored.load(&processed_key(id))?;
+        let processed = stored.processed(id)?;
         Ok(Self { processed, id, runs: Runs::load(id, stored)?, stored: stored.clone() })
     }
 

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::UNKNOWN;
 use crate::log::{Offset, OffsetRanges, Partition};
-use crate::sidecar::ProcessedRanges;
-use crate::sidecar::store::{StoreError, StoreSnapshot, WriteBatch, key};
+use crate::sidecar::store::{StoreSnapshot, WriteBatch, key};
+use crate::sidecar::{ProcessedRanges, StoreError};
 
 const PAGE_BYTES: usize = 4096;
 /// Runs are merged in memory, up to this size.

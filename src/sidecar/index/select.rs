@@ -35,6 +35,8 @@ struct Resolver<'a> {
     max_offsets: u64,
     /// The remaining budget of all lookups together, in offsets.
     budget: u64,
+    /// The job whose data was read last, and so the one that an error concerns.
+    job: u64,
 }
 
 impl Sidecar {
@@ -52,9 +54,10 @@ impl Sidecar {
             within,
             max_offsets,
             budget: 4 * max_offsets,
+            job: 0,
         };
         let resolved = resolver.resolve(predicate).unwrap_or_else(|error| {
-            self.discard_store(&error, progress);
+            self.report_store_error(&error, progress, &[resolver.job]);
             Resolved::All
         });
         let candidates = within.iter().map(|(&partition, range)| {
@@ -103,6 +106,7 @@ impl Resolver<'_> {
                 resolved.push(self.resolve(term)?);
                 continue;
             };
+            self.job = *index;
             let is_joined = match look_ups.iter_mut().rfind(|(other, _)| other == index) {
                 Some((_, earlier)) => join(self, *index, earlier, ranges)?,
                 None => false,
@@ -136,6 +140,7 @@ impl Resolver<'_> {
     }
 
     fn look_up(&mut self, index: u64, keys: &[KeyRange]) -> Result<Resolved, StoreError> {
+        self.job = index;
         let index = Index::open(index, &self.stored)?;
         let allowed = self.max_offsets.min(self.budget);
         let mut left = allowed;
@@ -156,7 +161,9 @@ impl Resolver<'_> {
     }
 
     fn offsets_in_time_range(&mut self, times: &Range<i128>) -> Result<Resolved, StoreError> {
-        let tallies = Tallies::open(&self.progress.tally_job(), &self.stored)?;
+        let job = self.progress.tally_job();
+        self.job = job.id();
+        let tallies = Tallies::open(&job, &self.stored)?;
         let mut known = BTreeMap::new();
         for (&partition, range) in self.within {
             let Some(covered) = tallies.processed().get(partition) else { continue };

@@ -33,7 +33,7 @@ pub fn decode_node(stored: &[u8]) -> Result<(Range<Offset>, &[u8]), StoreError> 
         let (to, body) = rest.split_first_chunk()?;
         Some((Offset(u64::from_be_bytes(*from))..Offset(u64::from_be_bytes(*to)), body))
     };
-    parts().ok_or_else(|| StoreError("a block is cut short".to_owned()))
+    parts().ok_or_else(|| StoreError::InvalidValue("a block is cut short".to_owned()))
 }
 
 /// The offsets of block `number`, in a level whose blocks span `2^bits` offsets.
@@ -70,7 +70,7 @@ type Visit<'a> = &'a mut dyn FnMut(Node) -> Result<Next, StoreError>;
 
 impl Tree {
     pub fn open<B: Block>(job: &Job, stored: &StoreSnapshot) -> Result<Self, StoreError> {
-        let processed = stored.load(&job.processed_key())?;
+        let processed = stored.processed(job.id())?;
         let has_headers = B::HAS_DETAILS;
         Ok(Self { processed, id: job.id(), bits: B::BITS, has_headers, stored: stored.clone() })
     }
@@ -83,7 +83,7 @@ impl Tree {
     ) -> Result<Slice, StoreError> {
         let block =
             self.stored.get(&node_key(self.id, partition, 0, node.offsets.start.0 >> self.bits))?;
-        block.ok_or_else(|| StoreError("a block is missing".to_owned()))
+        block.ok_or_else(|| StoreError::InvalidValue("a block is missing".to_owned()))
     }
 
     /// The part of the range that has been processed.

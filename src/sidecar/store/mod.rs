@@ -1,12 +1,14 @@
 //! The store of derived data: a fjall database in `derived/<format>-<generation>`, with a keyspace
-//! for each sidecar. Data that is unreadable or has another format is discarded.
+//! for each sidecar. Data that is corrupt or has another format is discarded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Slice, Snapshot};
 use parking_lot::Mutex;
@@ -16,32 +18,16 @@ use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cache::{SummaryCache, summary_cache};
-use crate::log::LogError;
+use super::error::StoreError;
+use crate::log::{Offset, Partition, PerPartition};
 
 /// The format version. Increase it with any change to what a job stores or how it reads events.
 pub const FORMAT: u8 = 1;
 
-/// The store could not be read or written. The caller discards and rebuilds the derived data.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct StoreError(pub String);
+/// How long requests may keep a closed database locked, before a new one replaces it.
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(60);
 
-macro_rules! store_error_from {
-    ($($error:ty),+) => {$(
-        impl From<$error> for StoreError {
-            fn from(error: $error) -> Self {
-                Self(error.to_string())
-            }
-        }
-    )+};
-}
-store_error_from!(fjall::Error, postcard::Error, std::io::Error, tokio::task::JoinError);
-
-impl From<StoreError> for LogError {
-    fn from(error: StoreError) -> Self {
-        Self::Unavailable(format!("indexes and summaries are being built anew: {error}"))
-    }
-}
+static NEXT_CACHE_NUMBER: AtomicU64 = AtomicU64::new(0);
 
 pub struct Store {
     folder: PathBuf,
@@ -52,10 +38,11 @@ pub struct Store {
 #[derive(Default)]
 struct State {
     directory: Option<Directory>,
-    /// The open database, and the flag that tells its namespaces when it is discarded.
+    /// The open database, and the flag that tells its namespaces when it is closed.
     open: Option<(Database, Arc<AtomicBool>)>,
     generation: u64,
-    namespaces_opened: u64,
+    /// When the database was closed after a failed write, until it is open again.
+    poisoned_at: Option<Instant>,
 }
 
 /// Where the database lives: in the data directory if it can be locked, or else in a temporary one.
@@ -69,7 +56,10 @@ enum Directory {
 pub struct Namespace {
     database: Database,
     keyspace: Keyspace,
-    is_discarded: Arc<AtomicBool>,
+    is_closed: Arc<AtomicBool>,
+    is_deleted: Arc<AtomicBool>,
+    /// The jobs in whose data requests have found an invalid value.
+    damaged_jobs: Arc<Mutex<BTreeSet<u64>>>,
     /// The shared cache, and this namespace's unique number in it.
     cache: (Arc<SummaryCache>, u64),
 }
@@ -92,7 +82,7 @@ impl Store {
         identity: &str,
     ) -> Result<Namespace, StoreError> {
         let mut state = self.state.lock();
-        let (database, is_discarded) = match state.open.clone() {
+        let (database, is_closed) = match state.open.clone() {
             Some(open) => open,
             None => {
                 let database = self.open(&mut state)?;
@@ -106,16 +96,14 @@ impl Store {
         let options = || KeyspaceCreateOptions::default().max_memtable_size(8 << 20);
         let keyspace = drop_keyspaces(&database, &prefix, &name)
             .and_then(|()| database.keyspace(&name, options));
-        if keyspace.is_err() {
-            state.discard();
-        }
-        let keyspace = keyspace?;
-        state.namespaces_opened += 1;
+        let keyspace = keyspace.map_err(StoreError::from).inspect_err(|error| state.fail(error))?;
         Ok(Namespace {
             database,
             keyspace,
-            is_discarded,
-            cache: (self.cache.clone(), state.namespaces_opened),
+            is_closed,
+            is_deleted: Arc::default(),
+            damaged_jobs: Arc::default(),
+            cache: (self.cache.clone(), NEXT_CACHE_NUMBER.fetch_add(1, Ordering::Relaxed)),
         })
     }
 
@@ -123,18 +111,34 @@ impl Store {
     pub fn forget(&self, topic: &str) {
         let mut state = self.state.lock();
         if let Some((database, _)) = &state.open
-            && drop_keyspaces(database, &hex_hash(topic), "").is_err()
+            && let Err(error) = drop_keyspaces(database, &hex_hash(topic), "")
         {
-            state.discard();
+            state.fail(&error.into());
         }
     }
 
-    /// Discards the whole database, unless `damaged` is already out of date.
-    pub fn discard(&self, damaged: &Namespace, error: &StoreError) {
+    /// Deletes one namespace. Blocks.
+    pub fn delete(&self, namespace: &Namespace) {
         let mut state = self.state.lock();
-        if damaged.is_current() {
-            tracing::warn!(damage = %error, "indexes and summaries are damaged, and are built anew");
-            state.discard();
+        if !namespace.is_current() {
+            return;
+        }
+        namespace.is_deleted.store(true, Ordering::Relaxed);
+        if let Err(error) = namespace.database.delete_keyspace(namespace.keyspace.clone()) {
+            state.fail(&error.into());
+        }
+    }
+
+    /// Deals with an error in a namespace that cannot be put down to one job. Blocks.
+    pub fn recover(&self, namespace: &Namespace, error: &StoreError) {
+        if error.is_temporary() {
+            let mut state = self.state.lock();
+            if namespace.is_current() {
+                state.fail(error);
+            }
+        } else if namespace.is_current() {
+            tracing::warn!(damage = %error, "a topic's indexes and summaries are damaged, and are built anew");
+            self.delete(namespace);
         }
     }
 
@@ -152,6 +156,7 @@ impl Store {
             Some(Directory::Temporary(folder)) => folder.path().to_owned(),
             _ => self.folder.clone(),
         };
+        fs::create_dir_all(&folder)?;
         let names: Vec<_> =
             fs::read_dir(&folder)?.flatten().map(|entry| entry.file_name()).collect();
         let found = names.iter().filter_map(|name| {
@@ -171,27 +176,66 @@ impl Store {
         };
         // fjall may panic on corrupt files.
         let opened = std::panic::catch_unwind(open).unwrap_or(Err(fjall::Error::Unrecoverable));
-        if opened.is_err() {
-            state.discard();
-        }
-        Ok(opened?)
+        let error = match opened {
+            Ok(database) => {
+                if state.poisoned_at.take().is_some() {
+                    drop_corrupt_keyspaces(&database);
+                }
+                return Ok(database);
+            }
+            Err(fjall::Error::Locked)
+                if state.poisoned_at.is_some_and(|when| when.elapsed() < MAX_LOCK_WAIT) =>
+            {
+                return Err(StoreError::Poisoned);
+            }
+            // Waiting does not mend files that belong to another user.
+            Err(fjall::Error::Io(error)) if error.kind() == ErrorKind::PermissionDenied => {
+                StoreError::Corrupt(error.into())
+            }
+            Err(error) => error.into(),
+        };
+        state.fail(&error);
+        Err(error)
     }
 
     /// With Kafka as the log, only this lock stops two processes from sharing a data directory.
-    fn lock_directory(&self) -> std::io::Result<Directory> {
+    fn lock_directory(&self) -> io::Result<Directory> {
         fs::create_dir_all(&self.folder)?;
         let lock = File::create(self.folder.join("lock"))?;
-        lock.try_lock().map_err(|_| std::io::Error::other("another weir is using it"))?;
+        lock.try_lock().map_err(|_| io::Error::other("another weir is using it"))?;
         Ok(Directory::Locked { _lock: lock })
     }
 }
 
 impl State {
-    /// The next generation gets a new directory, because handles to this one may still be open.
-    fn discard(&mut self) {
-        self.generation += 1;
-        if let Some((_, is_discarded)) = self.open.take() {
-            is_discarded.store(true, Ordering::Relaxed);
+    /// Deals with an error of the database as a whole.
+    fn fail(&mut self, error: &StoreError) {
+        match error {
+            StoreError::Io(_) => return,
+            StoreError::Poisoned => self.poisoned_at = Some(Instant::now()),
+            _ => {
+                tracing::warn!(damage = %error, "all indexes and summaries are built anew");
+                // A new directory, because handles to this one may still be open.
+                self.generation += 1;
+                self.poisoned_at = None;
+            }
+        }
+        if let Some((_, is_closed)) = self.open.take() {
+            is_closed.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+/// A compaction that meets a corrupt file poisons the database too, and would do so again.
+fn drop_corrupt_keyspaces(database: &Database) {
+    for name in database.list_keyspace_names() {
+        let Ok(keyspace) = database.keyspace(&name, KeyspaceCreateOptions::default) else {
+            continue;
+        };
+        let error = keyspace.iter().find_map(|entry| entry.into_inner().err());
+        if let Some(error @ StoreError::Corrupt(_)) = error.map(StoreError::from) {
+            tracing::warn!(damage = %error, "a topic's indexes and summaries are damaged, and are built anew");
+            let _ = database.delete_keyspace(keyspace);
         }
     }
 }
@@ -215,11 +259,30 @@ pub fn key(owner: u64, kind: u8, parts: &[&[u8]]) -> Vec<u8> {
     key
 }
 
+pub fn processed_key(job: u64) -> Vec<u8> {
+    key(job, b'c', &[])
+}
+
 impl Namespace {
-    /// False once the namespace has been deleted or the database discarded.
+    /// False once the namespace has been deleted or the database closed.
     pub fn is_current(&self) -> bool {
-        !self.is_discarded.load(Ordering::Relaxed)
+        !self.is_closed.load(Ordering::Relaxed)
+            && !self.is_deleted.load(Ordering::Relaxed)
             && self.database.keyspace_exists(self.keyspace.name())
+    }
+
+    /// Asks the indexer to rebuild these jobs.
+    pub fn report_damaged(&self, jobs: &[u64]) {
+        self.damaged_jobs.lock().extend(jobs);
+    }
+
+    pub fn take_damaged(&self) -> BTreeSet<u64> {
+        std::mem::take(&mut self.damaged_jobs.lock())
+    }
+
+    /// Stops using cached values. Call it when a job's keys may get other values.
+    pub fn forget_cached(&mut self) {
+        self.cache.1 = NEXT_CACHE_NUMBER.fetch_add(1, Ordering::Relaxed);
     }
 
     pub fn read(&self) -> StoreSnapshot {
@@ -227,6 +290,7 @@ impl Namespace {
             snapshot: self.database.snapshot(),
             keyspace: self.keyspace.clone(),
             cache: self.cache.clone(),
+            hidden: Vec::new(),
         }
     }
 
@@ -241,11 +305,26 @@ pub struct StoreSnapshot {
     snapshot: Snapshot,
     cache: (Arc<SummaryCache>, u64),
     keyspace: Keyspace,
+    hidden: Vec<Partition>,
 }
 
 type KeyValue = Result<(Slice, Slice), StoreError>;
 
 impl StoreSnapshot {
+    /// A view in which no job has processed these partitions.
+    pub fn without(self, hidden: Vec<Partition>) -> Self {
+        Self { hidden, ..self }
+    }
+
+    /// The offsets that a job's stored results reflect.
+    pub fn processed(&self, job: u64) -> Result<PerPartition<Range<Offset>>, StoreError> {
+        let mut processed: PerPartition<Range<Offset>> = self.load(&processed_key(job))?;
+        for &partition in &self.hidden {
+            *processed.entry(partition) = Range::default();
+        }
+        Ok(processed)
+    }
+
     pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, StoreError> {
         Ok(self.snapshot.get(&self.keyspace, key)?)
     }
@@ -317,6 +396,10 @@ impl WriteBatch {
         Ok(())
     }
 
+    pub fn remove_job(&mut self, job: u64) -> Result<(), StoreError> {
+        self.remove_range(key(job, 0, &[])..key(job, u8::MAX, &[]))
+    }
+
     /// Does not sync to disk. A power cut loses the latest commits whole, and they are computed
     /// again.
     pub fn commit(self) -> Result<(), StoreError> {
@@ -331,3 +414,6 @@ impl WriteBatch {
         Ok(batch.commit()?)
     }
 }
+
+#[cfg(test)]
+mod tests;
