@@ -97,7 +97,7 @@ async fn stalled_clients_are_cut_when_replay_needs_their_memory() {
         stalled.push(world.ndjson(json!({"since": 0})).open().await);
     }
     eventually("a stalled client is cut", async || {
-        world.weir.metric(&["weir_subscriptions_ended_total", "memory"]).await > 0.0
+        world.weir.try_metric(&["weir_subscriptions_ended_total", "memory"]).await > Some(0.0)
     })
     .await;
     assert_eq!(world.read(json!({"since": 0})).await.len(), 60);

@@ -13,19 +13,21 @@ async fn sql_writes_nothing_and_reads_no_file() {
     let file = world.dir.path().join("rows.csv");
     std::fs::write(&file, "secret\n1\n").unwrap();
     let file = file.display();
-    for sql in [
-        format!("COPY (SELECT 2) TO '{file}'"),
-        format!("CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '{file}'"),
-        format!("SELECT * FROM '{file}'"),
-        format!("SELECT * FROM read_csv('{file}')"),
-        format!("EXPLAIN ANALYZE COPY events TO '{file}'"),
-        "SELECT 1 AS a INTO t".to_owned(),
-        "INSERT INTO events SELECT * FROM events".to_owned(),
-        "WITH t AS (SELECT 1) DELETE FROM events".to_owned(),
-        "SET datafusion.execution.batch_size = 1".to_owned(),
-        "SELECT * FROM information_schema.df_settings".to_owned(),
+    for (sql, cause) in [
+        (format!("COPY (SELECT 2) TO '{file}'"), "read-only"),
+        // The parser knows Hive's file formats only.
+        (format!("CREATE EXTERNAL TABLE t STORED AS CSV LOCATION '{file}'"), "found: CSV"),
+        (format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{file}'"), "read-only"),
+        (format!("SELECT * FROM '{file}'"), "there is no table"),
+        (format!("SELECT * FROM read_csv('{file}')"), "table function 'read_csv' not found"),
+        (format!("EXPLAIN ANALYZE COPY events TO '{file}'"), "read-only"),
+        ("SELECT 1 AS a INTO t".to_owned(), "read-only"),
+        ("INSERT INTO events SELECT * FROM events".to_owned(), "read-only"),
+        ("WITH t AS (SELECT 1) DELETE FROM events".to_owned(), "not supported: Query DELETE"),
+        ("SET datafusion.execution.batch_size = 1".to_owned(), "read-only"),
+        ("SELECT * FROM information_schema.df_settings".to_owned(), "there is no table"),
     ] {
-        world.weir.query(&sql).expect_error(422, &[]).await;
+        world.weir.query(&sql).expect_error(422, &[cause]).await;
     }
     assert_eq!(std::fs::read_to_string(file.to_string()).unwrap(), "secret\n1\n");
 }
@@ -49,7 +51,11 @@ async fn a_query_that_exhausts_memory_or_stack_fails_alone() {
         .query(&format!("SELECT {}1{}", "(".repeat(5000), ")".repeat(5000)))
         .expect_error(422, &["nested"])
         .await;
-    world.weir.query(&format!("SELECT 1{}", "+1".repeat(400_000))).expect_error(422, &[]).await;
+    // Whether the stack or the memory runs out first depends on the build.
+    let reply = world.weir.query(&format!("SELECT 1{}", "+1".repeat(400_000))).send().await;
+    assert_eq!(reply.status, 422);
+    let error = reply.text().await;
+    assert!(error.contains("too long a chain") || error.contains("sql.memory"), "{error}");
 
     let chain: Vec<_> = (0..3000).map(|n| format!("(n = {} AND pad <> '')", 2 * n)).collect();
     assert_eq!(

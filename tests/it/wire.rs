@@ -206,7 +206,7 @@ async fn metrics_count_what_was_sent() {
     world.publish("", numbered(0..3, 10)).await;
     let bytes = reply.rest().await.len();
     eventually("the response is counted as ended", async || {
-        metric("weir_subscriptions_ended_total").await == 1.0
+        world.weir.try_metric(&["weir_subscriptions_ended_total", "\"events\""]).await == Some(1.0)
     })
     .await;
     assert_eq!(metric("weir_subscriptions{").await, 0.0);

@@ -58,13 +58,20 @@ impl Weir {
         .await;
     }
 
-    /// The sum of the series whose lines contain all these pieces.
+    /// The sum of the series whose lines contain all these pieces. There must be one, or a
+    /// misspelt name would pass for 0.
     pub async fn metric(&self, pieces: &[&str]) -> f64 {
-        let text = self.call("GET", "/metrics").send().await.text().await;
+        self.try_metric(pieces).await.unwrap_or_else(|| panic!("there is no series {pieces:?}"))
+    }
+
+    /// Like [`Self::metric`], for a series that appears only with its first sample.
+    pub async fn try_metric(&self, pieces: &[&str]) -> Option<f64> {
+        let text = self.call("GET", "/metrics").open().await.text().await;
         let series = text.lines().filter(|line| {
             !line.starts_with('#') && pieces.iter().all(|piece| line.contains(piece))
         });
-        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        let values = series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
+        values.reduce(|sum, value| sum + value)
     }
 
     pub fn resident_mib(&self) -> u64 {
