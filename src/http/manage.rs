@@ -13,7 +13,7 @@ use super::body::{self, StreamName};
 use super::json::Json;
 use super::options::value::{self, Params};
 use super::{ApiError, App};
-use crate::access::Caller;
+use crate::access::{AccessError, Caller};
 use crate::config::Span;
 use crate::log::{self, LogError, TopicSpec};
 use crate::streams::Stream;
@@ -41,6 +41,7 @@ pub async fn list(
 
 pub async fn put(
     State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
     StreamName(name): StreamName,
     request: Request,
 ) -> Result<Json, ApiError> {
@@ -59,6 +60,7 @@ pub async fn put(
     })?;
     let source_field = params.get("source_field", value::path)?;
 
+    ensure_topic_granted(&app, &caller, &name)?;
     let streams = app.streams.clone();
     let created = name.clone();
     log::blocking(move || streams.put(&created, TopicSpec { partitions, retention })).await?;
@@ -71,6 +73,7 @@ pub async fn put(
 
 pub async fn delete_events(
     State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
     StreamName(name): StreamName,
     request: Request,
 ) -> Result<Json, ApiError> {
@@ -79,6 +82,7 @@ pub async fn delete_events(
     let before = before.ok_or_else(|| {
         ApiError::invalid("before: give the cut to keep from, such as {\"before\": {\"0\": 12}}")
     })?;
+    ensure_topic_granted(&app, &caller, &name)?;
     let streams = app.streams.clone();
     let trimmed = stream.clone();
     log::blocking(move || streams.delete_before(&trimmed, &before)).await?;
@@ -87,6 +91,7 @@ pub async fn delete_events(
 
 pub async fn delete(
     State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
     StreamName(name): StreamName,
     request: Request,
 ) -> Result<Json, ApiError> {
@@ -101,9 +106,26 @@ pub async fn delete(
         )));
     }
     ensure_managed(&app)?;
-    let streams = app.streams.clone();
-    log::blocking(move || streams.delete(&stream)).await?;
+    log::blocking(move || {
+        app.streams.delete(&stream, || ensure_topic_granted(&app, &caller, &stream.feed.stream))
+    })
+    .await?;
     Ok(Json(json!({"deleted": name})))
+}
+
+/// Deleting, trimming or changing a stream acts on its topic, and so on every stream of that topic.
+fn ensure_topic_granted(app: &App, caller: &Caller, name: &str) -> Result<(), ApiError> {
+    let topic = app.config.topic_of(name);
+    let is_withheld =
+        |other: &Arc<Stream>| *other.feed.topic == *topic && !caller.can_access(&other.feed.stream);
+    if app.streams.all().iter().any(is_withheld) {
+        // Do not name the other stream: a caller learns only of those that it is granted.
+        let message = format!(
+            "another stream serves the topic of \"{name}\", and would be changed too; this needs a key that is granted all streams of that topic"
+        );
+        return Err(AccessError::Scope(message).into());
+    }
+    Ok(())
 }
 
 fn ensure_managed(app: &App) -> Result<(), ApiError> {

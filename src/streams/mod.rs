@@ -164,15 +164,21 @@ impl Streams {
         self.admin()?.delete_before(&stream.topic.name, cut)
     }
 
-    /// Drops the stream's topic, and with it every stream that serves that topic. Blocks.
-    pub fn delete(&self, stream: &Stream) -> Result<(), LogError> {
+    /// Drops the stream's topic, and with it every stream that serves that topic. `authorize` can
+    /// refuse; no stream is created between its call and the deletion. Blocks.
+    pub fn delete<E: From<LogError>>(
+        &self,
+        stream: &Stream,
+        authorize: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(), E> {
         let _changing = self.changing.lock();
+        authorize()?;
         self.admin()?.delete(&stream.topic.name)?;
         self.served
             .write()
             .extract_if(.., |_, other| other.topic.name == stream.topic.name)
             .for_each(|(_, gone)| gone.shut_down());
-        self.sidecar_context.erase(&stream.topic.name)
+        Ok(self.sidecar_context.erase(&stream.topic.name)?)
     }
 
     fn admin(&self) -> Result<&dyn Admin, LogError> {

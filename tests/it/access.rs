@@ -344,3 +344,45 @@ async fn pages_on_other_origins_read_nothing_and_write_nothing_unless_named() {
         .header("user-agent", "Mozilla/5.0");
     rebound.expect_error(403, &["evil.example"]).await;
 }
+
+#[tokio::test]
+async fn a_topic_is_changed_only_by_a_caller_who_is_granted_all_of_its_streams() {
+    let mut world = World::new(Backend::Embedded, 1).await;
+    world.publish("", numbered(0..3, 0)).await;
+    let config = r#"
+        [streams.events]
+        [streams.mirror]
+        topic = "events"
+        [auth.keys.one]
+        secret = "hunter2-one"
+        scopes = ["admin"]
+        streams = ["events", "alone"]
+        [auth.keys.both]
+        secret = "hunter2-both"
+        scopes = ["admin", "stream"]
+        streams = ["events", "mirror"]
+    "#;
+    world.configure(config).await;
+    let call = |method, path, key| world.weir.call(method, path).key(key);
+    for (method, path, body) in [
+        ("DELETE", "/api/streams/events", ""),
+        ("DELETE", "/api/streams/events/events", r#"{"before": {"0": 2}}"#),
+        ("PUT", "/api/streams/events", r#"{"partitions": 2}"#),
+    ] {
+        let reply = call(method, path, "hunter2-one").body(body).send().await;
+        assert_eq!(reply.status, 403, "{method} {path}");
+        let error = reply.text().await;
+        assert!(
+            error.contains("all streams of that topic") && !error.contains("mirror"),
+            "{error}"
+        );
+    }
+    let mirror = call("GET", "/v2/mirror?since=0&until=now", "hunter2-both").open().await;
+    assert_eq!(mirror.json_header("weir-start-offsets"), json!({"0": 0}));
+    assert_eq!(mirror.all_events().await.len(), 3);
+
+    call("PUT", "/api/streams/alone", "hunter2-one").open().await;
+    call("DELETE", "/api/streams/alone", "hunter2-one").open().await;
+    call("DELETE", "/api/streams/events", "hunter2-both").open().await;
+    call("GET", "/v2/mirror", "hunter2-both").expect_code(404, "stream_not_found").await;
+}
