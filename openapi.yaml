@@ -1238,7 +1238,7 @@ components:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
     EmbeddedOnly:
-      description: As `Forbidden`, or the log is Kafka, whose topics weir does not manage.
+      description: As `Forbidden`, or another stream of the topic is not granted, or the log is Kafka, whose topics weir does not manage.
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
@@ -1822,12 +1822,38 @@ components:
 
     Error:
       type: object
-      required: [status, message]
+      required: [status, message, code]
       properties:
         status:
           description: The HTTP status.
           type: integer
         message: { type: string }
+        code:
+          description: The kind of error. Unlike the message it is stable, but a release may add codes.
+          type: string
+          enum:
+            - malformed_request
+            - unauthenticated
+            - forbidden
+            - not_found
+            - stream_not_found
+            - method_not_allowed
+            - body_timeout
+            - gap
+            - body_too_large
+            - value_too_large
+            - unsupported_encoding
+            - invalid_request
+            - unknown_field
+            - invalid_query
+            - too_many_requests
+            - internal
+            - not_implemented
+            - unavailable
+            - topic_missing
+            - unreadable
+            - connection_limit
+            - query_timeout
         line:
           description: The line of a publish body, or of a query, that is at fault.
           type: integer

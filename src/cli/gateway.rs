@@ -13,7 +13,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::{background, logging, print_stderr};
 use crate::access::Access;
 use crate::config::Config;
-use crate::http::{self, App};
+use crate::http::{self, App, Capacity};
 use crate::log::Log;
 use crate::log::decoding::DecodingLog;
 use crate::log::embedded::EmbeddedLog;
@@ -39,10 +39,7 @@ impl Gateway {
     pub fn open(config: Config) -> anyhow::Result<Self> {
         config.validate()?;
         logging::start(&config.log)?;
-        // Each client is a socket, and the usual soft limit is 1,024.
-        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-            tracing::warn!(%error, "cannot raise the limit on open files");
-        }
+        let capacity = connection_capacity(config.limits.connections)?;
         let runtime = Runtime::new()?;
         let _context = runtime.enter();
         let metrics = http::telemetry::install()?;
@@ -71,7 +68,8 @@ impl Gateway {
         let config = Arc::new(config);
         let log = DecodingLog::over(log, config.clone())?;
         let background = background::runtime()?;
-        let (streams, app) = assemble(config, access, log, background.handle().clone(), metrics)?;
+        let (streams, app) =
+            assemble(config, capacity, access, log, background.handle().clone(), metrics)?;
         Ok(Self {
             streams,
             address: listener.local_addr()?,
@@ -122,8 +120,28 @@ impl Gateway {
     }
 }
 
+/// Raises the limit on open files as far as is allowed, and fits the connections into it.
+fn connection_capacity(connections: usize) -> anyhow::Result<Capacity> {
+    // Each client is a socket, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    let (limit, _hard) =
+        rlimit::Resource::NOFILE.get().context("cannot read the limit on open files")?;
+    let capacity = Capacity::new(connections, usize::try_from(limit).unwrap_or(usize::MAX));
+    if capacity.subscriptions < connections {
+        tracing::warn!(
+            "the limit of {limit} open files allows only {} streaming responses; raise it to {} (ulimit -n), or lower limits.connections from {connections}",
+            capacity.subscriptions,
+            Capacity::descriptors_for(connections),
+        );
+    }
+    Ok(capacity)
+}
+
 fn assemble(
     config: Arc<Config>,
+    capacity: Capacity,
     access: Access,
     log: Arc<dyn Log>,
     background: Handle,
@@ -148,6 +166,7 @@ fn assemble(
     let streams = Streams::open(config.clone(), log, background, transformer, archives)?;
     let app = App::new(
         config,
+        capacity,
         access,
         streams.clone(),
         #[cfg(feature = "sql")]

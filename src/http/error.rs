@@ -4,6 +4,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use super::error_code::ErrorCode;
 use super::json::Json;
 use crate::event::{ScanErrorKind, SplitError};
 use crate::feed::StartError;
@@ -16,14 +17,19 @@ const MAX_MESSAGE_CHARS: usize = 1200;
 
 #[derive(Debug)]
 pub struct ApiError {
-    pub status: StatusCode,
+    code: ErrorCode,
     pub message: String,
     /// Extra fields for the response body.
     details: Vec<(&'static str, Value)>,
 }
 
 impl ApiError {
+    /// An error with the general code of its status.
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
+        Self::with_code(ErrorCode::general(status), message)
+    }
+
+    pub fn with_code(code: ErrorCode, message: impl ToString) -> Self {
         let mut message = message.to_string();
         // Cut out the middle, because the end of a message says how to fix the request.
         let starts: Vec<usize> = message.char_indices().map(|(at, _)| at).collect();
@@ -33,7 +39,7 @@ impl ApiError {
                 "...",
             );
         }
-        Self { status, message, details: Vec::new() }
+        Self { code, message, details: Vec::new() }
     }
 
     pub fn invalid(message: impl ToString) -> Self {
@@ -46,9 +52,10 @@ impl ApiError {
 
     /// Also used for a stream that the caller may not access, to hide that it exists.
     pub fn no_stream(name: &str) -> Self {
-        Self::not_found(format!(
-            "there is no stream \"{name}\"; GET /api/streams lists those that there are"
-        ))
+        Self::with_code(
+            ErrorCode::StreamNotFound,
+            format!("there is no stream \"{name}\"; GET /api/streams lists those that there are"),
+        )
     }
 
     pub fn no_sql() -> Self {
@@ -70,22 +77,31 @@ impl ApiError {
 
     /// Whether the same request is likely to succeed if retried soon.
     pub fn is_retryable(&self) -> bool {
-        matches!(self.status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
+        matches!(
+            self.code.status(),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS
+        )
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let is_retryable = self.is_retryable();
-        let mut body = json!({"status": self.status.as_u16(), "message": self.message});
+        let status = self.code.status();
+        let mut body =
+            json!({"status": status.as_u16(), "message": self.message, "code": self.code.name()});
         for (name, value) in self.details {
             body[name] = value;
         }
-        let mut response = (self.status, Json(body)).into_response();
+        let mut response = (status, Json(body)).into_response();
         if is_retryable {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
         }
-        if self.status == StatusCode::UNAUTHORIZED {
+        if self.code == ErrorCode::ConnectionLimit {
+            // An idle connection would keep one of the few sockets that are left.
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        if status == StatusCode::UNAUTHORIZED {
             // Basic would make browsers prompt for a password, and resend it automatically.
             response.headers_mut().insert(
                 header::WWW_AUTHENTICATE,
@@ -108,19 +124,19 @@ impl From<MetadataError> for ApiError {
 
 impl From<LogError> for ApiError {
     fn from(error: LogError) -> Self {
-        let status = match error {
-            // The stream is configured, so its topic is expected to appear.
-            LogError::Missing(_)
-            | LogError::Unavailable(_)
+        let code = match error {
+            // This is no 404: the stream is configured, so its topic is expected to appear.
+            LogError::Missing(_) => ErrorCode::TopicMissing,
+            LogError::Unavailable(_)
             | LogError::Denied(_)
             | LogError::OutOfRange { .. }
             | LogError::Changed(_)
-            | LogError::Unreadable(_)
-            | LogError::Truncated { .. } => StatusCode::SERVICE_UNAVAILABLE,
-            LogError::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            LogError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            | LogError::Truncated { .. } => ErrorCode::Unavailable,
+            LogError::Refused(_) => ErrorCode::InvalidRequest,
+            LogError::TooLarge(_) => ErrorCode::ValueTooLarge,
+            LogError::Unreadable(_) => ErrorCode::Unreadable,
         };
-        Self::new(status, error)
+        Self::with_code(code, error)
     }
 }
 
@@ -137,26 +153,26 @@ impl From<StartError> for ApiError {
 
 impl From<UnknownPath> for ApiError {
     fn from(error: UnknownPath) -> Self {
-        Self::invalid(error)
+        Self::with_code(ErrorCode::UnknownField, error)
     }
 }
 
 impl From<PublishError> for ApiError {
     fn from(error: PublishError) -> Self {
-        let (status, line) = match &error {
+        let (code, line) = match &error {
             PublishError::Log(error) => return error.clone().into(),
             PublishError::TooMany => return Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
             PublishError::Syntax(SplitError {
                 kind: ScanErrorKind::NotAnObject | ScanErrorKind::TooDeep(_),
                 line,
                 ..
-            }) => (StatusCode::UNPROCESSABLE_ENTITY, *line),
-            PublishError::Syntax(SplitError { line, .. }) => (StatusCode::BAD_REQUEST, *line),
+            }) => (ErrorCode::InvalidRequest, *line),
+            PublishError::Syntax(SplitError { line, .. }) => (ErrorCode::MalformedRequest, *line),
             PublishError::Event { line, problem: EventProblem::TooLarge(..) } => {
-                (StatusCode::PAYLOAD_TOO_LARGE, *line)
+                (ErrorCode::ValueTooLarge, *line)
             }
-            PublishError::Event { line, .. } => (StatusCode::UNPROCESSABLE_ENTITY, *line),
+            PublishError::Event { line, .. } => (ErrorCode::InvalidRequest, *line),
         };
-        Self::new(status, error).with("line", line.into())
+        Self::with_code(code, error).with("line", line.into())
     }
 }

@@ -15,10 +15,12 @@ use serde_json::json;
 
 use super::json::Json;
 use super::telemetry::count_refusal;
-use super::{ApiError, App, cors, realtime};
+use super::{ApiError, App, ErrorCode, cors, realtime};
 use crate::access::{AccessError, Caller, Credentials, Scope};
 
 const TOKEN_PARAMETER: &str = "access_token";
+/// The routes that are served while all sockets are taken.
+const MONITORING_PATHS: [&str; 4] = ["/healthz", "/readyz", "/v2/status", "/metrics"];
 
 /// What a route requires of its callers.
 #[derive(Clone, Copy)]
@@ -31,9 +33,13 @@ pub enum Requirement {
     AnyOf(&'static [Scope]),
 }
 
-/// The remote address of a request's socket.
+/// The connection that a request came over.
 #[derive(Clone, Copy)]
-pub struct Peer(pub IpAddr);
+pub struct Peer {
+    pub address: IpAddr,
+    /// Whether it was accepted while all regular sockets were taken.
+    pub is_overflow: bool,
+}
 
 pub async fn authorize(
     State((app, requirement)): State<(Arc<App>, Requirement)>,
@@ -74,6 +80,14 @@ async fn check(
     parts: &mut Parts,
     token: Option<String>,
 ) -> Result<(), ApiError> {
+    let is_overflow = parts.extensions.get().is_some_and(|peer: &Peer| peer.is_overflow);
+    if is_overflow && !MONITORING_PATHS.contains(&parts.uri.path()) {
+        let message = format!(
+            "all {} sockets are taken (limits.connections, or the limit on open files)",
+            app.capacity.sockets.regular
+        );
+        return Err(ApiError::with_code(ErrorCode::ConnectionLimit, message));
+    }
     if matches!(requirement, Requirement::Public) {
         return Ok(());
     }
@@ -171,7 +185,7 @@ pub fn address(app: &App, parts: &Parts) -> IpAddr {
         text.parse().ok().or_else(|| text.parse().ok().map(|socket: SocketAddr| socket.ip()))
     });
     forwarded
-        .or_else(|| parts.extensions.get().map(|Peer(peer)| *peer))
+        .or_else(|| parts.extensions.get().map(|peer: &Peer| peer.address))
         .unwrap_or(IpAddr::from([0; 4]))
 }
 

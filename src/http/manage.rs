@@ -107,7 +107,7 @@ pub async fn delete(
     }
     ensure_managed(&app)?;
     log::blocking(move || {
-        app.streams.delete(&stream, || ensure_topic_granted(&app, &caller, &stream.feed.stream))
+        app.streams.delete(&stream, || ensure_topic_granted(&app, &caller, &stream.name))
     })
     .await?;
     Ok(Json(json!({"deleted": name})))
@@ -117,7 +117,7 @@ pub async fn delete(
 fn ensure_topic_granted(app: &App, caller: &Caller, name: &str) -> Result<(), ApiError> {
     let topic = app.config.topic_of(name);
     let is_withheld =
-        |other: &Arc<Stream>| *other.feed.topic == *topic && !caller.can_access(&other.feed.stream);
+        |other: &Arc<Stream>| *other.topic.name == *topic && !caller.can_access(&other.name);
     if app.streams.all().iter().any(is_withheld) {
         // Do not name the other stream: a caller learns only of those that it is granted.
         let message = format!(

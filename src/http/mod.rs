@@ -1,12 +1,17 @@
 //! The HTTP server: connections, routes, request parsing and the mapping of errors to responses.
 
 mod body;
+mod capacity;
 mod compress;
+mod connection;
 mod console;
 mod cors;
 mod delivery;
 mod error;
+mod error_code;
 mod guard;
+mod handover;
+mod http1_sink;
 mod indexes;
 mod json;
 mod login;
@@ -16,8 +21,12 @@ mod negotiate;
 mod options;
 mod publish;
 mod realtime;
+mod request_reader;
 mod routes;
+#[cfg(feature = "sql")]
+mod row_delivery;
 mod server;
+mod sink;
 mod socket;
 #[cfg(feature = "sql")]
 mod sql;
@@ -27,10 +36,12 @@ pub mod telemetry;
 use std::sync::Arc;
 
 use metrics_exporter_prometheus::PrometheusHandle;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+pub use self::capacity::Capacity;
 use self::error::ApiError;
+pub use self::error_code::ErrorCode;
 pub use self::options::{NAMES as OPTION_NAMES, RequestContext, parse as parse_options};
 pub use self::routes::operations;
 pub use self::server::{bind, serve};
@@ -41,6 +52,7 @@ use crate::streams::{Stream, Streams};
 /// State shared by all handlers.
 pub struct App {
     config: Arc<Config>,
+    capacity: Capacity,
     access: Access,
     streams: Arc<Streams>,
     #[cfg(feature = "sql")]
@@ -56,6 +68,7 @@ pub struct App {
 impl App {
     pub fn new(
         config: Arc<Config>,
+        capacity: Capacity,
         access: Access,
         streams: Arc<Streams>,
         #[cfg(feature = "sql")] engine: Arc<crate::sql::Engine>,
@@ -63,13 +76,14 @@ impl App {
     ) -> Arc<Self> {
         let permits = |count| Arc::new(Semaphore::new(count));
         Arc::new(Self {
-            subscriptions: permits(config.limits.connections),
+            subscriptions: permits(capacity.subscriptions),
             compressors: permits(config.limits.compressors),
             publish_budget: permits(
                 config.memory.component_budget().max(config.limits.publish.0).div_ceil(1024),
             ),
             shutdown: CancellationToken::new(),
             config,
+            capacity,
             access,
             streams,
             #[cfg(feature = "sql")]
@@ -80,6 +94,20 @@ impl App {
 
     fn stream(&self, name: &str) -> Result<Arc<Stream>, ApiError> {
         self.streams.get(name).ok_or_else(|| ApiError::no_stream(name))
+    }
+
+    /// Counts a streaming response against the server's limit, until the permit is dropped.
+    fn subscription_permit(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        self.subscriptions.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.capacity.subscriptions;
+            let cause = if limit < self.config.limits.connections {
+                "the limit on open files allows no more"
+            } else {
+                "limits.connections"
+            };
+            let message = format!("all {limit} connections are taken ({cause})");
+            ApiError::with_code(ErrorCode::ConnectionLimit, message)
+        })
     }
 
     fn visible_streams(&self, caller: &Caller) -> Vec<Arc<Stream>> {

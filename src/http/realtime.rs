@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -12,7 +11,7 @@ use super::body::{self, StreamName};
 use super::compress::{Compressor, Encoding};
 use super::delivery::Delivery;
 use super::options::{self, ParsedOptions, RequestContext};
-use super::{ApiError, App, negotiate};
+use super::{ApiError, App, handover, negotiate};
 use crate::access::Caller;
 use crate::feed::{Chunk, Format, Opened, Options, Subscription};
 use crate::streams::Stream;
@@ -92,12 +91,7 @@ async fn open(
         return Err(ApiError::unavailable("weir is shutting down"));
     }
     let caller_permit = app.access.connection_permit(caller)?;
-    let server_permit = app.subscriptions.clone().try_acquire_owned().map_err(|_| {
-        ApiError::unavailable(format!(
-            "all {} connections are taken (limits.connections)",
-            app.config.limits.connections
-        ))
-    })?;
+    let _server_permit = app.subscription_permit()?;
     // Skip the check on a resume, which must work even if a path has since left the stream.
     if options.cursor.is_none() {
         stream.check_paths(options.fields.iter().chain(options.filter.paths())).await?;
@@ -130,12 +124,8 @@ async fn open(
         add("content-encoding", compressor.name());
     }
 
-    // Use a body of unknown length, so that a HEAD response has no `Content-Length`.
-    let unknown = Body::from_stream(futures_util::stream::empty::<std::io::Result<Vec<u8>>>());
-    let mut response = (headers, unknown).into_response();
-    Delivery { subscription, preamble, compressor, server_permit, caller_permit }
-        .attach_to(&mut response);
-    Ok(response)
+    let delivery = Delivery { subscription, preamble, compressor, _server_permit, caller_permit };
+    Ok(handover::response(headers, delivery))
 }
 
 fn stream_headers(format: Format) -> HeaderMap {

@@ -1,39 +1,20 @@
-//! Accepts and serves connections, and shuts them down.
+//! Accepts connections within the limits on sockets, and shuts them down.
 
-use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{HeaderValue, Method, Request, Version, header};
-use hyper::body::{Body, Incoming};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::AsyncReadExt;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
-use tower::ServiceExt;
 
-use super::delivery::Handover;
+use super::capacity::{METRICS_SOCKETS, SocketLimits};
 use super::guard::Peer;
-use super::socket::{self, MAX_HEAD_BYTES};
-use super::{App, routes, telemetry};
+use super::{App, connection, routes, telemetry};
 
-/// Sockets beyond `limits.connections`, so that health checks and refusals still get through.
-const SPARE_SOCKETS: usize = 1024;
 const BACKLOG: u32 = 4096;
-
-/// What a connection has left to do once hyper is done with it.
-enum NextStep {
-    Subscription(Box<Handover>),
-    /// A response without chunked encoding failed, and only a reset can signal that.
-    Reset,
-}
 
 pub async fn bind(address: &str) -> io::Result<TcpListener> {
     let address =
@@ -53,28 +34,37 @@ pub async fn serve(
 ) {
     if let Some(listener) = metrics {
         let stop = app.shutdown.clone().cancelled_owned();
-        tokio::spawn(accept(listener, routes::metrics_router(app.clone()), app.clone(), stop));
+        let router = routes::metrics_router(app.clone());
+        tokio::spawn(accept(listener, METRICS_SOCKETS, router, app.clone(), stop));
     }
-    accept(listener, routes::router(app.clone()), app, stop).await;
+    accept(listener, app.capacity.sockets, routes::router(app.clone()), app, stop).await;
 }
 
 async fn accept(
     listener: TcpListener,
+    limits: SocketLimits,
     router: Router,
     app: Arc<App>,
     stop: impl Future<Output = ()>,
 ) {
     let connections = TaskTracker::new();
-    let sockets = Arc::new(Semaphore::new(app.config.limits.connections + SPARE_SOCKETS));
+    let regular = Arc::new(Semaphore::new(limits.regular));
+    let overflow = Arc::new(Semaphore::new(limits.overflow));
     let open = metrics::gauge!("weir_connections");
     let mut stop = pin!(stop);
     loop {
-        let accept = async { (sockets.clone().acquire_owned().await, listener.accept().await) };
+        // Overflow sockets are held only briefly, so this never waits long.
+        let accept = async { (overflow.clone().acquire_owned().await, listener.accept().await) };
         match tokio::select! { accepted = accept => accepted, () = &mut stop => break } {
-            (permit, Ok((socket, peer))) => {
+            (overflow_permit, Ok((socket, address))) => {
+                let (permit, is_overflow) = match regular.clone().try_acquire_owned() {
+                    Ok(permit) => (Some(permit), false),
+                    Err(_) => (overflow_permit.ok(), true),
+                };
+                let peer = Peer { address: address.ip(), is_overflow };
                 // Limit sockets per address, except behind a proxy, where all have its address.
                 let address_permit = if app.config.client_address_header.is_empty() {
-                    let Some(address_permit) = app.access.socket_permit(peer.ip()) else {
+                    let Some(address_permit) = app.access.socket_permit(peer.address) else {
                         telemetry::count_refusal("connections");
                         continue;
                     };
@@ -87,7 +77,7 @@ async fn accept(
                 let open = open.clone();
                 connections.spawn(async move {
                     open.increment(1);
-                    connection(socket, Peer(peer.ip()), router, app).await;
+                    connection::serve(socket, peer, &router, &app).await;
                     open.decrement(1);
                     drop((permit, address_permit));
                 });
@@ -107,83 +97,5 @@ async fn accept(
             connections = connections.len(),
             "cutting the connections that did not end in time"
         );
-    }
-}
-
-async fn connection(mut socket: TcpStream, peer: Peer, router: Router, app: Arc<App>) {
-    if let Err(error) = socket::tune(&socket, app.config.timeouts.write.0) {
-        tracing::debug!(%error, "cannot set socket options");
-    }
-    // Boxed, so that a long response does not keep hyper's state in its task.
-    match Box::pin(serve_requests(&mut socket, peer, router, &app)).await {
-        Some(NextStep::Subscription(handover)) => handover.deliver(&mut socket, &app).await,
-        Some(NextStep::Reset) => socket::reset(&socket).await,
-        None => socket::linger(&mut socket, &app).await,
-    }
-}
-
-/// Runs until the connection is done, or one of its requests turns into a subscription.
-async fn serve_requests(
-    socket: &mut TcpStream,
-    peer: Peer,
-    router: Router,
-    app: &App,
-) -> Option<NextStep> {
-    let (mut reader, writer) = socket.split();
-    let first_bytes =
-        tokio::time::timeout(app.config.timeouts.header.0, socket::read_request_line(&mut reader));
-    let first_bytes = app.shutdown.run_until_cancelled(first_bytes).await?.ok()?.ok()?;
-    let io = tokio::io::join(io::Cursor::new(first_bytes).chain(reader), writer);
-
-    let (handover_tx, mut handover_rx) = mpsc::channel(1);
-    let is_chunked = &AtomicBool::new(true);
-    let service = service_fn(move |mut request: Request<Incoming>| {
-        request.extensions_mut().insert(peer);
-        is_chunked.store(request.version() != Version::HTTP_10, Ordering::Relaxed);
-        let router = router.clone();
-        let handover_tx = handover_tx.clone();
-        async move {
-            let version = request.version();
-            let wants_body = request.method() != Method::HEAD;
-            let has_body = !request.body().is_end_stream();
-            let mut response = router.oneshot(request).await?;
-            // A rejected request's body may be unread. hyper then closes the connection, so tell
-            // the client not to reuse it.
-            if has_body && !response.status().is_success() {
-                response
-                    .headers_mut()
-                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
-            }
-            let handover = Handover::detach_from(&mut response, version);
-            if wants_body && let Some(handover) = handover {
-                let _ = handover_tx.send(handover).await;
-                // Never return, so that hyper writes no response of its own.
-                std::future::pending::<()>().await;
-            }
-            Ok::<_, Infallible>(response)
-        }
-    });
-    let mut connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(app.config.timeouts.header.0)
-        .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(io), service);
-
-    let mut is_draining = false;
-    loop {
-        tokio::select! {
-            outcome = &mut connection => {
-                let has_failed = outcome.is_err_and(|error| error.is_user());
-                if has_failed && !is_chunked.load(Ordering::Relaxed) {
-                    break Some(NextStep::Reset);
-                }
-                break None;
-            }
-            handover = handover_rx.recv() => break handover.map(NextStep::Subscription),
-            () = app.shutdown.cancelled(), if !is_draining => {
-                is_draining = true;
-                std::pin::Pin::new(&mut connection).graceful_shutdown();
-            }
-        }
     }
 }

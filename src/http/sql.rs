@@ -3,19 +3,18 @@
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
+use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::json::Json;
 use super::negotiate::{NDJSON_TYPES, quality};
 use super::options::value::{self, Params};
-use super::{ApiError, App, body};
-use crate::access::{Caller, Permit};
-use crate::sql::{self, ResultStream, RowFormat, Set, SqlError};
+use super::row_delivery::RowDelivery;
+use super::{ApiError, App, ErrorCode, body, handover};
+use crate::access::Caller;
+use crate::sql::{self, RowFormat, Set, SqlError};
 
 pub async fn schema(
     State(app): State<Arc<App>>,
@@ -47,7 +46,7 @@ pub async fn query(
         uses_indexes: params.get("index", value::flag)?.unwrap_or(true),
         format: Some(format),
     };
-    let permit = app.access.connection_permit(&caller)?;
+    let caller_permit = app.access.connection_permit(&caller)?;
     let answer = app.engine.query(request).await?;
     let mut headers = HeaderMap::new();
     let content_type = match answer.head.format {
@@ -70,8 +69,11 @@ pub async fn query(
             headers.insert(name, HeaderValue::from_static(value));
         }
     }
-    let chunks = futures_util::stream::try_unfold(BodyState { answer, app, permit }, next_chunk);
-    Ok((headers, Body::from_stream(chunks)).into_response())
+    let is_following = answer.head.is_following;
+    let has_heartbeat = is_following && answer.head.format == RowFormat::Ndjson;
+    let heartbeat = has_heartbeat.then_some(app.config.heartbeat.0);
+    let delivery = RowDelivery { rows: Box::pin(answer), is_following, heartbeat, caller_permit };
+    Ok(handover::response(headers, delivery))
 }
 
 pub async fn enrich(
@@ -95,39 +97,8 @@ pub async fn enrich(
         uses_indexes: true,
         format: None,
     };
-    let _seat = app.access.connection_permit(&caller)?;
+    let _permit = app.access.connection_permit(&caller)?;
     Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(request).await?})))
-}
-
-/// What a query's response body holds between chunks.
-struct BodyState {
-    answer: ResultStream,
-    app: Arc<App>,
-    permit: Permit,
-}
-
-async fn next_chunk(state: BodyState) -> std::io::Result<Option<(Bytes, BodyState)>> {
-    let BodyState { mut answer, app, permit } = state;
-    let is_following = answer.head.is_following;
-    let has_heartbeat = is_following && answer.head.format == RowFormat::Ndjson;
-    let chunk = tokio::select! {
-        chunk = answer.next() => chunk,
-        () = tokio::time::sleep(app.config.heartbeat.0), if has_heartbeat => Ok(Some(Bytes::from_static(b" "))),
-        () = app.shutdown.cancelled(), if is_following => Err(std::io::Error::other("weir is shutting down")),
-    };
-    if is_following
-        && let Ok(Some(rows)) = &chunk
-        && let Some(rate_limiter) = &permit.rate_limiter
-    {
-        let send_at = rate_limiter.reserve(memchr::memchr_iter(b'\n', rows).count() as u64);
-        app.shutdown.run_until_cancelled(tokio::time::sleep_until(send_at)).await;
-    }
-    if chunk.is_err() {
-        // When a body fails, hyper drops its unwritten data, including the response head. Give it
-        // time to flush.
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-    }
-    Ok(chunk?.map(|chunk| (chunk, BodyState { answer, app, permit })))
 }
 
 fn text(params: &Params) -> Result<String, ApiError> {
@@ -161,12 +132,15 @@ impl From<SqlError> for ApiError {
     fn from(error: SqlError) -> Self {
         match error {
             SqlError::Log(error) => error.into(),
-            SqlError::Query(ref error) => match error.position {
-                Some((line, column)) => {
-                    Self::invalid(error).with("line", line.into()).with("column", column.into())
+            SqlError::Query(error) => {
+                let invalid = Self::with_code(ErrorCode::InvalidQuery, &error);
+                match error.position {
+                    Some((line, column)) => {
+                        invalid.with("line", line.into()).with("column", column.into())
+                    }
+                    None => invalid,
                 }
-                None => Self::invalid(error),
-            },
+            }
             SqlError::Deadline(_) => Self::new(StatusCode::GATEWAY_TIMEOUT, error),
             SqlError::Busy(_) => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
             SqlError::Engine(_) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),

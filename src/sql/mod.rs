@@ -18,12 +18,16 @@ mod table;
 mod tests;
 pub mod worker;
 
+use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::pool::WorkerPool;
@@ -73,7 +77,7 @@ pub struct Request {
 pub struct ResultStream {
     pub head: ResultHead,
     /// `None` marks a successful end. If the channel closes without it, the query failed.
-    chunks: mpsc::Receiver<Option<Bytes>>,
+    chunks: ReceiverStream<Option<Bytes>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -143,7 +147,7 @@ impl Engine {
         let head = head_receiver
             .await
             .map_err(|_| SqlError::Engine("the query was lost".to_owned()))??;
-        Ok(ResultStream { head, chunks, _task: task })
+        Ok(ResultStream { head, chunks: ReceiverStream::new(chunks), _task: task })
     }
 
     pub async fn enrich(self: &Arc<Self>, request: Request) -> Result<String, SqlError> {
@@ -153,11 +157,15 @@ impl Engine {
     }
 }
 
-impl ResultStream {
-    /// Returns the next chunk of the body, or `None` at its end. After an error the caller must
-    /// abort the response.
-    pub async fn next(&mut self) -> std::io::Result<Option<Bytes>> {
-        self.chunks.recv().await.ok_or_else(|| std::io::Error::other("the query failed"))
+/// The chunks of the body. After an error the caller must abort the response.
+impl tokio_stream::Stream for ResultStream {
+    type Item = io::Result<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Self::Item>> {
+        Poll::Ready(match ready!(Pin::new(&mut self.chunks).poll_next(context)) {
+            Some(chunk) => chunk.map(Ok),
+            None => Some(Err(io::Error::other("the query failed"))),
+        })
     }
 }
 

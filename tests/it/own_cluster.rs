@@ -108,12 +108,11 @@ async fn with_read_only_credentials_metadata_is_kept_locally() {
 
     let note = |stream| format!("/api/streams/{stream}/metadata/note");
     for is_restart in [false, true] {
-        let weir = Weir::spawn(serve(dir.path(), None).args([
-            "--brokers",
-            &brokers,
-            "--stream",
-            &streams.join(","),
-        ]));
+        let weir = Weir::spawn(
+            serve(dir.path(), None)
+                .args(["--brokers", &brokers, "--stream", &streams.join(",")])
+                .env("WEIR_LIMITS_CONNECTIONS", "100"),
+        );
         weir.until_ready().await;
         for stream in streams {
             if !is_restart {

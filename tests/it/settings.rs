@@ -21,6 +21,8 @@ async fn flags_beat_variables_which_beat_the_file() {
     let variables = [
         ("WEIR_LISTEN", "nowhere"),
         ("WEIR_LIMITS_FIELDS", "2"),
+        // Few enough for any limit on open files, so that there is only one warning.
+        ("WEIR_LIMITS_CONNECTIONS", "100"),
         ("WEIR_LOG_FORMAT", "json"),
         ("WEIR_SERVICE_PORT", "80"),
     ];

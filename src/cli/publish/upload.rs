@@ -10,6 +10,7 @@ use ureq::Agent;
 use super::input::{EventSink, InputEvent};
 use crate::cli::client::{Server, unexpected_response, with_hint};
 use crate::config::check_name;
+use crate::http::ErrorCode;
 use crate::outbound;
 use crate::streams::Routing;
 
@@ -39,7 +40,7 @@ struct QueuedEvent {
 #[serde(untagged)]
 enum PublishResponse {
     Accepted { accepted: u64 },
-    Refused { status: u16, message: String, line: Option<usize> },
+    Refused { status: u16, message: String, code: Option<String>, line: Option<usize> },
 }
 
 impl Uploader {
@@ -89,8 +90,8 @@ impl Uploader {
                     message.split_once(": ").map_or(&*message, |(_line, rest)| rest)
                 );
             }
-            PublishResponse::Refused { status: 413, message, .. }
-                if events.len() > 1 && message.contains("limits.publish") =>
+            PublishResponse::Refused { code: Some(code), .. }
+                if events.len() > 1 && code == ErrorCode::BodyTooLarge.name() =>
             {
                 let (first, second) = events.split_at(events.len() / 2);
                 let (first_body, second_body) = body.split_at(second[0].at - base);

@@ -79,10 +79,19 @@ impl Call {
         assert_eq!(reply.header("content-type"), "application/json");
         let error = reply.json().await;
         assert_eq!(error["status"], status);
+        assert!(error["code"].is_string(), "{error} has no code");
         assert!(
             pieces.iter().all(|piece| error["message"].as_str().unwrap().contains(piece)),
             "{error} lacks {pieces:?}"
         );
+    }
+
+    /// Sends a request that must get the error with this code.
+    pub async fn expect_code(self, status: u16, code: &str) {
+        let reply = self.send().await;
+        assert_eq!(reply.status, status, "wanted the error {code}");
+        let error = reply.json().await;
+        assert_eq!(error["code"], code, "{error}");
     }
 }
 
