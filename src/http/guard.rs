@@ -19,8 +19,6 @@ use super::{ApiError, App, ErrorCode, cors, realtime};
 use crate::access::{AccessError, Caller, Credentials, Scope};
 
 const TOKEN_PARAMETER: &str = "access_token";
-/// The routes that are served while all sockets are taken.
-const MONITORING_PATHS: [&str; 4] = ["/healthz", "/readyz", "/v2/status", "/metrics"];
 
 /// What a route requires of its callers.
 #[derive(Clone, Copy)]
@@ -81,7 +79,10 @@ async fn check(
     token: Option<String>,
 ) -> Result<(), ApiError> {
     let is_overflow = parts.extensions.get().is_some_and(|peer: &Peer| peer.is_overflow);
-    if is_overflow && !MONITORING_PATHS.contains(&parts.uri.path()) {
+    // Health checks, metrics and static files are answered from memory.
+    let is_quick = (matches!(requirement, Requirement::Public) && parts.method != Method::POST)
+        || parts.uri.path() == "/metrics";
+    if is_overflow && !is_quick {
         let message = format!(
             "all {} sockets are taken (limits.connections, or the limit on open files)",
             app.capacity.sockets.regular

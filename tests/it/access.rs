@@ -167,7 +167,7 @@ async fn listings_and_sql_have_only_the_granted_streams() {
         .await;
     for path in ["/api/query", "/api/enrich"] {
         let sql = r#"{"sql": "SELECT * FROM events WHERE n IN (SELECT identifier FROM ARTICLES)"}"#;
-        world.weir.call("POST", path).key(READER).body(sql).expect_error(422, &[]).await;
+        world.weir.call("POST", path).key(READER).body(sql).expect_error(422, &["no table"]).await;
         world.weir.call("POST", path).key("hunter2-root").body(sql).open().await;
     }
 }
