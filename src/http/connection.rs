@@ -1,7 +1,7 @@
 //! Serves one connection: requests through hyper, and streaming responses through an [`Http1Sink`].
 
 use std::convert::Infallible;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
@@ -147,7 +147,7 @@ async fn run_hyper(
             handover = handover_receiver.recv() => break handover,
             () = app.shutdown.cancelled(), if !is_draining => {
                 is_draining = true;
-                Pin::new(&mut connection).graceful_shutdown();
+                std::pin::Pin::new(&mut connection).graceful_shutdown();
             }
         }
     };
