@@ -92,7 +92,7 @@ pub fn request(input: &[u8]) {
             assert_eq!(line["event"]["offset"], 41);
         }
         Err(error) => {
-            assert!(matches!(error.status.as_u16(), 400 | 422) && !error.message.is_empty())
+            assert!(matches!(error.status().as_u16(), 400 | 422) && !error.message.is_empty())
         }
     }
 }

@@ -75,19 +75,20 @@ impl ApiError {
         self
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.code.status()
+    }
+
     /// Whether the same request is likely to succeed if retried soon.
     pub fn is_retryable(&self) -> bool {
-        matches!(
-            self.code.status(),
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS
-        )
+        matches!(self.status(), StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let is_retryable = self.is_retryable();
-        let status = self.code.status();
+        let status = self.status();
         let mut body =
             json!({"status": status.as_u16(), "message": self.message, "code": self.code.name()});
         for (name, value) in self.details {
