@@ -1,4 +1,4 @@
-//! Writes small files so that a crash leaves the old content or the new.
+//! Atomic writes of small files, and the share of file descriptors that a database gets.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -15,4 +15,11 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(&path)?;
     folder.ancestors().take(new_folders + 1).try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+/// How many files one fjall database may keep open. Its default of 900 would leave nothing for
+/// clients under a limit of 1,024.
+pub fn max_cached_files() -> usize {
+    let limit = rlimit::Resource::NOFILE.get_soft().unwrap_or(1024);
+    (limit / 8).clamp(16, 900) as usize
 }

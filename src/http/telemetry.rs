@@ -28,7 +28,11 @@ const COUNTERS: &[(&str, &str)] = &[
     ("weir_events_sent_total", "Events written to clients."),
     ("weir_bytes_sent_total", "Body bytes written to streaming clients, after compression."),
     ("weir_events_published_total", "Events accepted over HTTP."),
-    ("weir_records_read_total", "Records read from the log, by the live reader and for replay."),
+    ("weir_records_read_total", "Records scanned for clients, live and for replay."),
+    (
+        "weir_records_fetched_total",
+        "Records taken from the log, not from the cache or the archive.",
+    ),
     (
         "weir_records_skipped_total",
         "Records that are no events, counted each time that one is read.",
@@ -58,6 +62,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("weir_views", "Distinct combinations of parts, filters, fields and format in use."),
     ("weir_ring_bytes", "Memory held by the ring of recent events."),
     ("weir_live_lag_records", "Offsets between the live reader and the log's end."),
+    ("weir_partitions_unreadable", "Partitions with a batch that the log cannot serve."),
     ("weir_log_up", "1 while the stream's topic can be looked up and read."),
     ("weir_replay_readers_busy", "Replay readers that are reading now."),
     ("weir_replay_readers_open", "Replay readers that exist, busy or not."),

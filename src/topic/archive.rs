@@ -6,22 +6,10 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::owner::Topic;
-use super::scanner::RecordScanner;
 use crate::event::schema::Schema;
 use crate::log::{
     Cut, Epochs, LogError, Offset, OffsetRanges, OffsetSet, Partition, PerPartition, Step, TopicId,
 };
-
-pub trait Archives: Send + Sync {
-    /// Starts to copy all of a stream's topic, hidden events too.
-    fn start(
-        &self,
-        stream: &str,
-        topic: Arc<Topic>,
-        scanner: Arc<RecordScanner>,
-    ) -> Arc<dyn Archive>;
-}
 
 /// One stream's archive. Each topic that has had the stream's name has a table of its own.
 pub trait Archive: Send + Sync {

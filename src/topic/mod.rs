@@ -5,6 +5,7 @@
 //! else, so all of them learn of expiry, truncation and recreation in the same way.
 
 mod archive;
+mod archives;
 mod block;
 mod cache;
 mod cursor;
@@ -23,7 +24,8 @@ mod tail;
 mod tests;
 mod times;
 
-pub use self::archive::{Archive, ArchivedOffsets, Archives, FieldNeed, FirstRecord, Wanted};
+pub use self::archive::{Archive, ArchivedOffsets, FieldNeed, FirstRecord, Wanted};
+pub use self::archives::Archives;
 pub use self::block::Block;
 pub use self::cache::BlockCache;
 pub use self::cursor::RecordCursor;

@@ -45,6 +45,7 @@ impl Database {
     pub fn open(folder: &Path) -> Result<Self, LogError> {
         let fjall = fjall::Database::builder(folder)
             .cache_size(16 << 20)
+            .max_cached_files(Some(crate::files::max_cached_files()))
             .max_journaling_size(128 << 20)
             .open()?;
         format::check_version(&fjall)?;

@@ -10,7 +10,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 
-use super::client::Settings;
+use super::client::{Context, Settings};
 use super::ffi::{self, FetchQueue, Fetched};
 use super::reader::open_queue;
 use crate::log::{Epoch, EpochEnd, LogError, Offset, Partition, Purpose};
@@ -40,7 +40,7 @@ pub fn look_up(
 
 /// `None` after a timeout.
 fn ask(
-    queue: &mut FetchQueue,
+    queue: &mut FetchQueue<Context>,
     topic: &str,
     epochs: &[(Partition, Epoch)],
     timeout: Duration,
@@ -77,7 +77,7 @@ fn ask(
 
 /// Polls until `answered` has returned each partition. Returns whether that was in time.
 fn wait_for_each(
-    queue: &mut FetchQueue,
+    queue: &mut FetchQueue<Context>,
     mut partitions: BTreeSet<Partition>,
     timeout: Duration,
     mut answered: impl FnMut(Fetched) -> Option<Partition>,

@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use rdkafka::bindings as sys;
 use rdkafka::client::Client;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::client::Context;
 use super::oauth::Token;
 use crate::log::{Epoch, Headers, Offset, Partition, Record, TopicId};
 
@@ -63,7 +62,7 @@ impl Failure {
 
 /// Sends an admin request through `send`, and waits for the reply.
 fn admin_call(
-    client: &BaseConsumer<Context>,
+    client: &BaseConsumer<impl ConsumerContext>,
     operation: sys::rd_kafka_admin_op_t,
     timeout: Duration,
     send: impl FnOnce(
@@ -95,7 +94,7 @@ fn admin_call(
 }
 
 pub fn describe_topic(
-    client: &BaseConsumer<Context>,
+    client: &BaseConsumer<impl ConsumerContext>,
     broker: i32,
     topic: &str,
     timeout: Duration,
@@ -124,7 +123,7 @@ pub fn describe_topic(
 
 /// With the brokers' default replication factor.
 pub fn create_topic(
-    client: &BaseConsumer<Context>,
+    client: &BaseConsumer<impl ConsumerContext>,
     topic: &str,
     partitions: i32,
     settings: &[(&str, &str)],
@@ -259,20 +258,20 @@ pub enum Fetched<'a> {
 }
 
 /// A consumer and its queue of fetched records.
-pub struct FetchQueue {
+pub struct FetchQueue<C: ConsumerContext> {
     /// DeclaredSettings first, because it must be dropped before its consumer.
     queue: Owned<sys::rd_kafka_queue_t>,
-    pub consumer: BaseConsumer<Context>,
+    pub consumer: BaseConsumer<C>,
     /// The headers of the latest record.
     headers: Vec<u8>,
 }
 
 // SAFETY: librdkafka's queues may be used from any thread.
-unsafe impl Send for FetchQueue {}
+unsafe impl<C: ConsumerContext> Send for FetchQueue<C> {}
 
-impl FetchQueue {
+impl<C: ConsumerContext> FetchQueue<C> {
     /// `None` if the consumer has no group.
-    pub fn new(consumer: BaseConsumer<Context>) -> Option<Self> {
+    pub fn new(consumer: BaseConsumer<C>) -> Option<Self> {
         // SAFETY: the call returns a new reference to the queue, or null.
         let queue = unsafe {
             Owned::new(

@@ -9,7 +9,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 
-use super::client::{Settings, log_line};
+use super::client::{Context, Settings, log_line};
 use super::fetch_wait::FetchWait;
 use super::ffi::{Failure, FetchQueue, Fetched};
 use crate::log::{Cut, LogError, Partition, Purpose, Reader, Step, TopicId};
@@ -24,7 +24,7 @@ pub struct KafkaReader {
     settings: Settings,
     purpose: Purpose,
     fetch_wait: FetchWait,
-    queue: FetchQueue,
+    queue: FetchQueue<Context>,
     topic: String,
     expected_id: TopicId,
     position: Cut,
@@ -193,7 +193,7 @@ pub fn open_queue(
     settings: &Settings,
     purpose: Purpose,
     wait: Duration,
-) -> Result<FetchQueue, LogError> {
+) -> Result<FetchQueue<Context>, LogError> {
     FetchQueue::new(settings.consumer(purpose, wait)?)
         .ok_or_else(|| LogError::Refused("kafka.properties: group.id must not be empty".to_owned()))
 }

@@ -170,6 +170,7 @@ impl Store {
         let open = || {
             Database::builder(folder.join(&current))
                 .cache_size(16 << 20)
+                .max_cached_files(Some(crate::files::max_cached_files()))
                 .max_journaling_size(64 << 20)
                 .worker_threads(1)
                 .open()
