@@ -1339,7 +1339,7 @@ components:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
     Unavailable:
-      description: Passing trouble. The log, the archive, the schema registry or the tokens' issuer is away, the topic is missing, all connections are taken, or weir is shutting down.
+      description: A temporary error. The log, the archive, the schema registry or the tokens' issuer is away, the topic is missing, all connections are taken, or weir is shutting down.
       headers:
         Retry-After: { $ref: "#/components/headers/RetryAfter" }
       content:

@@ -8,14 +8,14 @@ use metrics::Gauge;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 
-/// How often a waiter looks for a stalled client to cut.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// How often a waiter looks for a stalled client to disconnect.
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 type Piece = (usize, usize);
 
 pub struct Budget {
     limit: usize,
-    ledger: Mutex<Ledger>,
+    usage: Mutex<Usage>,
     /// Keeps waiters in order of arrival.
     queue: tokio::sync::Mutex<()>,
     freed: Notify,
@@ -23,7 +23,7 @@ pub struct Budget {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Usage {
     used: usize,
     /// By ticket, so longest stalled first. Dropping the sender cuts the client.
     stalled: BTreeMap<u64, (usize, oneshot::Sender<()>)>,
@@ -52,7 +52,7 @@ impl Budget {
         let gauge = metrics::gauge!("weir_queued_bytes");
         Arc::new(Self {
             limit,
-            ledger: Mutex::default(),
+            usage: Mutex::default(),
             queue: tokio::sync::Mutex::new(()),
             freed: Notify::new(),
             gauge,
@@ -67,7 +67,7 @@ impl Budget {
             if self.make_room(bytes) {
                 return self.charge(bytes);
             }
-            let _ = tokio::time::timeout(PATIENCE, freed).await;
+            let _ = tokio::time::timeout(STALL_CHECK_INTERVAL, freed).await;
         }
     }
 
@@ -78,7 +78,7 @@ impl Budget {
         charge
     }
 
-    /// Enrols a client that holds `charged` bytes, and `uncharged` pieces. Those count from now
+    /// Registers a stalled client that holds `charged` bytes, and `uncharged` pieces. Those count from now
     /// on, and once however many clients hold them.
     pub fn stall<'a>(
         self: &Arc<Self>,
@@ -88,24 +88,24 @@ impl Budget {
         let pieces: Vec<Piece> =
             uncharged.map(|piece| (piece.as_ptr().addr(), piece.len())).collect();
         let ((sender, cut), mut own) = (oneshot::channel(), 0);
-        let mut ledger = self.ledger.lock();
+        let mut usage = self.usage.lock();
         for &piece in &pieces {
-            let holders = ledger.pieces.entry(piece).or_default();
+            let holders = usage.pieces.entry(piece).or_default();
             own += if *holders == 0 { piece.1 } else { 0 };
             *holders += 1;
         }
-        let ticket = ledger.next_ticket;
-        ledger.next_ticket += 1;
-        ledger.stalled.insert(ticket, (charged + own, sender));
-        self.settle(ledger, 0, own);
+        let ticket = usage.next_ticket;
+        usage.next_ticket += 1;
+        usage.stalled.insert(ticket, (charged + own, sender));
+        self.adjust(usage, 0, own);
         self.make_room(0);
         Stall { budget: self.clone(), ticket, pieces, cut }
     }
 
-    fn settle(&self, mut ledger: MutexGuard<Ledger>, freed: usize, taken: usize) {
-        ledger.used = ledger.used - freed + taken;
-        self.gauge.set(ledger.used as f64);
-        drop(ledger);
+    fn adjust(&self, mut usage: MutexGuard<Usage>, freed: usize, taken: usize) {
+        usage.used = usage.used - freed + taken;
+        self.gauge.set(usage.used as f64);
+        drop(usage);
         if freed > taken {
             self.freed.notify_waiters();
         }
@@ -113,11 +113,11 @@ impl Budget {
 
     /// Returns whether the bytes fit now. If not, it cuts the clients that are in the way.
     fn make_room(&self, bytes: usize) -> bool {
-        let mut ledger = self.ledger.lock();
-        let mut excess = (ledger.used + bytes.min(self.limit)).saturating_sub(self.limit);
+        let mut usage = self.usage.lock();
+        let mut excess = (usage.used + bytes.min(self.limit)).saturating_sub(self.limit);
         let fits = excess == 0;
         while excess > 0 {
-            let Some((_, (held, _cut))) = ledger.stalled.pop_first() else { break };
+            let Some((_, (held, _cut))) = usage.stalled.pop_first() else { break };
             excess = excess.saturating_sub(held);
         }
         fits
@@ -130,7 +130,7 @@ impl Charge {
     }
 
     pub fn resize(&mut self, bytes: usize) {
-        self.budget.settle(self.budget.ledger.lock(), self.bytes, bytes);
+        self.budget.adjust(self.budget.usage.lock(), self.bytes, bytes);
         self.bytes = bytes;
     }
 }
@@ -150,16 +150,16 @@ impl Stall {
 
 impl Drop for Stall {
     fn drop(&mut self) {
-        let (mut ledger, mut freed) = (self.budget.ledger.lock(), 0);
-        ledger.stalled.remove(&self.ticket);
+        let (mut usage, mut freed) = (self.budget.usage.lock(), 0);
+        usage.stalled.remove(&self.ticket);
         for piece in &self.pieces {
-            if let Some(holders @ 2..) = ledger.pieces.remove(piece) {
-                ledger.pieces.insert(*piece, holders - 1);
+            if let Some(holders @ 2..) = usage.pieces.remove(piece) {
+                usage.pieces.insert(*piece, holders - 1);
             } else {
                 freed += piece.1;
             }
         }
-        self.budget.settle(ledger, freed, 0);
+        self.budget.adjust(usage, freed, 0);
     }
 }
 
@@ -193,8 +193,8 @@ mod tests {
         let mut stalls: Vec<_> =
             (0..5).map(|_| Box::pin(budget.stall(0, [&piece[..]].into_iter()).cut())).collect();
         assert!(stalls.iter_mut().all(|stall| stall.now_or_never().is_none()));
-        assert_eq!(budget.ledger.lock().used, 60);
+        assert_eq!(budget.usage.lock().used, 60);
         drop(stalls);
-        assert_eq!(budget.ledger.lock().used, 0);
+        assert_eq!(budget.usage.lock().used, 0);
     }
 }

@@ -53,22 +53,22 @@ impl OffsetSet {
         Self(overlaps.collect())
     }
 
-    /// The first stretch of `within` that is worth reading in one go. It runs over gaps of up to
+    /// The first range in `within` that is worth reading in one go. It runs over gaps of up to
     /// `stride` offsets, which cost less to read than to seek over.
     pub fn next_range(&self, within: &Range<Offset>, stride: u64) -> Option<Range<Offset>> {
         // Bounds the work of a caller that comes back for the rest after every slice.
         const MAX_JOINED: usize = 16_384;
         let ranges = self.ending_after(within.start).iter().take(MAX_JOINED);
         let mut ranges = ranges.take_while(|range| range.start < within.end);
-        let mut stretch = ranges.next()?.clone();
+        let mut joined = ranges.next()?.clone();
         for range in ranges {
-            if stretch.end.distance_to(range.start) > stride {
+            if joined.end.distance_to(range.start) > stride {
                 break;
             }
-            stretch.end = range.end;
+            joined.end = range.end;
         }
-        let stretch = stretch.start.max(within.start)..stretch.end.min(within.end);
-        (!stretch.is_empty()).then_some(stretch)
+        let joined = joined.start.max(within.start)..joined.end.min(within.end);
+        (!joined.is_empty()).then_some(joined)
     }
 
     fn ending_after(&self, offset: Offset) -> &[Range<Offset>] {

@@ -23,7 +23,7 @@ pub async fn cut(stream: &Arc<Stream>, time_ms: i64) -> Result<Value, MetadataEr
     // The summaries cover only the log, so the topic's reader finds the cut if records may be archived.
     let summaries = StreamSummaries::open(stream, None).await?;
     let has_archived_records = stream.reader.archive.is_some()
-        && summaries.topic.ranges().values().any(|kept| kept.start.0 > 0);
+        && summaries.topic.ranges().values().any(|in_log| in_log.start.0 > 0);
     let cut = if has_archived_records {
         let times = summaries.topic.partitions.iter().map(|(partition, _)| (partition, time_ms));
         stream.reader.cut_at(&summaries.topic, times.collect(), now_ms()).await?.0
@@ -55,15 +55,15 @@ impl StreamSummaries {
         let partitions =
             self.topic.partitions.iter().map(|(partition, _)| partition).filter(is_included);
         let ranges = partitions.map(|partition| {
-            let kept = self.topic.offsets(partition)?;
+            let in_log = self.topic.offsets(partition)?;
             let start = at(&request.from, partition)
                 .max(at(&since, partition))
                 .unwrap_or_default()
-                .clamp(kept.start, kept.end);
+                .clamp(in_log.start, in_log.end);
             let end = [at(&request.to, partition), at(&until, partition)]
                 .into_iter()
                 .flatten()
-                .fold(kept.end, Offset::min);
+                .fold(in_log.end, Offset::min);
             Ok((partition, start..end.max(start)))
         });
         ranges.collect()
@@ -76,10 +76,10 @@ impl StreamSummaries {
         let search = self.run_blocking(move |_, tallies| {
             let mut cut = Cut::new();
             let mut unresolved = Vec::new();
-            for (partition, kept) in all.iter() {
-                let found = tallies.first_at(partition, kept, time_ms)?;
-                cut.insert(partition, found.map_or(kept.end, |entry| entry.offset));
-                if found.is_none() && tallies.clamp(partition, kept).end < kept.end {
+            for (partition, in_log) in all.iter() {
+                let found = tallies.first_at(partition, in_log, time_ms)?;
+                cut.insert(partition, found.map_or(in_log.end, |entry| entry.offset));
+                if found.is_none() && tallies.clamp(partition, in_log).end < in_log.end {
                     unresolved.push((partition, time_ms));
                 }
             }

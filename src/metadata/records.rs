@@ -75,11 +75,11 @@ pub async fn read_one(
             topic.partitions.count() - 1
         )));
     }
-    let kept = topic.offsets(partition)?;
-    if !kept.contains(&offset) {
+    let in_log = topic.offsets(partition)?;
+    if !in_log.contains(&offset) {
         return Err(missing(format!(
             "the partition starts at {} and ends before {}",
-            kept.start, kept.end
+            in_log.start, in_log.end
         )));
     }
     let selection = Selection::new([(partition, (offset..offset.next()).into())], 0);

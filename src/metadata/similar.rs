@@ -35,9 +35,9 @@ pub async fn similar(
     let owned = records::read_one(stream, &summaries.topic, partition, offset).await?;
     let rank = summaries.run_blocking(move |summaries, tallies| {
         let index = Index::open(Job::Similar.id(), &summaries.stored)?;
-        let kept = summaries.topic.ranges();
-        let mut wanted = tallies.latest(&kept, size)?;
-        wanted.values_mut().zip(kept.values()).for_each(|(range, kept)| range.end = kept.end);
+        let in_log = summaries.topic.ranges();
+        let mut wanted = tallies.latest(&in_log, size)?;
+        wanted.values_mut().zip(in_log.values()).for_each(|(range, in_log)| range.end = in_log.end);
         let covered = wanted.iter().filter_map(|(&partition, range)| {
             let covered = index.processed.get(partition)?;
             let start = range.start.max(covered.start);

@@ -67,7 +67,7 @@ impl OpenTable {
             _ => Vec::new(),
         };
         let counts = topic.partitions.iter().map(|(partition, _)| {
-            available_spans(set, &topic, archived_offsets.as_deref(), partition).count()
+            available_in_partition(set, &topic, archived_offsets.as_deref(), partition).count()
         });
         let records: u64 = counts.sum();
         let log_record_bytes = progress
@@ -93,7 +93,7 @@ impl OpenTable {
         let archived_offsets = self.archived_offsets.as_deref();
         let times = predicate.times();
         let all = self.topic.partitions.iter().map(|(partition, _)| {
-            (partition, available_spans(self.set, &self.topic, archived_offsets, partition))
+            (partition, available_in_partition(self.set, &self.topic, archived_offsets, partition))
         });
         let mut all: Offsets = all.collect();
         if archived_offsets.is_some()
@@ -105,7 +105,7 @@ impl OpenTable {
             let id = self.topic.id;
             let mut stamped = log::blocking(move || archive.stamped(id, start..end)).await?;
             for (partition, spans) in &mut all {
-                let ruled_out = archived_spans(archived_offsets, *partition)
+                let ruled_out = archived_in_partition(archived_offsets, *partition)
                     .without(&stamped.remove(partition).unwrap_or_default());
                 *spans = spans.without(&ruled_out);
             }
@@ -124,7 +124,7 @@ impl OpenTable {
             let blocked =
                 if is_discovered { range.offsets.clone() } else { range.offsets.start..in_log.end };
             let blocked = OffsetSet::from(blocked)
-                .without(&archived_spans(self.archived_offsets.as_deref(), partition));
+                .without(&archived_in_partition(self.archived_offsets.as_deref(), partition));
             if selection
                 .offsets(partition)
                 .is_some_and(|wanted| !wanted.intersect(&blocked).is_empty())
@@ -262,7 +262,7 @@ pub fn schema(progress: Option<&Progress>, archived_offsets: Option<&ArchivedOff
     schema
 }
 
-pub fn archived_spans(
+pub fn archived_in_partition(
     archived_offsets: Option<&ArchivedOffsets>,
     partition: Partition,
 ) -> OffsetSet {
@@ -273,7 +273,7 @@ pub fn archived_spans(
 }
 
 /// Returns the partition's offsets that the set can read, from the log and the archive.
-pub fn available_spans(
+pub fn available_in_partition(
     set: Set,
     topic: &TopicSnapshot,
     archived_offsets: Option<&ArchivedOffsets>,
@@ -283,5 +283,5 @@ pub fn available_spans(
         Some(range) if set != Set::Cold => OffsetSet::from(range.clone()),
         _ => OffsetSet::default(),
     };
-    archived_spans(archived_offsets, partition).union(&in_log)
+    archived_in_partition(archived_offsets, partition).union(&in_log)
 }

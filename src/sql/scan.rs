@@ -86,8 +86,12 @@ impl Scan {
         let OpenTable { set, topic, archived_offsets, .. } = &*self.table;
         for (partition, in_log) in topic.ranges() {
             let first = self.selection.first_offset(partition).unwrap_or(in_log.end);
-            let available =
-                open_table::available_spans(*set, topic, archived_offsets.as_deref(), partition);
+            let available = open_table::available_in_partition(
+                *set,
+                topic,
+                archived_offsets.as_deref(),
+                partition,
+            );
             let missing = OffsetSet::from(first..in_log.end).without(&available);
             if let Some(Range { start: from, end: to }) = missing.ranges().last() {
                 return Err(QueryError::new(format!(
@@ -191,7 +195,12 @@ impl Reader {
                 }
                 let archived = open_table::archived_offsets(stream, &latest, *set).await?;
                 let available = |partition| {
-                    open_table::available_spans(*set, &latest, archived.as_deref(), partition)
+                    open_table::available_in_partition(
+                        *set,
+                        &latest,
+                        archived.as_deref(),
+                        partition,
+                    )
                 };
                 if available(partition).contains(offset) {
                     return Err(error);

@@ -13,7 +13,7 @@ use crate::spelling::nearest;
 use crate::topic::Topic;
 
 /// How long a request waits for discovery to reach the log's end.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -81,7 +81,7 @@ impl KnownPaths {
         if sidecar.progress(&topic).is_some_and(|progress| unknown(&progress).is_none()) {
             return Ok(());
         }
-        let progress = sidecar.wait_for_job(&Job::Schema, &topic, PATIENCE).await;
+        let progress = sidecar.wait_for_job(&Job::Schema, &topic, DISCOVERY_TIMEOUT).await;
         let complete = progress.filter(|progress| {
             progress.has_reached(&Job::Schema, &topic) && topic.all_offsets().is_ok()
         });

@@ -18,7 +18,7 @@ use crate::log::decode_error::{DecodeError, DecodeErrorKind};
 const MAX_SCHEMAS: usize = 10_000;
 const FAILURE_MEMORY: Duration = Duration::from_millis(500);
 const UNUSABLE_MEMORY: Duration = Duration::from_secs(60);
-/// A reader that waits for a schema asks again well within this, and one look-up's timeout.
+/// A reader that waits for a schema asks again well within this, and one lookup's timeout.
 const STALL_MEMORY: Duration = Duration::from_secs(10);
 
 pub enum Format {

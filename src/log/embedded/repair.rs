@@ -218,7 +218,7 @@ fn find_holes(
     Ok(holes)
 }
 
-/// Also makes a look-up by time stop at a hole, if the record that it wants may have been there.
+/// Also makes a lookup by time stop at a hole, if the record that it wants may have been there.
 fn store_holes(
     batch: &mut OwnedWriteBatch,
     keyspace: &Keyspace,

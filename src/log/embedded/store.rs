@@ -184,7 +184,7 @@ impl Store {
         error
     }
 
-    /// Syncs the checkpoint, notices disk trouble, and recovers from it. Call about once a second.
+    /// Syncs the checkpoint, notices disk errors, and recovers from them. Call about once a second.
     pub fn maintain(&self) {
         let full_disk = disk::check_space(&self.folder, disk::FULL_BELOW_BYTES).err();
         self.health.lock().full_disk = full_disk;

@@ -1,4 +1,4 @@
-//! One embedded topic: appends, time look-ups and the removal of old records.
+//! One embedded topic: appends, time lookups and the removal of old records.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -30,7 +30,7 @@ const FIXED: [(&str, &str); 5] = [
 const MIN_MESSAGE_BYTES: usize = 1000;
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// For how long a connection's error may explain a failed look-up.
+/// For how long a connection's error may explain a failed lookup.
 const ERROR_MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -195,7 +195,7 @@ fn trust_system_authorities(properties: &mut BTreeMap<String, String>) {
 /// What weir keeps for each client.
 #[derive(Default)]
 pub struct Context {
-    /// Why a connection last failed, which says more than a look-up's "timed out".
+    /// Why a connection last failed, which says more than a lookup's "timed out".
     last_error: Mutex<Option<(Instant, String)>>,
     tokens: Option<Arc<Tokens>>,
     given_token: Mutex<Option<Arc<Token>>>,

@@ -65,7 +65,7 @@ impl Codec {
 
     fn has_several_objects(&self, union: &UnionSchema) -> bool {
         let variants = union.variants();
-        // The usual union, of null and one type, needs no look-up.
+        // The usual union, of null and one type, needs no lookup.
         if variants.len() == 2 && union.is_nullable() {
             return false;
         }
