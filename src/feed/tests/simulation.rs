@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 use super::client::{Client, MAX_PARTITIONS};
 use crate::config::Size;
 use crate::feed::{Format, Parts};
-use crate::log::Partition;
 use crate::log::scripted::ScriptedLog;
 use crate::streams::tests::clock::{TICK, speed_up};
 use crate::streams::tests::replica::{Replica, config};
