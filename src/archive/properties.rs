@@ -2,12 +2,12 @@
 //!
 //! | property         | value                                                            |
 //! |------------------|------------------------------------------------------------------|
-//! | `weir.format`    | `1`, or `2` once the table has rows that were cut from the log   |
+//! | `weir.format`    | `1`, or `2` once the table has rows that were truncated from the log   |
 //! | `weir.topic-id`  | the topic's identity, in hex                                     |
 //! | `weir.decoding`  | the version of weir's decoding that began the table; 1 if absent |
 //! | `weir.offsets`   | a [`TableProgress`], as JSON                                     |
 //! | `weir.fields`    | the [`DiscoveredFields`], as JSON                                |
-//! | `weir.truncated` | in format 2, an SQL condition that matches the cut rows          |
+//! | `weir.truncated` | in format 2, an SQL condition that matches the truncated rows          |
 //!
 //! Each of weir's snapshots has `weir.ranges` in its summary: the offsets that it added.
 
@@ -27,7 +27,7 @@ use crate::log::{Epoch, Epochs, Offset, OffsetSet, PerPartition, TopicId, decodi
 
 const FORMAT: &str = "weir.format";
 const FORMAT_PLAIN: &str = "1";
-/// A weir that knows only format 1 would serve the cut rows.
+/// A weir that knows only format 1 would serve the truncated rows.
 const FORMAT_TRUNCATED: &str = "2";
 const TRUNCATED: &str = "weir.truncated";
 const TOPIC_ID: &str = "weir.topic-id";
@@ -35,6 +35,9 @@ const DECODING: &str = "weir.decoding";
 pub const OFFSETS: &str = "weir.offsets";
 pub const FIELDS: &str = "weir.fields";
 pub const RANGES: &str = "weir.ranges";
+
+/// For each partition.
+const MAX_PAST_EPOCHS: usize = 16;
 
 /// How far the topic has been copied into the table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,10 +59,14 @@ pub struct PartitionProgress {
     /// The leader epoch in which the log last agreed with the copied offsets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub epoch: Option<Epoch>,
-    /// Each offset at which the log was cut below what had been copied, oldest first. `iceberg` can
-    /// only append, so the cut rows stay in the table, and their generation tells them apart.
+    /// Each offset at which the log was truncated below what had been copied, oldest first. `iceberg` can
+    /// only append, so the truncated rows stay in the table, and their generation tells them apart.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     truncations: Vec<Offset>,
+    /// Where the latest past epochs ended. Kafka forgets that when their records expire, but a
+    /// client may still resume in the archive with one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub past_epochs: Vec<(Epoch, Offset)>,
 }
 
 /// The fields found in the archived events.
@@ -122,6 +129,16 @@ impl PartitionProgress {
         self.spans.last().map(|(_, end)| *end)
     }
 
+    /// Records where the current epoch has ended.
+    pub fn end_epoch(&mut self, end: Offset) {
+        let Some(epoch) = self.epoch else { return };
+        self.past_epochs.retain(|(past, _)| *past != epoch);
+        if self.past_epochs.len() >= MAX_PAST_EPOCHS {
+            self.past_epochs.remove(0);
+        }
+        self.past_epochs.push((epoch, end));
+    }
+
     /// Leaves a hole up to `start`, if that is ahead. Returns how many offsets the hole has.
     pub fn skip_to(&mut self, start: Offset) -> u64 {
         let end = self.end();
@@ -144,7 +161,7 @@ impl PartitionProgress {
         skipped
     }
 
-    /// Goes back to `end`, where the log was cut. `empty_from` is where the offsets without a
+    /// Goes back to `end`, where the log was truncated. `empty_from` is where the offsets without a
     /// record that lead up to `end` begin.
     pub fn truncate(&mut self, end: Offset, empty_from: Offset) {
         self.truncations.push(end);
@@ -161,7 +178,7 @@ impl PartitionProgress {
         self.truncations.len() as u32
     }
 
-    /// The rows of this generation from the returned offset on were cut from the log.
+    /// The rows of this generation from the returned offset on were truncated from the log.
     pub fn valid_until(&self, generation: u32) -> Offset {
         self.truncations.iter().skip(generation as usize).copied().min().unwrap_or(Offset::MAX)
     }

@@ -10,6 +10,7 @@ use super::cursor::{CursorScope, CursorWriter};
 use super::view_spec::{Format, ViewSpec};
 use crate::log::{Cut, Epochs, Offset, Partition};
 
+/// Owns the position. A record is framed only if it moves the position, so none is sent twice.
 pub struct Framer {
     pub spec: Arc<ViewSpec>,
     /// The next offset wanted. Only the spec's partitions count.
@@ -47,7 +48,7 @@ impl Framer {
             .collect()
     }
 
-    /// The leader epochs in which the position was reached.
+    /// The leader epochs against which the position was last checked.
     pub fn epochs(&self) -> &Epochs {
         self.own_epochs.as_ref().map_or(&self.spec.snapshot.epochs, |own| &own.0)
     }

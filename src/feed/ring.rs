@@ -191,14 +191,14 @@ impl Ring {
     }
 
     /// Finds the first batch that has something for a subscription, and the partitions in which its
-    /// position is older than the ring. Offsets before `replay_to` are left to replay, even if the
+    /// position is older than the ring. Offsets before `ring_floor` are left to replay, even if the
     /// ring still has them.
-    pub fn seek(&self, framer: &Framer, replay_to: &Cut) -> RingCursor {
+    pub fn seek(&self, framer: &Framer, ring_floor: &Cut) -> RingCursor {
         let state = self.state.read();
         let oldest = state.entries.front().map_or(&state.head, |entry| &entry.batch.before);
         let (behind, within): (Vec<_>, Vec<_>) = framer.unfinished().partition(|&partition| {
             let floor =
-                oldest[partition].max(replay_to.get(&partition).copied().unwrap_or_default());
+                oldest[partition].max(ring_floor.get(&partition).copied().unwrap_or_default());
             framer.position[partition] < floor || framer.is_unchecked(partition)
         });
         let is_already_read = |entry: &Entry| {

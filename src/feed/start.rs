@@ -148,7 +148,7 @@ impl Start {
     }
 
     /// The log start offset of each partition that starts before it, in the archive.
-    pub fn archived_to(&self) -> Cut {
+    pub fn ring_floor(&self) -> Cut {
         let starts = self.position.offsets.iter().filter_map(|(&partition, offset)| {
             let log_start = self.live.snapshot.offsets(partition).ok()?.start;
             (*offset < log_start).then_some((partition, log_start))
@@ -188,7 +188,7 @@ impl Until {
 }
 
 /// Returns the topic, and whether it was looked up for this request. A dead broker slows lookups
-/// down, so a request that names no time makes do with the last snapshot.
+/// down, so a request that names no time falls back to the last snapshot after a short wait.
 async fn look_up(feed: &Feed, options: &Options) -> Result<(LiveTopic, bool), LogError> {
     let topic = &feed.reader.topic;
     let mut refresh = std::pin::pin!(topic.refresh_live());

@@ -166,7 +166,9 @@ async fn respond(
     let wants_body = request.method() != Method::HEAD;
     let has_body = !request.body().is_end_stream();
     #[cfg(feature = "sql")]
-    let keep_alive = !asks_to_close(request.headers());
+    // A chunked request may have had a `Content-Length` too, by which a proxy would frame it.
+    let keep_alive = !asks_to_close(request.headers())
+        && !request.headers().contains_key(header::TRANSFER_ENCODING);
     let mut response = router.oneshot(request).await?;
     // A rejected request's body may be unread. hyper then closes the connection, so tell the client
     // not to reuse it.

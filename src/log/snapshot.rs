@@ -64,6 +64,11 @@ impl TopicSnapshot {
         self.partitions.get(partition)?.last_known()
     }
 
+    /// The epochs of the partitions that are online, and so can be checked for truncation.
+    pub fn online_only(&self, epochs: &Epochs) -> Epochs {
+        epochs.iter().filter(|(partition, _)| self.offsets(*partition).is_ok()).collect()
+    }
+
     /// [`Self::last_known`] for all partitions.
     pub fn ranges(&self) -> OffsetRanges {
         self.partitions

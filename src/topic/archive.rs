@@ -8,7 +8,8 @@ use futures_util::future::BoxFuture;
 
 use crate::event::schema::Schema;
 use crate::log::{
-    Cut, Epochs, LogError, Offset, OffsetRanges, OffsetSet, Partition, PerPartition, Step, TopicId,
+    Cut, Epoch, Epochs, LogError, Offset, OffsetRanges, OffsetSet, Partition, PerPartition, Step,
+    TopicId,
 };
 
 /// One stream's archive. Each topic that has had the stream's name has a table of its own.
@@ -64,6 +65,8 @@ pub struct ArchivedOffsets {
     pub spans: PerPartition<OffsetSet>,
     /// The leader epochs in which they were copied.
     pub epochs: Epochs,
+    /// Where the latest epochs before those ended.
+    pub past_epochs: PerPartition<Vec<(Epoch, Offset)>>,
     /// Of the stream's events that were ever archived.
     pub schema: Schema,
     /// Whether an earlier weir archived articles here under their Avro names.
@@ -100,6 +103,12 @@ pub struct FieldNeed {
 impl ArchivedOffsets {
     pub fn contains(&self, partition: Partition, offset: Offset) -> bool {
         self.spans.get(partition).is_some_and(|archived| archived.contains(offset))
+    }
+
+    /// An offset at or before which the epoch ended.
+    pub fn epoch_end(&self, partition: Partition, epoch: Epoch) -> Offset {
+        let past = self.past_epochs.get(partition).into_iter().flatten();
+        past.filter(|(ended, _)| *ended >= epoch).map(|(_, end)| *end).min().unwrap_or(Offset::MAX)
     }
 
     /// The first archived range at or after an offset.

@@ -15,7 +15,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
 use super::block::Block;
-use super::source::Source;
+use super::version::TopicVersion;
 use crate::log::{Epoch, Offset, Partition, TopicId};
 
 /// Bounds how long a record is still served after compaction has removed it.
@@ -66,9 +66,9 @@ struct Queue {
 }
 
 impl Key {
-    pub fn new(source: &Source, partition: Partition) -> Self {
-        let epoch = source.epochs.get(partition);
-        Self { topic: source.topic.clone(), id: source.id, partition, epoch }
+    pub fn new(version: &TopicVersion, partition: Partition) -> Self {
+        let epoch = version.epochs.get(partition);
+        Self { topic: version.topic.clone(), id: version.id, partition, epoch }
     }
 }
 
@@ -99,10 +99,10 @@ impl BlockCache {
         found
     }
 
-    pub fn insert(&self, source: &Source, blocks: &[Arc<Block>], origin: Origin) {
+    pub fn insert(&self, version: &TopicVersion, blocks: &[Arc<Block>], origin: Origin) {
         let mut state = self.state.lock();
         for block in blocks.iter().filter(|block| block.is_final()) {
-            let key = Key::new(source, block.partition);
+            let key = Key::new(version, block.partition);
             state.blocks.entry(key.clone()).or_default().insert(block.offsets.end, block.clone());
             let queue = state.queue(origin);
             queue.bytes += block.size_bytes();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::archive::ArchivedOffsets;
 use super::gap::{Gap, GapReason};
-use super::owner::{LiveTopic, online_only};
+use super::owner::LiveTopic;
 use super::reader::TopicReader;
 use crate::log::{
     Cut, Epoch, Epochs, LogError, Offset, OffsetRanges, Partition, TopicId, TopicSnapshot,
@@ -20,7 +20,7 @@ pub struct RecordCursor {
     pub topic: TopicId,
     /// The next offset to read, in each partition that is read.
     pub offsets: Cut,
-    /// The leader epochs in which those offsets were reached. Without one, a truncation of that
+    /// The leader epochs against which those offsets were last checked. Without one, a truncation of that
     /// partition cannot be found.
     pub epochs: Epochs,
 }
@@ -34,6 +34,7 @@ impl RecordCursor {
 impl TopicReader {
     /// Moves the cursor to where reading can go on in `snapshot`, and returns a gap for each move:
     /// to the start of a recreated topic, back to a truncation, or past expired and skipped offsets.
+    /// An offset beyond the log's end stays, and is a gap too.
     ///
     /// An offline partition cannot be checked. If it keeps another epoch than the snapshot's, it
     /// must not be read before the cursor has been resumed again.
@@ -101,14 +102,32 @@ impl TopicReader {
     ) -> Result<(), LogError> {
         let own =
             cursor.epochs.iter().filter(|(partition, _)| cursor.offsets.contains_key(partition));
-        let epochs = online_only(&own.collect(), snapshot);
+        let epochs = snapshot.online_only(&own.collect());
         // Without topic ids, a lower epoch may also mean a recreated topic, and would stay lower.
         if snapshot.epochs.older_than(&epochs).next().is_some() && snapshot.id != TopicId::UNKNOWN {
             return Err(LogError::Unavailable(
                 "the cursor is from a leader that this replica does not see yet".to_owned(),
             ));
         }
-        for (partition, end) in self.topic.epoch_ends(snapshot, &epochs).await? {
+        let mut ends = self.topic.epoch_ends(snapshot, &epochs).await?;
+        // A leader gives the log start for an epoch that has expired. The archive may know better.
+        let has_expired = |partition: Partition, offset: Offset| {
+            snapshot.offsets(partition).is_ok_and(|log| offset < log.start)
+        };
+        let archived =
+            if ends.keys().any(|partition| has_expired(*partition, cursor.offsets[partition])) {
+                self.archived(snapshot).await?
+            } else {
+                self.last_archived(snapshot)
+            };
+        for (&partition, end) in ends.iter_mut() {
+            if let Some((archived, epoch)) = archived.as_ref().zip(epochs.get(partition))
+                && snapshot.offsets(partition).is_ok_and(|log| *end <= log.start)
+            {
+                *end = archived.epoch_end(partition, epoch).min(*end);
+            }
+        }
+        for (partition, end) in ends {
             if let Some(offset) = cursor.offsets.get_mut(&partition)
                 && end < *offset
             {
@@ -122,7 +141,7 @@ impl TopicReader {
     /// The gaps that a reader will meet further on: holes in the archive, and skipped offsets.
     pub fn gaps_ahead(&self, snapshot: &TopicSnapshot, from: &Cut) -> Vec<Gap> {
         let archived = self.last_archived(snapshot);
-        let mut gaps = Vec::new();
+        let mut gaps = Vec::<Gap>::new();
         for (&partition, &start) in from {
             let log_start = snapshot.offsets(partition).map_or(start, |log| log.start);
             if let Some(archived) = &archived {
@@ -134,12 +153,15 @@ impl TopicReader {
                         .map(|hole| Gap::new(partition, GapReason::Expired, hole.clone())),
                 );
             }
-            let mut position = start.max(log_start);
+            let mut position = start;
             while let Some(skipped) =
                 self.topic.faults.first_skipped(partition, &(position..Offset::MAX))
             {
                 position = skipped.end;
-                gaps.push(Gap::new(partition, GapReason::Skipped, skipped));
+                let gap = Gap::new(partition, GapReason::Skipped, skipped);
+                if !gaps.iter().any(|hole| hole.contains(&gap)) {
+                    gaps.push(gap);
+                }
             }
         }
         gaps

@@ -66,16 +66,21 @@ impl EpochHistory {
         for (partition, asked) in unknown {
             let mut answers = self.answers.lock();
             let answers = answers.entry(partition).or_default();
-            // If the leader has an older epoch in place of the one asked for, it may be an old
-            // leader that is back with records that were truncated in between.
+            // An earlier leader may have known of a truncation that this one does not: the epoch may
+            // have expired since, or this may be an old leader that is back with its own records.
             let end = found.get(&partition).map(|found| {
-                let truncations = answers.iter().filter(|earlier| {
-                    earlier.topic == snapshot.id
-                        && (found.epoch..asked).contains(&earlier.asked)
-                        && earlier.leader <= asked
-                });
+                let truncations = answers
+                    .iter()
+                    .filter(|earlier| earlier.topic == snapshot.id && earlier.asked >= found.epoch);
                 truncations.filter_map(|earlier| earlier.end).fold(found.offset, Offset::min)
             });
+            if end.is_none() {
+                tracing::warn!(
+                    topic = &**topic,
+                    partition = partition.0,
+                    "the new leader cannot tell whether it has lost records"
+                );
+            }
             if answers.len() == MAX_ANSWERS {
                 answers.pop_front();
             }

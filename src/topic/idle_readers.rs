@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use metrics::{Gauge, gauge};
 use parking_lot::Mutex;
 
-use super::source::Source;
+use super::version::TopicVersion;
 use crate::log::{self, Cut, LogError, Reader};
 
 /// An unused reader stops fetching after this long,
@@ -28,7 +28,7 @@ struct State {
 }
 
 struct OpenReader {
-    source: Source,
+    version: TopicVersion,
     reader: Box<dyn Reader>,
     last_used: Instant,
 }
@@ -62,25 +62,25 @@ impl IdleReaders {
 
     pub fn lend(
         &self,
-        source: &Source,
+        version: &TopicVersion,
         from: &Cut,
         open: impl FnOnce() -> Result<Box<dyn Reader>, LogError>,
     ) -> Result<PooledReader<'_>, LogError> {
         let taken = self.update(|state| {
-            let index = state.choose(source, from, self.capacity);
+            let index = state.choose(version, from, self.capacity);
             state.busy += 1;
             index.map(|index| state.idle.remove(index))
         });
         let busy = BusyGuard(self);
         let reader = match taken {
-            Some(idle) if idle.source == *source => idle.reader,
-            Some(of_other_source) => {
-                log::close_in_background(of_other_source);
+            Some(idle) if idle.version == *version => idle.reader,
+            Some(of_other_version) => {
+                log::close_in_background(of_other_version);
                 open()?
             }
             None => open()?,
         };
-        let open = OpenReader { source: source.clone(), reader, last_used: Instant::now() };
+        let open = OpenReader { version: version.clone(), reader, last_used: Instant::now() };
         Ok(PooledReader { busy, open })
     }
 
@@ -119,9 +119,11 @@ impl IdleReaders {
 impl State {
     /// Best is a reader that is already at the position, then a paused one, then a new one (`None`).
     /// Taking any other throws away what it has prefetched for someone else.
-    fn choose(&self, source: &Source, from: &Cut, capacity: usize) -> Option<usize> {
+    fn choose(&self, version: &TopicVersion, from: &Cut, capacity: usize) -> Option<usize> {
         let find = |fits: &dyn Fn(&Cut) -> bool| {
-            self.idle.iter().position(|idle| idle.source == *source && fits(idle.reader.position()))
+            self.idle
+                .iter()
+                .position(|idle| idle.version == *version && fits(idle.reader.position()))
         };
         let is_in_place = |position: &Cut| {
             position.iter().any(|(partition, offset)| from.get(partition) == Some(offset))

@@ -18,11 +18,11 @@ mod pool;
 mod reader;
 mod scanner;
 mod selection;
-mod source;
 mod tail;
 #[cfg(test)]
 mod tests;
 mod times;
+mod version;
 
 pub use self::archive::{Archive, ArchivedOffsets, FieldNeed, FirstRecord, Wanted};
 pub use self::archives::Archives;
@@ -35,5 +35,5 @@ pub use self::pool::{Pool, Sink};
 pub use self::reader::{CacheUse, ReadOptions, TopicReader};
 pub use self::scanner::{ReadFor, RecordScanner, Skip};
 pub use self::selection::Selection;
-pub use self::source::Source;
 pub use self::tail::{Closed, Tail, TailListener};
+pub use self::version::TopicVersion;

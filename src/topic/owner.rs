@@ -15,8 +15,9 @@ use tokio_util::sync::CancellationToken;
 use super::cache::BlockCache;
 use super::epoch_history::EpochHistory;
 use super::faults::Faults;
-use super::source::Source;
+use super::pool::fetched_records;
 use super::tail::{Closed, Tail};
+use super::version::TopicVersion;
 use crate::config::Config;
 use crate::log::{
     self, Cut, Epochs, Log, LogError, Offset, Partition, PartitionState, TopicId, TopicSnapshot,
@@ -71,6 +72,10 @@ impl Topic {
         log: Arc<dyn Log>,
         cache: Arc<BlockCache>,
     ) -> Arc<Self> {
+        // A series that starts at zero lets `increase()` see the first fetch.
+        for reader in ["live", "replay", "query", "sidecar", "archive"] {
+            fetched_records(name, reader).increment(0);
+        }
         let name: Arc<str> = name.into();
         let topic = Arc::new(Self {
             faults: Arc::new(Faults::new(name.clone(), log.clone(), &config)),
@@ -158,9 +163,8 @@ impl Topic {
                 let live = self.refresh_live().await?;
                 let mut ends = Cut::new();
                 if live.snapshot.continues(id) {
-                    ends = self
-                        .epoch_ends(&live.snapshot, &online_only(epochs, &live.snapshot))
-                        .await?;
+                    ends =
+                        self.epoch_ends(&live.snapshot, &live.snapshot.online_only(epochs)).await?;
                 }
                 Ok((live, ends))
             };
@@ -302,12 +306,13 @@ impl Topic {
         TopicStatus { live: Some(live), tail_error, ..TopicStatus::default() }
     }
 
-    /// A tail starts where the one before it ended, so that live readers need no replay.
+    /// A tail starts where the one before it ended, so that live readers need no replay. That is
+    /// clamped to the log, and moved past offsets that cannot be read.
     fn start_tail(&self, earlier: Option<&LiveTopic>, snapshot: &TopicSnapshot) -> Arc<Tail> {
         let mut head = Cut::new();
         for (partition, state) in snapshot.partitions.iter() {
             let reached = earlier.and_then(|earlier| {
-                let is_new = partition.0 >= earlier.tail.source.partitions;
+                let is_new = partition.0 >= earlier.tail.version.partitions;
                 if is_new { Some(Offset(0)) } else { earlier.tail.head_of(partition) }
             });
             let mut offset = match (state.offsets(), reached) {
@@ -326,8 +331,8 @@ impl Topic {
             offset = self.faults.first_readable(partition, offset).min(log_end);
             head.insert(partition, offset);
         }
-        let source = Source::new(&self.name, snapshot);
-        Tail::start(source, head, self.log.clone(), self.cache.clone(), self.faults.clone())
+        let version = TopicVersion::new(&self.name, snapshot);
+        Tail::start(version, head, self.log.clone(), self.cache.clone(), self.faults.clone())
     }
 
     /// Reports a partition that has had records for `timeouts.outage` without the tail moving.
@@ -361,14 +366,9 @@ impl LiveTopic {
             state.offsets().is_some() && self.snapshot.offsets(partition).is_err()
         };
         self.tail.closed().is_none()
-            && self.tail.source == Source::new(&self.tail.source.topic, newer)
+            && self.tail.version == TopicVersion::new(&self.tail.version.topic, newer)
             && !newer.partitions.iter().any(has_come_back)
     }
-}
-
-/// The epochs of the partitions that are online, and so can be checked.
-pub fn online_only(epochs: &Epochs, snapshot: &TopicSnapshot) -> Epochs {
-    epochs.iter().filter(|(partition, _)| snapshot.offsets(*partition).is_ok()).collect()
 }
 
 /// Keeps what an earlier snapshot knew of partitions that a newer one says nothing reliable about.

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use super::archive::{Archive, Wanted};
 use super::block::Block;
 use super::idle_readers::IdleReaders;
-use super::source::Source;
+use super::version::TopicVersion;
 use crate::labels;
 use crate::log::{Log, LogError, Offset, OffsetRanges, Purpose, Reader, Step, TopicId};
 
@@ -98,20 +98,20 @@ impl Pool {
     /// Reads one slice from the start of `ranges`: as much as is at hand, which may be nothing.
     pub async fn read_log<S: Sink>(
         self: &Arc<Self>,
-        source: Source,
+        version: TopicVersion,
         ranges: OffsetRanges,
         sink: S,
     ) -> ReadOutcome<S> {
         let pool = self.clone();
         self.run(&self.log_permits, sink, move |sink| {
-            let mut pooled = pool.idle_readers.lend(&source, &ranges.starts(), || {
-                let mut reader = pool.log.reader(&source.topic, pool.purpose)?;
-                reader.expect_topic(source.id);
+            let mut pooled = pool.idle_readers.lend(&version, &ranges.starts(), || {
+                let mut reader = pool.log.reader(&version.topic, pool.purpose)?;
+                reader.expect_topic(version.id);
                 Ok(reader)
             })?;
             let mut records = 0;
-            let outcome = read_slice(pooled.reader(), &source, ranges, &mut records, sink);
-            fetched_records(&source.topic, pool.name).increment(records);
+            let outcome = read_slice(pooled.reader(), &version, ranges, &mut records, sink);
+            fetched_records(&version.topic, pool.name).increment(records);
             outcome?;
             pooled.give_back();
             Ok(())
@@ -233,7 +233,7 @@ fn clip(step: Step, end: Offset) -> Step {
 
 fn read_slice(
     reader: &mut dyn Reader,
-    source: &Source,
+    version: &TopicVersion,
     mut unread: OffsetRanges,
     records: &mut u64,
     sink: &mut impl Sink,
@@ -245,7 +245,7 @@ fn read_slice(
         input_bytes += RECORD_OVERHEAD + step.value_bytes();
         *records += u64::from(step.record.is_some());
         if let Some(range) = unread.get_mut(&step.partition) {
-            epoch_check = source.check_epoch(&step);
+            epoch_check = version.check_epoch(&step);
             continue_if(epoch_check.is_ok())?;
             let step = clip(step, range.end);
             range.start = step.next;

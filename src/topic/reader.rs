@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::archive::{Archive, ArchivedOffsets, Wanted};
 use super::block::{Block, BlockBuilder};
 use super::cache::{Key, Origin};
-use super::owner::{LiveTopic, Topic, online_only};
+use super::owner::{LiveTopic, Topic};
 use super::pool::{Pool, ReadOutcome, SLICE_INPUT_BYTES, Sink};
-use super::source::Source;
+use super::version::TopicVersion;
 use crate::log::{self, Cut, LogError, Offset, OffsetRanges, Partition, Step, TopicSnapshot};
 
 /// How long a reader waits for the tail to bring its next record, before it fetches that itself.
@@ -69,7 +69,7 @@ impl TopicReader {
     pub async fn read<S: Sink>(
         &self,
         snapshot: &TopicSnapshot,
-        ranges: OffsetRanges,
+        mut ranges: OffsetRanges,
         options: &ReadOptions,
         mut sink: S,
     ) -> ReadOutcome<S> {
@@ -78,6 +78,8 @@ impl TopicReader {
             if archived.keys().next() == ranges.keys().next() {
                 return self.read_archive(snapshot, archived, options, sink).await;
             }
+            // These are read from the archive when they come first.
+            ranges.retain(|partition, _| !archived.contains_key(partition));
         }
         // The first attempt may find that the topic has changed. The second knows how.
         let mut is_retry = false;
@@ -86,7 +88,7 @@ impl TopicReader {
                 Ok(live) => live,
                 Err(error) => return (sink, Err(error)),
             };
-            match self.archived_before_log(&live.snapshot, &ranges, options).await {
+            match self.archived_before_log(&live.snapshot, &ranges).await {
                 Ok(archived) if archived.is_empty() => {}
                 Ok(archived) => return self.read_archive(snapshot, archived, options, sink).await,
                 Err(error) => return (sink, Err(error)),
@@ -94,7 +96,7 @@ impl TopicReader {
             let (observed, outcome) = self.read_hot(&live, &ranges, options, sink).await;
             sink = observed.sink;
             let Err(error) = outcome else { return (sink, Ok(())) };
-            if !self.learn_from(&error, &live).await {
+            if !self.refresh_for_retry(&error, &live).await {
                 return (sink, Err(error));
             }
             // The ranges are outdated if the sink has moved, so the caller must come back.
@@ -124,7 +126,7 @@ impl TopicReader {
         snapshot: &TopicSnapshot,
         archived: Arc<ArchivedOffsets>,
     ) -> Result<Arc<ArchivedOffsets>, LogError> {
-        let epochs = online_only(&archived.epochs, snapshot);
+        let epochs = snapshot.online_only(&archived.epochs);
         let ends = self.topic.epoch_ends(snapshot, &epochs).await?;
         Ok(if ends.is_empty() { archived } else { Arc::new(archived.before(&ends)) })
     }
@@ -160,22 +162,17 @@ impl TopicReader {
         if to.is_empty() { Ok(live) } else { Err(LogError::Truncated { topic: name(), to }) }
     }
 
-    /// The parts of the ranges that start before the log does. Fails if the archive lacks one.
+    /// The archived parts of the ranges that start before the log does. Fails if the archive lacks
+    /// the first such range, and leaves out later ones that it lacks.
     async fn archived_before_log(
         &self,
         snapshot: &TopicSnapshot,
         ranges: &OffsetRanges,
-        options: &ReadOptions,
     ) -> Result<OffsetRanges, LogError> {
         let mut expired = OffsetRanges::new();
         for (&partition, range) in ranges {
             let log_start = snapshot.last_known(partition).map_or(Offset(0), |log| log.start);
-            // A preferred range is read from the archive when it comes first.
-            let is_preferred = options
-                .prefer_archive
-                .as_ref()
-                .is_some_and(|preferred| preferred.contains(partition, range.start));
-            if range.start < log_start && !is_preferred {
+            if range.start < log_start {
                 expired.insert(partition, range.start..range.end.min(log_start));
             }
         }
@@ -223,45 +220,45 @@ impl TopicReader {
             let _ = sink.take(step);
             return (sink, Ok(()));
         }
-        let mut ranges = match self.readable(&live.snapshot, ranges) {
+        let mut ranges = match self.readable(ranges) {
             Ok(ranges) => ranges,
             Err(error) => return (sink, Err(error)),
         };
-        let (source, cache) = (&live.tail.source, &self.topic.cache);
+        let (version, cache) = (&live.tail.version, &self.topic.cache);
         let Some((&first_partition, first)) = ranges.first_key_value() else {
             return (sink, Ok(()));
         };
-        let (key, first_offset) = (Key::new(source, first_partition), first.start);
+        let (key, first_offset) = (Key::new(version, first_partition), first.start);
         if options.cache == CacheUse::Bypass {
-            return options.pool.read_log(source.clone(), ranges, sink).await;
+            return options.pool.read_log(version.clone(), ranges, sink).await;
         }
 
         let mut blocks = self.cached_or_arriving(live, &mut ranges).await;
         let mut fetch_lock = None;
         if blocks.is_empty() && options.cache == CacheUse::ReadAndFill {
             fetch_lock = Some(cache.lock_fetch(key.clone(), first_offset).await);
-            blocks = self.cached(source, &ranges);
+            blocks = self.cached(version, &ranges);
         }
         if !blocks.is_empty() {
             drop(fetch_lock);
             return options.pool.read_blocks(blocks, ranges, sink).await;
         }
         if fetch_lock.is_none() {
-            return options.pool.read_log(source.clone(), ranges, sink).await;
+            return options.pool.read_log(version.clone(), ranges, sink).await;
         }
 
         let starts = ranges.starts();
         if cache.was_read_lately(&key, first_offset) {
             sink.copy = Some(BlockBuilder::new(starts.clone()));
         }
-        let (mut sink, outcome) = options.pool.read_log(source.clone(), ranges, sink).await;
+        let (mut sink, outcome) = options.pool.read_log(version.clone(), ranges, sink).await;
         if let Some(mut copy) = sink.copy.take() {
             let blocks: Vec<_> = copy.take().into_iter().map(Arc::new).collect();
-            cache.insert(source, &blocks, Origin::Replay);
+            cache.insert(version, &blocks, Origin::Replay);
         } else {
             let ends: Cut = sink.reached.iter().copied().collect();
             for (&partition, &end) in &ends {
-                let key = Key::new(source, partition);
+                let key = Key::new(version, partition);
                 cache.note_read(key, starts[&partition]..end, sink.bytes / ends.len());
             }
         }
@@ -277,20 +274,13 @@ impl TopicReader {
         })
     }
 
-    /// Each range that starts in the log, up to its first skipped or unreadable offset.
-    fn readable(
-        &self,
-        snapshot: &TopicSnapshot,
-        ranges: &OffsetRanges,
-    ) -> Result<OffsetRanges, LogError> {
+    /// Each range up to its first skipped or unreadable offset.
+    fn readable(&self, ranges: &OffsetRanges) -> Result<OffsetRanges, LogError> {
         let faults = &self.topic.faults;
         let mut readable = OffsetRanges::new();
         let mut obstacle = None;
         for (&partition, range) in ranges {
             let mut range = range.clone();
-            if snapshot.last_known(partition).is_some_and(|log| range.start < log.start) {
-                continue;
-            }
             if let Some(skipped) = faults.first_skipped(partition, &range) {
                 range.end = skipped.start;
             }
@@ -319,7 +309,7 @@ impl TopicReader {
         let advanced = tail.advanced.notified();
         // The head is read first, since a block is cached before the head passes it.
         let head = tail.head();
-        let blocks = self.cached(&tail.source, ranges);
+        let blocks = self.cached(&tail.version, ranges);
         if !blocks.is_empty() || tail.closed().is_some() {
             return blocks;
         }
@@ -334,7 +324,7 @@ impl TopicReader {
             advanced.await;
             loop {
                 let advanced = tail.advanced.notified();
-                let blocks = self.cached(&tail.source, ranges);
+                let blocks = self.cached(&tail.version, ranges);
                 if !blocks.is_empty() || tail.closed().is_some() {
                     return blocks;
                 }
@@ -344,18 +334,18 @@ impl TopicReader {
         tokio::time::timeout(TAIL_WAIT, arrival).await.unwrap_or_default()
     }
 
-    fn cached(&self, source: &Source, ranges: &OffsetRanges) -> Vec<Arc<Block>> {
+    fn cached(&self, version: &TopicVersion, ranges: &OffsetRanges) -> Vec<Arc<Block>> {
         // Equal shares, so that no partition starves another.
         let share = SLICE_INPUT_BYTES / 8 / ranges.len().max(1);
         let blocks = ranges.iter().flat_map(|(&partition, range)| {
-            self.topic.cache.get(&Key::new(source, partition), range, share)
+            self.topic.cache.get(&Key::new(version, partition), range, share)
         });
         blocks.collect()
     }
 
     /// Brings what is known of the topic up to date after a failed read. Returns whether the error
     /// is one that this may help with.
-    async fn learn_from(&self, error: &LogError, live: &LiveTopic) -> bool {
+    async fn refresh_for_retry(&self, error: &LogError, live: &LiveTopic) -> bool {
         match error {
             LogError::OutOfRange { .. } | LogError::Changed(_) | LogError::Missing(_) => {
                 self.topic.refresh().await.is_ok()

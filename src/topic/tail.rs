@@ -15,7 +15,7 @@ use super::block::{Block, BlockBuilder};
 use super::cache::{BlockCache, Origin};
 use super::faults::Faults;
 use super::pool::{continue_if, fetched_records};
-use super::source::Source;
+use super::version::TopicVersion;
 use crate::log::{Cut, Log, LogError, Offset, Partition, Purpose, Reader, Step};
 
 /// A batch is whatever is at hand, up to these bounds. The reader never waits to fill one.
@@ -28,7 +28,7 @@ const SHORT_POLL_WAIT: Duration = Duration::from_millis(20);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub struct Tail {
-    pub source: Source,
+    pub version: TopicVersion,
     /// Fires for every batch, and when the tail closes.
     pub advanced: Notify,
     cache: Arc<BlockCache>,
@@ -64,7 +64,7 @@ struct CloseOnDrop(Arc<Tail>);
 
 impl Tail {
     pub(super) fn start(
-        source: Source,
+        version: TopicVersion,
         head: Cut,
         log: Arc<dyn Log>,
         cache: Arc<BlockCache>,
@@ -78,7 +78,7 @@ impl Tail {
             closed: None,
         };
         let tail =
-            Arc::new(Self { source, advanced: Notify::new(), cache, state: Mutex::new(state) });
+            Arc::new(Self { version, advanced: Notify::new(), cache, state: Mutex::new(state) });
         let guard = CloseOnDrop(tail.clone());
         let run = move || {
             let guard = guard;
@@ -135,7 +135,7 @@ impl Tail {
 
     fn run(&self, log: &dyn Log, faults: &Faults) {
         // The reader is dropped after the tail has closed, because dropping it may block.
-        let mut reader = log.reader(&self.source.topic, Purpose::Live);
+        let mut reader = log.reader(&self.version.topic, Purpose::Live);
         let outcome = match &mut reader {
             Ok(reader) => self.follow(&mut **reader),
             Err(error) => Err(error.clone()),
@@ -144,10 +144,10 @@ impl Tail {
         if let LogError::Changed(_) = error {
             tracing::debug!(%error, "the live reader restarts");
         } else {
-            tracing::warn!(topic = &*self.source.topic, %error, "the live reader restarts");
+            tracing::warn!(topic = &*self.version.topic, %error, "the live reader restarts");
         }
         if let LogError::Unreadable(range) = &error {
-            faults.investigate(range.clone(), self.source.id);
+            faults.investigate(range.clone(), self.version.id);
         }
         std::thread::sleep(PAUSE_AFTER_ERROR);
         self.close(match error {
@@ -160,10 +160,10 @@ impl Tail {
     }
 
     fn follow(&self, reader: &mut dyn Reader) -> Result<(), LogError> {
-        reader.expect_topic(self.source.id);
+        reader.expect_topic(self.version.id);
         reader.assign(&self.head())?;
         let mut builder = BlockBuilder::new(self.head());
-        let fetched = fetched_records(&self.source.topic, "live");
+        let fetched = fetched_records(&self.version.topic, "live");
         // Offsets without a record, such as transaction markers, show no epoch and may be a new
         // leader's. They are passed once a record follows, or a lookup in this epoch covers them.
         let mut unconfirmed = Cut::new();
@@ -175,9 +175,9 @@ impl Tail {
             let mut bytes = 0;
             let mut epoch_check = Ok(());
             let outcome = reader.poll(wait, &mut |step| {
-                epoch_check = self.source.check_epoch(&step);
+                epoch_check = self.version.check_epoch(&step);
                 continue_if(epoch_check.is_ok())?;
-                if step.record.is_none() && self.source.epochs.get(step.partition).is_some() {
+                if step.record.is_none() && self.version.epochs.get(step.partition).is_some() {
                     unconfirmed.insert(step.partition, step.next);
                     return ControlFlow::Continue(());
                 }
@@ -214,7 +214,7 @@ impl Tail {
 
     fn publish(&self, builder: &mut BlockBuilder, arrived: Instant) {
         let blocks: Vec<_> = builder.take().into_iter().map(Arc::new).collect();
-        self.cache.insert(&self.source, &blocks, Origin::Tail);
+        self.cache.insert(&self.version, &blocks, Origin::Tail);
         let listeners = {
             let mut state = self.state.lock();
             if state.closed.is_some() {

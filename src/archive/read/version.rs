@@ -108,6 +108,7 @@ impl TableVersion {
                 topic: Some(topic),
                 spans,
                 epochs: progress.epochs(),
+                past_epochs: progress.partitions.map(|_, copied| copied.past_epochs.clone()),
                 schema: public_schema.unwrap_or(schema),
                 has_avro_names,
                 files: files.len(),
@@ -131,7 +132,7 @@ impl TableVersion {
         Ok(())
     }
 
-    /// Whether the row has not been cut from the log. Every reader of rows must ask.
+    /// Whether the row has not been truncated from the log. Every reader of rows must ask.
     pub(super) fn is_valid(&self, row: &Row) -> bool {
         let copied = self.progress.partitions.get(row.partition);
         copied.is_none_or(|copied| row.offset < copied.valid_until(row.generation))

@@ -10,7 +10,7 @@ use iceberg::table::Table;
 use super::commit::{CommitConflict, GuardedCatalog};
 use super::evolution;
 use super::files::{FileSet, FinishedFile};
-use super::log_checks::{refresh_same_topic, truncations};
+use super::log_checks::{epoch_ends, refresh_same_topic, truncations};
 use super::row::Row;
 use crate::archive::error::Result;
 use crate::archive::layout::GENERATION;
@@ -31,7 +31,7 @@ pub struct Batch {
     table: Table,
     /// Nothing beyond its end offsets is copied, so its leader epochs hold for all that is.
     topic: Arc<TopicSnapshot>,
-    /// The progress from which the batch copies: the table's, less what was cut from the log.
+    /// The progress from which the batch copies: the table's, less what was truncated from the log.
     base: TableProgress,
     /// Where the batch went back to.
     truncations: Cut,
@@ -129,9 +129,13 @@ impl Batch {
         }
     }
 
-    /// Goes back in each partition whose log was cut below what the table has.
+    /// Goes back in each partition whose log was truncated below what the table has.
     async fn follow_truncations(&mut self, catalog: &GuardedCatalog) -> Result<()> {
         self.truncations = truncations(&self.archive.topic, &self.topic, &self.base).await?;
+        for (partition, end) in epoch_ends(&self.archive.topic, &self.topic, &self.base).await? {
+            self.base.partitions.entry(partition).end_epoch(end);
+        }
+        self.buffer.progress = self.base.clone();
         if self.truncations.is_empty() {
             return Ok(());
         }

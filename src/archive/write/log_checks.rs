@@ -17,19 +17,25 @@ pub async fn refresh_same_topic(topic: &Topic, id: TopicId) -> Result<Arc<TopicS
     Ok(current)
 }
 
-/// Where the log was cut below what has been copied. An offline partition cannot tell. It keeps its
+/// Where the log was truncated below what has been copied. An offline partition cannot tell. It keeps its
 /// epoch in the table, and so is checked when it is back.
 pub async fn truncations(
     topic: &Topic,
     snapshot: &TopicSnapshot,
     progress: &TableProgress,
 ) -> Result<Cut> {
-    let epochs = progress.epochs();
-    let online =
-        epochs.iter().filter(|(partition, _)| snapshot.offsets(*partition).is_ok()).collect();
-    let mut ends = topic.epoch_ends(snapshot, &online).await?;
+    let mut ends = epoch_ends(topic, snapshot, progress).await?;
     ends.retain(|partition, end| {
         progress.partitions.get(*partition).is_some_and(|copied| Some(*end) < copied.end())
     });
     Ok(ends)
+}
+
+/// Where the table's epochs have ended, in the partitions that are online.
+pub async fn epoch_ends(
+    topic: &Topic,
+    snapshot: &TopicSnapshot,
+    progress: &TableProgress,
+) -> Result<Cut> {
+    Ok(topic.epoch_ends(snapshot, &snapshot.online_only(&progress.epochs())).await?)
 }

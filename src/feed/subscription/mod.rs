@@ -52,7 +52,7 @@ pub struct Subscription {
     announced: Vec<Gap>,
     /// The log start offset of each partition that starts in the archive. The ring may still have
     /// older records, but rows that were deleted from the archive must not come from it.
-    archived_to: Cut,
+    ring_floor: Cut,
     /// The client has been behind, and has not been told since that it has caught up.
     is_catching_up: bool,
     opened: std::time::Instant,
@@ -66,7 +66,7 @@ enum Phase {
     /// Reads the ring, and replays the partitions that are behind it.
     Reading(RingCursor),
     /// Has the ring's own position, so it sends its view's shared frames, ids included.
-    Live { seq: u64 },
+    SharingFrames { seq: u64 },
     /// The topic has changed. Waits for its position to be checked against the topic as it is now.
     Rejoining(BoxFuture<'static, Result<Rejoin, LogError>>),
 }

@@ -79,7 +79,7 @@ impl Subscription {
             has_warned_of_undecodable: false,
             has_warned_of_unreadable: false,
             announced,
-            archived_to: start.archived_to(),
+            ring_floor: start.ring_floor(),
             is_catching_up: false,
             opened: std::time::Instant::now(),
             last_output: Instant::now(),

@@ -19,7 +19,7 @@ const PAUSE_BEFORE_REJOIN: Duration = Duration::from_millis(20);
 
 pub struct Rejoin {
     start: Start,
-    /// Where the log has been truncated since the subscription's epochs, if anywhere.
+    /// Where each of the subscription's epochs ended, if there has been an election since.
     epoch_ends: Cut,
 }
 
@@ -90,7 +90,7 @@ impl Subscription {
         self.ring = self.feed.ring_of(&start.live);
         self.view =
             self.ring.subscribe(&self.feed.stream, key, self.feed.context.config.cursor_format);
-        self.archived_to = start.archived_to();
+        self.ring_floor = start.ring_floor();
 
         let mut position = start.positions(&start.position.offsets);
         if self.framer.until.is_some() {

@@ -85,11 +85,11 @@ impl Subscription {
         let seq = match &self.phase {
             Phase::Rejoining(_) => return Ok(Next::Wait),
             Phase::Seeking => {
-                self.phase = Phase::Reading(self.ring.seek(&self.framer, &self.archived_to));
+                self.phase = Phase::Reading(self.ring.seek(&self.framer, &self.ring_floor));
                 return self.read_ring(chunk);
             }
             Phase::Reading(cursor) => cursor.seq,
-            Phase::Live { seq } => *seq,
+            Phase::SharingFrames { seq } => *seq,
         };
         let Some(read) = self.ring.read(&self.view.0, seq) else {
             // The client was too slow, and its next events have left the ring.
@@ -113,7 +113,7 @@ impl Subscription {
     fn frame_ring_read(&mut self, read: &RingRead, chunk: &mut Chunk) {
         let Self { framer, ring, view, phase, .. } = self;
         // If the chunk fills up, the phase stays `Seeking`, and the next step finds its place again.
-        let (mut is_live, behind) = match std::mem::replace(phase, Phase::Seeking) {
+        let (mut is_sharing, behind) = match std::mem::replace(phase, Phase::Seeking) {
             Phase::Reading(cursor) => (false, cursor.behind),
             _ => (true, Vec::new()),
         };
@@ -126,9 +126,10 @@ impl Subscription {
         for found in &read.batches {
             let batch = &found.batch;
             let events = found.matches.len() as u64;
-            is_live = is_live || (behind.is_empty() && framer.can_share_frames_from(&batch.before));
+            is_sharing =
+                is_sharing || (behind.is_empty() && framer.can_share_frames_from(&batch.before));
             let events_before = chunk.events;
-            if is_live && should_keep && events < framer.room() {
+            if is_sharing && should_keep && events < framer.room() {
                 chunk.push_shared(found.shared_frames(&framer.spec, &charge_ring));
                 chunk.events += events;
                 framer.events += events;
@@ -138,7 +139,7 @@ impl Subscription {
                 last_shared = None;
             }
             // An event that waited in the ring for a resume says nothing about latency.
-            if is_live && chunk.events > events_before && batch.arrived >= self.opened {
+            if is_sharing && chunk.events > events_before && batch.arrived >= self.opened {
                 chunk.arrived.get_or_insert(batch.arrived);
             }
             if framer.is_full() {
@@ -150,8 +151,11 @@ impl Subscription {
             framer.has_moved = found.batch.seq + 1 < read.next_seq || !found.ends_batch();
         }
         let seq = read.next_seq;
-        *phase =
-            if is_live { Phase::Live { seq } } else { Phase::Reading(RingCursor { seq, behind }) };
+        *phase = if is_sharing {
+            Phase::SharingFrames { seq }
+        } else {
+            Phase::Reading(RingCursor { seq, behind })
+        };
     }
 
     fn replay_what_is_behind(&mut self, chunk: &mut Chunk) -> Result<(), Ending> {

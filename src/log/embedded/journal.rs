@@ -17,6 +17,8 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::Xxh3;
 
+const SECTOR_BYTES: usize = 512;
+
 const START: u8 = 1;
 const ITEM: u8 = 2;
 const END: u8 = 3;
@@ -80,7 +82,14 @@ impl Journal {
                 batches.push(batch);
             }
         }
+        // After a power failure, a write's last sector may be on disk without an earlier one.
+        let to_boundary = (SECTOR_BYTES - (position as usize + tail) % SECTOR_BYTES) % SECTOR_BYTES;
         let tail = &rest[tail..];
+        let (first, others) = tail.split_at(to_boundary.min(tail.len()));
+        let has_unwritten_sector = others
+            .chunks_exact(SECTOR_BYTES)
+            .chain([first])
+            .any(|sector| sector.len() > 1 && sector.iter().all(|byte| *byte == 0));
         let has_end_entry =
             memchr::memmem::find_iter(tail, TRAILER).any(|at| at >= 9 && tail[at - 9] == END);
         Ok(Self {
@@ -88,7 +97,7 @@ impl Journal {
             path,
             batches: in_sequence(batches),
             length: position + rest.len() as u64,
-            has_torn_tail: !tail.is_empty() && !has_end_entry,
+            has_torn_tail: !tail.is_empty() && (!has_end_entry || has_unwritten_sector),
         })
     }
 

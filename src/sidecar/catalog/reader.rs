@@ -8,12 +8,12 @@ use bytes::Bytes;
 
 use super::MetadataTopic;
 use crate::log::{self, Entry, LogError, Offset, Partition, Step, TopicId};
-use crate::topic::{Pool, Sink, Source};
+use crate::topic::{Pool, Sink, TopicVersion};
 
 pub struct MetadataTopicReader {
     pub metadata_topic_id: TopicId,
     pool: Arc<Pool>,
-    source: Source,
+    version: TopicVersion,
     partition: Partition,
     unread: Range<Offset>,
 }
@@ -43,7 +43,7 @@ impl MetadataTopicReader {
         Ok(Some(Self {
             metadata_topic_id: topic.id,
             pool: metadata_topic.context.query_pool.clone(),
-            source: Source::new(&metadata_topic.name, &topic),
+            version: TopicVersion::new(&metadata_topic.name, &topic),
             partition,
             unread: unread.clone(),
         }))
@@ -63,10 +63,10 @@ impl MetadataTopicReader {
         }
         let ranges = [(self.partition, self.unread.clone())].into();
         let sink = EntrySink { entries: Vec::new(), reached: self.unread.start };
-        let (sink, outcome) = self.pool.read_log(self.source.clone(), ranges, sink).await;
+        let (sink, outcome) = self.pool.read_log(self.version.clone(), ranges, sink).await;
         outcome?;
         if sink.reached == self.unread.start {
-            let name = &self.source.topic;
+            let name = &self.version.topic;
             return Err(LogError::Unavailable(format!("the topic \"{name}\" does not answer")));
         }
         self.unread.start = sink.reached;

@@ -2,6 +2,7 @@
 
 use super::table_scan::{TableScan, records_where, select_all};
 use crate::log::scripted::{Records, ScriptedLog};
+use crate::log::{Epoch, Offset, Partition};
 use crate::sidecar::Job;
 use crate::sql::Set;
 use crate::sql::protocol::ScanMode;
@@ -61,6 +62,12 @@ async fn the_archive_replaces_truncated_records() {
 
     log.expire_before(0, 10);
     assert_eq!(select_all(&replica, Set::Merged).await.unwrap(), log.records());
+
+    // Kafka forgets where an expired epoch ended, so the table must know.
+    let snapshot = replica.refresh().await;
+    let archived = replica.stream.reader.archived(&snapshot).await.unwrap().unwrap();
+    assert_eq!(archived.epoch_end(Partition(0), Epoch(0)), Offset(6));
+    assert_eq!(archived.epoch_end(Partition(0), Epoch(1)), Offset::MAX);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

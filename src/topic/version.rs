@@ -5,16 +5,16 @@ use std::sync::Arc;
 use crate::log::{Epochs, LogError, Step, TopicId, TopicSnapshot};
 
 /// A Kafka consumer may take minutes to notice a change in any of these, so it is never used for
-/// two sources.
+/// two versions.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Source {
+pub struct TopicVersion {
     pub topic: Arc<str>,
     pub id: TopicId,
     pub partitions: u32,
     pub epochs: Epochs,
 }
 
-impl Source {
+impl TopicVersion {
     pub fn new(topic: &Arc<str>, snapshot: &TopicSnapshot) -> Self {
         Self {
             topic: topic.clone(),
