@@ -152,6 +152,8 @@ async fn an_index_follows_its_stream_through_restarts_expiry_and_recreation(back
     };
     let bytes = async |weir: &Weir| weir.get("/api/index").await[0]["bytes"].as_u64().unwrap();
     world.publish("", numbered(0..20_000, 0)).await;
+    // A query waits for field discovery, by which the field's case is corrected.
+    assert_eq!(find(&world.weir, 7).await.0, 1);
     world.weir.index("N", None).await;
     world.weir.index("n", None).await;
     world.publish("", numbered(20_000..30_000, 0)).await;
