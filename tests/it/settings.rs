@@ -40,7 +40,7 @@ async fn flags_beat_variables_which_beat_the_file() {
 #[test]
 fn a_bad_setting_stops_start_up_and_names_itself() {
     let kafka = "brokers = [\"127.0.0.1:1\"]\n[kafka.properties]\n";
-    let mistakes: [(&str, (&str, &str), &[&str]); 24] = [
+    let mistakes: &[(&str, (&str, &str), &[&str])] = &[
         ("[limits]\nrecrod = \"1 MiB\"", ("", ""), &["weir.toml", "line 2", "recrod", "record"]),
         ("heartbeat = \"soon\"", ("", ""), &["heartbeat", "soon"]),
         ("[limits]\nreplay_readers = 0", ("", ""), &["limits.replay_readers", "1 to 256"]),
@@ -93,7 +93,7 @@ fn a_bad_setting_stops_start_up_and_names_itself() {
         ),
         (kafka, ("WEIR_KAFKA_PROPERTIES_AUTO_OFFSET_RESET", "latest"), &["auto.offset.reset"]),
     ];
-    for (toml, variable, pieces) in mistakes {
+    for (toml, variable, pieces) in mistakes.iter().copied() {
         let dir = TempDir::new().unwrap();
         let output = configured(&dir, toml)
             .envs(Some(variable).filter(|(name, _)| !name.is_empty()))
