@@ -43,6 +43,7 @@ impl From<io::Error> for StoreError {
             || matches!(
                 error.kind(),
                 ErrorKind::NotFound
+                    | ErrorKind::AlreadyExists
                     | ErrorKind::InvalidInput
                     | ErrorKind::IsADirectory
                     | ErrorKind::NotADirectory

@@ -21,6 +21,18 @@ fn has_value(store: &Store, topic: &str) -> bool {
 }
 
 #[test]
+fn a_database_whose_creation_was_interrupted_is_replaced() {
+    let dir = TempDir::new().unwrap();
+    let folder = dir.path().join(format!("derived/{FORMAT}-0"));
+    fs::create_dir_all(&folder).unwrap();
+    // fjall writes its version file last.
+    fs::write(folder.join("0.jnl"), b"").unwrap();
+    let store = Store::new(dir.path());
+    assert!(matches!(store.open_namespace("a", "", "identity"), Err(StoreError::Corrupt(_))));
+    assert!(!has_value(&store, "a"));
+}
+
+#[test]
 fn an_io_error_discards_nothing() {
     let (store, _dir) = filled();
     let namespace = open(&store, "a");
