@@ -90,8 +90,10 @@ async fn a_filter_that_matches_nothing_never_falls_off_the_ring(backend: Backend
 
 #[tokio::test]
 async fn stalled_clients_are_cut_when_replay_needs_their_memory() {
-    let world = World::with(Backend::Embedded, 1, &[("WEIR_MEMORY_BUDGET", "16 MiB")]).await;
+    let mut world = World::with(Backend::Embedded, 1, &[("WEIR_MEMORY_BUDGET", "16 MiB")]).await;
     world.publish("", numbered(0..60, 1_000_000)).await;
+    // Otherwise the events may still be arriving live, and the clients would share them.
+    world.restart().await;
     let mut stalled = Vec::new();
     for _ in 0..8 {
         stalled.push(world.ndjson(json!({"since": 0})).open().await);
