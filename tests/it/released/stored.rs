@@ -76,3 +76,21 @@ async fn an_archive_gives_the_same_answers_and_takes_new_rows() {
     .await;
     check(&weir, "format-1/answers/archive-appended.json").await;
 }
+
+#[tokio::test]
+async fn a_repaired_log_still_reports_its_lost_offsets() {
+    let dir = unpack("format-2/repaired.tar.gz");
+    if cfg!(not(feature = "sql")) {
+        std::fs::remove_dir_all(dir.path().join("archive")).unwrap();
+    }
+    let weir = open(&dir, &[]).await;
+    check(&weir, "format-2/answers/repaired.json").await;
+}
+
+#[cfg(feature = "sql")]
+#[tokio::test]
+async fn an_archive_still_hides_the_rows_that_an_unclean_election_removed() {
+    let dir = unpack("format-2/truncated.tar.gz");
+    let weir = open(&dir, &[]).await;
+    check(&weir, "format-2/answers/truncated.json").await;
+}
