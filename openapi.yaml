@@ -78,6 +78,9 @@ paths:
       - name: control
         in: query
         schema: { $ref: "#/components/schemas/Options/properties/control" }
+      - name: compact
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/compact" }
       - name: Last-Event-ID
         in: header
         description: As `cursor`, and beats it. The id of an `end` event gets 204.
@@ -1126,7 +1129,7 @@ components:
         `Weir-*` headers, and holds only a comment with the cause and a `retry:` line.
       headers:
         Weir-Start-Offsets:
-          description: The cut at which the response starts.
+          description: The cut at which the response starts. Absent with `compact`.
           content:
             application/json:
               schema: { $ref: "#/components/schemas/Cut" }
@@ -1145,7 +1148,7 @@ components:
                 maxItems: 10
                 items: { $ref: "#/components/schemas/Gap" }
         Content-Encoding:
-          description: Only with `compress`, and only while a compressor is free.
+          description: Only with `compress`. At `limits.compressors`, only gzip, and only without `until` and `limit`.
           schema: { type: string, enum: [zstd, gzip] }
         Cache-Control:
           schema: { type: string, const: no-cache }
@@ -1407,6 +1410,10 @@ components:
         control:
           description: Sends SSE control events. The default is true for a `GET` without a body, and otherwise false.
           type: boolean
+        compact:
+          description: For topics with many partitions. Leaves out `Weir-Start-Offsets`. In SSE, only control events have an id, so `control` is on; resume with the last id as `cursor`, and the `offsets` reached since.
+          type: boolean
+          default: false
 
     Filter:
       type: object

@@ -83,11 +83,11 @@ pub fn request(input: &[u8]) {
         limits: &limits,
     };
     match parse_options(query, serde_json::from_str(body).unwrap_or_default(), &setting) {
-        Ok(parsed) => {
+        Ok(options) => {
             let event = Event::scan(EVENT, Some(TAGS), DEPTH).unwrap();
-            parsed.options.filter.matches(&event);
+            options.filter.matches(&event);
             let line: Value =
-                serde_json::from_slice(&line_of(&event, &Projection::new(&parsed.options.fields)))
+                serde_json::from_slice(&line_of(&event, &Projection::new(&options.fields)))
                     .unwrap();
             assert_eq!(line["event"]["offset"], 41);
         }

@@ -7,5 +7,6 @@ mod schema;
 
 pub use self::profile::{PROFILE, StreamProfile};
 pub use self::public_json::{
-    AVRO_NAME, Visibility, has_avro_names, public_path, public_schema, write_public_json,
+    AVRO_NAME, PublicField, TOP, Visibility, has_avro_names, is_time, is_zero, public_field,
+    public_path, public_schema, write_public_json, write_public_value,
 };

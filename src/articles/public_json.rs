@@ -9,14 +9,18 @@ pub const AVRO_NAME: &str = "wikimedia_enterprise.general.schema.Article";
 enum Rule {
     Rename(&'static str),
     Private,
+    /// Private too. If it is true, the event is an internal message.
+    MarksInternal,
     /// Other fields are left out when they are null, `""`, `0`, `false` or `[]`.
     KeepZero,
 }
 
-use Rule::{KeepZero, Private, Rename};
+use Rule::{KeepZero, MarksInternal, Private, Rename};
 
-const TOP: &str = "";
+/// The parent of the top-level fields.
+pub const TOP: &str = "";
 const ANY: &str = "*";
+const TIME_PREFIX: &str = "date_";
 
 /// A field's parent, its Avro name, and its rule.
 const RULES: [(&str, &str, Rule); 23] = [
@@ -29,7 +33,7 @@ const RULES: [(&str, &str, Rule); 23] = [
     ("probability", "truthy", Rename("false")),
     (TOP, "version_identifier", Private),
     ("image", "thumbnail", Private),
-    ("event", "is_internal_message", Private),
+    ("event", "is_internal_message", MarksInternal),
     ("referencerisk", "references", Private),
     ("referencerisk", "survival_ratio", Private),
     ("referencerisk", "reference_count", Private),
@@ -65,7 +69,36 @@ pub enum Visibility {
     Internal,
 }
 
-/// `article` is compact JSON, as the Avro decoder writes it.
+/// How a field of the Avro shows in the public JSON.
+pub struct PublicField<'a> {
+    /// `None` if it is private.
+    pub name: Option<&'a str>,
+    /// Whether it is left out when its value [`is_zero`].
+    pub omits_zero: bool,
+    /// Counts only in a top-level object.
+    pub marks_internal: bool,
+}
+
+pub fn public_field<'a>(parent: &str, name: &'a str) -> PublicField<'a> {
+    let rule = rule(parent.as_bytes(), name.as_bytes());
+    PublicField {
+        name: public_name(parent, name),
+        omits_zero: rule != Some(KeepZero),
+        marks_internal: rule == Some(MarksInternal),
+    }
+}
+
+/// Whether a string in this field is a time.
+pub fn is_time(name: &str) -> bool {
+    name.starts_with(TIME_PREFIX)
+}
+
+/// Appends the JSON of a field's value, as the API spells it.
+pub fn write_public_value(name: &str, value: &[u8], public: &mut Vec<u8>) {
+    Writer { public, visibility: Visibility::Public }.value(name.as_bytes(), value, 2);
+}
+
+/// For a whole article in compact JSON, under its Avro names.
 pub fn write_public_json(article: &[u8], public: &mut Vec<u8>) -> Visibility {
     public.clear();
     public.reserve(article.len());
@@ -97,7 +130,7 @@ pub fn public_path(path: &str) -> Option<String> {
 
 fn public_name<'a>(parent: &str, name: &'a str) -> Option<&'a str> {
     match rule(parent.as_bytes(), name.as_bytes()) {
-        Some(Private) => None,
+        Some(Private | MarksInternal) => None,
         Some(Rename(public)) => Some(public),
         Some(KeepZero) | None => Some(name),
     }
@@ -123,12 +156,12 @@ impl Writer<'_> {
         self.public.push(b'{');
         for (quoted, value) in walk::members(object) {
             let name = walk::unquote(quoted);
-            if depth == 1 && (parent, &*name, value) == (b"event", b"is_internal_message", b"true")
-            {
-                self.visibility = Visibility::Internal;
-            }
             match rule(parent, &name) {
-                Some(Private) => continue,
+                Some(MarksInternal) if depth == 1 && value == b"true" => {
+                    self.visibility = Visibility::Internal;
+                    continue;
+                }
+                Some(Private | MarksInternal) => continue,
                 Some(Rename(_)) | None if is_zero(value) => continue,
                 Some(Rename(public)) => self.public.extend(format!("\"{public}\"").bytes()),
                 Some(KeepZero) | None => self.public.extend_from_slice(quoted),
@@ -151,7 +184,7 @@ impl Writer<'_> {
                 }
                 self.close(b']');
             }
-            Some(b'"') if name.starts_with(b"date_") => self.time(value),
+            Some(b'"') if name.starts_with(TIME_PREFIX.as_bytes()) => self.time(value),
             Some(b'-' | b'0'..=b'9') => self.number(value),
             _ => self.public.extend_from_slice(value),
         }
@@ -173,10 +206,12 @@ impl Writer<'_> {
 
     /// Go writes no `.0`, and an exponent only outside this range.
     fn number(&mut self, spelling: &[u8]) {
-        let is_double = spelling.iter().any(|byte| matches!(byte, b'.' | b'e'));
+        if !spelling.contains(&b'e') {
+            return self.public.extend_from_slice(spelling.strip_suffix(b".0").unwrap_or(spelling));
+        }
         let text = str::from_utf8(spelling).unwrap_or_default();
         match text.parse::<f64>() {
-            Ok(number) if is_double && (number == 0.0 || (1e-6..1e21).contains(&number.abs())) => {
+            Ok(number) if (1e-6..1e21).contains(&number.abs()) => {
                 self.public.extend(number.to_string().bytes())
             }
             _ => self.public.extend_from_slice(spelling),
@@ -189,6 +224,6 @@ impl Writer<'_> {
     }
 }
 
-fn is_zero(value: &[u8]) -> bool {
-    matches!(value, b"null" | b"\"\"" | b"0" | b"0.0" | b"-0.0" | b"false" | b"[]")
+pub fn is_zero(value: &[u8]) -> bool {
+    matches!(value, b"null" | b"\"\"" | b"0" | b"-0" | b"0.0" | b"-0.0" | b"false" | b"[]")
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{background, logging, print_stderr};
@@ -40,7 +40,10 @@ impl Gateway {
         config.validate()?;
         logging::start(&config.log)?;
         let capacity = connection_capacity(config.limits.connections)?;
-        let runtime = Runtime::new()?;
+        let runtime = Builder::new_multi_thread()
+            .thread_keep_alive(background::THREAD_KEEP_ALIVE)
+            .enable_all()
+            .build()?;
         let _context = runtime.enter();
         let metrics = http::telemetry::install()?;
         let bind = |key, address| {

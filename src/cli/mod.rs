@@ -1,6 +1,5 @@
 //! The command line: a file for each command.
 
-mod allocator;
 mod background;
 mod client;
 mod completions;
@@ -56,7 +55,6 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    allocator::tune();
     let outcome = match Cli::parse().command {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),

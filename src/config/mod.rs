@@ -230,6 +230,6 @@ impl Memory {
 
     /// The size of the block cache, which is on top of the total.
     pub fn block_cache(&self) -> usize {
-        self.ring.0.min(self.component_budget())
+        self.ring.0.saturating_mul(2).min(self.component_budget())
     }
 }

@@ -6,7 +6,11 @@ use std::str::FromStr;
 
 use super::scalar::Scalar;
 use super::tagged::{is_changed_by_tagging, last_value_of};
+use super::value_set::ValueSet;
 use super::{Event, Path, time, walk};
+
+/// A longer list gives no [`Filter::required_keys`], since an index of it would be larger than itself.
+const MAX_KEYS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Op {
@@ -58,27 +62,28 @@ pub enum FilterError {
 }
 
 /// All of a request's conditions. Filters are equal when their conditions are, in any order.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Filter {
-    conditions: Vec<Condition>,
     /// Grouped by path, so that a value is found and decoded once.
     tests: Vec<(Path, Vec<Test>)>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 enum Test {
     AnyOf(ValueSet),
     NoneOf(ValueSet),
-    Compare(Op, Scalar<'static>),
+    Compare(Op, Operand),
     Exists(bool),
 }
 
-/// A set of values, sorted by [`Scalar::key`].
+/// Equal when it is spelled the same.
 #[derive(Debug)]
-struct ValueSet {
-    values: Vec<(u64, Scalar<'static>)>,
-    /// Producers omit false flags, so `false` also matches an absent field.
-    has_false: bool,
+struct Operand(Scalar<'static>);
+
+/// An event that many filters are tried on. Each path is found and decoded once for all of them.
+pub struct DecodedPaths<'a> {
+    event: &'a Event<'a>,
+    found: foldhash::HashMap<&'a Path, PathValues<'a>>,
 }
 
 /// The values at one path in one event.
@@ -94,20 +99,20 @@ impl Filter {
     pub fn new(mut conditions: Vec<Condition>) -> Result<Self, FilterError> {
         conditions.sort();
         conditions.dedup();
-        let mut by_path: BTreeMap<&Path, (Vec<Scalar>, Vec<Test>)> = BTreeMap::new();
+        let mut by_path: BTreeMap<&Path, (Vec<_>, Vec<Test>)> = BTreeMap::new();
         for condition in &conditions {
             let bad = |problem| FilterError::BadValue(condition.path.clone(), problem);
             let values = condition
                 .values
                 .iter()
-                .map(|json| Scalar::read(json.as_bytes()).map(Scalar::into_owned));
-            let values: Vec<Scalar> = values.collect::<Option<_>>().ok_or_else(|| {
+                .map(|json| Some((json.as_str(), Scalar::read(json.as_bytes())?)));
+            let values: Vec<(&str, Scalar)> = values.collect::<Option<_>>().ok_or_else(|| {
                 bad("needs a string, a number or a boolean as its value; to test for null, use the op exists")
             })?;
             let (any_of, tests) = by_path.entry(&condition.path).or_default();
             match (condition.op, values.as_slice()) {
                 (Op::Exists, []) => tests.push(Test::Exists(true)),
-                (Op::Exists, [flag]) if matches!(&*flag.text, b"true" | b"false") => {
+                (Op::Exists, [(_, flag)]) if matches!(&*flag.text, b"true" | b"false") => {
                     tests.push(Test::Exists(!flag.is_false()));
                 }
                 (Op::Exists, _) => {
@@ -117,29 +122,30 @@ impl Filter {
                     return Err(bad("needs a value; to test for presence, use the op exists"));
                 }
                 (Op::Eq, _) => any_of.extend(values),
-                (Op::Ne, _) => tests.push(Test::NoneOf(ValueSet::new(values))),
-                (_, [value]) if value.is_boolean() => {
+                (Op::Ne, _) => tests.push(Test::NoneOf(ValueSet::new(&values))),
+                (_, [(_, value)]) if value.is_boolean() => {
                     return Err(bad("can compare a boolean with eq or ne only"));
                 }
-                (Op::Lt | Op::Lte | Op::Gt | Op::Gte, [value])
+                (Op::Lt | Op::Lte | Op::Gt | Op::Gte, [(_, value)])
                     if time::is_span_ago(&value.text) =>
                 {
                     return Err(bad(
                         "cannot take a span such as -1h; give an RFC 3339 time, or use since",
                     ));
                 }
-                (op, [value]) => tests.push(Test::Compare(op, value.clone())),
+                (op, [(_, value)]) => {
+                    tests.push(Test::Compare(op, Operand(value.clone().into_owned())))
+                }
                 (_, _) => return Err(bad("can take a list with eq or ne only")),
             }
         }
         let tests = by_path.into_iter().map(|(path, (any_of, mut tests))| {
             if !any_of.is_empty() {
-                tests.insert(0, Test::AnyOf(ValueSet::new(any_of)));
+                tests.insert(0, Test::AnyOf(ValueSet::new(&any_of)));
             }
             (path.clone(), tests)
         });
-        let tests = tests.collect();
-        Ok(Self { conditions, tests })
+        Ok(Self { tests: tests.collect() })
     }
 
     pub fn matches(&self, event: &Event) -> bool {
@@ -147,6 +153,38 @@ impl Filter {
             let found = PathValues::at(path, event);
             tests.iter().all(|test| test.matches(&found))
         })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tests.is_empty()
+    }
+
+    /// About what it holds on the heap.
+    pub fn size_bytes(&self) -> usize {
+        let of_test = |test: &Test| match test {
+            Test::AnyOf(set) | Test::NoneOf(set) => set.size_bytes(),
+            Test::Compare(_, wanted) => wanted.0.text.len(),
+            Test::Exists(_) => 0,
+        };
+        let of_name = |name: &String| size_of::<String>() + name.len();
+        let names = self.paths().flat_map(Path::segments).map(of_name);
+        names.chain(self.all_tests().map(|(_, test)| size_of::<Test>() + of_test(test))).sum()
+    }
+
+    pub fn count_tests(&self) -> usize {
+        self.all_tests().count()
+    }
+
+    /// The texts that every matching event contains, each in a string at its path.
+    pub fn required_terms(&self) -> impl Iterator<Item = (&Path, &[u8])> {
+        self.all_tests().filter_map(|(path, test)| match test {
+            Test::Compare(Op::Contains, wanted) => Some((path, &*wanted.0.text)),
+            _ => None,
+        })
+    }
+
+    fn all_tests(&self) -> impl Iterator<Item = (&Path, &Test)> {
+        self.tests.iter().flat_map(|(path, tests)| tests.iter().map(move |test| (path, test)))
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -157,8 +195,8 @@ impl Filter {
     /// matching event has one of those among its [`Filter::keys`] for that path.
     pub fn required_keys(&self) -> impl Iterator<Item = (&Path, Vec<u64>)> {
         self.tests.iter().filter_map(|(path, tests)| match tests.first()? {
-            Test::AnyOf(set) if !set.has_false => {
-                Some((path, set.values.iter().map(|(key, _)| *key).collect()))
+            Test::AnyOf(set) if !set.has_false && set.count() <= MAX_KEYS => {
+                Some((path, set.values().map(|value| value.key()).collect()))
             }
             _ => None,
         })
@@ -167,16 +205,12 @@ impl Filter {
     /// The comparisons that every matching event satisfies, for index lookups: a value at the path
     /// compares by the op to one of the listed values. Omits tests that an absent value can pass,
     /// and tests on tags.
-    pub fn required_comparisons(&self) -> impl Iterator<Item = (&Path, Op, Vec<&Scalar<'static>>)> {
-        let tests = self.tests.iter().filter(|(path, _)| !is_changed_by_tagging(path));
-        tests.flat_map(|(path, tests)| {
-            tests.iter().filter_map(move |test| match test {
-                Test::AnyOf(set) if !set.has_false => {
-                    Some((path, Op::Eq, set.values.iter().map(|(_, value)| value).collect()))
-                }
-                Test::Compare(op, value) => Some((path, *op, vec![value])),
-                _ => None,
-            })
+    pub fn required_comparisons(&self) -> impl Iterator<Item = (&Path, Op, Vec<Scalar<'_>>)> {
+        let tests = self.all_tests().filter(|(path, _)| !is_changed_by_tagging(path));
+        tests.filter_map(|(path, test)| match test {
+            Test::AnyOf(set) if !set.has_false => Some((path, Op::Eq, set.values().collect())),
+            Test::Compare(op, wanted) => Some((path, *op, vec![wanted.0.clone()])),
+            _ => None,
         })
     }
 
@@ -191,27 +225,50 @@ impl Filter {
     }
 }
 
-impl PartialEq for Filter {
-    fn eq(&self, other: &Self) -> bool {
-        self.conditions == other.conditions
+impl<'a> DecodedPaths<'a> {
+    pub fn new(event: &'a Event<'a>) -> Self {
+        Self { event, found: foldhash::HashMap::default() }
+    }
+
+    /// As [`Filter::values`].
+    pub fn values(&mut self, path: &'a Path) -> &[Scalar<'a>] {
+        &self.at(path).scalars
+    }
+
+    /// As [`Filter::matches`].
+    pub fn matches(&mut self, filter: &'a Filter) -> bool {
+        filter.tests.iter().all(|(path, tests)| {
+            let found = self.at(path);
+            tests.iter().all(|test| test.matches(found))
+        })
+    }
+
+    fn at(&mut self, path: &'a Path) -> &PathValues<'a> {
+        self.found.entry(path).or_insert_with(|| PathValues::at(path, self.event))
     }
 }
 
-impl Eq for Filter {}
+impl PartialEq for Operand {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.text == other.0.text && self.0.is_string == other.0.is_string
+    }
+}
 
-impl Hash for Filter {
+impl Eq for Operand {}
+
+impl Hash for Operand {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.conditions.hash(state);
+        self.0.text.hash(state);
     }
 }
 
 impl Test {
     fn matches(&self, found: &PathValues) -> bool {
         match self {
-            Self::AnyOf(set) => set.matches(found),
-            Self::NoneOf(set) => !set.matches(found),
+            Self::AnyOf(set) => found.has_any_of(set),
+            Self::NoneOf(set) => !found.has_any_of(set),
             Self::Compare(op, wanted) => {
-                found.scalars.iter().any(|value| satisfies(value, *op, wanted))
+                found.scalars.iter().any(|value| satisfies(value, *op, &wanted.0))
             }
             Self::Exists(wanted) => found.is_present == *wanted,
         }
@@ -234,27 +291,6 @@ fn satisfies(value: &Scalar, op: Op, wanted: &Scalar) -> bool {
     }
 }
 
-impl ValueSet {
-    fn new(values: Vec<Scalar<'static>>) -> Self {
-        let has_false = values.iter().any(Scalar::is_false);
-        let mut values: Vec<_> = values.into_iter().map(|value| (value.key(), value)).collect();
-        values.sort_by_key(|(key, _)| *key);
-        Self { values, has_false }
-    }
-
-    fn matches(&self, found: &PathValues) -> bool {
-        (self.has_false && found.is_missing)
-            || found.scalars.iter().any(|value| self.contains(value))
-    }
-
-    fn contains(&self, value: &Scalar) -> bool {
-        let key = value.key();
-        let first = self.values.partition_point(|(other, _)| *other < key);
-        let mut candidates = self.values[first..].iter().take_while(|(other, _)| *other == key);
-        candidates.any(|(_, wanted)| satisfies(value, Op::Eq, wanted))
-    }
-}
-
 impl<'a> PathValues<'a> {
     fn at(path: &Path, event: &'a Event) -> Self {
         let mut found = Self::default();
@@ -262,6 +298,10 @@ impl<'a> PathValues<'a> {
             found.add_member(event.member(first), rest);
         }
         found
+    }
+
+    fn has_any_of(&self, set: &ValueSet) -> bool {
+        (set.has_false && self.is_missing) || self.scalars.iter().any(|value| set.contains(value))
     }
 
     fn add_member(&mut self, member: Option<&'a [u8]>, rest: &[String]) {

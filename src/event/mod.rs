@@ -1,8 +1,10 @@
 //! Scans, filters, projects and tags JSON events, and infers their types. Works on bytes, with no
 //! I/O and no JSON tree.
 
+mod escape;
 mod filter;
 mod leaves;
+mod line;
 mod number;
 mod path;
 mod project;
@@ -14,15 +16,18 @@ mod split;
 mod string;
 mod tagged;
 pub mod time;
+mod value_set;
 pub mod walk;
 
-pub use filter::{Condition, Filter, FilterError, Op};
+pub use escape::write_quoted;
+pub use filter::{Condition, DecodedPaths, Filter, FilterError, Op};
 pub use leaves::{Leaf, Leaves};
+pub use line::Line;
 pub use number::Number;
 pub use path::{Path, PathError};
 pub use project::Projection;
 pub use record_filter::RecordFilter;
 pub use scalar::Scalar;
-pub use scan::{ScanError, ScanErrorKind, escape_line_separators};
+pub use scan::{Member, ScanError, ScanErrorKind, escape_line_separators};
 pub use split::{SplitError, Splitter};
 pub use tagged::{Event, Tags};

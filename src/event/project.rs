@@ -1,9 +1,15 @@
 //! Reduces an event to the paths in a request's `fields`, by copying their bytes.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
+use super::line::{Line, Spliced};
 use super::tagged::{EVENT, TAG_NAMES};
 use super::{Event, Path, walk};
+
+/// A shorter value of a large event is copied all the same.
+const MIN_SPLICE_BYTES: usize = 16 << 10;
 
 /// The selected paths as a tree. The same selection gives an equal tree, however it was written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -11,6 +17,13 @@ pub enum Projection {
     Whole,
     /// Sorted by name.
     Members(Vec<(String, Projection)>),
+}
+
+struct Output<'a> {
+    text: &'a mut Vec<u8>,
+    /// Long values that lie in here become splices, and are not copied.
+    source: &'a [u8],
+    splices: Vec<(usize, Range<usize>)>,
 }
 
 impl Projection {
@@ -56,79 +69,128 @@ impl Projection {
         line.into_boxed_slice().into()
     }
 
+    /// As [`Self::line`], but without a copy of a large event's long values.
+    pub fn spliced_line(&self, event: &Event) -> Line {
+        let (Self::Members(wanted), Some(source)) = (self, event.shared_line()) else {
+            return Line::Whole(self.line(event));
+        };
+        if source.len() < Line::LARGE_BYTES {
+            return Line::Whole(self.line(event));
+        }
+        let mut text = Vec::new();
+        let splices = Output::write_line(wanted, event, source, &mut text);
+        let text = text.into_boxed_slice().into();
+        if splices.is_empty() {
+            return Line::Whole(text);
+        }
+        Line::Spliced(Box::new(Spliced { text, source: source.clone(), splices }))
+    }
+
     /// Appends the projected event and a newline.
     pub fn write_line(&self, event: &Event, out: &mut Vec<u8>) {
         match self {
             Self::Whole => event.write_line(out),
-            Self::Members(wanted) => {
-                write_object(wanted, event.members(), out);
-                out.push(b'\n');
-            }
+            Self::Members(wanted) => drop(Output::write_line(wanted, event, &[], out)),
+        }
+    }
+
+    /// The top-level fields that it keeps any part of. `None` for all.
+    pub fn top_level_names(&self) -> Option<impl Iterator<Item = &String>> {
+        match self {
+            Self::Whole => None,
+            Self::Members(wanted) => Some(wanted.iter().map(|(name, _)| name)),
+        }
+    }
+}
+
+impl Output<'_> {
+    /// Returns the splices.
+    fn write_line(
+        wanted: &[(String, Projection)],
+        event: &Event,
+        source: &[u8],
+        text: &mut Vec<u8>,
+    ) -> Vec<(usize, Range<usize>)> {
+        let mut output = Output { text, source, splices: Vec::new() };
+        output.write_object(wanted, event.members());
+        output.text.push(b'\n');
+        output.splices
+    }
+
+    fn write_whole(&mut self, value: &[u8]) {
+        if value.len() >= MIN_SPLICE_BYTES && self.source.as_ptr_range().contains(&value.as_ptr()) {
+            let start = value.as_ptr().addr() - self.source.as_ptr().addr();
+            self.splices.push((self.text.len(), start..start + value.len()));
+        } else {
+            self.text.extend_from_slice(value);
         }
     }
 
     /// Appends the selected parts of `value`. If it has none, appends a placeholder that keeps its
     /// position in an array, and returns false.
-    fn write_value(&self, value: &[u8], out: &mut Vec<u8>) -> bool {
-        match (self, value.first()) {
-            (Self::Whole, _) => {
-                out.extend_from_slice(value);
+    fn write_value(&mut self, projection: &Projection, value: &[u8]) -> bool {
+        match (projection, value.first()) {
+            (Projection::Whole, _) => {
+                self.write_whole(value);
                 true
             }
-            (Self::Members(wanted), Some(b'{')) => write_object(wanted, walk::members(value), out),
-            (Self::Members(_), Some(b'[')) => {
+            (Projection::Members(wanted), Some(b'{')) => {
+                self.write_object(wanted, walk::members(value))
+            }
+            (Projection::Members(_), Some(b'[')) => {
                 let mut found = false;
-                out.push(b'[');
+                self.text.push(b'[');
                 for (index, element) in walk::elements(value).enumerate() {
                     if index > 0 {
-                        out.push(b',');
+                        self.text.push(b',');
                     }
-                    found |= self.write_value(element, out);
+                    found |= self.write_value(projection, element);
                 }
-                out.push(b']');
+                self.text.push(b']');
                 found
             }
-            (Self::Members(_), _) => {
-                out.extend_from_slice(b"null");
+            (Projection::Members(_), _) => {
+                self.text.extend_from_slice(b"null");
                 false
             }
         }
     }
-}
 
-fn write_object<'a>(
-    wanted: &[(String, Projection)],
-    members: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-    out: &mut Vec<u8>,
-) -> bool {
-    let mut chosen: Vec<(usize, &[u8], &[u8])> = Vec::with_capacity(wanted.len());
-    for (quoted, value) in members {
-        let name = walk::unquote(quoted);
-        let Ok(index) = wanted.binary_search_by(|(other, _)| other.as_bytes().cmp(&name)) else {
-            continue;
-        };
-        // If a name is repeated, the last value wins, as in clients' JSON parsers.
-        match chosen.iter_mut().find(|(earlier, ..)| *earlier == index) {
-            Some(earlier) => earlier.2 = value,
-            None => chosen.push((index, quoted, value)),
+    fn write_object<'a>(
+        &mut self,
+        wanted: &[(String, Projection)],
+        members: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    ) -> bool {
+        let mut chosen: Vec<(usize, &[u8], &[u8])> = Vec::with_capacity(wanted.len());
+        for (quoted, value) in members {
+            let name = walk::unquote(quoted);
+            let Ok(index) = wanted.binary_search_by(|(other, _)| other.as_bytes().cmp(&name))
+            else {
+                continue;
+            };
+            // If a name is repeated, the last value wins, as in clients' JSON parsers.
+            match chosen.iter_mut().find(|(earlier, ..)| *earlier == index) {
+                Some(earlier) => earlier.2 = value,
+                None => chosen.push((index, quoted, value)),
+            }
         }
-    }
 
-    let mut found = false;
-    out.push(b'{');
-    for (index, quoted, value) in chosen {
-        let before = out.len();
-        if found {
-            out.push(b',');
+        let mut found = false;
+        self.text.push(b'{');
+        for (index, quoted, value) in chosen {
+            let before = self.text.len();
+            if found {
+                self.text.push(b',');
+            }
+            self.text.extend_from_slice(quoted);
+            self.text.push(b':');
+            if self.write_value(&wanted[index].1, value) {
+                found = true;
+            } else {
+                self.text.truncate(before);
+            }
         }
-        out.extend_from_slice(quoted);
-        out.push(b':');
-        if wanted[index].1.write_value(value, out) {
-            found = true;
-        } else {
-            out.truncate(before);
-        }
+        self.text.push(b'}');
+        found
     }
-    out.push(b'}');
-    found
 }

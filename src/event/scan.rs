@@ -163,18 +163,20 @@ impl Scanner<'_> {
     #[inline(always)]
     fn value<S: Simd>(&mut self, simd: S, max_depth: usize) -> Result<Vec<Member>, ScanError> {
         let mut members: Vec<Member> = Vec::with_capacity(24);
-        let mut closers: Vec<u8> = Vec::with_capacity(16);
+        // The innermost open bracket's closer, and those around it. A flat record allocates none.
+        let mut innermost = None;
+        let mut outer: Vec<u8> = Vec::new();
         loop {
-            if closers.last() == Some(&b'}') {
+            if innermost == Some(b'}') {
                 let start = self.name(simd)?;
-                if closers.len() == 1 {
+                if outer.is_empty() {
                     members.push(Member { start, value: self.compact_at(), end: 0 });
                 }
             }
             match self.peek() {
                 b'"' => self.string(simd)?,
                 opener @ (b'{' | b'[') => {
-                    if closers.len() == max_depth {
+                    if outer.len() + usize::from(innermost.is_some()) == max_depth {
                         return Err(ScanError {
                             kind: ScanErrorKind::TooDeep(max_depth),
                             at: self.at,
@@ -183,7 +185,7 @@ impl Scanner<'_> {
                     let closer = if opener == b'{' { b'}' } else { b']' };
                     self.at += 1;
                     if self.peek() != closer {
-                        closers.push(closer);
+                        outer.extend(innermost.replace(closer));
                         continue;
                     }
                     self.at += 1;
@@ -194,8 +196,10 @@ impl Scanner<'_> {
                 _ => self.number()?,
             }
             loop {
-                let Some(&closer) = closers.last() else { return Ok(members) };
-                if let (1, Some(member)) = (closers.len(), members.last_mut()) {
+                let Some(closer) = innermost else { return Ok(members) };
+                if outer.is_empty()
+                    && let Some(member) = members.last_mut()
+                {
                     member.end = self.compact_at();
                 }
                 match self.peek() {
@@ -204,7 +208,7 @@ impl Scanner<'_> {
                     _ if closer == b'}' => return Err(self.expected("',' or '}'")),
                     _ => return Err(self.expected("',' or ']'")),
                 }
-                closers.pop();
+                innermost = outer.pop();
             }
         }
     }

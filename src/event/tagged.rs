@@ -44,8 +44,16 @@ impl<'a> Event<'a> {
     /// Scans a record, and tags it if `tags` is given.
     pub fn scan(record: &'a [u8], tags: Option<Tags>, max_depth: usize) -> Result<Self, ScanError> {
         let scanned = scan(record, max_depth)?;
-        let json = scanned.json;
-        let mut members = scanned.members;
+        Ok(Self::new(scanned.json, scanned.members, tags))
+    }
+
+    /// For JSON that a decoder has written just as the scan would leave it.
+    pub fn from_decoded(json: &'a [u8], members: &[Member], tags: Option<Tags>) -> Self {
+        Self::new(Cow::Borrowed(json), members.to_vec(), tags)
+    }
+
+    #[inline]
+    fn new(json: Cow<'a, [u8]>, mut members: Vec<Member>, tags: Option<Tags>) -> Self {
         let is_event = |member: &Member| is_named(member.name(&json), EVENT);
         let event_index = members.iter().position(is_event).unwrap_or(members.len());
         let stored = members[event_index..].iter().rfind(|member| is_event(member));
@@ -55,8 +63,10 @@ impl<'a> Event<'a> {
             None if stored == b"null" => Cow::Borrowed(&b"null"[..]),
             None => stored.to_vec().into(),
         };
-        members.retain(|member| !is_event(member));
-        Ok(Self { text: Text::Record(json), members, event_index, event })
+        if event_index < members.len() {
+            members.retain(|member| !is_event(member));
+        }
+        Self { text: Text::Record(json), members, event_index, event }
     }
 
     /// Copies the event out of the log's buffer as a finished line, which most clients can share.
@@ -72,6 +82,7 @@ impl<'a> Event<'a> {
             *member = Member { start: at, value: at + member.value - member.start, end };
             at = end + 1;
         }
+        self.members.shrink_to_fit();
         let Self { members, event_index, event, .. } = self;
         Event { text: Text::Line(line.into()), members, event_index, event }
     }
@@ -101,8 +112,9 @@ impl<'a> Event<'a> {
         let json = self.json();
         let (before, after) = self.members.split_at(self.event_index);
         out.push(b'{');
-        for member in before {
-            out.extend_from_slice(&json[member.span()]);
+        // Nothing has been taken out from among these.
+        if let (Some(first), Some(last)) = (before.first(), before.last()) {
+            out.extend_from_slice(&json[first.start as usize..last.end as usize]);
             out.push(b',');
         }
         out.extend_from_slice(b"\"event\":");
@@ -133,16 +145,23 @@ impl<'a> Event<'a> {
 
     /// The quoted names and the values of an event that was scanned without tags.
     pub fn stored_members(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.members().filter(|(name, value)| !(*value == b"null" && is_named(name, EVENT)))
+        self.members_with((*self.event != *b"null").then_some(&self.event))
     }
 
     /// Quoted names and values, in order.
     pub(super) fn members(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.members_with(Some(&self.event))
+    }
+
+    fn members_with<'b>(
+        &'b self,
+        event: Option<&'b [u8]>,
+    ) -> impl Iterator<Item = (&'b [u8], &'b [u8])> {
         let json = self.json();
         let resolve = move |member: &Member| (member.name(json), member.value(json));
         let (before, after) = self.members.split_at(self.event_index);
-        let event = (&b"\"event\""[..], &self.event[..]);
-        before.iter().map(resolve).chain([event]).chain(after.iter().map(resolve))
+        let event = event.map(|value| (&b"\"event\""[..], value));
+        before.iter().map(resolve).chain(event).chain(after.iter().map(resolve))
     }
 
     /// The value of a top-level field. If its name is repeated, the last value wins, as in clients'
@@ -182,11 +201,12 @@ pub(super) fn is_changed_by_tagging(path: &Path) -> bool {
 /// Builds the value of `event` from its stored value and the tags.
 fn tag(stored: &[u8], tags: Tags) -> Vec<u8> {
     let mut out = Vec::with_capacity(stored.len() + TAGS_BYTES);
+    out.push(b'{');
     let mut keep = |name: &[u8], value: &[u8]| {
-        out.push(if out.is_empty() { b'{' } else { b',' });
         out.extend_from_slice(name);
         out.push(b':');
         out.extend_from_slice(value);
+        out.push(b',');
     };
     match stored.first() {
         Some(b'{') => walk::members(stored)
@@ -198,9 +218,12 @@ fn tag(stored: &[u8], tags: Tags) -> Vec<u8> {
         _ => keep(b"\"value\"", stored),
     }
     let mut digits = itoa::Buffer::new();
-    keep(b"\"partition\"", digits.format(tags.partition).as_bytes());
-    keep(b"\"offset\"", digits.format(tags.offset).as_bytes());
-    keep(b"\"date_published\"", &time::quoted_millis(tags.timestamp_ms));
+    out.extend_from_slice(b"\"partition\":");
+    out.extend_from_slice(digits.format(tags.partition).as_bytes());
+    out.extend_from_slice(b",\"offset\":");
+    out.extend_from_slice(digits.format(tags.offset).as_bytes());
+    out.extend_from_slice(b",\"date_published\":");
+    out.extend_from_slice(&time::quoted_millis(tags.timestamp_ms));
     out.push(b'}');
     out
 }

@@ -174,22 +174,19 @@ pub fn quoted_millis(timestamp_ms: i64) -> [u8; 26] {
     let instant = Timestamp::from_millisecond(clamp_ms(timestamp_ms)).unwrap_or_default();
     let time = Offset::UTC.to_datetime(instant);
     let mut text = *b"\"0000-00-00T00:00:00.000Z\"";
-    let mut put = |last: usize, mut number: i16| {
-        for digit in text[..=last].iter_mut().rev() {
-            if number == 0 {
-                break;
-            }
-            *digit = b'0' + (number % 10) as u8;
-            number /= 10;
-        }
+    let mut put_pair = |at: usize, number: i16| {
+        let number = number as u8;
+        text[at..at + 2].copy_from_slice(&[b'0' + number / 10, b'0' + number % 10]);
     };
-    put(4, time.year());
-    put(7, time.month().into());
-    put(10, time.day().into());
-    put(13, time.hour().into());
-    put(16, time.minute().into());
-    put(19, time.second().into());
-    put(23, time.millisecond());
+    put_pair(1, time.year() / 100);
+    put_pair(3, time.year() % 100);
+    put_pair(6, time.month().into());
+    put_pair(9, time.day().into());
+    put_pair(12, time.hour().into());
+    put_pair(15, time.minute().into());
+    put_pair(18, time.second().into());
+    put_pair(21, time.millisecond() / 10);
+    text[23] = b'0' + (time.millisecond() % 10) as u8;
     text
 }
 

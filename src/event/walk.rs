@@ -48,6 +48,7 @@ fn value_length<S: Simd>(simd: S, json: &[u8]) -> usize {
 }
 
 /// The text of a quoted string. A lone surrogate stays as it is, so this is not always UTF-8.
+#[inline]
 pub fn unquote(quoted: &[u8]) -> Cow<'_, [u8]> {
     let inner = quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default();
     if !inner.contains(&b'\\') {

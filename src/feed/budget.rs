@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use metrics::Gauge;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
+
+use crate::event::Line;
 
 /// How often a waiter looks for a stalled client to disconnect.
 const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -28,7 +31,7 @@ struct Usage {
     /// By ticket, so longest stalled first. Dropping the sender cuts the client.
     stalled: BTreeMap<u64, (usize, oneshot::Sender<()>)>,
     next_ticket: u64,
-    /// The pieces that stalled clients hold, by address and length, and how many hold each.
+    /// The large events, and the pieces of stalled clients, by address and length, and how many hold each.
     pieces: HashMap<Piece, usize>,
 }
 
@@ -36,6 +39,8 @@ struct Usage {
 pub struct Charge {
     budget: Arc<Budget>,
     bytes: usize,
+    /// These count once, however many charges hold them.
+    shared: Vec<Bytes>,
 }
 
 /// A client that has stopped reading, and may be cut to free what it holds.
@@ -59,6 +64,10 @@ impl Budget {
         })
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     /// Waits until the bytes fit.
     pub async fn reserve(self: &Arc<Self>, bytes: usize) -> Charge {
         let _first_in_line = self.queue.lock().await;
@@ -72,8 +81,8 @@ impl Budget {
     }
 
     /// Counts bytes that already exist, whether or not they fit.
-    fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
-        let mut charge = Charge { budget: self.clone(), bytes: 0 };
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        let mut charge = Charge { budget: self.clone(), bytes: 0, shared: Vec::new() };
         charge.resize(bytes);
         charge
     }
@@ -85,15 +94,10 @@ impl Budget {
         charged: usize,
         uncharged: impl Iterator<Item = &'a [u8]>,
     ) -> Stall {
-        let pieces: Vec<Piece> =
-            uncharged.map(|piece| (piece.as_ptr().addr(), piece.len())).collect();
-        let ((sender, cut), mut own) = (oneshot::channel(), 0);
+        let pieces: Vec<Piece> = uncharged.map(identify).collect();
+        let (sender, cut) = oneshot::channel();
         let mut usage = self.usage.lock();
-        for &piece in &pieces {
-            let holders = usage.pieces.entry(piece).or_default();
-            own += if *holders == 0 { piece.1 } else { 0 };
-            *holders += 1;
-        }
+        let own = usage.hold(&pieces);
         let ticket = usage.next_ticket;
         usage.next_ticket += 1;
         usage.stalled.insert(ticket, (charged + own, sender));
@@ -124,11 +128,68 @@ impl Budget {
     }
 }
 
-impl Charge {
-    pub fn bytes(&self) -> usize {
-        self.bytes
+impl Usage {
+    /// Returns the size of the pieces that nobody held yet.
+    fn hold(&mut self, pieces: &[Piece]) -> usize {
+        let mut added = 0;
+        for &piece in pieces {
+            let holders = self.pieces.entry(piece).or_default();
+            if *holders == 0 {
+                added += piece.1;
+            }
+            *holders += 1;
+        }
+        added
     }
 
+    /// Returns the size of the pieces that nobody holds any more.
+    fn release(&mut self, pieces: &[Piece]) -> usize {
+        let mut freed = 0;
+        for piece in pieces {
+            if let Some(holders @ 2..) = self.pieces.remove(piece) {
+                self.pieces.insert(*piece, holders - 1);
+            } else {
+                freed += piece.1;
+            }
+        }
+        freed
+    }
+}
+
+fn identify(piece: &[u8]) -> Piece {
+    (piece.as_ptr().addr(), piece.len())
+}
+
+impl Charge {
+    /// The most that dropping it can free.
+    pub fn bytes(&self) -> usize {
+        self.bytes + self.shared.iter().map(Bytes::len).sum::<usize>()
+    }
+
+    /// Adds a large line, unless that would go over the limit. It uses up the bytes that this charge
+    /// has reserved, and what other charges hold already is free.
+    pub fn try_hold(&mut self, line: &Line) -> bool {
+        let pieces: Vec<Piece> = line.buffers().map(|buffer| identify(buffer)).collect();
+        let mut usage = self.budget.usage.lock();
+        let new = pieces.iter().filter(|piece| !usage.pieces.contains_key(piece));
+        let needed: usize = new.map(|piece| piece.1).sum();
+        if needed > self.bytes && usage.used - self.bytes + needed > self.budget.limit {
+            return false;
+        }
+        let added = usage.hold(&pieces);
+        let used_up = added.min(self.bytes);
+        self.bytes -= used_up;
+        self.shared.extend(line.buffers().cloned());
+        self.budget.adjust(usage, used_up, added);
+        true
+    }
+
+    pub fn merge(&mut self, mut other: Self) {
+        self.bytes += std::mem::take(&mut other.bytes);
+        self.shared.append(&mut other.shared);
+    }
+
+    /// Changes the bytes that are its own.
     pub fn resize(&mut self, bytes: usize) {
         self.budget.adjust(self.budget.usage.lock(), self.bytes, bytes);
         self.bytes = bytes;
@@ -137,7 +198,10 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.resize(0);
+        let pieces: Vec<Piece> = self.shared.iter().map(|buffer| identify(buffer)).collect();
+        let mut usage = self.budget.usage.lock();
+        let freed = self.bytes + usage.release(&pieces);
+        self.budget.adjust(usage, freed, 0);
     }
 }
 
@@ -150,15 +214,9 @@ impl Stall {
 
 impl Drop for Stall {
     fn drop(&mut self) {
-        let (mut usage, mut freed) = (self.budget.usage.lock(), 0);
+        let mut usage = self.budget.usage.lock();
         usage.stalled.remove(&self.ticket);
-        for piece in &self.pieces {
-            if let Some(holders @ 2..) = usage.pieces.remove(piece) {
-                usage.pieces.insert(*piece, holders - 1);
-            } else {
-                freed += piece.1;
-            }
-        }
+        let freed = usage.release(&self.pieces);
         self.budget.adjust(usage, freed, 0);
     }
 }
@@ -185,6 +243,25 @@ mod tests {
         drop(first_charge);
         assert_eq!(waiter.await.bytes(), 30);
         assert!((&mut second).now_or_never().is_none());
+    }
+
+    #[tokio::test]
+    async fn a_large_line_counts_once_and_waits_if_it_does_not_fit() {
+        let budget = Budget::new(100);
+        let [first, second] = [60, 150].map(|bytes| Line::Whole(vec![0; bytes].into()));
+        let mut holders = [budget.charge(0), budget.charge(0)];
+        assert!(holders.iter_mut().all(|charge| charge.try_hold(&first)));
+        assert_eq!(budget.usage.lock().used, 60);
+        assert!(!budget.charge(0).try_hold(&second));
+
+        let mut waiter = Box::pin(budget.reserve(second.held_bytes()));
+        assert!((&mut waiter).now_or_never().is_none());
+        drop(holders);
+        let mut reserved = waiter.await;
+        assert!(reserved.try_hold(&second));
+        assert_eq!(budget.usage.lock().used, 150);
+        drop(reserved);
+        assert_eq!(budget.usage.lock().used, 0);
     }
 
     #[test]

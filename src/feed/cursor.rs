@@ -143,7 +143,7 @@ impl Cursor {
         }
     }
 
-    /// For a client that resumes by offsets, and gives an earlier cursor as its `identity`.
+    /// For a client that resumes by offsets, beside an earlier cursor (`identity`, `compact`).
     pub fn with_offsets(mut self, offsets: &Cut) -> Self {
         self.cut.extend(offsets);
         self

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::Positions;
 use super::chunk::Chunk;
 use super::cursor::{CursorScope, CursorWriter};
@@ -165,16 +163,21 @@ impl Framer {
                 .all(|&partition| self.position[partition] <= cut[partition])
     }
 
-    /// Frames the event just before the position. Its line ends with a newline.
-    pub fn event(&mut self, line: &Bytes, chunk: &mut Chunk) {
+    /// Frames the event just before the position. `push_line` adds it and a newline.
+    #[inline]
+    pub fn event(&mut self, chunk: &mut Chunk, push_line: impl FnOnce(&mut Chunk)) {
         self.events += 1;
         chunk.events += 1;
         if self.spec.key.format == Format::Ndjson {
-            return chunk.push_line(line);
+            return push_line(chunk);
         }
         chunk.text().extend_from_slice(b"event: message\ndata: ");
-        chunk.push_line(line);
-        self.close_frame(false, chunk);
+        push_line(chunk);
+        if self.spec.key.is_compact {
+            chunk.text().push(b'\n');
+        } else {
+            self.close_frame(false, chunk);
+        }
     }
 
     /// Frames an SSE control event.

@@ -17,6 +17,9 @@ use crate::topic::Pool;
 /// Each replaying client holds its candidates, so an index that yields more is passed over.
 const MAX_CANDIDATES: u64 = 100_000;
 
+/// A stride is about one fetch.
+const SHORT_STRIDES: u64 = 4;
+
 pub struct IndexSkip {
     sidecar: Arc<Sidecar>,
     progress: Arc<Progress>,
@@ -47,6 +50,12 @@ impl IndexSkip {
             within,
             candidates: OnceCell::new(),
         }))
+    }
+
+    /// Whether one shared fetch of the ranges is cheaper than an index lookup for each client.
+    pub fn is_short(&self, ranges: &OffsetRanges) -> bool {
+        let limit = self.stride.saturating_mul(SHORT_STRIDES);
+        ranges.values().all(|range| range.start.distance_to(range.end) <= limit)
     }
 
     /// The pool for ranges so short that one fetch brings each.

@@ -1,44 +1,93 @@
-//! Finds the views that want each event of a batch. Views with an equality filter are looked up
-//! by value, so an event costs the same with ten of them as with ten thousand.
+//! Finds the views that want each event of a batch, without trying them all.
+//!
+//! A view with an equality filter is looked up by value, and the terms of `contains` filters are
+//! searched for in one pass. Either gives candidates, whose whole filter is then tried.
 
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use slab::Slab;
 
 use super::batch::Batch;
+use super::term_search::TermSearch;
 use super::view::{BatchMatches, View};
 use super::view_spec::ViewSpec;
-use crate::event::{Filter, Path};
+use crate::event::{DecodedPaths, Filter, Path};
 
 type ViewId = usize;
+
+/// A cheap filter has at most this many tests.
+const MAX_CHEAP_TESTS: usize = 8;
+/// How many paths cheap views are looked up by.
+const MAX_CHEAP_PATHS: usize = 32;
+/// How many views without an equality test count as cheap, since each is tried on every event.
+const MAX_CHEAP_OTHERS: usize = 16;
+/// After building the searches, it waits this many times as long before it does so again.
+const REBUILD_PAUSE_FACTOR: u32 = 10;
 
 #[derive(Default)]
 pub struct Matcher {
     views: Slab<(Weak<View>, Arc<ViewSpec>)>,
+    unfiltered: Vec<ViewId>,
     by_value: HashMap<Path, HashMap<u64, Vec<ViewId>>>,
-    /// These see every event.
+    /// The views with a search term. `by_term` has most of them, and may name some that have left.
+    searching: Vec<ViewId>,
+    by_term: Vec<(Path, TermSearch)>,
+    has_new_terms: bool,
+    next_rebuild: Option<Instant>,
+    /// These are tried on every event.
     others: Vec<ViewId>,
 }
 
 impl Matcher {
-    pub fn len(&self) -> usize {
-        self.views.len()
+    pub fn views(&self) -> impl Iterator<Item = Arc<View>> {
+        self.views.iter().filter_map(|(_, (view, _))| view.upgrade())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.views.is_empty()
+    }
+
+    /// Whether a view with this filter would add next to nothing to the cost of other views' events.
+    pub fn is_cheap(&self, filter: &Filter) -> bool {
+        if filter.is_empty() {
+            return true;
+        }
+        if filter.count_tests() > MAX_CHEAP_TESTS || search_term(filter).is_some() {
+            return false;
+        }
+        match self.best_keys(filter) {
+            Some((path, _)) => {
+                self.by_value.len() < MAX_CHEAP_PATHS || self.by_value.contains_key(path)
+            }
+            None => self.others.len() < MAX_CHEAP_OTHERS,
+        }
     }
 
     pub fn add(&mut self, view: &Arc<View>) {
         let id = self.views.insert((Arc::downgrade(view), view.spec.clone()));
-        // Of several equality filters, the one that the fewest other views share tells the most.
-        let sharing_views = |(path, keys): &(&Path, Vec<u64>)| {
+        let filter = &view.spec.key.filter;
+        if filter.is_empty() {
+            self.unfiltered.push(id);
+        } else if search_term(filter).is_some() {
+            self.searching.push(id);
+            self.others.push(id);
+            self.has_new_terms = true;
+        } else if let Some((path, keys)) = self.best_keys(filter) {
+            let by_key = self.by_value.entry(path.clone()).or_default();
+            keys.into_iter().for_each(|key| by_key.entry(key).or_default().push(id));
+        } else {
+            self.others.push(id);
+        }
+    }
+
+    /// Of several equality tests, the one that the fewest other views share tells the most.
+    fn best_keys<'a>(&self, filter: &'a Filter) -> Option<(&'a Path, Vec<u64>)> {
+        filter.required_keys().min_by_key(|(path, keys)| {
             let known = self.by_value.get(*path);
             keys.iter().filter_map(|key| known?.get(key)).map(Vec::len).sum::<usize>()
-        };
-        let Some((path, keys)) = view.spec.key.filter.required_keys().min_by_key(sharing_views)
-        else {
-            return self.others.push(id);
-        };
-        let by_key = self.by_value.entry(path.clone()).or_default();
-        keys.into_iter().for_each(|key| by_key.entry(key).or_default().push(id));
+        })
     }
 
     /// Forgets the views that have no subscription left.
@@ -48,7 +97,11 @@ impl Matcher {
         if self.views.len() == before {
             return;
         }
-        self.others.retain(|id| self.views.contains(*id));
+        let searching_before = self.searching.len();
+        for ids in [&mut self.unfiltered, &mut self.searching, &mut self.others] {
+            ids.retain(|id| self.views.contains(*id));
+        }
+        self.has_new_terms |= self.searching.len() < searching_before;
         self.by_value.retain(|_, by_key| {
             by_key.retain(|_, ids| {
                 ids.retain(|id| self.views.contains(*id));
@@ -58,26 +111,78 @@ impl Matcher {
         });
     }
 
-    pub fn find_matches(&self, batch: &Arc<Batch>) -> Vec<(Arc<View>, Arc<BatchMatches>)> {
-        let mut candidates: Vec<(ViewId, usize)> = Vec::new();
-        for (path, by_key) in &self.by_value {
-            for (index, (_, event)) in batch.events.iter().enumerate() {
-                let ids = Filter::keys(event, path).filter_map(|key| by_key.get(&key)).flatten();
-                candidates.extend(ids.map(|id| (*id, index)));
+    pub fn find_matches(&mut self, batch: &Arc<Batch>) -> Vec<(Arc<View>, Arc<BatchMatches>)> {
+        if self.has_new_terms && self.next_rebuild.is_none_or(|due| due <= Instant::now()) {
+            self.rebuild_searches();
+        }
+        let unfiltered = self.unfiltered.iter().filter_map(|id| {
+            let (view, spec) = &self.views[*id];
+            Some((view.upgrade()?, BatchMatches::find(spec, batch)?))
+        });
+        let pairs = self.filtered_matches(batch);
+        let filtered = pairs.chunk_by(|left, right| left.0 == right.0).filter_map(|group| {
+            let view = self.views[group.first()?.0].0.upgrade()?;
+            Some((view, BatchMatches::new(batch, group.iter().map(|(_, index)| *index).collect())))
+        });
+        unfiltered.chain(filtered).collect()
+    }
+
+    /// Each view with a filter, and the index of an event that it wants. Sorted.
+    fn filtered_matches(&self, batch: &Batch) -> Vec<(ViewId, usize)> {
+        let mut pairs = Vec::new();
+        if self.views.len() == self.unfiltered.len() {
+            return pairs;
+        }
+        let mut candidates: Vec<ViewId> = Vec::new();
+        for (index, (step, event)) in batch.events.iter().enumerate() {
+            let mut decoded = DecodedPaths::new(event);
+            candidates.clone_from(&self.others);
+            for (path, by_key) in &self.by_value {
+                let values = decoded.values(path).iter();
+                candidates.extend(values.filter_map(|value| by_key.get(&value.key())).flatten());
+            }
+            for (path, search) in &self.by_term {
+                search.add_candidates(decoded.values(path), &mut candidates);
+            }
+            candidates.sort_unstable();
+            candidates.dedup();
+            for &id in &candidates {
+                if let Some((_, spec)) = self.views.get(id)
+                    // Ids are reused, so an outdated search may name another view.
+                    && !spec.key.filter.is_empty()
+                    && spec.key.assignment.contains(batch.moves[*step].0)
+                    && decoded.matches(&spec.key.filter)
+                {
+                    pairs.push((id, index));
+                }
             }
         }
-        candidates.sort_unstable();
-        candidates.dedup();
-
-        let keyed = candidates.chunk_by(|left, right| left.0 == right.0).filter_map(|group| {
-            let (view, spec) = &self.views[group.first()?.0];
-            let indexes = group.iter().map(|(_, index)| *index);
-            Some((view.upgrade()?, BatchMatches::find(spec, batch, indexes)?))
-        });
-        let others = self.others.iter().filter_map(|id| {
-            let (view, spec) = &self.views[*id];
-            Some((view.upgrade()?, BatchMatches::find(spec, batch, 0..batch.events.len())?))
-        });
-        keyed.chain(others).collect()
+        pairs.sort_unstable();
+        pairs
     }
+
+    fn rebuild_searches(&mut self) {
+        let started = Instant::now();
+        let mut by_path: HashMap<&Path, Vec<(ViewId, &[u8])>> = HashMap::default();
+        for &id in &self.searching {
+            if let Some((path, term)) = search_term(&self.views[id].1.key.filter) {
+                by_path.entry(path).or_default().push((id, term));
+            }
+        }
+        self.others.retain(|id| search_term(&self.views[*id].1.key.filter).is_none());
+        self.by_term.clear();
+        for (path, terms) in by_path {
+            match TermSearch::new(&terms) {
+                Some(search) => self.by_term.push((path.clone(), search)),
+                None => self.others.extend(terms.iter().map(|(id, _)| id)),
+            }
+        }
+        self.has_new_terms = false;
+        self.next_rebuild = Some(Instant::now() + started.elapsed() * REBUILD_PAUSE_FACTOR);
+    }
+}
+
+/// The longest term is likely to be the rarest.
+fn search_term(filter: &Filter) -> Option<(&Path, &[u8])> {
+    filter.required_terms().filter(|(_, term)| !term.is_empty()).max_by_key(|(_, term)| term.len())
 }

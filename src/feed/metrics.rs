@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
+use super::chunk::Chunk;
 use crate::labels;
 use crate::topic::{Gap, GapReason};
 
@@ -11,9 +12,9 @@ pub struct FeedMetrics {
     label: String,
     clients: AtomicUsize,
     subscriptions: Gauge,
-    pub events_sent: Counter,
-    pub bytes_sent: Counter,
-    pub latency: Histogram,
+    events_sent: Counter,
+    bytes_sent: Counter,
+    latency: Histogram,
     pub(super) live_records: Counter,
     pub(super) replayed_records: Counter,
     pub(super) views: Gauge,
@@ -74,6 +75,14 @@ impl FeedMetrics {
         self.clients.fetch_sub(1, Ordering::Relaxed);
         self.subscriptions.decrement(1);
         self.by_reason("weir_subscriptions_ended_total", reason).increment(1);
+    }
+
+    pub fn count_sent(&self, chunk: &Chunk, clients: u64) {
+        self.events_sent.increment(chunk.events * clients);
+        self.bytes_sent.increment(chunk.len() as u64 * clients);
+        if let Some(arrived) = chunk.arrived {
+            self.latency.record_many(arrived.elapsed(), clients as usize);
+        }
     }
 
     pub fn published(&self, events: usize) {

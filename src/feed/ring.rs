@@ -49,7 +49,14 @@ struct State {
     weight: usize,
     head: Arc<Positions>,
     next_seq: u64,
+    deferred: DeferredProgress,
     closed: Option<Closed>,
+}
+
+/// The first batch in which the deferred views have not been matched yet.
+struct DeferredProgress {
+    seq: u64,
+    before: Arc<Positions>,
 }
 
 struct Entry {
@@ -82,6 +89,7 @@ pub struct RingRead {
     pub next_seq: u64,
     /// The offsets after the last batch that was read, with a match or without.
     pub reached: Arc<Positions>,
+    /// Whether there is nothing more to read for now.
     pub is_at_head: bool,
     pub closed: Option<Closed>,
 }
@@ -104,10 +112,12 @@ impl Ring {
         metrics: Arc<FeedMetrics>,
     ) -> Arc<Self> {
         budget.rings.fetch_add(1, Ordering::Relaxed);
+        let head = Arc::new(head);
         let state = State {
             entries: VecDeque::new(),
             weight: 0,
-            head: Arc::new(head),
+            deferred: DeferredProgress { seq: 0, before: head.clone() },
+            head,
             next_seq: 0,
             closed: None,
         };
@@ -144,29 +154,78 @@ impl Ring {
 
     /// Forgets unused views, and gives up room to rings that have opened since.
     pub fn sweep(&self) {
-        self.views.lock().by_key.retain(|_, view| view.strong_count() > 0);
+        {
+            let mut views = self.views.lock();
+            views.by_key.retain(|_, view| view.strong_count() > 0);
+            self.metrics.views.set(views.by_key.len() as f64);
+        }
         self.update(|_| ());
     }
 
+    pub fn next_seq(&self) -> u64 {
+        self.state.read().next_seq
+    }
+
     pub fn push(&self, batch: Arc<Batch>, matches: Vec<(Arc<View>, Arc<BatchMatches>)>) {
-        let size_of_matches = |(_, found): &(_, Arc<BatchMatches>)| {
-            size_of::<BatchMatches>() + 64 + size_of_val(&*found.matches)
-        };
-        let weight = batch.weight + matches.iter().map(size_of_matches).sum::<usize>();
-        let views = matches.iter().map(|(view, _)| Arc::downgrade(view)).collect();
         self.update(|state| {
             if state.closed.is_some() {
                 return;
             }
-            for (view, found) in &matches {
-                view.matches.lock().batches.push_back(found.clone());
-            }
+            let seq = batch.seq;
             state.head = batch.after.clone();
-            state.next_seq = batch.seq + 1;
-            state.weight += weight;
-            state.entries.push_back(Entry { batch, views, weight });
+            state.next_seq = seq + 1;
+            state.weight += batch.weight;
+            state.entries.push_back(Entry { weight: batch.weight, batch, views: Vec::new() });
+            state.add_matches(seq, &matches);
         });
-        for (view, _) in &matches {
+        self.wake(&matches);
+    }
+
+    /// From the next deferred batch on, this view's matches come through [`Self::push_deferred`].
+    pub fn defer(&self, view: &View) {
+        let state = self.state.read();
+        let mut matches = view.matches.lock();
+        matches.is_deferred = true;
+        matches.complete_from = state.deferred.seq;
+        // A batch may have arrived between the view's creation and now.
+        view.wake.notify_waiters();
+    }
+
+    /// For when no view is deferred.
+    pub fn skip_deferred_to_head(&self) {
+        let mut state = self.state.write();
+        state.deferred = DeferredProgress { seq: state.next_seq, before: state.head.clone() };
+    }
+
+    /// The next batch in which to match the deferred views, which are `views`.
+    pub fn next_deferred(&self, views: impl Iterator<Item = Arc<View>>) -> Option<Arc<Batch>> {
+        let mut state = self.state.write();
+        if state.deferred.seq == state.next_seq || state.closed.is_some() {
+            return None;
+        }
+        if let Some(index) = state.index_of(state.deferred.seq) {
+            return Some(state.entries[index].batch.clone());
+        }
+        // That batch has left the ring, so the subscriptions must find their matches up to the head.
+        state.deferred = DeferredProgress { seq: state.next_seq, before: state.head.clone() };
+        for view in views {
+            view.matches.lock().complete_from = state.next_seq;
+            view.wake.notify_waiters();
+        }
+        self.advanced.notify_waiters();
+        None
+    }
+
+    pub fn push_deferred(&self, batch: &Batch, matches: Vec<(Arc<View>, Arc<BatchMatches>)>) {
+        self.update(|state| {
+            state.add_matches(batch.seq, &matches);
+            state.deferred = DeferredProgress { seq: batch.seq + 1, before: batch.after.clone() };
+        });
+        self.wake(&matches);
+    }
+
+    fn wake(&self, matches: &[(Arc<View>, Arc<BatchMatches>)]) {
+        for (view, _) in matches {
             view.wake.notify_waiters();
         }
         self.advanced.notify_waiters();
@@ -214,22 +273,49 @@ impl Ring {
     pub fn read(&self, view: &View, seq: u64) -> Option<RingRead> {
         let state = self.state.read();
         let matches = view.matches.lock();
-        if seq >= matches.complete_from || seq == state.next_seq {
+        let (matched_until, matched_offsets) = if matches.is_deferred {
+            (state.deferred.seq, &state.deferred.before)
+        } else {
+            (state.next_seq, &state.head)
+        };
+        // Once the ring has closed, no further matches will be added.
+        let matcher_will_cover = seq < matched_until || state.closed.is_none();
+        if (seq >= matches.complete_from && matcher_will_cover) || seq == state.next_seq {
             let first = matches.batches.partition_point(|found| found.batch.seq < seq);
             let found = take_some(matches.batches.range(first..), |found| found.weight);
             let has_more = first + found.len() < matches.batches.len();
-            let last = if has_more { found.last().map(|found| found.batch.clone()) } else { None };
-            return Some(state.read_until(last.as_deref(), found));
+            let (next_seq, reached) = match found.last() {
+                Some(last) if has_more => (last.batch.seq + 1, last.batch.after.clone()),
+                _ => (matched_until.max(seq), matched_offsets.clone()),
+            };
+            let readable_until =
+                if state.closed.is_some() { state.next_seq } else { matched_until };
+            return Some(RingRead {
+                is_shared: !found.is_empty(),
+                batches: found,
+                next_seq,
+                reached,
+                is_at_head: next_seq >= readable_until,
+                closed: state.closed.clone(),
+            });
         }
-        // These batches are older than the view, so nobody has looked for its matches in them.
+        // Nobody has looked for the view's matches in these batches, mostly since they are older.
         let older = state.entries.range(state.index_of(seq)?..).map(|entry| &entry.batch);
         let batches = take_some(older, |batch| batch.weight);
-        let mut read = state.read_until(batches.last().map(|batch| &**batch), Vec::new());
+        let last = batches.last()?;
+        let (is_at_head, closed) = (last.seq + 1 == state.next_seq, state.closed.clone());
         drop((matches, state));
-        for batch in &batches {
-            read.batches.extend(BatchMatches::find(&view.spec, batch, 0..batch.events.len()));
-        }
-        Some(read)
+        Some(RingRead {
+            batches: batches
+                .iter()
+                .filter_map(|batch| BatchMatches::find(&view.spec, batch))
+                .collect(),
+            is_shared: false,
+            next_seq: last.seq + 1,
+            reached: last.after.clone(),
+            is_at_head,
+            closed,
+        })
     }
 
     /// Makes a change, then drops the oldest batches until the ring fits. The newest stays.
@@ -245,7 +331,7 @@ impl Ring {
             for view in oldest.views.iter().filter_map(Weak::upgrade) {
                 let mut matches = view.matches.lock();
                 matches.batches.pop_front();
-                matches.complete_from = oldest.batch.seq + 1;
+                matches.complete_from = matches.complete_from.max(oldest.batch.seq + 1);
             }
             dropped.push(oldest);
         }
@@ -265,18 +351,31 @@ impl State {
         (first_seq..self.next_seq).contains(&seq).then(|| (seq - first_seq) as usize)
     }
 
-    /// A read that ends with `last`, or else at the head.
-    fn read_until(&self, last: Option<&Batch>, batches: Vec<Arc<BatchMatches>>) -> RingRead {
-        let (next_seq, reached) =
-            last.map_or((self.next_seq, &self.head), |batch| (batch.seq + 1, &batch.after));
-        RingRead {
-            is_shared: !batches.is_empty(),
-            batches,
-            next_seq,
-            reached: reached.clone(),
-            is_at_head: next_seq == self.next_seq,
-            closed: self.closed.clone(),
+    fn add_matches(&mut self, seq: u64, matches: &[(Arc<View>, Arc<BatchMatches>)]) {
+        let index = self.index_of(seq);
+        for (view, found) in matches {
+            let Some(index) = index else {
+                // The batch has left the ring meanwhile.
+                view.matches.lock().complete_from = seq + 1;
+                continue;
+            };
+            let weight = size_of::<BatchMatches>() + 64 + size_of_val(&*found.matches);
+            view.matches.lock().batches.push_back(found.clone());
+            self.entries[index].views.push(Arc::downgrade(view));
+            self.entries[index].weight += weight;
+            self.weight += weight;
         }
+    }
+}
+
+impl RingRead {
+    /// Whether it ends beyond the `id` of its last match.
+    pub fn ends_after_last_id(&self, spec: &ViewSpec) -> bool {
+        let ends_with_match = self
+            .batches
+            .last()
+            .is_some_and(|last| last.batch.seq + 1 == self.next_seq && last.ends_batch());
+        spec.key.is_compact || !ends_with_match
     }
 }
 

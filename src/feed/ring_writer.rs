@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::Positions;
 use super::batch::{Batch, scan_step};
+use super::deferred::DeferredMatcher;
 use super::matcher::Matcher;
 use super::ring::Ring;
 use crate::topic::{Block, Closed, ReadFor, RecordScanner, TailListener};
@@ -16,6 +17,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 pub struct RingWriter {
     pub ring: Arc<Ring>,
     scanner: Arc<RecordScanner>,
+    deferred: Arc<DeferredMatcher>,
     /// Only the tail's thread takes this lock.
     state: Mutex<State>,
 }
@@ -35,7 +37,12 @@ impl RingWriter {
             next_seq: 0,
             last_sweep: Instant::now(),
         };
-        Self { ring, scanner, state: Mutex::new(state) }
+        Self {
+            deferred: DeferredMatcher::new(ring.clone()),
+            ring,
+            scanner,
+            state: Mutex::new(state),
+        }
     }
 
     fn scan(&self, state: &State, blocks: &[Arc<Block>], arrived: Instant) -> Batch {
@@ -75,8 +82,12 @@ impl RingWriter {
 
     fn add_new_views(&self, state: &mut State) {
         for view in self.ring.take_new_views() {
-            state.matcher.add(&view);
-            view.matches.lock().complete_from = state.next_seq;
+            if state.matcher.is_cheap(&view.spec.key.filter) {
+                state.matcher.add(&view);
+                view.matches.lock().complete_from = state.next_seq;
+            } else {
+                self.deferred.add(view.clone());
+            }
             // A batch may have arrived between the view's creation and now.
             view.wake.notify_waiters();
         }
@@ -96,11 +107,12 @@ impl TailListener for RingWriter {
             // A view that was created during this batch has not been woken for it.
             self.add_new_views(&mut state);
         }
-        if state.last_sweep.elapsed() >= SWEEP_INTERVAL {
+        let is_sweep_due = state.last_sweep.elapsed() >= SWEEP_INTERVAL;
+        self.deferred.wake(is_sweep_due);
+        if is_sweep_due {
             state.last_sweep = Instant::now();
             state.matcher.sweep();
             self.ring.sweep();
-            self.ring.metrics.views.set(state.matcher.len() as f64);
         }
     }
 

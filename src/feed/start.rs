@@ -8,6 +8,7 @@ use super::cursor::Cursor;
 use super::parts::{Assignment, Parts};
 use super::stream_feed::Feed;
 use super::view_spec::Format;
+use crate::config::Size;
 use crate::event::{Filter, Path};
 use crate::log::{Cut, Epochs, LogError, Offset, Partition, TopicSnapshot};
 use crate::topic::{Gap, GapReason, LiveTopic, RecordCursor};
@@ -34,6 +35,9 @@ pub struct Options {
     pub strict: bool,
     pub control: bool,
     pub format: Format,
+    /// SSE has an id only now and then, which matters with many partitions.
+    pub compact: bool,
+    pub compress: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +52,10 @@ pub enum StartError {
     Log(#[from] LogError),
     #[error("strict is set, and the stream cannot start where it was asked to: {}", Gap::to_json(Gap::first_ten(.0)))]
     Gaps(Vec<Gap>),
+    #[error(
+        "other clients' long lists of filter values take all the {0} that they may (a quarter of memory.budget)"
+    )]
+    FiltersFull(Size),
 }
 
 /// Where a subscription starts, or goes on after the topic has changed.

@@ -1,12 +1,15 @@
 //! A stream's live side. It keeps a ring for the topic's current tail.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 use tokio_stream::StreamExt;
 
 use super::budget::Budget;
+use super::large_filters::LargeFilters;
 use super::metrics::FeedMetrics;
+use super::replay_count::ReplayCounts;
 use super::ring::{Ring, RingBudget};
 use super::ring_writer::RingWriter;
 use crate::config::Config;
@@ -19,7 +22,9 @@ pub struct FeedContext {
     pub config: Arc<Config>,
     pub replay_pool: Arc<Pool>,
     pub(super) budget: Arc<Budget>,
+    pub(super) large_filters: LargeFilters,
     rings: RingBudget,
+    replays: Arc<AtomicUsize>,
 }
 
 pub struct Feed {
@@ -29,6 +34,7 @@ pub struct Feed {
     /// For the stream's standing filter, its indexes and its first partition count.
     pub(super) sidecar: Arc<Sidecar>,
     pub(super) context: Arc<FeedContext>,
+    pub(super) replays: Arc<ReplayCounts>,
     current: Mutex<Option<(Arc<Tail>, Arc<Ring>)>>,
 }
 
@@ -37,7 +43,9 @@ impl FeedContext {
         Arc::new(Self {
             replay_pool: Pool::for_replay(log, config.limits.replay_readers),
             budget: Budget::new(config.memory.component_budget()),
+            large_filters: LargeFilters::new(config.memory.component_budget()),
             rings: RingBudget::new(&config.memory),
+            replays: Arc::default(),
             config,
         })
     }
@@ -56,6 +64,7 @@ impl Feed {
             stream: stream.to_owned(),
             reader,
             sidecar,
+            replays: ReplayCounts::new(context.replays.clone()),
             context,
             current: Mutex::default(),
         });

@@ -1,6 +1,7 @@
 //! A view is what subscriptions with the same parts, filters, fields and format share. Its matches
 //! in each batch are found once, and rendered once.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -10,10 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::batch::Batch;
-use super::chunk::Chunk;
+use super::chunk::{Chunk, SharedFrames};
 use super::framer::Framer;
 use super::view_spec::ViewSpec;
-use crate::event::Projection;
+use crate::event::{Line, Projection};
 use crate::log::Partition;
 
 pub struct View {
@@ -30,6 +31,8 @@ pub struct ViewHandle(pub Arc<View>);
 pub struct Matches {
     /// From this batch number on, every batch with a match is in `batches`.
     pub complete_from: u64,
+    /// Its matches are found after the ring has taken the batch.
+    pub is_deferred: bool,
     pub batches: VecDeque<Arc<BatchMatches>>,
 }
 
@@ -40,8 +43,8 @@ pub struct BatchMatches {
     pub matches: Vec<usize>,
     /// The size of the matching events before projection.
     pub weight: usize,
-    lines: OnceLock<Vec<Bytes>>,
-    frames: OnceLock<Vec<Bytes>>,
+    lines: OnceLock<Vec<Line>>,
+    frames: OnceLock<Arc<SharedFrames>>,
 }
 
 /// Is told the size of each rendering that is kept with a batch, by the batch's number.
@@ -49,7 +52,11 @@ pub type OnKeep<'a> = &'a dyn Fn(u64, usize);
 
 impl View {
     pub fn new(spec: ViewSpec) -> Self {
-        let matches = Mutex::new(Matches { complete_from: u64::MAX, batches: VecDeque::new() });
+        let matches = Mutex::new(Matches {
+            complete_from: u64::MAX,
+            is_deferred: false,
+            batches: VecDeque::new(),
+        });
         Self {
             spec: Arc::new(spec),
             matches,
@@ -75,46 +82,47 @@ impl Drop for ViewHandle {
 }
 
 impl BatchMatches {
-    /// Tries the given events of the batch. `None` if the view wants none of them.
-    pub fn find(
-        spec: &ViewSpec,
-        batch: &Arc<Batch>,
-        candidates: impl Iterator<Item = usize>,
-    ) -> Option<Arc<Self>> {
+    pub fn new(batch: &Arc<Batch>, matches: Vec<usize>) -> Arc<Self> {
+        let weight = matches.iter().map(|&index| batch.events[index].1.weight()).sum();
+        let (lines, frames) = Default::default();
+        Arc::new(Self { batch: batch.clone(), matches, weight, lines, frames })
+    }
+
+    /// `None` if the view wants none of the batch's events.
+    pub fn find(spec: &ViewSpec, batch: &Arc<Batch>) -> Option<Arc<Self>> {
         let is_wanted = |index: &usize| {
             let (step, event) = &batch.events[*index];
             spec.wants(batch.moves[*step].0, event)
         };
-        let matches: Vec<_> = candidates.filter(is_wanted).collect();
-        if matches.is_empty() {
-            return None;
-        }
-        let weight = matches.iter().map(|&index| batch.events[index].1.weight()).sum();
-        let (lines, frames) = Default::default();
-        Some(Arc::new(Self { batch: batch.clone(), matches, weight, lines, frames }))
+        let matches: Vec<_> = (0..batch.events.len()).filter(is_wanted).collect();
+        if matches.is_empty() { None } else { Some(Self::new(batch, matches)) }
+    }
+
+    /// With `on_keep`, the lines are kept for the view's other subscriptions.
+    pub fn lines(&self, projection: &Projection, on_keep: Option<OnKeep>) -> Cow<'_, [Line]> {
+        let render = || -> Vec<Line> {
+            let events = self.matches.iter().map(|&index| &self.batch.events[index].1);
+            events.map(|event| projection.spliced_line(event)).collect()
+        };
+        let Some(on_keep) = on_keep else { return Cow::Owned(render()) };
+        let keep = || {
+            let lines = render();
+            let own = unshared_bytes(lines.iter().flat_map(Line::buffers));
+            on_keep(self.batch.seq, own + size_of_val(&*lines));
+            lines
+        };
+        Cow::Borrowed(self.lines.get_or_init(keep))
     }
 
     /// Frames the matches for a subscription with a position of its own, except in the partitions
-    /// that are `behind` the ring. With `on_keep`, the rendered lines are kept for others.
+    /// that are `behind` the ring.
     pub fn frame(
         &self,
+        lines: &[Line],
         framer: &mut Framer,
         behind: &[Partition],
-        on_keep: Option<OnKeep>,
         chunk: &mut Chunk,
     ) {
-        let projection = &*framer.spec.key.projection;
-        let own_lines;
-        let lines = match on_keep {
-            Some(on_keep) => {
-                self.lines.get_or_init(|| self.keep(self.render_lines(projection), on_keep))
-            }
-            None => {
-                own_lines = self.render_lines(projection);
-                &own_lines
-            }
-        };
-
         let mut matches =
             self.matches.iter().map(|&index| self.batch.events[index].0).zip(lines).peekable();
         framer.advance_to(&self.batch.before, behind);
@@ -123,7 +131,7 @@ impl BatchMatches {
                 behind.binary_search(&partition).is_err() && framer.advance(partition, next);
             if let Some((_, line)) = matches.next_if(|(matched, _)| *matched == step) {
                 if is_new {
-                    framer.event(line, chunk);
+                    framer.event(chunk, |chunk| chunk.push_line(line));
                 }
                 if framer.is_full() || matches.peek().is_none() {
                     break;
@@ -133,12 +141,21 @@ impl BatchMatches {
     }
 
     /// The frames, ids included, for subscriptions whose position is the ring's own.
-    pub fn shared_frames(&self, spec: &Arc<ViewSpec>, on_keep: OnKeep) -> &[Bytes] {
+    pub fn shared_frames(&self, spec: &Arc<ViewSpec>, on_keep: OnKeep) -> &Arc<SharedFrames> {
         self.frames.get_or_init(|| {
             let mut chunk = Chunk::default();
             let mut framer = Framer::new(spec.clone(), (*self.batch.before).clone());
-            self.frame(&mut framer, &[], Some(on_keep), &mut chunk);
-            self.keep(chunk.into_pieces(), on_keep)
+            self.frame(
+                &self.lines(&spec.key.projection, Some(on_keep)),
+                &mut framer,
+                &[],
+                &mut chunk,
+            );
+            let compressed_bytes = if spec.key.is_compressed { chunk.len() / 2 } else { 0 };
+            let frames = chunk.into_shared();
+            let own = unshared_bytes(frames.pieces.iter()) + size_of_val(&*frames.pieces);
+            on_keep(self.batch.seq, size_of::<SharedFrames>() + own + compressed_bytes);
+            Arc::new(frames)
         })
     }
 
@@ -148,15 +165,9 @@ impl BatchMatches {
             .last()
             .is_some_and(|&index| self.batch.events[index].0 + 1 == self.batch.moves.len())
     }
+}
 
-    fn render_lines(&self, projection: &Projection) -> Vec<Bytes> {
-        self.matches.iter().map(|&index| projection.line(&self.batch.events[index].1)).collect()
-    }
-
-    /// Reports the memory that only these pieces hold.
-    fn keep(&self, pieces: Vec<Bytes>, on_keep: OnKeep) -> Vec<Bytes> {
-        let own: usize = pieces.iter().filter(|piece| piece.is_unique()).map(Bytes::len).sum();
-        on_keep(self.batch.seq, own + size_of_val(&*pieces));
-        pieces
-    }
+/// The memory that only these pieces hold.
+fn unshared_bytes<'a>(pieces: impl Iterator<Item = &'a Bytes>) -> usize {
+    pieces.filter(|piece| piece.is_unique()).map(Bytes::len).sum()
 }

@@ -20,6 +20,10 @@ pub struct ViewKey {
     pub filter: Arc<Filter>,
     pub projection: Arc<Projection>,
     pub format: Format,
+    /// SSE events have no id of their own.
+    pub is_compact: bool,
+    /// Its shared frames are also kept compressed.
+    pub is_compressed: bool,
 }
 
 /// A view's key, applied to one ring's topic.
@@ -62,10 +66,16 @@ impl ViewSpec {
         self.key.assignment.contains(partition) && self.key.filter.matches(event)
     }
 
+    /// About how long a cursor is.
+    pub fn id_bytes(&self) -> usize {
+        40 + 4 * self.partitions.len()
+    }
+
     /// About what framing adds to an event.
     pub fn frame_overhead(&self) -> usize {
         match self.key.format {
-            Format::Sse => 64 + 4 * self.partitions.len(),
+            Format::Sse if self.key.is_compact => 24,
+            Format::Sse => 24 + self.id_bytes(),
             Format::Ndjson => 0,
         }
     }

@@ -1,42 +1,55 @@
-//! One client's compressor, flushed after every chunk so that no event waits.
+//! One response's compressor, flushed after every chunk so that no event waits.
 
 use std::io::{self, Write};
 
-use flate2::write::GzEncoder;
+use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::feed::Chunk;
+use super::gzip::GzipStream;
+use super::offload;
+use crate::feed::{Chunk, Part};
 
-/// Chunks below this size are compressed inline, which is faster than switching threads.
-const INLINE_BELOW: usize = 16 << 10;
-
+/// The `q` values in `Accept-Encoding`.
 #[derive(Clone, Copy)]
-pub enum Encoding {
-    Zstd,
-    Gzip,
+pub struct AcceptedEncodings {
+    pub zstd: f32,
+    pub gzip: f32,
 }
 
 pub struct Compressor {
     encoder: Encoder,
-    _permit: OwnedSemaphorePermit,
+    /// Counts it against `limits.compressors`, if it keeps an encoder of its own.
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 enum Encoder {
     Zstd(zstd::Encoder<'static, Vec<u8>>),
-    Gzip(GzEncoder<Vec<u8>>),
+    Gzip(GzipStream),
+}
+
+impl AcceptedEncodings {
+    /// `None` to send the response uncompressed, which every client can read.
+    ///
+    /// A response without an end is mostly live, where gzip shares the work among a view's clients.
+    /// So gzip then wins a tie, and needs no permit.
+    pub fn compressor(
+        self,
+        is_endless: bool,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Option<Box<Compressor>> {
+        let prefers_zstd = if is_endless { self.zstd > self.gzip } else { self.zstd >= self.gzip };
+        let encoder = if self.zstd > 0.0 && prefers_zstd && permit.is_some() {
+            Encoder::Zstd(zstd::Encoder::new(Vec::new(), 1).ok()?)
+        } else if self.gzip > 0.0 && (is_endless || permit.is_some()) {
+            Encoder::Gzip(GzipStream::new(permit.is_some()))
+        } else {
+            return None;
+        };
+        Some(Box::new(Compressor { encoder, _permit: permit }))
+    }
 }
 
 impl Compressor {
-    pub fn new(encoding: Encoding, permit: OwnedSemaphorePermit) -> io::Result<Box<Self>> {
-        let encoder = match encoding {
-            Encoding::Zstd => Encoder::Zstd(zstd::Encoder::new(Vec::new(), 1)?),
-            Encoding::Gzip => {
-                Encoder::Gzip(GzEncoder::new(Vec::new(), flate2::Compression::fast()))
-            }
-        };
-        Ok(Box::new(Self { encoder, _permit: permit }))
-    }
-
     pub fn name(&self) -> &'static str {
         match self.encoder {
             Encoder::Zstd(_) => "zstd",
@@ -48,39 +61,31 @@ impl Compressor {
     /// response shows as truncated to the decompressor too.
     pub async fn compress(
         mut self: Box<Self>,
-        mut chunk: Chunk,
+        chunk: &mut Chunk,
         is_last: bool,
-    ) -> io::Result<(Box<Self>, Chunk)> {
-        let is_small = chunk.len() < INLINE_BELOW;
-        let work = move || {
-            chunk.replace(self.encode(&chunk, is_last)?);
-            Ok((self, chunk))
+    ) -> io::Result<Box<Self>> {
+        let parts = chunk.take_parts();
+        self.encoder = match self.encoder {
+            Encoder::Gzip(mut stream) => {
+                chunk.replace(stream.encode(parts, is_last).await?);
+                Encoder::Gzip(stream)
+            }
+            Encoder::Zstd(mut encoder) => {
+                let pieces = parts.iter().flat_map(Part::pieces).cloned().collect();
+                let work = move |pieces: &[Bytes]| {
+                    pieces.iter().try_for_each(|piece| encoder.write_all(piece))?;
+                    if is_last {
+                        encoder.do_finish()?
+                    } else {
+                        encoder.flush()?
+                    }
+                    Ok(encoder)
+                };
+                let mut encoder = offload::in_turn(pieces, work).await?;
+                chunk.replace([std::mem::take(encoder.get_mut()).into()]);
+                Encoder::Zstd(encoder)
+            }
         };
-        if is_small { work() } else { tokio::task::spawn_blocking(work).await? }
-    }
-
-    fn encode(&mut self, chunk: &Chunk, is_last: bool) -> io::Result<Vec<u8>> {
-        let write =
-            |encoder: &mut dyn Write| chunk.pieces().try_for_each(|piece| encoder.write_all(piece));
-        Ok(std::mem::take(match &mut self.encoder {
-            Encoder::Zstd(encoder) => {
-                write(encoder)?;
-                if is_last {
-                    encoder.do_finish()?
-                } else {
-                    encoder.flush()?
-                }
-                encoder.get_mut()
-            }
-            Encoder::Gzip(encoder) => {
-                write(encoder)?;
-                if is_last {
-                    encoder.try_finish()?
-                } else {
-                    encoder.flush()?
-                }
-                encoder.get_mut()
-            }
-        }))
+        Ok(self)
     }
 }

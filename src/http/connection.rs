@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -23,6 +24,7 @@ use super::http1_sink::{AfterResponse, Http1Sink, ResponseHead};
 use super::request_reader::{Framing, RequestReader};
 #[cfg(feature = "sql")]
 use super::row_delivery::RowDelivery;
+use super::socket::SocketWriter;
 use super::{App, handover, socket};
 
 /// The maximum size of a request line and its headers.
@@ -54,11 +56,12 @@ pub async fn serve(mut socket: TcpStream, peer: Peer, router: &Router, app: &App
     }
     // Boxed, so that a long response does not keep hyper's state in its task.
     let next_step = Box::pin(serve_requests(&mut socket, peer, router, app)).await;
+    let socket = Arc::new(socket);
     let must_reset = match next_step {
         NextStep::Subscription(head, delivery) => {
-            let (reader, writer) = socket.split();
-            let mut sink = Http1Sink::new(writer, head, app.config.timeouts.write.0);
-            delivery.deliver(&mut sink, pin!(socket::until_closed(reader)), &app.shutdown).await;
+            let mut sink = Http1Sink::new(SocketWriter(&socket), head, app.config.timeouts.write.0)
+                .with_socket(&socket);
+            delivery.deliver(&mut sink, pin!(socket::until_closed(&socket)), &app.shutdown).await;
             sink.after_response() == AfterResponse::Reset
         }
         #[cfg(feature = "sql")]
@@ -68,8 +71,8 @@ pub async fn serve(mut socket: TcpStream, peer: Peer, router: &Router, app: &App
     if must_reset {
         socket::reset(&socket).await;
     } else {
-        let _ = socket.shutdown().await;
-        app.shutdown.run_until_cancelled(socket::linger(&mut socket)).await;
+        let _ = SocketWriter(&socket).shutdown().await;
+        app.shutdown.run_until_cancelled(socket::linger(&socket)).await;
     }
 }
 
@@ -106,7 +109,11 @@ async fn serve_requests(
             }
             #[cfg(feature = "sql")]
             Some(Handover::Rows(head, rows)) => {
-                let mut sink = Http1Sink::new(&mut writer, head, app.config.timeouts.write.0);
+                let mut sink = Http1Sink::new(
+                    SocketWriter(writer.as_ref()),
+                    head,
+                    app.config.timeouts.write.0,
+                );
                 rows.deliver(&mut sink, reader.until_closed(), &app.shutdown).await;
                 match sink.after_response() {
                     AfterResponse::KeepAlive => {}

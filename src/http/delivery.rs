@@ -1,12 +1,14 @@
 //! Delivers a subscription's events to a [`FrameSink`].
 
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::broadcast::{Broadcasts, Membership};
 use super::compress::Compressor;
 use super::sink::{Disconnect, FrameSink};
 use super::telemetry::record_throttled;
@@ -16,6 +18,7 @@ use crate::feed::{Chunk, Ending, Output, Subscription};
 /// An open subscription, with everything needed to stream it.
 pub struct Delivery {
     pub subscription: Subscription,
+    pub broadcasts: Arc<Broadcasts>,
     pub preamble: Chunk,
     pub compressor: Option<Box<Compressor>>,
     /// Counts the response against `limits.connections`.
@@ -63,9 +66,15 @@ impl Delivery {
                 Box::pin(throttle(rate_limiter, &mut output.chunk, client_left.as_mut(), shutdown))
                     .await?;
             }
+            let has_events = output.chunk.events > 0;
             self.send(sink, output.chunk, is_last).await?;
             if let Some(ending) = output.ending {
                 return Ok(ending);
+            }
+            if has_events && let Some(membership) = self.join_broadcast(sink) {
+                let (client_left, shutting_down) = (client_left.as_mut(), shutting_down.as_mut());
+                Box::pin(self.follow_broadcast(membership, sink, client_left, shutting_down))
+                    .await?;
             }
             // Yield, so that a client with a constant backlog does not starve other tasks.
             tokio::task::consume_budget().await;
@@ -80,6 +89,37 @@ impl Delivery {
         }
     }
 
+    fn join_broadcast(&self, sink: &impl FrameSink) -> Option<Membership> {
+        if self.compressor.is_some() || self.caller_permit.rate_limiter.is_some() {
+            return None;
+        }
+        let reader = self.subscription.shared_reader()?;
+        self.broadcasts.join(reader, sink.socket()?, &self.subscription.feed().metrics)
+    }
+
+    /// Sleeps while the group writes, and then takes up where that has stopped.
+    async fn follow_broadcast(
+        &mut self,
+        membership: Membership,
+        sink: &mut impl FrameSink,
+        client_left: impl Future<Output = ()>,
+        shutting_down: impl Future<Output = ()>,
+    ) -> Result<(), Disconnect> {
+        tokio::select! {
+            () = client_left => return Err(Disconnect::ClientLeft),
+            () = shutting_down => {}
+            () = membership.released() => {}
+            () = self.subscription.until_heartbeat() => {}
+        }
+        let sent = membership.leave();
+        if let Some((position, sent_at)) = sent.last {
+            self.subscription.skip_to(&position, sent.events, sent_at);
+        }
+        let mut rest = Chunk::default();
+        rest.replace([sent.unwritten]);
+        sink.send_encoded(&rest, &mut || self.subscription.stall(&rest).cut().boxed()).await
+    }
+
     async fn send(
         &mut self,
         sink: &mut impl FrameSink,
@@ -87,9 +127,7 @@ impl Delivery {
         is_last: bool,
     ) -> Result<(), Disconnect> {
         if let Some(compressor) = self.compressor.take() {
-            let (compressor, compressed) = Box::pin(compressor.compress(chunk, is_last)).await?;
-            self.compressor = Some(compressor);
-            chunk = compressed;
+            self.compressor = Some(Box::pin(compressor.compress(&mut chunk, is_last)).await?);
         }
         let mut on_stall = || self.subscription.stall(&chunk).cut().boxed();
         if is_last {
@@ -97,13 +135,7 @@ impl Delivery {
         } else {
             sink.send(&chunk, &mut on_stall).await?;
         }
-
-        let metrics = &self.subscription.feed().metrics;
-        metrics.events_sent.increment(chunk.events);
-        metrics.bytes_sent.increment(chunk.len() as u64);
-        if let Some(arrived) = chunk.arrived {
-            metrics.latency.record(arrived.elapsed());
-        }
+        self.subscription.feed().metrics.count_sent(&chunk, 1);
         Ok(())
     }
 

@@ -145,6 +145,7 @@ impl From<StartError> for ApiError {
     fn from(error: StartError) -> Self {
         match error {
             StartError::Log(error) => error.into(),
+            StartError::FiltersFull(_) => Self::unavailable(error),
             StartError::Gaps(ref gaps) => {
                 Self::new(StatusCode::CONFLICT, &error).with("gaps", json!(gaps))
             }

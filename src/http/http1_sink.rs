@@ -6,20 +6,28 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice, Write};
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
 use axum::http::{HeaderMap, Version};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::task::unconstrained;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::sink::{Disconnect, FrameSink, OnStall};
 use crate::feed::Chunk;
 
-/// A client that reads nothing for this long counts as stalled.
-const STALL_AFTER: Duration = Duration::from_secs(1);
+/// A client that takes nothing for this long counts as stalled. TCP shows a reader's progress only in
+/// steps of up to a few hundred kilobytes, so a client that has paused before gets a multiple of that.
+const STALL_AFTER: Duration = Duration::from_secs(5);
+const MAX_STALL_AFTER: Duration = Duration::from_secs(30);
+const PAUSES_BEFORE_STALL: u32 = 3;
+/// How often a full socket is tried. It is reported as writable only when half of it has drained.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// The maximum number of buffers in one vectored write.
 const MAX_IO_SLICES: usize = 1024;
 
@@ -42,12 +50,22 @@ pub enum AfterResponse {
 /// `W` must not buffer: the sink never flushes it.
 pub struct Http1Sink<W> {
     writer: W,
+    socket: Option<Arc<TcpStream>>,
     /// Bytes to send before the next chunk: the response head at first, and the chunk size.
     prefix: Vec<u8>,
     write_timeout: Duration,
+    stall_after: Duration,
     is_chunked: bool,
     keeps_alive: bool,
     is_finished: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Payload {
+    Frames,
+    LastFrames,
+    /// Bytes that have their chunk framing already.
+    Encoded,
 }
 
 impl ResponseHead {
@@ -72,11 +90,33 @@ impl ResponseHead {
     }
 }
 
+/// The frames as one HTTP/1.1 chunk. They must not be empty.
+pub fn encode_chunk(chunk: &Chunk) -> Bytes {
+    let mut bytes = format!("{:x}\r\n", chunk.len()).into_bytes();
+    chunk.pieces().for_each(|piece| bytes.extend_from_slice(piece));
+    bytes.extend_from_slice(b"\r\n");
+    bytes.into()
+}
+
 impl<W: AsyncWrite + Unpin> Http1Sink<W> {
     /// The head goes out with the first chunk.
     pub fn new(writer: W, head: ResponseHead, write_timeout: Duration) -> Self {
         let ResponseHead { bytes, is_chunked, keeps_alive } = head;
-        Self { writer, prefix: bytes, write_timeout, is_chunked, keeps_alive, is_finished: false }
+        Self {
+            writer,
+            socket: None,
+            prefix: bytes,
+            write_timeout,
+            stall_after: STALL_AFTER,
+            is_chunked,
+            keeps_alive,
+            is_finished: false,
+        }
+    }
+
+    /// For a writer that goes straight to this socket.
+    pub fn with_socket(self, socket: &Arc<TcpStream>) -> Self {
+        Self { socket: self.is_chunked.then(|| socket.clone()), ..self }
     }
 
     pub fn after_response(&self) -> AfterResponse {
@@ -93,11 +133,12 @@ impl<W: AsyncWrite + Unpin> Http1Sink<W> {
     async fn write(
         &mut self,
         chunk: &Chunk,
-        is_last: bool,
+        kind: Payload,
         on_stall: OnStall<'_>,
     ) -> Result<(), Disconnect> {
         let length = chunk.len();
-        let has_chunk_header = self.is_chunked && length > 0;
+        let is_last = kind == Payload::LastFrames;
+        let has_chunk_header = self.is_chunked && length > 0 && kind != Payload::Encoded;
         if has_chunk_header {
             write!(self.prefix, "{length:x}\r\n")?;
         }
@@ -142,15 +183,29 @@ impl<W: AsyncWrite + Unpin> Http1Sink<W> {
         written: usize,
         on_stall: OnStall<'_>,
     ) -> Result<usize, Disconnect> {
-        let remaining = self.write_timeout.saturating_sub(STALL_AFTER);
-        let mut write = pin!(poll_fn(|context| self.poll_write(context, chunk, suffix, written)));
-        if let Ok(count) = timeout(STALL_AFTER, &mut write).await {
-            return Ok(count?);
-        }
-        tokio::select! {
-            count = timeout(remaining, write) => Ok(count.map_err(|_| Disconnect::Stalled)??),
-            () = on_stall() => Err(Disconnect::Evicted),
-        }
+        let started = Instant::now();
+        let (write_timeout, stall_after) = (self.write_timeout, self.stall_after);
+        let count = {
+            let mut write = pin!(async {
+                loop {
+                    let attempt =
+                        poll_fn(|context| self.poll_write(context, chunk, suffix, written));
+                    if let Ok(count) = timeout(RETRY_INTERVAL, attempt).await {
+                        return count;
+                    }
+                }
+            });
+            match timeout(stall_after.min(write_timeout), &mut write).await {
+                Ok(count) => count?,
+                Err(_) => tokio::select! {
+                    count = timeout(write_timeout.saturating_sub(stall_after), write) => count.map_err(|_| Disconnect::Stalled)??,
+                    () = on_stall() => return Err(Disconnect::Evicted),
+                },
+            }
+        };
+        self.stall_after =
+            (started.elapsed() * PAUSES_BEFORE_STALL).clamp(stall_after, MAX_STALL_AFTER);
+        Ok(count)
     }
 
     fn poll_write(
@@ -183,7 +238,7 @@ impl<W: AsyncWrite + Unpin> FrameSink for Http1Sink<W> {
         chunk: &Chunk,
         on_stall: OnStall<'_>,
     ) -> impl Future<Output = Result<(), Disconnect>> {
-        self.write(chunk, false, on_stall)
+        self.write(chunk, Payload::Frames, on_stall)
     }
 
     fn finish(
@@ -191,7 +246,7 @@ impl<W: AsyncWrite + Unpin> FrameSink for Http1Sink<W> {
         chunk: &Chunk,
         on_stall: OnStall<'_>,
     ) -> impl Future<Output = Result<(), Disconnect>> {
-        self.write(chunk, true, on_stall)
+        self.write(chunk, Payload::LastFrames, on_stall)
     }
 
     async fn abort(&mut self) {
@@ -201,12 +256,24 @@ impl<W: AsyncWrite + Unpin> FrameSink for Http1Sink<W> {
             let _ = self.writer.shutdown().await;
         }
     }
+
+    fn socket(&self) -> Option<Arc<TcpStream>> {
+        self.socket.clone()
+    }
+
+    fn send_encoded(
+        &mut self,
+        chunk: &Chunk,
+        on_stall: OnStall<'_>,
+    ) -> impl Future<Output = Result<(), Disconnect>> {
+        self.write(chunk, Payload::Encoded, on_stall)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, DuplexStream, duplex};
-    use tokio::time::{Instant, sleep};
+    use tokio::time::sleep;
 
     use super::*;
     use crate::http::sink::never_evict;
@@ -222,7 +289,7 @@ mod tests {
 
     fn chunk(text: &str) -> Chunk {
         let mut chunk = Chunk::default();
-        chunk.replace(text.into());
+        chunk.replace([Bytes::copy_from_slice(text.as_bytes())]);
         chunk
     }
 
@@ -319,6 +386,19 @@ mod tests {
         let mut evict_at_once = || std::future::ready(()).boxed();
         assert_eq!(sink.send(&chunk(&"x".repeat(2000)), &mut evict_at_once).await, Ok(()));
         assert!(started.elapsed() > WRITE_TIMEOUT);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_has_paused_before_may_pause_for_longer() {
+        let (mut sink, mut client) = connect(Version::HTTP_11, 64);
+        tokio::spawn(async move {
+            for seconds in [3, 8].into_iter().chain([20; 100]) {
+                sleep(Duration::from_secs(seconds)).await;
+                assert!(client.read(&mut [0; 64]).await.unwrap() > 0);
+            }
+        });
+        let mut evict_at_once = || std::future::ready(()).boxed();
+        assert_eq!(sink.send(&chunk(&"x".repeat(500)), &mut evict_at_once).await, Ok(()));
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,6 +1,7 @@
 //! The HTTP server: connections, routes, request parsing and the mapping of errors to responses.
 
 mod body;
+mod broadcast;
 mod capacity;
 mod compress;
 mod connection;
@@ -10,6 +11,7 @@ mod delivery;
 mod error;
 mod error_code;
 mod guard;
+mod gzip;
 mod handover;
 mod http1_sink;
 mod indexes;
@@ -18,6 +20,7 @@ mod login;
 mod manage;
 mod metadata;
 mod negotiate;
+mod offload;
 mod options;
 mod publish;
 mod realtime;
@@ -39,6 +42,7 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use self::broadcast::Broadcasts;
 pub use self::capacity::Capacity;
 use self::error::ApiError;
 pub use self::error_code::ErrorCode;
@@ -61,6 +65,7 @@ pub struct App {
     shutdown: CancellationToken,
     subscriptions: Arc<Semaphore>,
     compressors: Arc<Semaphore>,
+    broadcasts: Arc<Broadcasts>,
     /// The memory budget for publish bodies. One permit is 1 KiB.
     publish_budget: Arc<Semaphore>,
 }
@@ -81,6 +86,7 @@ impl App {
             publish_budget: permits(
                 config.memory.component_budget().max(config.limits.publish.0).div_ceil(1024),
             ),
+            broadcasts: Arc::default(),
             shutdown: CancellationToken::new(),
             config,
             capacity,

@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, HeaderName, header};
 
-use super::compress::Encoding;
+use super::compress::AcceptedEncodings;
 use crate::feed::Format;
 
 pub const NDJSON_TYPES: [&str; 3] =
@@ -18,14 +18,11 @@ pub fn format(headers: &HeaderMap) -> Format {
     }
 }
 
-pub fn encoding(headers: &HeaderMap) -> Option<Encoding> {
+pub fn encodings(headers: &HeaderMap) -> AcceptedEncodings {
     let listed = |name| quality(headers, header::ACCEPT_ENCODING, name);
-    let zstd = listed("zstd").unwrap_or(0.0);
-    let gzip = listed("gzip").or(listed("*")).unwrap_or(0.0);
-    if zstd.max(gzip) > 0.0 {
-        Some(if zstd >= gzip { Encoding::Zstd } else { Encoding::Gzip })
-    } else {
-        None
+    AcceptedEncodings {
+        zstd: listed("zstd").unwrap_or(0.0),
+        gzip: listed("gzip").or(listed("*")).unwrap_or(0.0),
     }
 }
 

@@ -8,9 +8,9 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header}
 use axum::response::{IntoResponse, Response};
 
 use super::body::{self, StreamName};
-use super::compress::{Compressor, Encoding};
+use super::compress::AcceptedEncodings;
 use super::delivery::Delivery;
-use super::options::{self, ParsedOptions, RequestContext};
+use super::options::{self, RequestContext};
 use super::{ApiError, App, handover, negotiate};
 use crate::access::Caller;
 use crate::feed::{Chunk, Format, Opened, Options, Subscription};
@@ -27,7 +27,7 @@ pub async fn subscribe(
     let headers = request.headers();
     let query = request.uri().query().unwrap_or_default().to_owned();
     let format = negotiate::format(headers);
-    let encoding = negotiate::encoding(headers);
+    let encodings = negotiate::encodings(headers);
     let is_get = request.method() != Method::POST;
     let is_proxied = ["forwarded", "via", "x-forwarded-for", "x-real-ip"]
         .iter()
@@ -45,15 +45,13 @@ pub async fn subscribe(
         strict_by_default: app.config.streams.get(&name).is_some_and(|stream| stream.strict),
         limits: &app.config.limits,
     };
-    let ParsedOptions { options, compress } =
-        options::parse(&query, body.unwrap_or_default(), &context)?;
+    let options = options::parse(&query, body.unwrap_or_default(), &context)?;
     if last_event_id.is_some() && options.cursor.as_ref().is_some_and(|cursor| cursor.is_end) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
 
     let may_be_a_browser = format == Format::Sse && options.control;
-    let encoding = if compress { encoding } else { None };
-    match open(&app, &caller, &stream, options, encoding, is_proxied).await {
+    match open(&app, &caller, &stream, options, encodings, is_proxied).await {
         Err(error) if error.is_retryable() && may_be_a_browser => Ok(retry_response(&error)),
         outcome => outcome,
     }
@@ -84,7 +82,7 @@ async fn open(
     caller: &Caller,
     stream: &Stream,
     options: Options,
-    encoding: Option<Encoding>,
+    encodings: AcceptedEncodings,
     is_proxied: bool,
 ) -> Result<Response, ApiError> {
     if app.shutdown.is_cancelled() {
@@ -97,6 +95,13 @@ async fn open(
         stream.check_paths(options.fields.iter().chain(options.filter.paths())).await?;
     }
 
+    let mut compressor = None;
+    if options.compress && app.config.limits.compressors > 0 {
+        let is_endless = options.until.is_none() && options.limit.is_none();
+        compressor =
+            encodings.compressor(is_endless, app.compressors.clone().try_acquire_owned().ok());
+    }
+    let is_compact = options.compact;
     let mut headers = stream_headers(options.format);
     let Opened { mut subscription, start, identity, gaps, mut preamble } =
         Subscription::open(stream.feed.clone(), options).await?;
@@ -108,7 +113,9 @@ async fn open(
         headers
             .extend(HeaderValue::from_str(text).map(|value| (HeaderName::from_static(name), value)))
     };
-    add("weir-start-offsets", &serde_json::to_string(&start).unwrap_or_default());
+    if !is_compact {
+        add("weir-start-offsets", &serde_json::to_string(&start).unwrap_or_default());
+    }
     if let Some(identity) = &identity {
         add("weir-identity", identity);
     }
@@ -116,15 +123,18 @@ async fn open(
         add("weir-gap-count", &gaps.len().to_string());
         add("weir-gaps", &Gap::to_json(Gap::first_ten(&gaps)));
     }
-    // At `limits.compressors`, send the response uncompressed. Every client can read that.
-    let compressor = encoding.and_then(|encoding| {
-        Compressor::new(encoding, app.compressors.clone().try_acquire_owned().ok()?).ok()
-    });
     if let Some(compressor) = &compressor {
         add("content-encoding", compressor.name());
     }
 
-    let delivery = Delivery { subscription, preamble, compressor, _server_permit, caller_permit };
+    let delivery = Delivery {
+        broadcasts: app.broadcasts.clone(),
+        subscription,
+        preamble,
+        compressor,
+        _server_permit,
+        caller_permit,
+    };
     Ok(handover::response(headers, delivery))
 }
 

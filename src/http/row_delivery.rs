@@ -1,10 +1,13 @@
 //! Delivers a query's rows to a [`FrameSink`].
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::stream::BoxStream;
+use tokio::sync::Notify;
 use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
 
@@ -22,6 +25,8 @@ pub struct RowDelivery {
     /// A space is sent after this long without a row.
     pub heartbeat: Option<Duration>,
     pub caller_permit: Permit,
+    /// Fires when a queued query needs the place of one whose client has stalled.
+    pub slot_wanted: Arc<Notify>,
 }
 
 impl RowDelivery {
@@ -48,7 +53,11 @@ impl RowDelivery {
     async fn send_rows(&mut self, sink: &mut impl FrameSink, shutdown: &CancellationToken) -> bool {
         // The first chunk is empty, so that the head does not wait for a row.
         let mut chunk = Chunk::default();
-        while sink.send(&chunk, &mut never_evict).await.is_ok() {
+        let (slot_wanted, is_following) = (self.slot_wanted.clone(), self.is_following);
+        let mut on_stall = move || {
+            if is_following { never_evict() } else { slot_wanted.clone().notified_owned().boxed() }
+        };
+        while sink.send(&chunk, &mut on_stall).await.is_ok() {
             let heartbeat = tokio::time::sleep(self.heartbeat.unwrap_or_default());
             let bytes = tokio::select! {
                 next = self.rows.next() => match next {
@@ -66,7 +75,7 @@ impl RowDelivery {
                 let send_at = rate_limiter.reserve(row_count as u64);
                 shutdown.run_until_cancelled(tokio::time::sleep_until(send_at)).await;
             }
-            chunk.replace(bytes.into());
+            chunk.replace([bytes]);
         }
         false
     }
@@ -90,6 +99,7 @@ mod tests {
             is_following: false,
             heartbeat: None,
             caller_permit: Permit::unlimited(),
+            slot_wanted: Arc::default(),
         }
     }
 

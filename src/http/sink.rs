@@ -1,8 +1,10 @@
 //! Where the body of a streaming response goes, whatever carries it to the client.
 
 use std::io;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use tokio::net::TcpStream;
 
 use crate::feed::Chunk;
 
@@ -20,6 +22,13 @@ pub trait FrameSink {
 
     /// Ends the response after what was sent, so that the client can tell that it is incomplete.
     async fn abort(&mut self);
+
+    /// The socket, if others may write HTTP/1.1 chunks to it between two sends.
+    fn socket(&self) -> Option<Arc<TcpStream>>;
+
+    /// Sends the end of such a chunk, as it is.
+    async fn send_encoded(&mut self, rest: &Chunk, on_stall: OnStall<'_>)
+    -> Result<(), Disconnect>;
 }
 
 /// Why a client cannot be written to any more.

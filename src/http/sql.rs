@@ -72,7 +72,9 @@ pub async fn query(
     let is_following = answer.head.is_following;
     let has_heartbeat = is_following && answer.head.format == RowFormat::Ndjson;
     let heartbeat = has_heartbeat.then_some(app.config.heartbeat.0);
-    let delivery = RowDelivery { rows: Box::pin(answer), is_following, heartbeat, caller_permit };
+    let slot_wanted = app.engine.slot_wanted.clone();
+    let delivery =
+        RowDelivery { rows: Box::pin(answer), is_following, heartbeat, caller_permit, slot_wanted };
     Ok(handover::response(headers, delivery))
 }
 

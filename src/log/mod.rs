@@ -16,9 +16,11 @@ mod snapshot;
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::Notify;
 
 pub use decode_error::{DecodeError, DecodeErrorKind, PayloadError};
 pub use error::{LogError, UnreadableRange};
@@ -145,6 +147,14 @@ pub trait Reader: Send {
     fn assign(&mut self, from: &Cut) -> Result<(), LogError>;
 
     fn position(&self) -> &Cut;
+
+    /// Lets a reader that decodes its values leave out all other top-level fields. `None` for all.
+    fn want_fields(&mut self, _names: Option<Arc<[String]>>) {}
+
+    /// If the reader can be waited for without a thread: gets a permit when `poll` has work.
+    fn arrival(&self) -> Option<Arc<Notify>> {
+        None
+    }
 
     /// Waits up to `wait` for one step, then passes on all that is at hand, until `sink` breaks.
     fn poll(

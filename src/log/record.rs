@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::decode_error::DecodeError;
 use super::position::{Epoch, Offset, Partition};
-use crate::event::time;
+use crate::event::{Event, Member, ScanError, Tags, time};
 
 /// A reader's move to the offset `next`: over one record, or over offsets that hold none, such as
 /// transaction markers.
@@ -28,6 +28,8 @@ pub struct Record<'a> {
     pub headers: Headers<'a>,
     /// Why the value was not turned into JSON, though it has a schema.
     pub undecoded: Option<&'a Undecoded>,
+    /// The value's top-level members, if a decoder has listed them. It then needs no scan.
+    pub members: &'a [Member],
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +71,36 @@ impl<'a> Record<'a> {
     ) -> Self {
         let timestamp_ms = time::clamp_ms(timestamp_ms);
         let headers = Headers::default();
-        Self { offset, timestamp_ms, epoch: None, key, value, headers, undecoded: None }
+        Self {
+            offset,
+            timestamp_ms,
+            epoch: None,
+            key,
+            value,
+            headers,
+            undecoded: None,
+            members: &[],
+        }
+    }
+
+    /// The value as an event. With a `partition`, it is tagged for clients.
+    #[inline]
+    pub fn scan(
+        &self,
+        partition: Option<Partition>,
+        max_depth: usize,
+    ) -> Result<Event<'a>, ScanError> {
+        let tags = partition.map(|partition| Tags {
+            partition: partition.0,
+            offset: self.offset.0,
+            timestamp_ms: self.timestamp_ms,
+        });
+        let value = self.value.unwrap_or_default();
+        if self.members.is_empty() {
+            Event::scan(value, tags, max_depth)
+        } else {
+            Ok(Event::from_decoded(value, self.members, tags))
+        }
     }
 
     pub fn value_bytes(&self) -> usize {

@@ -303,8 +303,17 @@ impl Indexer<'_> {
         } else {
             return Ok(());
         };
-        let sleep = tokio::time::timeout(pause, self.sidecar.wake.notified());
-        until_leaders_change(&self.sidecar.reader.topic, &self.seen, sleep).await;
+        let topic = &self.sidecar.reader.topic;
+        let sleep = async {
+            tokio::time::sleep(pause).await;
+            if !has_more && !may_unpause {
+                topic.wait_while_quiet().await;
+            }
+        };
+        tokio::select! {
+            _ = until_leaders_change(topic, &self.seen, sleep) => {}
+            () = self.sidecar.wake.notified() => {}
+        }
         Ok(())
     }
 

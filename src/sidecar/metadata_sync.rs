@@ -43,6 +43,7 @@ pub async fn run(sidecar: Arc<Sidecar>) {
             tracing::warn!(stream = sidecar.stream, %error, "cannot keep up the metadata topic; weir keeps trying");
         }
         tokio::time::sleep(SYNC_INTERVAL).await;
+        sidecar.reader.topic.wait_while_quiet().await;
     }
 }
 

@@ -176,11 +176,11 @@ impl FieldBuilders {
             &mut on_heap
         });
         // If a name occurs twice, the last value wins.
-        for (quoted, value) in fields {
+        fields.for_each(|(quoted, value)| {
             if let Some(index) = self.position(quoted) {
                 values[index] = value;
             }
-        }
+        });
         for ((builder, value), name) in self.builders.iter_mut().zip(values).zip(&self.names) {
             builder.add(value, decoded_bytes).map_err(|error| match error {
                 DecodeError::Type(inner) if inner.is_empty() => DecodeError::Type(name.clone()),
@@ -191,6 +191,7 @@ impl FieldBuilders {
         Ok(())
     }
 
+    #[inline]
     fn position(&self, quoted: &[u8]) -> Option<usize> {
         if self.by_name.is_empty() {
             self.names.iter().position(|name| walk::is_named(quoted, name))

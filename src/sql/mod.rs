@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -49,6 +49,8 @@ pub struct Engine {
     /// Limits the queries that are running or queued.
     admitted: Semaphore,
     running: Semaphore,
+    /// Fires periodically while a query waits to run, and ends the responses of stalled clients.
+    pub slot_wanted: Arc<Notify>,
     /// Limits the `EMIT CHANGES` queries.
     following: Semaphore,
 }
@@ -110,6 +112,7 @@ impl Engine {
         Arc::new(Self {
             admitted: Semaphore::new(sql.running + sql.queued),
             running: Semaphore::new(sql.running),
+            slot_wanted: Arc::default(),
             following: Semaphore::new(sql.following),
             config,
             workers,

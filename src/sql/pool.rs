@@ -85,6 +85,8 @@ impl WorkerPool {
         {
             command.env_remove(name);
         }
+        // The default of 1 GiB would be reserved before the worker limits its address space.
+        command.env("MIMALLOC_ARENA_RESERVE", "32MiB");
         command.args([worker::COMMAND, &self.memory.0.to_string()]);
         let child = command
             .stdin(OwnedFd::from(theirs))

@@ -2,6 +2,7 @@
 //! tables and batches until the worker is done.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ use crate::streams::Stream;
 /// The wait for field discovery ends this long before the deadline, so that the client gets its
 /// specific error instead of a general timeout.
 const DISCOVERY_MARGIN: Duration = Duration::from_millis(20);
+/// How often a queued query looks for a stalled client to disconnect.
+const EVICTION_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Query<'a> {
     engine: &'a Engine,
@@ -104,8 +107,7 @@ impl<'a> Query<'a> {
             engine.admitted.try_acquire().map_err(|_| busy())?,
             "weir_queries_admitted",
         );
-        let running =
-            timeout_at(deadline, engine.running.acquire()).await.ok().and_then(Result::ok);
+        let running = timeout_at(deadline, wait_to_run(engine)).await.ok().flatten();
         let running = QueryPermit::new(running.ok_or_else(busy)?, "weir_queries_running");
 
         let worker = engine.workers.take()?;
@@ -276,6 +278,16 @@ impl<'a> Query<'a> {
             (demand, task)
         });
         demand.add_permits(1);
+    }
+}
+
+async fn wait_to_run(engine: &Engine) -> Option<SemaphorePermit<'_>> {
+    let mut permit = pin!(engine.running.acquire());
+    loop {
+        match tokio::time::timeout(EVICTION_INTERVAL, &mut permit).await {
+            Ok(permit) => return permit.ok(),
+            Err(_) => engine.slot_wanted.notify_waiters(),
+        }
     }
 }
 

@@ -111,12 +111,16 @@ impl Reader {
             ScanMode::Ordered | ScanMode::Following => scan.selection.clone(),
         };
         let archive = if *set == Set::Hot { None } else { stream.reader.archive.clone() };
-        let options = ReadOptions {
-            // The archive's columns are faster to read than the log.
-            prefer_archive: archived_offsets.clone(),
-            wanted: scan.wanted.clone(),
-            ..ReadOptions::new(&stream.sidecar.context.query_pool, CacheUse::Bypass)
-        };
+        let options =
+            ReadOptions {
+                // The archive's columns are faster to read than the log.
+                prefer_archive: archived_offsets.clone(),
+                wanted: scan.wanted.clone(),
+                fields: scan.wanted.members.as_ref().map(|needs| {
+                    needs.iter().filter_map(|need| need.path.first().cloned()).collect()
+                }),
+                ..ReadOptions::new(&stream.sidecar.context.query_pool, CacheUse::Bypass)
+            };
         Self {
             topic_reader: TopicReader { topic: stream.topic.clone(), archive },
             options,

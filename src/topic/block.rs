@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::event::Event;
 use crate::log::{
     Cut, DecodeErrorKind, Epoch, Headers, Offset, Partition, Record, Step, Undecoded,
 };
@@ -18,6 +19,9 @@ pub struct Block {
     records: Vec<StoredRecord>,
     /// The keys, values and headers.
     bytes: Vec<u8>,
+    /// In a block for replay: each record as clients get it, unless it is no event.
+    events: Vec<Option<Event<'static>>>,
+    event_bytes: usize,
 }
 
 struct StoredRecord {
@@ -35,6 +39,9 @@ pub struct BlockBuilder {
     /// Where each partition stood before the last block began.
     position: Cut,
     blocks: Vec<Block>,
+    /// Set if the records are to be scanned.
+    max_depth: Option<usize>,
+    size_of_closed: usize,
 }
 
 impl Block {
@@ -53,8 +60,26 @@ impl Block {
         records.chain(empty_tail)
     }
 
+    /// As [`Self::steps`], each with its event if the block has it ready.
+    pub fn scanned_steps(
+        &self,
+        from: Offset,
+    ) -> impl Iterator<Item = (Step<'_>, Option<&Event<'static>>)> {
+        let first = self.records.partition_point(|stored| stored.offset < from);
+        let mut events = self.events.get(first..).unwrap_or_default().iter();
+        self.steps(from).map(move |step| (step, events.next().and_then(Option::as_ref)))
+    }
+
+    /// The first record at or after `from` that is stamped at or after the time.
+    pub fn first_at(&self, from: Offset, time_ms: i64) -> Option<Offset> {
+        let first = self.records.partition_point(|stored| stored.offset < from);
+        let found = self.records[first..].iter().find(|stored| stored.timestamp_ms >= time_ms);
+        found.map(|stored| stored.offset)
+    }
+
     pub fn size_bytes(&self) -> usize {
-        INDEX_BYTES + size_of::<Self>() + size_of_val(&*self.records) + self.bytes.len()
+        let of_records = size_of_val(&*self.records) + self.bytes.len();
+        INDEX_BYTES + size_of::<Self>() + of_records + size_of_val(&*self.events) + self.event_bytes
     }
 
     /// Whether reading it again would give the same. A schema may be registered or mended later.
@@ -76,6 +101,7 @@ impl Block {
             value: stored.value.as_ref().map(bytes),
             headers: Headers(bytes(&stored.headers)),
             undecoded: stored.undecoded.as_deref(),
+            members: &[],
         }
     }
 
@@ -95,11 +121,30 @@ impl Block {
             undecoded: record.undecoded.cloned().map(Box::new),
         });
     }
+
+    fn push_event(&mut self, record: &Record, max_depth: usize) {
+        let mut event = None;
+        if record.undecoded.is_none() {
+            event = record.scan(Some(self.partition), max_depth).ok().map(Event::into_shared);
+        }
+        self.event_bytes += event.as_ref().map_or(0, Event::weight);
+        self.events.push(event);
+    }
 }
 
 impl BlockBuilder {
     pub fn new(position: Cut) -> Self {
-        Self { position, blocks: Vec::new() }
+        Self { position, blocks: Vec::new(), max_depth: None, size_of_closed: 0 }
+    }
+
+    /// For blocks that many clients replay. Each record is scanned and tagged once for all of them.
+    pub fn scanning(position: Cut, max_depth: usize) -> Self {
+        Self { max_depth: Some(max_depth), ..Self::new(position) }
+    }
+
+    /// Of the blocks that have not been taken.
+    pub fn size_bytes(&self) -> usize {
+        self.size_of_closed + self.blocks.last().map_or(0, Block::size_bytes)
     }
 
     pub fn push(&mut self, step: &Step) {
@@ -108,13 +153,23 @@ impl BlockBuilder {
         if !self.blocks.last().is_some_and(is_open) {
             self.close_last();
             let Some(&start) = self.position.get(&partition) else { return };
-            let (records, bytes) = Default::default();
-            self.blocks.push(Block { partition, offsets: start..start, records, bytes });
+            self.size_of_closed = self.size_bytes();
+            self.blocks.push(Block {
+                partition,
+                offsets: start..start,
+                records: Vec::new(),
+                bytes: Vec::new(),
+                events: Vec::new(),
+                event_bytes: 0,
+            });
         }
         if let Some(block) = self.blocks.last_mut() {
             block.offsets.end = step.next;
             if let Some(record) = &step.record {
                 block.push(record);
+                if let Some(max_depth) = self.max_depth {
+                    block.push_event(record, max_depth);
+                }
             }
         }
     }
@@ -122,6 +177,7 @@ impl BlockBuilder {
     /// The blocks so far. Later ones continue where these end.
     pub fn take(&mut self) -> Vec<Block> {
         self.close_last();
+        self.size_of_closed = 0;
         std::mem::take(&mut self.blocks)
     }
 
@@ -129,6 +185,7 @@ impl BlockBuilder {
         if let Some(last) = self.blocks.last_mut() {
             last.bytes.shrink_to_fit();
             last.records.shrink_to_fit();
+            last.events.shrink_to_fit();
             self.position.insert(last.partition, last.offsets.end);
         }
     }

@@ -2,16 +2,14 @@
 //! want it.
 //!
 //! Blocks from tails and blocks from replay age in separate queues, so neither can push the other
-//! below half of the room. Replay adds only what it is asked for a second time, so a lone scan adds
-//! nothing and copies nothing.
+//! below half of the room.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
 use super::block::Block;
@@ -20,16 +18,11 @@ use crate::log::{Epoch, Offset, Partition, TopicId};
 
 /// Bounds how long a record is still served after compaction has removed it.
 const MAX_AGE: Duration = Duration::from_secs(600);
-const MAX_RECENT_READS: usize = 1024;
 
 pub struct BlockCache {
     limit_bytes: usize,
     state: Mutex<State>,
-    /// A lock for each offset at which a fetch is starting.
-    fetches: Mutex<HashMap<(Key, Offset), Weak<FetchLock>>>,
 }
-
-type FetchLock = tokio::sync::Mutex<()>;
 
 /// After an election or a recreation the same offset may hold another record, so both are part of
 /// the key.
@@ -53,9 +46,6 @@ struct State {
     blocks: HashMap<Key, BTreeMap<Offset, Arc<Block>>>,
     from_tails: Queue,
     from_replay: Queue,
-    /// What replay has read from the log lately and not kept, with its size.
-    recent_reads: VecDeque<(Key, Range<Offset>, usize)>,
-    recent_bytes: usize,
 }
 
 /// Oldest first.
@@ -74,7 +64,7 @@ impl Key {
 
 impl BlockCache {
     pub fn new(limit_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { limit_bytes, state: Mutex::default(), fetches: Mutex::default() })
+        Arc::new(Self { limit_bytes, state: Mutex::default() })
     }
 
     pub fn limit_bytes(&self) -> usize {
@@ -103,7 +93,9 @@ impl BlockCache {
         let mut state = self.state.lock();
         for block in blocks.iter().filter(|block| block.is_final()) {
             let key = Key::new(version, block.partition);
-            state.blocks.entry(key.clone()).or_default().insert(block.offsets.end, block.clone());
+            if !index(state.blocks.entry(key.clone()).or_default(), block) {
+                continue;
+            }
             let queue = state.queue(origin);
             queue.bytes += block.size_bytes();
             queue.entries.push_back((key, block.clone(), Instant::now()));
@@ -114,39 +106,6 @@ impl BlockCache {
         }
     }
 
-    /// Remembers a read that was not kept, for as long as keeping it would have helped.
-    pub fn note_read(&self, key: Key, offsets: Range<Offset>, bytes: usize) {
-        let mut state = self.state.lock();
-        state.recent_reads.push_back((key, offsets, bytes));
-        state.recent_bytes += bytes;
-        while state.recent_bytes > self.limit_bytes / 2
-            || state.recent_reads.len() > MAX_RECENT_READS
-        {
-            let Some((_, _, bytes)) = state.recent_reads.pop_front() else { break };
-            state.recent_bytes -= bytes;
-        }
-    }
-
-    pub fn was_read_lately(&self, key: &Key, offset: Offset) -> bool {
-        let state = self.state.lock();
-        state
-            .recent_reads
-            .iter()
-            .any(|(other, offsets, _)| offsets.contains(&offset) && other == key)
-    }
-
-    /// Waits until no one else is fetching from this offset.
-    pub async fn lock_fetch(&self, key: Key, offset: Offset) -> OwnedMutexGuard<()> {
-        let lock = {
-            let mut fetches = self.fetches.lock();
-            let entry = fetches.entry((key, offset)).or_default();
-            let lock = entry.upgrade().unwrap_or_default();
-            *entry = Arc::downgrade(&lock);
-            lock
-        };
-        lock.lock_owned().await
-    }
-
     /// Stops serving a topic's blocks. Their memory is freed as they age.
     pub fn forget(&self, topic: &str) {
         self.state.lock().blocks.retain(|key, _| *key.topic != *topic);
@@ -154,7 +113,6 @@ impl BlockCache {
 
     /// Call it now and then.
     pub fn drop_expired(&self) {
-        self.fetches.lock().retain(|_, lock| lock.strong_count() > 0);
         let mut state = self.state.lock();
         for origin in [Origin::Tail, Origin::Replay] {
             while state
@@ -167,6 +125,22 @@ impl BlockCache {
             }
         }
     }
+}
+
+/// Adds the block, unless another covers it. No block may lie within another, or a lookup by end
+/// offset could find the wrong one.
+fn index(blocks: &mut BTreeMap<Offset, Arc<Block>>, new: &Arc<Block>) -> bool {
+    let Range { start, end } = new.offsets;
+    if blocks.range(end..).next().is_some_and(|(_, other)| other.offsets.start <= start) {
+        return false;
+    }
+    while let Some((&other_end, other)) = blocks.range(..=end).next_back()
+        && other.offsets.start >= start
+    {
+        blocks.remove(&other_end);
+    }
+    blocks.insert(end, new.clone());
+    true
 }
 
 impl State {
@@ -182,7 +156,7 @@ impl State {
         let Some((key, block, _)) = queue.entries.pop_front() else { return };
         queue.bytes -= block.size_bytes();
         let Some(blocks) = self.blocks.get_mut(&key) else { return };
-        // A later block with the same end may have taken its place.
+        // A larger block may have taken its place.
         if blocks.get(&block.offsets.end).is_some_and(|indexed| Arc::ptr_eq(indexed, &block)) {
             blocks.remove(&block.offsets.end);
         }

@@ -15,8 +15,10 @@ use tokio_util::sync::CancellationToken;
 use super::cache::BlockCache;
 use super::epoch_history::EpochHistory;
 use super::faults::Faults;
+use super::fills::Fills;
 use super::pool::fetched_records;
 use super::tail::{Closed, Tail};
+use super::time_memo::TimeMemo;
 use super::version::TopicVersion;
 use crate::config::Config;
 use crate::log::{
@@ -24,6 +26,11 @@ use crate::log::{
 };
 
 const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
+/// A healthy topic without a new record for this long is quiet.
+const QUIET_AFTER: Duration = Duration::from_secs(10);
+/// Quiet topics take turns at this rate, so that their cost does not grow with their number.
+const QUIET_INTERVAL_PER_STREAM: Duration = Duration::from_millis(200);
+const MAX_QUIET_INTERVAL: Duration = Duration::from_secs(30);
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const UNREADABLE_RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -32,7 +39,9 @@ pub struct Topic {
     pub faults: Arc<Faults>,
     pub(super) log: Arc<dyn Log>,
     pub(super) cache: Arc<BlockCache>,
-    config: Arc<Config>,
+    pub(super) fills: Arc<Fills>,
+    pub(super) time_memo: TimeMemo,
+    pub(super) config: Arc<Config>,
     status: watch::Sender<TopicStatus>,
     lookups_started: AtomicU64,
     lookup_wanted: Notify,
@@ -50,6 +59,8 @@ pub struct TopicStatus {
     failing_since: Option<Instant>,
     /// Why new records do not arrive, though lookups succeed.
     tail_error: Option<LogError>,
+    /// Whether the next lookup waits for longer than usual.
+    is_quiet: bool,
     /// The lookup's number.
     lookup: u64,
 }
@@ -79,6 +90,8 @@ impl Topic {
         let name: Arc<str> = name.into();
         let topic = Arc::new(Self {
             faults: Arc::new(Faults::new(name.clone(), log.clone(), &config)),
+            fills: Fills::new(cache.limit_bytes()),
+            time_memo: TimeMemo::default(),
             name,
             log,
             cache,
@@ -119,6 +132,15 @@ impl Topic {
     /// The current status, and then the one after each lookup.
     pub fn watch(&self) -> WatchStream<TopicStatus> {
         WatchStream::new(self.status.subscribe())
+    }
+
+    /// For periodic work. If the topic is quiet, waits for its next lookup, which a new record
+    /// brings on at once.
+    pub async fn wait_while_quiet(&self) {
+        let mut statuses = self.status.subscribe();
+        if statuses.borrow_and_update().is_quiet {
+            let _ = statuses.changed().await;
+        }
     }
 
     /// The latest snapshot, even if lookups have failed since. Never waits.
@@ -208,6 +230,8 @@ impl Topic {
     async fn run(self: Arc<Self>) {
         let mut lagging = Lagging::new();
         let mut last_retry = Instant::now();
+        let mut last_activity = Instant::now();
+        let mut last_ends = Cut::new();
         loop {
             let lookup = self.lookups_started.fetch_add(1, Ordering::SeqCst) + 1;
             let status = match self.describe().await {
@@ -215,7 +239,15 @@ impl Topic {
                 Err(error) => self.status_after_failure(error),
             };
             let pause = if status.error.is_some() { RETRY_INTERVAL } else { LOOKUP_INTERVAL };
-            self.publish(TopicStatus { lookup, ..status });
+            let idle = status.idle().filter(|live| live.tail.head() == last_ends).cloned();
+            if idle.is_none() {
+                last_activity = Instant::now();
+            }
+            last_ends =
+                status.live.as_ref().map(|live| live.snapshot.ranges().ends()).unwrap_or_default();
+            let is_quiet =
+                last_activity.elapsed() >= QUIET_AFTER && self.quiet_interval() > LOOKUP_INTERVAL;
+            self.publish(TopicStatus { lookup, is_quiet, ..status });
 
             if last_retry.elapsed() >= UNREADABLE_RETRY_INTERVAL
                 && !self.faults.unreadable().is_empty()
@@ -224,7 +256,29 @@ impl Topic {
                 let faults = self.faults.clone();
                 tokio::task::spawn_blocking(move || faults.retry());
             }
-            let _ = tokio::time::timeout(pause, self.lookup_wanted.notified()).await;
+            let pause = async {
+                match idle {
+                    Some(live) if is_quiet => self.wait_for_activity(&live.tail, &last_ends).await,
+                    _ => tokio::time::sleep(pause).await,
+                }
+            };
+            tokio::select! {
+                () = pause => {}
+                () = self.lookup_wanted.notified() => {}
+            }
+        }
+    }
+
+    fn quiet_interval(&self) -> Duration {
+        (QUIET_INTERVAL_PER_STREAM * self.config.streams.len() as u32).min(MAX_QUIET_INTERVAL)
+    }
+
+    /// Gives up after a random time, so that the topics' lookups do not all come at once.
+    async fn wait_for_activity(&self, tail: &Tail, ends: &Cut) {
+        let advanced = tail.advanced.notified();
+        if tail.head() == *ends && tail.closed().is_none() {
+            let interval = self.quiet_interval().mul_f64(0.5 + fastrand::f64());
+            let _ = tokio::time::timeout(interval, advanced).await;
         }
     }
 
@@ -356,6 +410,17 @@ impl Topic {
 
     fn missing(&self) -> LogError {
         LogError::Missing(self.name.to_string())
+    }
+}
+
+impl TopicStatus {
+    /// The topic, if nothing is wrong with it and the tail has read all of it.
+    fn idle(&self) -> Option<&LiveTopic> {
+        let live = self.live.as_ref()?;
+        let is_healthy = self.error.is_none()
+            && self.tail_error.is_none()
+            && live.snapshot.all_offsets().is_ok();
+        (is_healthy && live.tail.head() == live.snapshot.ranges().ends()).then_some(live)
     }
 }
 

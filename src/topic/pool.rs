@@ -1,20 +1,22 @@
 //! A bounded pool of readers. A caller borrows one for a slice: a bounded amount of reading, after
 //! which others get their turn.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::archive::{Archive, Wanted};
 use super::block::Block;
 use super::idle_readers::IdleReaders;
 use super::version::TopicVersion;
+use crate::event::Event;
 use crate::labels;
-use crate::log::{Log, LogError, Offset, OffsetRanges, Purpose, Reader, Step, TopicId};
+use crate::log::{Cut, Log, LogError, Offset, OffsetRanges, Purpose, Reader, Step, TopicId};
 
 /// A slice ends after this much input, whatever its sink keeps.
 pub const SLICE_INPUT_BYTES: usize = 16 << 20;
@@ -22,10 +24,20 @@ pub const SLICE_INPUT_BYTES: usize = 16 << 20;
 const RECORD_OVERHEAD: usize = 512;
 /// How long a slice waits for its first record. A new Kafka consumer must connect in this time.
 const FIRST_WAIT: Duration = Duration::from_secs(5);
+/// How long a fill waits for each further fetch.
+const FILL_WAIT: Duration = Duration::from_millis(100);
+/// A reader holds whole records, however large. So it counts as one more reader for each such size.
+const RECORD_BYTES_PER_PERMIT: usize = 4 << 20;
 
 /// Takes a slice's steps, on a thread that may block, and breaks when it has enough.
 pub trait Sink: Send + 'static {
     fn take(&mut self, step: Step) -> ControlFlow<()>;
+
+    /// In place of `take`, if the record has been scanned and tagged already. The standing filter
+    /// has not been applied.
+    fn take_event(&mut self, step: Step, _event: &Event<'static>) -> ControlFlow<()> {
+        self.take(step)
+    }
 }
 
 impl<F: FnMut(Step) -> ControlFlow<()> + Send + 'static> Sink for F {
@@ -37,6 +49,21 @@ impl<F: FnMut(Step) -> ControlFlow<()> + Send + 'static> Sink for F {
 /// The sink comes back even after an error, with all that it took before.
 pub type ReadOutcome<S> = (S, Result<(), LogError>);
 
+pub(super) struct LogRead {
+    pub version: TopicVersion,
+    pub ranges: OffsetRanges,
+    pub fields: Option<Arc<[String]>>,
+    /// A fill polls until its ranges end or a fetch is late, and then unassigns its reader.
+    pub is_fill: bool,
+}
+
+/// What a slice has read.
+#[derive(Default)]
+struct Tally {
+    records: u64,
+    largest_bytes: usize,
+}
+
 pub struct Pool {
     /// For metrics.
     name: &'static str,
@@ -46,6 +73,9 @@ pub struct Pool {
     log_permits: Arc<Semaphore>,
     archive_permits: Arc<Semaphore>,
     cache_permits: Arc<Semaphore>,
+    readers: usize,
+    /// The permits that a read of each topic takes, if its last read had large records.
+    heavy_topics: Mutex<HashMap<Arc<str>, usize>>,
     idle_readers: IdleReaders,
     last_used: Mutex<Option<Instant>>,
 }
@@ -81,6 +111,8 @@ impl Pool {
             log_permits: permits(),
             archive_permits: permits(),
             cache_permits: permits(),
+            readers,
+            heavy_topics: Mutex::default(),
             idle_readers,
             last_used: Mutex::default(),
         })
@@ -91,7 +123,7 @@ impl Pool {
     }
 
     /// Whether callers are waiting for a reader, or the next one would.
-    pub fn is_crowded(&self) -> bool {
+    pub fn is_exhausted(&self) -> bool {
         self.log_permits.available_permits() == 0
     }
 
@@ -102,21 +134,48 @@ impl Pool {
         ranges: OffsetRanges,
         sink: S,
     ) -> ReadOutcome<S> {
+        let permit = self.log_permit(&version.topic).await;
+        let read = LogRead { version, ranges, fields: None, is_fill: false };
+        self.read_log_with(permit, read, sink).await
+    }
+
+    pub(super) async fn log_permit(&self, topic: &str) -> Option<OwnedSemaphorePermit> {
+        let count = self.heavy_topics.lock().get(topic).copied().unwrap_or(1);
+        self.log_permits.clone().acquire_many_owned(count as u32).await.ok()
+    }
+
+    pub(super) async fn read_log_with<S: Sink>(
+        self: &Arc<Self>,
+        permit: Option<OwnedSemaphorePermit>,
+        read: LogRead,
+        sink: S,
+    ) -> ReadOutcome<S> {
         let pool = self.clone();
-        self.run(&self.log_permits, sink, move |sink| {
-            let mut pooled = pool.idle_readers.lend(&version, &ranges.starts(), || {
+        self.run(permit, sink, move |sink| {
+            let version = &read.version;
+            let mut pooled = pool.idle_readers.lend(version, &read.ranges.starts(), || {
                 let mut reader = pool.log.reader(&version.topic, pool.purpose)?;
                 reader.expect_topic(version.id);
                 Ok(reader)
             })?;
-            let mut records = 0;
-            let outcome = read_slice(pooled.reader(), &version, ranges, &mut records, sink);
-            fetched_records(&version.topic, pool.name).increment(records);
+            let mut tally = Tally::default();
+            let outcome = read_slice(pooled.reader(), &read, &mut tally, sink);
+            fetched_records(&version.topic, pool.name).increment(tally.records);
+            pool.note_record_size(&version.topic, &tally);
             outcome?;
             pooled.give_back();
             Ok(())
         })
         .await
+    }
+
+    fn note_record_size(&self, topic: &Arc<str>, tally: &Tally) {
+        let permits = tally.largest_bytes.div_ceil(RECORD_BYTES_PER_PERMIT).min(self.readers);
+        if permits > 1 {
+            self.heavy_topics.lock().insert(topic.clone(), permits);
+        } else if tally.records > 0 {
+            self.heavy_topics.lock().remove(topic);
+        }
     }
 
     /// Like [`Self::read_log`], for ranges that the archive has.
@@ -129,7 +188,8 @@ impl Pool {
         sink: S,
     ) -> ReadOutcome<S> {
         let log = self.log.clone();
-        self.run(&self.archive_permits, sink, move |sink| {
+        let permit = self.archive_permits.clone().acquire_owned().await.ok();
+        self.run(permit, sink, move |sink| {
             let mut input_bytes = 0;
             let mut failure = None;
             // A record may have been archived before the schema registry was configured.
@@ -162,16 +222,21 @@ impl Pool {
         mut ranges: OffsetRanges,
         sink: S,
     ) -> ReadOutcome<S> {
-        self.run(&self.cache_permits, sink, move |sink| {
+        let permit = self.cache_permits.clone().acquire_owned().await.ok();
+        self.run(permit, sink, move |sink| {
             for block in blocks {
                 let Some(unread) = ranges.get_mut(&block.partition) else { continue };
-                for step in block.steps(unread.start) {
+                for (step, event) in block.scanned_steps(unread.start) {
                     if unread.is_empty() {
                         break;
                     }
                     let step = clip(step, unread.end);
                     unread.start = step.next;
-                    if sink.take(step).is_break() {
+                    let flow = match event {
+                        Some(event) if step.record.is_some() => sink.take_event(step, event),
+                        _ => sink.take(step),
+                    };
+                    if flow.is_break() {
                         return Ok(());
                     }
                 }
@@ -184,11 +249,10 @@ impl Pool {
     /// Runs `work` on a thread that may block.
     async fn run<S: Sink>(
         &self,
-        permits: &Arc<Semaphore>,
+        permit: Option<OwnedSemaphorePermit>,
         mut sink: S,
         work: impl FnOnce(&mut S) -> Result<(), LogError> + Send + 'static,
     ) -> ReadOutcome<S> {
-        let permit = permits.clone().acquire_owned().await;
         *self.last_used.lock() = Some(Instant::now());
         let task = tokio::task::spawn_blocking(move || {
             // The permit lasts as long as the reading, even if the caller has left.
@@ -233,30 +297,42 @@ fn clip(step: Step, end: Offset) -> Step {
 
 fn read_slice(
     reader: &mut dyn Reader,
-    version: &TopicVersion,
-    mut unread: OffsetRanges,
-    records: &mut u64,
+    read: &LogRead,
+    tally: &mut Tally,
     sink: &mut impl Sink,
 ) -> Result<(), LogError> {
+    let mut unread = read.ranges.clone();
+    reader.want_fields(read.fields.clone());
     reader.assign(&unread.starts())?;
     let mut input_bytes = 0;
     let mut epoch_check = Ok(());
-    reader.poll(FIRST_WAIT, &mut |step| {
-        input_bytes += RECORD_OVERHEAD + step.value_bytes();
-        *records += u64::from(step.record.is_some());
-        if let Some(range) = unread.get_mut(&step.partition) {
-            epoch_check = version.check_epoch(&step);
-            continue_if(epoch_check.is_ok())?;
-            let step = clip(step, range.end);
-            range.start = step.next;
-            if range.is_empty() {
-                unread.remove(&step.partition);
+    let mut wait = FIRST_WAIT;
+    loop {
+        let mut may_have_more = false;
+        reader.poll(wait, &mut |step| {
+            may_have_more = false;
+            input_bytes += RECORD_OVERHEAD + step.value_bytes();
+            tally.records += u64::from(step.record.is_some());
+            tally.largest_bytes = tally.largest_bytes.max(step.value_bytes());
+            if let Some(range) = unread.get_mut(&step.partition) {
+                epoch_check = read.version.check_epoch(&step);
+                continue_if(epoch_check.is_ok())?;
+                let step = clip(step, range.end);
+                range.start = step.next;
+                if range.is_empty() {
+                    unread.remove(&step.partition);
+                }
+                sink.take(step)?;
             }
-            sink.take(step)?;
+            may_have_more = !unread.is_empty() && input_bytes < SLICE_INPUT_BYTES;
+            continue_if(may_have_more)
+        })?;
+        if !read.is_fill || !may_have_more {
+            break;
         }
-        continue_if(!unread.is_empty() && input_bytes < SLICE_INPUT_BYTES)
-    })?;
+        wait = FILL_WAIT;
+    }
     epoch_check?;
-    // The reader goes on prefetching the rest, in case the same caller returns.
-    reader.assign(&unread.starts())
+    // Otherwise the reader goes on prefetching the rest, in case the same caller returns.
+    reader.assign(&if read.is_fill { Cut::new() } else { unread.starts() })
 }

@@ -1,19 +1,14 @@
 //! Reads a topic's offsets from wherever they are: the cache, the log or the archive.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::archive::{Archive, ArchivedOffsets, Wanted};
-use super::block::{Block, BlockBuilder};
-use super::cache::{Key, Origin};
+use super::hot::{CacheUse, HotRead};
 use super::owner::{LiveTopic, Topic};
-use super::pool::{Pool, ReadOutcome, SLICE_INPUT_BYTES, Sink};
-use super::version::TopicVersion;
-use crate::log::{self, Cut, LogError, Offset, OffsetRanges, Partition, Step, TopicSnapshot};
-
-/// How long a reader waits for the tail to bring its next record, before it fetches that itself.
-const TAIL_WAIT: Duration = Duration::from_millis(500);
+use super::pool::{Pool, ReadOutcome, Sink};
+use crate::event::Event;
+use crate::log::{self, LogError, Offset, OffsetRanges, Partition, Step, TopicSnapshot};
 
 /// A topic as one stream reads it.
 #[derive(Clone)]
@@ -31,30 +26,25 @@ pub struct ReadOptions {
     pub prefer_archive: Option<Arc<ArchivedOffsets>>,
     /// Lets the archive leave out what the sink does not need.
     pub wanted: Arc<Wanted>,
+    /// The top-level fields that the sink needs, which lets the log's decoder leave out the others.
+    pub fields: Option<Arc<[String]>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum CacheUse {
-    /// For answers about what the log has now. The cache may still have compacted records.
-    Bypass,
-    /// For readers that keep up with the tail.
-    Read,
-    /// For replay, where many may want the same offsets.
-    ReadAndFill,
-}
-
-/// Watches what a sink takes from the log, and copies it for the cache if asked to.
+/// Notes whether a sink has taken anything.
 struct Observed<S> {
     sink: S,
-    copy: Option<BlockBuilder>,
-    /// The last offset of each run of steps in one partition.
-    reached: Vec<(Partition, Offset)>,
-    bytes: usize,
+    has_moved: bool,
 }
 
 impl ReadOptions {
     pub fn new(pool: &Arc<Pool>, cache: CacheUse) -> Self {
-        Self { pool: pool.clone(), cache, prefer_archive: None, wanted: Arc::default() }
+        Self {
+            pool: pool.clone(),
+            cache,
+            prefer_archive: None,
+            wanted: Arc::default(),
+            fields: None,
+        }
     }
 }
 
@@ -93,14 +83,21 @@ impl TopicReader {
                 Ok(archived) => return self.read_archive(snapshot, archived, options, sink).await,
                 Err(error) => return (sink, Err(error)),
             }
-            let (observed, outcome) = self.read_hot(&live, &ranges, options, sink).await;
+            let hot = HotRead {
+                topic: &self.topic,
+                live: &live,
+                pool: &options.pool,
+                fields: &options.fields,
+            };
+            let observed = Observed { sink, has_moved: false };
+            let (observed, outcome) = hot.read(&ranges, options.cache, observed).await;
             sink = observed.sink;
             let Err(error) = outcome else { return (sink, Ok(())) };
             if !self.refresh_for_retry(&error, &live).await {
                 return (sink, Err(error));
             }
             // The ranges are outdated if the sink has moved, so the caller must come back.
-            if !observed.reached.is_empty() {
+            if observed.has_moved {
                 return (sink, Ok(()));
             }
             if is_retry {
@@ -207,142 +204,6 @@ impl TopicReader {
         options.pool.read_archive(archive, topic, ranges, options.wanted.clone(), sink).await
     }
 
-    /// Reads from the cache, or else from the log.
-    async fn read_hot<S: Sink>(
-        &self,
-        live: &LiveTopic,
-        ranges: &OffsetRanges,
-        options: &ReadOptions,
-        sink: S,
-    ) -> ReadOutcome<Observed<S>> {
-        let mut sink = Observed { sink, copy: None, reached: Vec::new(), bytes: 0 };
-        if let Some(step) = self.step_over_skipped(ranges) {
-            let _ = sink.take(step);
-            return (sink, Ok(()));
-        }
-        let mut ranges = match self.readable(ranges) {
-            Ok(ranges) => ranges,
-            Err(error) => return (sink, Err(error)),
-        };
-        let (version, cache) = (&live.tail.version, &self.topic.cache);
-        let Some((&first_partition, first)) = ranges.first_key_value() else {
-            return (sink, Ok(()));
-        };
-        let (key, first_offset) = (Key::new(version, first_partition), first.start);
-        if options.cache == CacheUse::Bypass {
-            return options.pool.read_log(version.clone(), ranges, sink).await;
-        }
-
-        let mut blocks = self.cached_or_arriving(live, &mut ranges).await;
-        let mut fetch_lock = None;
-        if blocks.is_empty() && options.cache == CacheUse::ReadAndFill {
-            fetch_lock = Some(cache.lock_fetch(key.clone(), first_offset).await);
-            blocks = self.cached(version, &ranges);
-        }
-        if !blocks.is_empty() {
-            drop(fetch_lock);
-            return options.pool.read_blocks(blocks, ranges, sink).await;
-        }
-        if fetch_lock.is_none() {
-            return options.pool.read_log(version.clone(), ranges, sink).await;
-        }
-
-        let starts = ranges.starts();
-        if cache.was_read_lately(&key, first_offset) {
-            sink.copy = Some(BlockBuilder::new(starts.clone()));
-        }
-        let (mut sink, outcome) = options.pool.read_log(version.clone(), ranges, sink).await;
-        if let Some(mut copy) = sink.copy.take() {
-            let blocks: Vec<_> = copy.take().into_iter().map(Arc::new).collect();
-            cache.insert(version, &blocks, Origin::Replay);
-        } else {
-            let ends: Cut = sink.reached.iter().copied().collect();
-            for (&partition, &end) in &ends {
-                let key = Key::new(version, partition);
-                cache.note_read(key, starts[&partition]..end, sink.bytes / ends.len());
-            }
-        }
-        (sink, outcome)
-    }
-
-    /// A step to the end of the skipped offsets at which a range starts.
-    fn step_over_skipped(&self, ranges: &OffsetRanges) -> Option<Step<'static>> {
-        ranges.iter().find_map(|(&partition, range)| {
-            let skipped = self.topic.faults.first_skipped(partition, range)?;
-            let step = Step { partition, next: skipped.end, record: None };
-            (skipped.start == range.start).then_some(step)
-        })
-    }
-
-    /// Each range up to its first skipped or unreadable offset.
-    fn readable(&self, ranges: &OffsetRanges) -> Result<OffsetRanges, LogError> {
-        let faults = &self.topic.faults;
-        let mut readable = OffsetRanges::new();
-        let mut obstacle = None;
-        for (&partition, range) in ranges {
-            let mut range = range.clone();
-            if let Some(skipped) = faults.first_skipped(partition, &range) {
-                range.end = skipped.start;
-            }
-            if let Some(unreadable) = faults.first_unreadable(partition, &range) {
-                range.end = unreadable.offsets.start;
-                obstacle.get_or_insert(unreadable);
-            }
-            if !range.is_empty() {
-                readable.insert(partition, range);
-            }
-        }
-        match obstacle {
-            Some(unreadable) if readable.is_empty() => Err(unreadable.into()),
-            _ => Ok(readable),
-        }
-    }
-
-    /// The cached blocks at the start of the ranges. If there are none, this leaves to the tail the
-    /// ranges that it is about to bring: it waits for them, or takes them out of `ranges`.
-    async fn cached_or_arriving(
-        &self,
-        live: &LiveTopic,
-        ranges: &mut OffsetRanges,
-    ) -> Vec<Arc<Block>> {
-        let tail = &live.tail;
-        let advanced = tail.advanced.notified();
-        // The head is read first, since a block is cached before the head passes it.
-        let head = tail.head();
-        let blocks = self.cached(&tail.version, ranges);
-        if !blocks.is_empty() || tail.closed().is_some() {
-            return blocks;
-        }
-        let is_at_head = |partition: &Partition, range: &Range<Offset>| {
-            head.get(partition) == Some(&range.start)
-        };
-        if ranges.iter().any(|(partition, range)| !is_at_head(partition, range)) {
-            ranges.retain(|partition, range| !is_at_head(partition, range));
-            return blocks;
-        }
-        let arrival = async {
-            advanced.await;
-            loop {
-                let advanced = tail.advanced.notified();
-                let blocks = self.cached(&tail.version, ranges);
-                if !blocks.is_empty() || tail.closed().is_some() {
-                    return blocks;
-                }
-                advanced.await;
-            }
-        };
-        tokio::time::timeout(TAIL_WAIT, arrival).await.unwrap_or_default()
-    }
-
-    fn cached(&self, version: &TopicVersion, ranges: &OffsetRanges) -> Vec<Arc<Block>> {
-        // Equal shares, so that no partition starves another.
-        let share = SLICE_INPUT_BYTES / 8 / ranges.len().max(1);
-        let blocks = ranges.iter().flat_map(|(&partition, range)| {
-            self.topic.cache.get(&Key::new(version, partition), range, share)
-        });
-        blocks.collect()
-    }
-
     /// Brings what is known of the topic up to date after a failed read. Returns whether the error
     /// is one that this may help with.
     async fn refresh_for_retry(&self, error: &LogError, live: &LiveTopic) -> bool {
@@ -366,14 +227,12 @@ impl TopicReader {
 
 impl<S: Sink> Sink for Observed<S> {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
-        match self.reached.last_mut() {
-            Some((partition, offset)) if *partition == step.partition => *offset = step.next,
-            _ => self.reached.push((step.partition, step.next)),
-        }
-        self.bytes += step.value_bytes();
-        if let Some(copy) = &mut self.copy {
-            copy.push(&step);
-        }
+        self.has_moved = true;
         self.sink.take(step)
+    }
+
+    fn take_event(&mut self, step: Step, event: &Event<'static>) -> ControlFlow<()> {
+        self.has_moved = true;
+        self.sink.take_event(step, event)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use metrics::{Counter, counter};
 use parking_lot::Mutex;
 
-use crate::event::{Event, RecordFilter, Tags};
+use crate::event::{Event, RecordFilter};
 use crate::labels;
 use crate::log::{DecodeError, DecodeErrorKind, Offset, Partition, Record, Undecoded};
 
@@ -86,16 +86,14 @@ impl RecordScanner {
         partition: Partition,
         record: &Record<'a>,
     ) -> Result<Event<'a>, Skip> {
-        let value = record.value.ok_or(Skip::Tombstone)?;
-        let tags = matches!(purpose, ReadFor::Live | ReadFor::Replay).then_some(Tags {
-            partition: partition.0,
-            offset: record.offset.0,
-            timestamp_ms: record.timestamp_ms,
-        });
+        if record.value.is_none() {
+            return Err(Skip::Tombstone);
+        }
+        let tagged = matches!(purpose, ReadFor::Live | ReadFor::Replay).then_some(partition);
         let error = match record.undecoded {
             Some(Undecoded::Hidden) => return Err(Skip::Hidden),
             Some(Undecoded::Failed(error)) => error.clone(),
-            None => match Event::scan(value, tags, self.filter.max_depth) {
+            None => match record.scan(tagged, self.filter.max_depth) {
                 Ok(event) => return Ok(event),
                 Err(error) => error.into(),
             },

@@ -1,5 +1,6 @@
 //! A topic's one live reader. It follows the end of every partition on a thread of its own, and
-//! hands what arrives to the cache and to its listeners.
+//! hands what arrives to the cache and to its listeners. While nothing arrives, it gives the thread
+//! up if its reader can wake it.
 //!
 //! A tail never skips an offset, and never changes its topic id, partitions or leader epochs. If
 //! the log would make it, the tail closes, and the [`Topic`](super::Topic) starts another.
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use super::block::{Block, BlockBuilder};
@@ -24,6 +26,8 @@ const BATCH_STEPS: usize = 256;
 const POLL_WAIT: Duration = Duration::from_millis(500);
 /// In place of `POLL_WAIT`, while the tail waits for a lookup.
 const SHORT_POLL_WAIT: Duration = Duration::from_millis(20);
+/// How often a tail without a thread lets its listeners tidy up.
+const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 /// Keeps an error that lasts from causing a tight loop of new tails.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
@@ -62,6 +66,16 @@ pub trait TailListener: Send + Sync {
 /// Closes the tail however its thread ends, so that nobody waits on a dead one.
 struct CloseOnDrop(Arc<Tail>);
 
+/// What the tail's thread works with.
+struct Follower {
+    /// Declared first, so that the tail closes before the reader is dropped, which may block.
+    tail: CloseOnDrop,
+    reader: Option<Box<dyn Reader>>,
+    log: Arc<dyn Log>,
+    faults: Arc<Faults>,
+    runtime: Handle,
+}
+
 impl Tail {
     pub(super) fn start(
         version: TopicVersion,
@@ -79,14 +93,8 @@ impl Tail {
         };
         let tail =
             Arc::new(Self { version, advanced: Notify::new(), cache, state: Mutex::new(state) });
-        let guard = CloseOnDrop(tail.clone());
-        let run = move || {
-            let guard = guard;
-            guard.0.run(&*log, &faults);
-        };
-        if let Err(error) = std::thread::Builder::new().name("live-tail".to_owned()).spawn(run) {
-            tracing::error!(%error, "cannot start a thread");
-        }
+        let runtime = Handle::current();
+        Follower { tail: CloseOnDrop(tail.clone()), reader: None, log, faults, runtime }.spawn();
         tail
     }
 
@@ -133,14 +141,7 @@ impl Tail {
         self.advanced.notify_waiters();
     }
 
-    fn run(&self, log: &dyn Log, faults: &Faults) {
-        // The reader is dropped after the tail has closed, because dropping it may block.
-        let mut reader = log.reader(&self.version.topic, Purpose::Live);
-        let outcome = match &mut reader {
-            Ok(reader) => self.follow(&mut **reader),
-            Err(error) => Err(error.clone()),
-        };
-        let Err(error) = outcome else { return };
+    fn fail(&self, error: LogError, faults: &Faults) {
         if let LogError::Changed(_) = error {
             tracing::debug!(%error, "the live reader restarts");
         } else {
@@ -159,7 +160,8 @@ impl Tail {
         });
     }
 
-    fn follow(&self, reader: &mut dyn Reader) -> Result<(), LogError> {
+    /// Returns when the tail has closed, or with a signal to wait for.
+    fn follow(&self, reader: &mut dyn Reader) -> Result<Option<Arc<Notify>>, LogError> {
         reader.expect_topic(self.version.id);
         reader.assign(&self.head())?;
         let mut builder = BlockBuilder::new(self.head());
@@ -192,8 +194,14 @@ impl Tail {
             self.publish(&mut builder, arrived.unwrap_or_else(Instant::now));
             outcome?;
             epoch_check?;
+            if steps == 0
+                && unconfirmed.is_empty()
+                && let Some(arrival) = reader.arrival()
+            {
+                return Ok(Some(arrival));
+            }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn pass_confirmed(&self, unconfirmed: &mut Cut, builder: &mut BlockBuilder) {
@@ -232,6 +240,42 @@ impl Tail {
         if !blocks.is_empty() {
             self.advanced.notify_waiters();
         }
+    }
+}
+
+impl Follower {
+    fn spawn(self) {
+        let thread = std::thread::Builder::new().name("live-tail".to_owned());
+        if let Err(error) = thread.spawn(move || self.run()) {
+            tracing::error!(%error, "cannot start a thread");
+        }
+    }
+
+    fn run(mut self) {
+        match self.follow() {
+            Ok(Some(arrival)) => drop(self.runtime.clone().spawn(self.wait_for(arrival))),
+            Ok(None) => {}
+            Err(error) => self.tail.0.fail(error, &self.faults),
+        }
+    }
+
+    fn follow(&mut self) -> Result<Option<Arc<Notify>>, LogError> {
+        let tail = &self.tail.0;
+        let reader = match self.reader.take() {
+            Some(reader) => reader,
+            None => self.log.reader(&tail.version.topic, Purpose::Live)?,
+        };
+        tail.follow(&mut **self.reader.insert(reader))
+    }
+
+    async fn wait_for(self, arrival: Arc<Notify>) {
+        while tokio::time::timeout(IDLE_INTERVAL, arrival.notified()).await.is_err() {
+            if self.tail.0.closed().is_some() {
+                return;
+            }
+            self.tail.0.publish(&mut BlockBuilder::new(Cut::new()), Instant::now());
+        }
+        self.spawn();
     }
 }
 

@@ -38,9 +38,12 @@ impl Sink for Taken {
 
 impl Fixture {
     async fn start(log: &ScriptedLog, config: Config) -> Self {
+        Self::with_cache(log, config, CACHE_BYTES).await
+    }
+
+    async fn with_cache(log: &ScriptedLog, config: Config, bytes: usize) -> Self {
         let log = Arc::new(log.clone());
-        let topic =
-            Topic::start(TOPIC, Arc::new(config), log.clone(), BlockCache::new(CACHE_BYTES));
+        let topic = Topic::start(TOPIC, Arc::new(config), log.clone(), BlockCache::new(bytes));
         Self {
             snapshot: topic.refresh().await.unwrap(),
             reader: TopicReader { topic, archive: None },
@@ -160,13 +163,41 @@ async fn a_skipped_batch_reads_as_offsets_without_records() {
 }
 
 #[tokio::test]
-async fn many_readers_of_one_range_cause_two_fetches() {
-    let log = log_of(100);
+async fn many_readers_of_one_range_cause_one_fetch() {
+    let log = log_of(20);
     let fixture = Fixture::start(&log, config()).await;
-    for outcome in join_all((0..50).map(|_| fixture.read(0..100, CacheUse::ReadAndFill))).await {
-        assert_eq!(outcome, Ok((0..100).collect()));
+    for outcome in join_all((0..50).map(|_| fixture.read(0..20, CacheUse::ReadAndFill))).await {
+        assert_eq!(outcome, Ok((0..20).collect()));
     }
-    assert_eq!(log.records_sent(), 200);
+    assert_eq!(log.records_sent(), 20);
+}
+
+#[tokio::test]
+async fn readers_that_arrive_further_and_further_back_share_a_second_fetch() {
+    let log = log_of(1000);
+    let fixture = Fixture::with_cache(&log, config(), 64 << 20).await;
+    let starts = || (50..100).rev().map(|tens| 10 * tens);
+    let reads = starts().map(|start| fixture.read(start..1000, CacheUse::ReadAndFill));
+    for (outcome, start) in join_all(reads).await.into_iter().zip(starts()) {
+        assert_eq!(outcome, Ok((start..1000).collect()));
+    }
+    assert!(log.records_sent() < 1000, "{}", log.records_sent());
+}
+
+#[tokio::test]
+async fn a_crowd_reads_exactly_its_ranges_through_a_cache_that_is_too_small() {
+    let log = log_of(0);
+    for _ in 0..200 {
+        log.produce(0, 9);
+        log.write_marker(0);
+    }
+    let fixture = Fixture::start(&log, config()).await;
+    let mut random = fastrand::Rng::with_seed(1);
+    let ranges: Vec<_> = (0..40).map(|_| random.u64(..1000)..random.u64(1000..=2000)).collect();
+    let reads = ranges.iter().map(|range| fixture.read(range.clone(), CacheUse::ReadAndFill));
+    for (outcome, range) in join_all(reads).await.into_iter().zip(ranges) {
+        assert_eq!(outcome, Ok(range.filter(|offset| offset % 10 != 9).collect()));
+    }
 }
 
 #[tokio::test]
@@ -176,8 +207,7 @@ async fn a_long_scan_does_not_evict_the_tails_blocks() {
     log.produce(0, 20);
     fixture.wait_for_tail(5020).await;
 
-    // Only what is read twice is cached.
-    for start in (0..5000).step_by(50).flat_map(|start| [start, start]) {
+    for start in (0..5000).step_by(50) {
         fixture.read(start..start + 50, CacheUse::ReadAndFill).await.unwrap();
     }
     let fetched_for = async |offsets: Range<u64>| {

@@ -2,6 +2,7 @@
 
 use super::gap::{Gap, GapReason};
 use super::reader::TopicReader;
+use super::version::TopicVersion;
 use crate::log::{self, Cut, LogError, Offset, Partition, TopicSnapshot};
 
 /// A time for each partition, in milliseconds since 1970.
@@ -16,13 +17,53 @@ impl TopicReader {
         times: Times,
         now_ms: i64,
     ) -> Result<(Cut, Vec<Gap>), LogError> {
-        let mut cut = self.cut_in_log(snapshot, times.clone()).await?;
-        let mut may_have_expired = times;
+        let mut may_have_expired = times.clone();
         may_have_expired.retain(|&(partition, time)| {
             time < now_ms && snapshot.offsets(partition).is_ok_and(|log| log.start > Offset(0))
         });
-        let mut gaps = self.times_before_log(snapshot, &may_have_expired, &cut).await?;
+        let (mut cut, mut gaps) =
+            self.cut_and_gaps_in_log(snapshot, times, &may_have_expired).await?;
         self.extend_into_archive(snapshot, may_have_expired, &mut cut, &mut gaps).await?;
+        Ok((cut, gaps))
+    }
+
+    /// Asks the log. In a crowd, a request first tries what others have found.
+    async fn cut_and_gaps_in_log(
+        &self,
+        snapshot: &TopicSnapshot,
+        mut times: Times,
+        may_have_expired: &Times,
+    ) -> Result<(Cut, Vec<Gap>), LogError> {
+        let mut cut = Cut::new();
+        if times.is_empty() {
+            return Ok((cut, Vec::new()));
+        }
+        let memo = &self.topic.time_memo;
+        let version = TopicVersion::new(&self.topic.name, snapshot);
+        let timeout = self.topic.config.timeouts.lookup;
+        let busy = |_| {
+            LogError::Unavailable(format!(
+                "other requests have kept the log's search by time busy for {timeout} (timeouts.lookup)"
+            ))
+        };
+        let permit = tokio::time::timeout(timeout.0, memo.lookup_permit()).await.map_err(busy)?;
+        if memo.has_crowd() {
+            for &(partition, time) in &times {
+                let found = memo.find(&self.topic.cache, (&version, snapshot), partition, time);
+                cut.extend(found.map(|offset| (partition, offset)));
+            }
+            times.retain(|(partition, _)| !cut.contains_key(partition));
+        }
+        let mut unchecked = may_have_expired.clone();
+        unchecked.retain(|(partition, _)| !cut.contains_key(partition));
+        cut.extend(self.cut_in_log(snapshot, times.clone()).await?);
+        let gaps = self.times_before_log(snapshot, &unchecked, &cut).await?;
+        for (partition, time) in times {
+            if gaps.iter().all(|gap| gap.partition != partition) {
+                memo.remember((&version, snapshot), partition, time, cut[&partition]);
+            }
+        }
+        drop(permit);
         Ok((cut, gaps))
     }
 

@@ -50,8 +50,9 @@ async fn the_log_sends_a_new_record_once(backend: Backend) {
     world.pause().await;
     until_polled(&world.weir).await;
     world.publish("", numbered(300..4300, 5000)).await;
+    world.publish("", numbered(4300..8300, 5000)).await;
     eventually("a round has run", async || {
-        world.weir.metric(&["weir_archive_records_total"]).await > 3000.0
+        world.weir.metric(&["weir_archive_records_total"]).await > 6000.0
     })
     .await;
     assert_eq!(fetched(&world.weir, "archive").await, 0.0);

@@ -127,3 +127,20 @@ fn a_reference_may_use_a_type_that_an_earlier_one_defines_inline() {
         assert_eq!(json, br#"{"a":{"colour":"RED"},"b":{"colour":"BLUE"}}"#);
     }
 }
+
+#[test]
+fn whether_a_record_is_too_large_does_not_depend_on_the_fields_that_are_wanted() {
+    let flags = json!({"type": "array", "items": "boolean"});
+    let codec =
+        Codec::new(&record("R", json!({"id": "int", "flags": flags})).to_string(), &[]).unwrap();
+    let mut input = vec![2, 100];
+    input.extend([0; 51]);
+    for (bytes, fits) in [(200, false), (400, true), (100_000, true)] {
+        for wanted in [None, Some(&["id".to_owned()][..])] {
+            let bounds = Bounds { bytes, ..BOUNDS };
+            let decoded =
+                codec.decode_fields(&input, bounds, wanted, &mut Vec::new(), &mut Vec::new());
+            assert_eq!(decoded.is_ok(), fits, "{bytes} bytes, {wanted:?}");
+        }
+    }
+}

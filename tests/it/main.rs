@@ -25,6 +25,7 @@ mod cluster_limits;
 mod commands;
 mod companion;
 mod connections;
+mod crowds;
 mod disk_faults;
 mod durability;
 mod error_codes;

@@ -115,6 +115,23 @@ async fn a_stream_that_waits_for_a_schema_is_not_ready() {
     world.weir.until_ready().await;
 }
 
+#[tokio::test]
+async fn a_crowd_of_replays_gives_up_on_a_schema_as_one_replay_does() {
+    let registry = Registry::start();
+    registry.set_down(true);
+    let variables = [("WEIR_SCHEMA_REGISTRY_URL", registry.url), ("WEIR_TIMEOUTS_OUTAGE", "1s")];
+    let mut world = World::with(Backend::Embedded, 1, &variables).await;
+    world.append_raw(0, &[br#"{"n":0}"#, &framed(1, &[2])]).await;
+
+    let replay = async || {
+        let mut reply = world.sse(json!({"since": 0, "until": "now"})).open().await;
+        let text = reply.rest().await;
+        assert!(text.contains(r#"{"n":0,"#) && text.contains("cannot get schema 1"), "{text}");
+        assert!(reply.was_aborted);
+    };
+    futures_util::future::join_all((0..8).map(|_| replay())).await;
+}
+
 async fn without_a_registry_every_route_names_the_setting(backend: Backend) {
     let mut world = World::new(backend, 1).await;
     world.append_raw(0, &[&framed(1, &[2]), &framed(1, &[4])]).await;

@@ -9,6 +9,8 @@ use crate::topic::Gap;
 
 /// How soon an SSE client is asked to come back.
 const RETRY: &[u8] = b"retry: 2000\n";
+/// In compact SSE, the events between two ids are about this many times as large as an id.
+const EVENT_BYTES_PER_ID_BYTE: usize = 8;
 
 impl Chunk {
     /// What ends an SSE response that a browser should try again.
@@ -70,6 +72,19 @@ impl Subscription {
             &format!("{{\"behind\":{}}}", self.records_behind()),
             chunk,
         );
+    }
+
+    pub(super) fn write_position_if_compact(&mut self, chunk: &mut Chunk) {
+        let spec = &self.framer.spec;
+        if !spec.key.is_compact {
+            return;
+        }
+        self.bytes_since_id += chunk.len();
+        if self.framer.has_moved && self.bytes_since_id >= EVENT_BYTES_PER_ID_BYTE * spec.id_bytes()
+        {
+            self.bytes_since_id = 0;
+            self.write_position(chunk);
+        }
     }
 
     pub fn write_heartbeat(&mut self, chunk: &mut Chunk) {

@@ -8,6 +8,7 @@
 mod control;
 mod open;
 mod rejoin;
+mod sharing;
 mod step;
 
 use std::future::Future;
@@ -17,14 +18,16 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, Sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::open::Opened;
 use self::rejoin::Rejoin;
-use super::budget::Stall;
+use super::budget::{Charge, Stall};
 use super::chunk::Chunk;
 use super::framer::Framer;
-use super::replay::{Replay, Slice};
+use super::replay::Replay;
 use super::ring::{Ring, RingCursor};
+use super::slice::Slice;
 use super::stream_feed::Feed;
 use super::view::ViewHandle;
 use crate::log::{Cut, LogError};
@@ -42,6 +45,10 @@ pub struct Subscription {
     framer: Framer,
     phase: Phase,
     replay: Option<Box<Replay>>,
+    /// Memory for the large event in the ring that it has waited for.
+    reserved: Option<Box<Charge>>,
+    /// Counted only for compact SSE.
+    bytes_since_id: usize,
     is_strict: bool,
     /// Whether SSE control events are on.
     has_control: bool,
@@ -67,6 +74,8 @@ enum Phase {
     Reading(RingCursor),
     /// Has the ring's own position, so it sends its view's shared frames, ids included.
     SharingFrames { seq: u64 },
+    /// Its next event in the ring is large, and the budget has no room for it.
+    WaitingForMemory(AbortOnDropHandle<Charge>),
     /// The topic has changed. Waits for its position to be checked against the topic as it is now.
     Rejoining(BoxFuture<'static, Result<Rejoin, LogError>>),
 }
@@ -91,7 +100,8 @@ pub enum Ending {
 enum Wake {
     Ring,
     Timer,
-    Slice(Result<Slice, LogError>),
+    Slice(Box<Result<Slice, LogError>>),
+    Memory(Option<Box<Charge>>),
     Rejoin(Box<Result<Rejoin, LogError>>),
 }
 
@@ -145,6 +155,10 @@ impl Subscription {
     /// client if memory runs short.
     pub fn stall(&mut self, chunk: &Chunk) -> Stall {
         self.replay = None;
+        self.reserved = None;
+        if let Phase::WaitingForMemory(_) = self.phase {
+            self.phase = Phase::Seeking;
+        }
         let charged = chunk.charge.as_ref().map(|charge| charge.bytes());
         let budget = &self.feed.context.budget;
         match charged {
@@ -163,7 +177,8 @@ impl Subscription {
         self.feed.context.config.heartbeat.0
     }
 
-    fn output(&mut self, chunk: Chunk) -> Output {
+    fn output(&mut self, mut chunk: Chunk) -> Output {
+        self.write_position_if_compact(&mut chunk);
         self.last_output = Instant::now();
         Output { chunk, ending: None }
     }
@@ -185,16 +200,18 @@ impl Subscription {
             self.timer.as_mut().reset(due);
         }
 
-        let rejoin: OptionFuture<_> = match &mut self.phase {
-            Phase::Rejoining(rejoin) => Some(rejoin).into(),
-            _ => None.into(),
+        let (rejoin, memory): (OptionFuture<_>, OptionFuture<_>) = match &mut self.phase {
+            Phase::Rejoining(rejoin) => (Some(rejoin).into(), None.into()),
+            Phase::WaitingForMemory(memory) => (None.into(), Some(memory).into()),
+            _ => (None.into(), None.into()),
         };
         let slice: OptionFuture<_> = self.replay.as_mut().map(|replay| replay.next()).into();
         tokio::select! {
             biased;
             () = notified => Wake::Ring,
             () = &mut self.timer => Wake::Timer,
-            Some(Some(slice)) = slice => Wake::Slice(slice),
+            Some(Some(slice)) = slice => Wake::Slice(Box::new(slice)),
+            Some(memory) = memory => Wake::Memory(memory.ok().map(Box::new)),
             Some(rejoin) = rejoin => Wake::Rejoin(Box::new(rejoin)),
         }
     }

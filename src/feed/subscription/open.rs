@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::{Phase, Subscription};
+use crate::config::Size;
 use crate::event::Projection;
 use crate::feed::chunk::Chunk;
 use crate::feed::cursor::Cursor;
@@ -27,6 +28,10 @@ pub struct Opened {
 
 impl Subscription {
     pub async fn open(feed: Arc<Feed>, options: Options) -> Result<Opened, StartError> {
+        let filters = &feed.context.large_filters;
+        let filter = filters
+            .admit(options.filter.clone())
+            .ok_or(StartError::FiltersFull(Size(filters.limit_bytes)))?;
         let start = Start::resolve(&feed, &options).await?;
         let until = match options.until {
             Some(until) => Some(until.resolve(&feed, &start, options.now_ms).await?),
@@ -50,9 +55,11 @@ impl Subscription {
 
         let key = ViewKey {
             assignment: start.assignment,
-            filter: options.filter,
+            filter,
             projection: Arc::new(Projection::new(&options.fields)),
             format: options.format,
+            is_compact: options.compact && options.format == Format::Sse,
+            is_compressed: options.compress,
         };
         let ring = feed.ring_of(&start.live);
         let view = ring.subscribe(&feed.stream, key, feed.context.config.cursor_format);
@@ -73,6 +80,8 @@ impl Subscription {
             framer,
             phase: Phase::Seeking,
             replay: None,
+            reserved: None,
+            bytes_since_id: 0,
             is_strict: options.strict,
             has_control,
             wants_identity: options.wants_identity,

@@ -75,6 +75,10 @@ impl Subscription {
 
         self.join_ring(start);
         if gaps.is_empty() {
+            // The client adds later offsets to its last id, so that must have their epochs.
+            if self.framer.spec.key.is_compact {
+                self.write_position(chunk);
+            }
             return Ok(());
         }
         if self.has_control {

@@ -1,9 +1,14 @@
 //! What a subscription does each time it wakes. Nothing here waits.
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::{Ending, Phase, Subscription, Wake};
+use crate::event::Line;
+use crate::feed::budget::Charge;
 use crate::feed::chunk::Chunk;
-use crate::feed::replay::{Replay, Slice};
+use crate::feed::replay::Replay;
 use crate::feed::ring::{RingCursor, RingRead};
+use crate::feed::slice::Slice;
 use crate::feed::view::OnKeep;
 use crate::log::LogError;
 use crate::topic::Closed;
@@ -26,7 +31,12 @@ impl Subscription {
                 if let Some(replay) = &mut self.replay {
                     replay.grow_window();
                 }
-                Some(slice)
+                Some(*slice)
+            }
+            Wake::Memory(reserved) => {
+                self.reserved = reserved;
+                self.phase = Phase::Seeking;
+                None
             }
             Wake::Ring | Wake::Timer => self.replay.as_mut().and_then(|replay| replay.try_next()),
         };
@@ -37,6 +47,7 @@ impl Subscription {
             self.framer.adopt_epochs(&self.ring.head());
         }
         let next = if self.framer.is_full() { Next::Wait } else { self.read_ring(chunk)? };
+        self.reserved = None;
         self.warn_of_undecodable(chunk);
         if self.framer.is_finished() {
             return Err(Ending::Complete);
@@ -56,7 +67,9 @@ impl Subscription {
     ) -> Result<(), Ending> {
         match slice {
             Ok(slice) => {
-                slice.frame(&mut self.framer, chunk);
+                if let Some(replay) = &mut self.replay {
+                    replay.frame(slice, &mut self.framer, chunk);
+                }
                 // The partition may have reached the ring now.
                 self.phase = Phase::Seeking;
             }
@@ -83,7 +96,7 @@ impl Subscription {
 
     fn read_ring(&mut self, chunk: &mut Chunk) -> Result<Next, Ending> {
         let seq = match &self.phase {
-            Phase::Rejoining(_) => return Ok(Next::Wait),
+            Phase::Rejoining(_) | Phase::WaitingForMemory(_) => return Ok(Next::Wait),
             Phase::Seeking => {
                 self.phase = Phase::Reading(self.ring.seek(&self.framer, &self.ring_floor));
                 return self.read_ring(chunk);
@@ -99,6 +112,9 @@ impl Subscription {
         if read.next_seq != seq {
             self.frame_ring_read(&read, chunk);
         }
+        if let Phase::WaitingForMemory(_) = self.phase {
+            return Ok(Next::Wait);
+        }
         if !read.is_at_head || self.framer.is_finished() {
             return Ok(Next::Again);
         }
@@ -111,7 +127,7 @@ impl Subscription {
     }
 
     fn frame_ring_read(&mut self, read: &RingRead, chunk: &mut Chunk) {
-        let Self { framer, ring, view, phase, .. } = self;
+        let Self { feed, framer, ring, view, phase, reserved, .. } = self;
         // If the chunk fills up, the phase stays `Seeking`, and the next step finds its place again.
         let (mut is_sharing, behind) = match std::mem::replace(phase, Phase::Seeking) {
             Phase::Reading(cursor) => (false, cursor.behind),
@@ -121,7 +137,7 @@ impl Subscription {
         let charge_ring = |seq, bytes| ring.charge(seq, bytes);
         let should_keep = read.is_shared && view.0.subscribers() > 1;
         let on_keep: Option<OnKeep> = if should_keep { Some(&charge_ring) } else { None };
-        let mut last_shared = None;
+        let mut is_last_shared = false;
 
         for found in &read.batches {
             let batch = &found.batch;
@@ -129,14 +145,35 @@ impl Subscription {
             is_sharing =
                 is_sharing || (behind.is_empty() && framer.can_share_frames_from(&batch.before));
             let events_before = chunk.events;
-            if is_sharing && should_keep && events < framer.room() {
+            // A client that is slow keeps a large event alive after it has left the ring.
+            let mut lines = None;
+            if found.weight >= Line::LARGE_BYTES {
+                let budget = &feed.context.budget;
+                let lines = lines.insert(found.lines(&framer.spec.key.projection, on_keep));
+                let charge = reserved.take().map_or_else(|| budget.charge(0), |reserved| *reserved);
+                match hold_large(lines, charge) {
+                    Ok(charge) if charge.bytes() == 0 => {}
+                    Ok(charge) => chunk.add_charge(charge),
+                    Err(bytes) => {
+                        if is_last_shared {
+                            framer.advance_to(&batch.before, &behind);
+                        }
+                        let budget = budget.clone();
+                        let reserve = tokio::spawn(async move { budget.reserve(bytes).await });
+                        *phase = Phase::WaitingForMemory(AbortOnDropHandle::new(reserve));
+                        return;
+                    }
+                }
+            }
+            is_last_shared = is_sharing && should_keep && events < framer.room();
+            if is_last_shared {
                 chunk.push_shared(found.shared_frames(&framer.spec, &charge_ring));
                 chunk.events += events;
                 framer.events += events;
-                last_shared = Some(found);
             } else {
-                found.frame(framer, &behind, on_keep, chunk);
-                last_shared = None;
+                let lines =
+                    lines.unwrap_or_else(|| found.lines(&framer.spec.key.projection, on_keep));
+                found.frame(&lines, framer, &behind, chunk);
             }
             // An event that waited in the ring for a resume says nothing about latency.
             if is_sharing && chunk.events > events_before && batch.arrived >= self.opened {
@@ -147,8 +184,8 @@ impl Subscription {
             }
         }
         framer.advance_to(&read.reached, &behind);
-        if let Some(found) = last_shared {
-            framer.has_moved = found.batch.seq + 1 < read.next_seq || !found.ends_batch();
+        if is_last_shared {
+            framer.has_moved = read.ends_after_last_id(&framer.spec);
         }
         let seq = read.next_seq;
         *phase = if is_sharing {
@@ -192,4 +229,14 @@ impl Subscription {
         self.warn_of_unreadable(error, chunk);
         Ok(())
     }
+}
+
+/// Adds the large lines to the charge. If one does not fit, returns how many bytes all of them need.
+fn hold_large(lines: &[Line], mut charge: Charge) -> Result<Charge, usize> {
+    let large = || lines.iter().filter(|line| line.is_large());
+    if !large().all(|line| charge.try_hold(line)) {
+        return Err(large().map(Line::held_bytes).sum());
+    }
+    charge.resize(0);
+    Ok(charge)
 }

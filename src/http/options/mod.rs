@@ -16,7 +16,7 @@ use crate::event::Path;
 use crate::event::time::now_ms;
 use crate::feed::{Cursor, CursorError, Format, Options, Parts};
 
-pub const NAMES: [&str; 13] = [
+pub const NAMES: [&str; 14] = [
     "parts",
     "offsets",
     "since",
@@ -30,6 +30,7 @@ pub const NAMES: [&str; 13] = [
     "strict",
     "compress",
     "control",
+    "compact",
 ];
 
 const TIME_NAMES: [&str; 3] = ["since", "since_per_partition", "until"];
@@ -44,16 +45,11 @@ pub struct RequestContext<'a> {
     pub limits: &'a Limits,
 }
 
-pub struct ParsedOptions {
-    pub options: Options,
-    pub compress: bool,
-}
-
 pub fn parse(
     query: &str,
     body: Map<String, Value>,
     context: &RequestContext,
-) -> Result<ParsedOptions, ApiError> {
+) -> Result<Options, ApiError> {
     let mut params = query::params(query, &NAMES)?.without_unset_times(&TIME_NAMES);
     params.overlay(Params::new(body, &NAMES, "option")?.without_unset_times(&TIME_NAMES));
     let now_ms = now_ms();
@@ -94,9 +90,14 @@ pub fn parse(
         ),
         strict: params.get("strict", value::flag)?.unwrap_or(context.strict_by_default),
         control: params.get("control", value::flag)?.unwrap_or(context.control_by_default),
+        compact: params.get("compact", value::flag)?.unwrap_or(false),
+        compress: params.get("compress", value::flag)?.unwrap_or(false),
         format: context.format,
         ..Options::default()
     };
+    if options.compact {
+        apply_compact(&mut options, &params, context)?;
+    }
     params.get("identity", |value| {
         let text = value::text(value)?.trim();
         if text.is_empty() {
@@ -128,7 +129,29 @@ pub fn parse(
             .get("since_per_partition", |value| value::per_partition(value, time))?
             .unwrap_or_default(),
     );
-    Ok(ParsedOptions { options, compress: params.get("compress", value::flag)?.unwrap_or(false) })
+    Ok(options)
+}
+
+/// Compact SSE has its ids in control events. Its client resumes with the last one as `cursor`, and
+/// with the `offsets` that it has reached since.
+fn apply_compact(
+    options: &mut Options,
+    params: &Params,
+    context: &RequestContext,
+) -> Result<(), ApiError> {
+    if context.format == Format::Sse {
+        if params.get("control", value::flag)? == Some(false) {
+            return Err(ApiError::invalid(
+                "compact SSE has its ids in control events; leave control out",
+            ));
+        }
+        options.control = true;
+    }
+    // A browser repeats its first request's offsets with each `Last-Event-ID`.
+    if context.last_event_id.is_none() {
+        options.cursor = options.cursor.take().map(|cursor| cursor.with_offsets(&options.offsets));
+    }
+    Ok(())
 }
 
 fn part(value: &Value) -> Result<u32, String> {

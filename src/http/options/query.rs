@@ -26,7 +26,9 @@ fn parse(query: &str) -> Result<Map<String, Value>, ApiError> {
         // Some libraries write a list as `fields[]=a&fields[]=b`.
         let name = name.strip_suffix("[]").unwrap_or(&name);
         let value = match text.trim() {
-            "" if !pair.contains('=') && matches!(name, "strict" | "compress" | "control") => {
+            "" if !pair.contains('=')
+                && matches!(name, "strict" | "compress" | "control" | "compact") =>
+            {
                 Value::Bool(true)
             }
             "" | "null" => Value::Null,

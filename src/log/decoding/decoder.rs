@@ -6,7 +6,7 @@ use super::framing::{SchemaId, unframe};
 use super::output::Bounds;
 use super::registry::{Format, Registry};
 use crate::articles::{self, Visibility};
-use crate::event::Event;
+use crate::event::{Event, Member};
 use crate::log::{DecodeError, DecodeErrorKind, LogError, PayloadError, Record, Undecoded};
 
 /// Decodes the records of one topic, with buffers that serve one record at a time.
@@ -16,7 +16,12 @@ pub struct RecordDecoder {
     bounds: Bounds,
     /// The value that is passed on, where that is not the record's own.
     value: Vec<u8>,
-    scratch: Vec<u8>,
+    /// Its top-level members, if the decoder has listed them.
+    members: Vec<Member>,
+    /// The top-level fields that the reader needs. Others may be left out.
+    pub(super) wanted: Option<Arc<[String]>>,
+    /// Spares the registry's lock, since most records have the schema of the one before.
+    last_format: Option<(SchemaId, Arc<Format>)>,
     undecoded: Option<Undecoded>,
 }
 
@@ -42,7 +47,9 @@ impl RecordDecoder {
             registry,
             bounds,
             value: Vec::new(),
-            scratch: Vec::new(),
+            members: Vec::new(),
+            wanted: None,
+            last_format: None,
             undecoded: None,
         }
     }
@@ -81,19 +88,23 @@ impl RecordDecoder {
 
     /// For an article that an earlier weir archived as JSON, under its Avro names.
     pub fn rename_article<'a>(&'a mut self, record: Record<'a>) -> Record<'a> {
-        let outcome = public_json(record.value.unwrap_or_default(), &mut self.value);
+        self.members.clear();
+        let article = record.value.unwrap_or_default();
+        let outcome = match articles::write_public_json(article, &mut self.value) {
+            Visibility::Public => Ok(()),
+            Visibility::Internal => Err(Undecoded::Hidden),
+        };
         self.apply(outcome, record)
     }
 
-    /// Frees the buffers, which are as large as the largest record so far.
-    pub(super) fn release_buffers(&mut self) {
+    /// Frees the buffer, which is as large as the largest record so far.
+    pub(super) fn release_buffer(&mut self) {
         self.value = Vec::new();
-        self.scratch = Vec::new();
     }
 
     fn apply<'a>(&'a mut self, outcome: Outcome, record: Record<'a>) -> Record<'a> {
         match outcome {
-            Ok(()) => Record { value: Some(&self.value), ..record },
+            Ok(()) => Record { value: Some(&self.value), members: &self.members, ..record },
             Err(reason) => Record { undecoded: Some(self.undecoded.insert(reason)), ..record },
         }
     }
@@ -110,9 +121,18 @@ impl RecordDecoder {
             );
             return Ok(Err(failed(DecodeErrorKind::NoRegistry, cause)));
         };
-        let format =
-            registry.format(&self.topic, id).map_err(|error| SchemaUnavailable { id, error })?;
-        Ok(self.decode_payload(&format, id, payload, source))
+        let format = match self.last_format.take() {
+            Some((last, format)) if last == id => format,
+            _ => {
+                registry.format(&self.topic, id).map_err(|error| SchemaUnavailable { id, error })?
+            }
+        };
+        let outcome = self.decode_payload(&format, id, payload, source);
+        // The registry asks again for a schema that was unusable.
+        if !matches!(*format, Format::Unusable(_)) {
+            self.last_format = Some((id, format));
+        }
+        Ok(outcome)
     }
 
     fn decode_payload(
@@ -123,6 +143,7 @@ impl RecordDecoder {
         source: IdSource,
     ) -> Outcome {
         let misfit = |error: PayloadError| failed(error.kind(), format!("schema {id}: {error}"));
+        self.members.clear();
         match format {
             Format::Unusable(error) => Err(Undecoded::Failed(error.clone())),
             // With the id in a header, a value that is JSON does not get here.
@@ -134,26 +155,18 @@ impl RecordDecoder {
             Format::Protobuf(codec) => {
                 codec.decode(payload, self.bounds, &mut self.value).map_err(misfit)
             }
-            Format::Avro(codec) | Format::Article(codec) => {
-                let unread = codec.decode(payload, self.bounds, &mut self.value).map_err(misfit)?;
+            Format::Avro(codec) => {
+                let Self { bounds, wanted, value, members, .. } = self;
+                let decoded = codec
+                    .decode_fields(payload, *bounds, wanted.as_deref(), value, members)
+                    .map_err(misfit)?;
                 // Almost any bytes start a valid Avro value. After a prefix, other clients allow more.
-                if unread > 0 && source == IdSource::Header {
+                if decoded.unread_bytes > 0 && source == IdSource::Header {
                     return Err(misfit(PayloadError::Mismatch));
                 }
-                if let Format::Article(_) = format {
-                    std::mem::swap(&mut self.value, &mut self.scratch);
-                    return public_json(&self.scratch, &mut self.value);
-                }
-                Ok(())
+                if decoded.is_internal { Err(Undecoded::Hidden) } else { Ok(()) }
             }
         }
-    }
-}
-
-fn public_json(article: &[u8], public: &mut Vec<u8>) -> Outcome {
-    match articles::write_public_json(article, public) {
-        Visibility::Public => Ok(()),
-        Visibility::Internal => Err(Undecoded::Hidden),
     }
 }
 

@@ -5,7 +5,12 @@ use crate::log::decode_error::PayloadError;
 type Result<T> = std::result::Result<T, PayloadError>;
 
 /// Takes a base-128 number off the front of `input`.
+#[inline]
 pub fn take_varint(input: &mut &[u8]) -> Result<u64> {
+    if let [byte @ ..0x80, rest @ ..] = *input {
+        *input = rest;
+        return Ok(u64::from(*byte));
+    }
     let last = input.iter().take(10).position(|byte| *byte < 0x80);
     let bytes = take(input, last.ok_or(PayloadError::Mismatch)? + 1)?;
     Ok(bytes.iter().rev().fold(0, |bits, byte| bits << 7 | u64::from(byte & 0x7F)))

@@ -18,6 +18,8 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
+
 use self::decoder::RecordDecoder;
 use self::framing::SchemaId;
 pub use self::output::Bounds;
@@ -47,8 +49,11 @@ struct DecodingReader {
     decoder: RecordDecoder,
     /// How long to wait for a schema before giving up. `None` in the live reader, which never does.
     timeout: Option<Duration>,
-    /// The schema that the next record needs, and since when.
+    /// The schema that could not be fetched, and since when. It outlasts a new assignment, so that
+    /// a reader that is moved back and forth times out too.
     awaited: Option<(SchemaId, Instant)>,
+    /// Whether the next record needs that schema.
+    is_blocked: bool,
 }
 
 struct ArchivedRecords {
@@ -77,11 +82,13 @@ impl DecodingLog {
 impl DecodingReader {
     /// Whether the next record's schema is still missing. Fails once that has lasted too long.
     fn is_waiting(&mut self) -> Result<bool, LogError> {
-        let (Some((id, since)), Some(registry)) = (self.awaited, &self.decoder.registry) else {
+        let awaited = self.awaited.filter(|_| self.is_blocked);
+        let (Some((id, since)), Some(registry)) = (awaited, &self.decoder.registry) else {
             return Ok(false);
         };
         let Err(error) = registry.format(&self.decoder.topic, id) else {
             self.awaited = None;
+            self.is_blocked = false;
             return Ok(false);
         };
         match self.timeout {
@@ -100,9 +107,17 @@ impl Reader for DecodingReader {
 
     fn assign(&mut self, from: &Cut) -> Result<(), LogError> {
         if from != self.reader.position() {
-            self.awaited = None;
+            self.is_blocked = false;
         }
         self.reader.assign(from)
+    }
+
+    fn want_fields(&mut self, names: Option<Arc<[String]>>) {
+        self.decoder.wanted = names;
+    }
+
+    fn arrival(&self) -> Option<Arc<Notify>> {
+        if self.is_blocked { None } else { self.reader.arrival() }
     }
 
     fn position(&self) -> &Cut {
@@ -119,23 +134,34 @@ impl Reader for DecodingReader {
             return Ok(());
         }
         let mut held_back = None;
+        let mut has_records = false;
         let outcome = self.reader.poll(wait, &mut |step| {
             let Some(record) = step.record else { return sink(step) };
             match self.decoder.decode(record) {
-                Ok(record) => sink(Step { record: Some(record), ..step }),
+                Ok(record) => {
+                    has_records = true;
+                    sink(Step { record: Some(record), ..step })
+                }
                 Err(unavailable) => {
                     held_back = Some((unavailable.id, step.partition, record.offset));
                     ControlFlow::Break(())
                 }
             }
         });
-        self.decoder.release_buffers();
+        self.decoder.release_buffer();
         outcome?;
         let Some((id, partition, offset)) = held_back else { return Ok(()) };
-        self.awaited = Some((id, Instant::now()));
+        if self.awaited.is_none_or(|(awaited, _)| awaited != id) {
+            self.awaited = Some((id, Instant::now()));
+        }
+        self.is_blocked = true;
         let mut position = self.reader.position().clone();
         position.insert(partition, offset);
-        self.reader.assign(&position)
+        self.reader.assign(&position)?;
+        if !has_records && self.is_waiting()? {
+            std::thread::sleep(wait.min(RETRY_INTERVAL));
+        }
+        Ok(())
     }
 }
 
@@ -160,6 +186,7 @@ impl Log for DecodingLog {
             decoder: self.decoder(topic),
             timeout,
             awaited: None,
+            is_blocked: false,
         }))
     }
 

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use super::client::{RegisteredSchema, RegistryClient};
 use super::framing::SchemaId;
 use super::{avro, protobuf};
-use crate::articles;
 use crate::config::{ConfigError, SchemaRegistry};
 use crate::log::LogError;
 use crate::log::decode_error::{DecodeError, DecodeErrorKind};
@@ -23,8 +22,6 @@ const STALL_MEMORY: Duration = Duration::from_secs(10);
 
 pub enum Format {
     Avro(avro::Codec),
-    /// Avro that is served as Wikimedia's public JSON.
-    Article(avro::Codec),
     Protobuf(protobuf::Codec),
     Json,
     /// Waiting would not mend it, and would stop the whole topic.
@@ -137,11 +134,7 @@ fn compile(schema: &RegisteredSchema) -> anyhow::Result<Format> {
     match schema.kind.as_str() {
         "AVRO" => {
             let texts: Vec<_> = references.map(|(_, text)| text).collect();
-            let codec = avro::Codec::new(&schema.text, &texts)?;
-            if codec.name().as_deref() == Some(articles::AVRO_NAME) {
-                return Ok(Format::Article(codec));
-            }
-            Ok(Format::Avro(codec))
+            avro::Codec::new(&schema.text, &texts).map(Format::Avro)
         }
         "PROTOBUF" => protobuf::Codec::new(&schema.text, &references.collect::<Vec<_>>())
             .map(Format::Protobuf),

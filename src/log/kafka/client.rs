@@ -102,6 +102,20 @@ impl Settings {
         self.properties.contains_key(property)
     }
 
+    /// Consumers always log at the debug level, which is shown only if the operator asks for it.
+    pub fn log_consumer_line(&self, syslog_level: i32, facility: &str, message: &str) {
+        if syslog_level < RDKafkaLogLevel::Debug as i32 || self.sets("debug") {
+            log_line(syslog_level, facility, message);
+        }
+    }
+
+    /// The same, with a property that the operator has not set.
+    pub fn with_default(&self, property: &str, value: &str) -> Self {
+        let mut settings = self.clone();
+        settings.properties.entry(property.to_owned()).or_insert_with(|| value.to_owned());
+        settings
+    }
+
     pub fn consumer(
         &self,
         purpose: Purpose,
@@ -246,7 +260,7 @@ impl ClientContext for Context {
 impl ConsumerContext for Context {}
 
 /// Every client repeats each connection failure, and weir reports an outage once by itself.
-pub fn log_line(syslog_level: i32, facility: &str, message: &str) {
+fn log_line(syslog_level: i32, facility: &str, message: &str) {
     if syslog_level <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "FAIL" | "CONFWARN") {
         tracing::warn!(target: "librdkafka", facility, "{message}");
     } else {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::log::Purpose;
 
-const LIVE: Duration = Duration::from_millis(500);
+pub const LIVE: Duration = Duration::from_millis(500);
 /// Each wait, and the silence after which the next is tried.
 const REPLAY: [(Duration, Duration); 3] = [
     (Duration::from_millis(5), Duration::from_millis(1500)),

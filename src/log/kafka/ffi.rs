@@ -259,7 +259,7 @@ pub enum Fetched<'a> {
 
 /// A consumer and its queue of fetched records.
 pub struct FetchQueue<C: ConsumerContext> {
-    /// DeclaredSettings first, because it must be dropped before its consumer.
+    /// Declared first, because it must be dropped before its consumer.
     queue: Owned<sys::rd_kafka_queue_t>,
     pub consumer: BaseConsumer<C>,
     /// The headers of the latest record.
@@ -284,20 +284,34 @@ impl<C: ConsumerContext> FetchQueue<C> {
 
     /// Shows the next event to `handle`, unless none comes in time.
     pub fn poll<T>(&mut self, wait: Duration, handle: impl FnOnce(Fetched) -> T) -> Option<T> {
+        let event = self.next_event(wait)?;
+        Some(handle(read_event(&event, &mut self.headers, None)))
+    }
+
+    /// As [`Self::poll`], with the name of the event's topic. That is empty if it has none.
+    pub fn poll_with_topic(&mut self, wait: Duration, handle: impl FnOnce(&str, Fetched)) {
+        if let Some(event) = self.next_event(wait) {
+            let mut topic = String::new();
+            let fetched = read_event(&event, &mut self.headers, Some(&mut topic));
+            handle(&topic, fetched);
+        }
+    }
+
+    fn next_event(&self, wait: Duration) -> Option<Owned<sys::rd_kafka_event_t>> {
         // SAFETY: the queue is alive, and the event is ours.
-        let event = unsafe {
+        unsafe {
             Owned::new(
                 sys::rd_kafka_queue_poll(self.queue.get(), millis(wait)),
                 sys::rd_kafka_event_destroy,
             )
-        }?;
-        Some(handle(read_event(&event, &mut self.headers)))
+        }
     }
 }
 
 fn read_event<'a>(
     event: &'a Owned<sys::rd_kafka_event_t>,
     headers: &'a mut Vec<u8>,
+    topic: Option<&mut String>,
 ) -> Fetched<'a> {
     // SAFETY: each accessor suits the event's type, and the payload is borrowed from the event.
     unsafe {
@@ -306,6 +320,9 @@ fn read_event<'a>(
                 let Some(message) = sys::rd_kafka_event_message_next(event.get()).as_ref() else {
                     return Fetched::Other;
                 };
+                if let Some(topic) = topic {
+                    *topic = text(sys::rd_kafka_topic_name(message.rkt));
+                }
                 let value = (!message.payload.is_null())
                     .then(|| slice(message.payload.cast::<u8>(), message.len));
                 let key = (!message.key.is_null())
@@ -324,6 +341,9 @@ fn read_event<'a>(
                     sys::rd_kafka_event_topic_partition(event.get()),
                     sys::rd_kafka_topic_partition_destroy,
                 );
+                if let (Some(topic), Some(place)) = (topic, &place) {
+                    *topic = text((*place.get()).topic);
+                }
                 let place = place.map(|place| {
                     (Partition((*place.get()).partition as u32), (*place.get()).offset)
                 });

@@ -5,18 +5,22 @@ mod epoch_ends;
 mod fetch_wait;
 mod ffi;
 mod first_seen;
+mod inbox;
+mod live_reader;
 mod lookup;
 mod metadata_topics;
 mod oauth;
 mod producer;
 mod reader;
 mod record_limit;
+mod shared_consumer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use self::client::Settings;
 use self::first_seen::{FirstSeen, Recalled};
+use self::live_reader::LiveReaders;
 use self::lookup::Lookups;
 use self::producer::{Message, Producer};
 use self::reader::KafkaReader;
@@ -31,6 +35,7 @@ pub struct KafkaLog {
     settings: Settings,
     metadata_prefix: String,
     lookups: Lookups,
+    live_readers: LiveReaders,
     producer: Option<Producer>,
     metadata_producer: Producer,
     record_limits: RecordLimits,
@@ -44,6 +49,7 @@ impl KafkaLog {
         Ok(Arc::new(Self {
             metadata_prefix: config.kafka.metadata_prefix.clone(),
             lookups: Lookups::new(settings.clone(), config.timeouts.lookup.0)?,
+            live_readers: LiveReaders::new(settings.clone(), config.streams.len()),
             producer: config
                 .kafka
                 .allow_publish
@@ -136,6 +142,9 @@ impl Log for KafkaLog {
     }
 
     fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError> {
+        if purpose == Purpose::Live {
+            return self.live_readers.open(topic);
+        }
         Ok(Box::new(KafkaReader::new(self.settings.clone(), topic, purpose)?))
     }
 

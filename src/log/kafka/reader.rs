@@ -9,16 +9,13 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset as KafkaOffset, TopicPartitionList};
 
-use super::client::{Context, Settings, log_line};
+use super::client::{Context, Settings};
 use super::fetch_wait::FetchWait;
 use super::ffi::{Failure, FetchQueue, Fetched};
 use crate::log::{Cut, LogError, Partition, Purpose, Reader, Step, TopicId};
 
 /// How often a reader that gets nothing looks at its token and its fetch wait.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-
-/// In syslog's numbering.
-const DEBUG_LEVEL: i32 = 7;
 
 pub struct KafkaReader {
     settings: Settings,
@@ -103,6 +100,10 @@ impl Reader for KafkaReader {
             };
             self.reassign(from).map_err(failed)?;
             self.position.clone_from(from);
+            if from.is_empty() {
+                // What was prefetched is freed only when the queue is polled.
+                self.poll_consumer(Duration::ZERO, &mut |_| ControlFlow::Continue(()))?;
+            }
         }
         Ok(())
     }
@@ -158,12 +159,10 @@ impl KafkaReader {
                         return classify(topic, position, partition, failure).map(|()| None);
                     }
                     Fetched::Log { level, facility, message } => {
-                        if new_topic_id(&message).is_some_and(|id| !id.matches(*expected_id)) {
+                        if new_topic_id(&message).is_some_and(|(_, id)| !id.matches(*expected_id)) {
                             return Err(LogError::Changed(topic.clone()));
                         }
-                        if level < DEBUG_LEVEL || settings.sets("debug") {
-                            log_line(level, &facility, &message);
-                        }
+                        settings.log_consumer_line(level, &facility, &message);
                         return Ok(None);
                     }
                     Fetched::Other => return Ok(None),
@@ -198,12 +197,13 @@ pub fn open_queue(
         .ok_or_else(|| LogError::Refused("kafka.properties: group.id must not be empty".to_owned()))
 }
 
-/// The id in librdkafka's line "Topic NAME changed id from OLD to NEW". It comes before any record
-/// of the topic with that id.
-fn new_topic_id(log_line: &str) -> Option<TopicId> {
-    let (_, new) = log_line.split_once(" changed id from ")?.1.split_once(" to ")?;
+/// The name and new id in librdkafka's line "Topic NAME changed id from OLD to NEW". It comes before
+/// any record of the topic with that id.
+pub fn new_topic_id(log_line: &str) -> Option<(&str, TopicId)> {
+    let (start, ids) = log_line.split_once(" changed id from ")?;
+    let (_, new) = ids.split_once(" to ")?;
     let uuid = u128::from_be_bytes(STANDARD_NO_PAD.decode(new.trim()).ok()?.try_into().ok()?);
-    Some(TopicId((uuid >> 64) as u64 ^ uuid as u64))
+    Some((start.rsplit(' ').next()?, TopicId((uuid >> 64) as u64 ^ uuid as u64)))
 }
 
 /// `Ok` for what librdkafka recovers from by itself, such as a lost connection. After most errors
@@ -256,7 +256,7 @@ mod tests {
     fn the_topic_id_is_read_from_librdkafkas_line() {
         let line =
             "[thrd:main]: Topic a changed id from AAAAAAAAAAAAAAAAAAAAAA to AAAAAAAAAAMAAAAAAAAA/w";
-        assert_eq!(new_topic_id(line), Some(TopicId(3 ^ 0xff)));
+        assert_eq!(new_topic_id(line), Some(("a", TopicId(3 ^ 0xff))));
         assert_eq!(new_topic_id("Topic a changed state unknown -> exists"), None);
     }
 }

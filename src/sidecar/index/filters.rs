@@ -35,7 +35,7 @@ impl Sidecar {
 
     /// Handles only equality with plain strings. Numbers, booleans and times have several
     /// spellings, which the transformer may map to different keys.
-    fn transformed_predicate(&self, index: &Definition, op: Op, values: &[&Scalar]) -> Predicate {
+    fn transformed_predicate(&self, index: &Definition, op: Op, values: &[Scalar]) -> Predicate {
         let build = || {
             let inputs = values.iter().map(|value| {
                 let is_plain = value.number().is_none()

@@ -32,7 +32,7 @@ use crate::config::Size;
 pub const COMMAND: &str = "sql-worker";
 const MAX_THREADS: usize = 4;
 const STACK_BYTES: usize = 32 << 20;
-/// Address space for what glibc reserves for each thread, and for batches that DataFusion does not
+/// Address space for what the allocator reserves ahead, and for batches that DataFusion does not
 /// count.
 const SLACK_PER_THREAD: usize = 128 << 20;
 

@@ -2,7 +2,6 @@
 
 use apache_avro::Schema;
 use num_bigint::BigInt;
-use serde_json::Value;
 
 use crate::log::decoding::output::{NANOS_PER_DAY, format_time};
 
@@ -22,23 +21,36 @@ pub fn decimal(unscaled: &[u8], scale: usize) -> Option<String> {
     Some(format!("{sign}{whole}{}{fraction}", if scale > 0 { "." } else { "" }))
 }
 
-/// A time outside the years 0 to 9999 stays a number. `None` if the type is no kind of time.
-pub fn temporal(schema: &Schema, count: i64) -> Option<Value> {
-    let (nanos_each, layout) = match schema {
-        Schema::Date => (NANOS_PER_DAY, "%F"),
-        Schema::TimeMillis => (1_000_000, TIME_OF_DAY),
-        Schema::TimeMicros => (1000, TIME_OF_DAY),
-        Schema::TimestampMillis => (1_000_000, "%FT%T#Z"),
-        Schema::TimestampMicros => (1000, "%FT%T#Z"),
-        Schema::TimestampNanos => (1, "%FT%T#Z"),
-        Schema::LocalTimestampMillis => (1_000_000, "%FT%T#"),
-        Schema::LocalTimestampMicros => (1000, "%FT%T#"),
-        Schema::LocalTimestampNanos => (1, "%FT%T#"),
-        _ => return None,
-    };
-    let nanos = i128::from(count) * nanos_each;
-    if layout == TIME_OF_DAY && !(0..NANOS_PER_DAY).contains(&nanos) {
-        return Some(count.into());
+/// A kind of date or time.
+#[derive(Clone, Copy)]
+pub struct Temporal {
+    nanos_each: i128,
+    layout: &'static str,
+}
+
+impl Temporal {
+    pub fn of(schema: &Schema) -> Option<Self> {
+        let (nanos_each, layout) = match schema {
+            Schema::Date => (NANOS_PER_DAY, "%F"),
+            Schema::TimeMillis => (1_000_000, TIME_OF_DAY),
+            Schema::TimeMicros => (1000, TIME_OF_DAY),
+            Schema::TimestampMillis => (1_000_000, "%FT%T#Z"),
+            Schema::TimestampMicros => (1000, "%FT%T#Z"),
+            Schema::TimestampNanos => (1, "%FT%T#Z"),
+            Schema::LocalTimestampMillis => (1_000_000, "%FT%T#"),
+            Schema::LocalTimestampMicros => (1000, "%FT%T#"),
+            Schema::LocalTimestampNanos => (1, "%FT%T#"),
+            _ => return None,
+        };
+        Some(Self { nanos_each, layout })
     }
-    Some(format_time(nanos, layout).map_or(count.into(), Value::from))
+
+    /// `None` for a time outside its day, or the years 0 to 9999. That stays a number.
+    pub fn format(self, count: i64) -> Option<String> {
+        let nanos = i128::from(count) * self.nanos_each;
+        if self.layout == TIME_OF_DAY && !(0..NANOS_PER_DAY).contains(&nanos) {
+            return None;
+        }
+        format_time(nanos, self.layout)
+    }
 }
