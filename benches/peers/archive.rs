@@ -84,7 +84,7 @@ pub async fn run(args: &Args, articles: &[Vec<u8>], report: &mut Report) -> Resu
     }
 
     let from_kafka = read_all(&server, "strict", records).await?.as_secs_f64();
-    topic.delete_records()?;
+    topic.delete_before(rdkafka::Offset::End)?;
     let from_archive = read_all(&server, "strict", records).await?.as_secs_f64();
     report.figure("weir", "replay from Kafka, MB a second", megabytes / from_kafka);
     report.figure("weir", "replay from the archive, MB a second", megabytes / from_archive);

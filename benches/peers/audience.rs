@@ -1,6 +1,7 @@
 //! Many live clients, and the check that each gets every one of its events once.
 
 use std::cell::RefCell;
+use std::io::Write;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,12 +9,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use memchr::memmem::Finder;
+use flate2::write::GzDecoder;
 use tokio::task::JoinSet;
 
 use crate::client::{Connection, SSE};
-use crate::events::{self, MARK, MARK_LENGTH};
-use crate::fan_out::Load;
+use crate::events::{self, Marks, add_to_checksum};
+use crate::load::Load;
 use crate::servers::Inlet;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(120);
@@ -31,10 +32,6 @@ struct Tally {
     latencies: Vec<f64>,
 }
 
-fn hash(number: u32) -> u64 {
-    fastrand::Rng::with_seed(number.into()).u64(..)
-}
-
 impl Audience {
     pub async fn connect(address: &str, target: &str, load: &Load) -> Result<Self> {
         let tally = Rc::new(RefCell::new(Tally {
@@ -46,22 +43,32 @@ impl Audience {
         // Flat out there are tens of millions of deliveries, and a sample tells as much.
         let sample_every = if load.interval.is_some() { 1 } else { 61 };
         for client in 0..load.clients {
-            let filter = if load.is_filtered {
-                format!("&filters=audience=client-{client}")
-            } else {
-                String::new()
-            };
-            let mut connection =
-                Connection::open(address, &format!("{target}{filter}"), SSE).await?;
+            let mut target = target.to_owned();
+            if let Some(filter) = load.filter {
+                target += &format!("&{}", filter(client));
+            }
+            let mut gunzip = None;
+            if load.is_compressed {
+                target += "&compress";
+                gunzip = Some(GzDecoder::new(Vec::new()));
+            }
+            let mut connection = Connection::open(address, &target, SSE).await?;
             let (tally, delivered, mut marks) =
                 (audience.tally.clone(), audience.delivered.clone(), Marks::new());
             audience.readers.spawn_local(async move {
-                let take = |bytes: &[u8]| {
+                let take = |received: &[u8]| {
+                    let mut bytes = received;
+                    if let Some(gunzip) = &mut gunzip {
+                        gunzip.get_mut().clear();
+                        if gunzip.write_all(received).and_then(|()| gunzip.flush()).is_err() {
+                            return ControlFlow::Break(());
+                        }
+                        bytes = gunzip.get_ref();
+                    }
                     let (tally, now, mut count) = (&mut *tally.borrow_mut(), events::micros(), 0);
                     marks.find(bytes, |(number, sent)| {
                         count += 1;
-                        tally.checksums[client] =
-                            tally.checksums[client].wrapping_add(hash(number));
+                        add_to_checksum(&mut tally.checksums[client], number);
                         if (number as usize + client).is_multiple_of(sample_every) {
                             tally.latencies.push(f64::from(now.wrapping_sub(sent)) / 1000.0);
                         }
@@ -71,6 +78,15 @@ impl Audience {
                 };
                 connection.read(take).await
             });
+        }
+        for options in &load.bystanders {
+            let mut connection =
+                Connection::open(address, &format!("{target}&{options}"), SSE).await?;
+            let is_gzip = connection.head.contains("content-encoding: gzip");
+            ensure!(is_gzip == load.is_compressed, "{}", connection.head);
+            audience
+                .readers
+                .spawn_local(async move { connection.read(|_| ControlFlow::Continue(())).await });
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
         Ok(audience)
@@ -100,11 +116,11 @@ impl Audience {
             );
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
+        ensure!(self.readers.try_join_next().is_none(), "a client's response ended");
         let audiences = load.clients / load.copies();
         let mut checksums = vec![0u64; audiences];
         for number in 0..self.published {
-            let checksum = &mut checksums[number as usize % audiences];
-            *checksum = checksum.wrapping_add(hash(number));
+            add_to_checksum(&mut checksums[number as usize % audiences], number);
         }
         let tally = self.tally.borrow();
         ensure!(
@@ -112,32 +128,5 @@ impl Audience {
             "a client got the wrong events"
         );
         Ok(())
-    }
-}
-
-/// Finds the marks in a body, also those that span two pieces of it.
-struct Marks {
-    finder: Finder<'static>,
-    /// The body's last bytes, too few to hold a whole mark.
-    tail: Vec<u8>,
-}
-
-impl Marks {
-    fn new() -> Self {
-        Self { finder: Finder::new(MARK), tail: Vec::new() }
-    }
-
-    fn find(&mut self, bytes: &[u8], mut found: impl FnMut((u32, u32))) {
-        let overlap = bytes.len().min(MARK_LENGTH - 1);
-        self.tail.extend_from_slice(&bytes[..overlap]);
-        for text in [&self.tail, bytes] {
-            let marks = self
-                .finder
-                .find_iter(text)
-                .filter_map(|at| text.get(at + MARK.len()..at + MARK_LENGTH));
-            marks.for_each(|digits| found(events::read_mark(digits)));
-        }
-        self.tail.extend_from_slice(&bytes[overlap.max(bytes.len() - overlap)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(MARK_LENGTH - 1));
     }
 }

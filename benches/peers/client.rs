@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::io::ErrorKind;
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -17,6 +18,8 @@ thread_local! {
 }
 
 pub struct Connection {
+    /// In lower case.
+    pub head: String,
     socket: TcpStream,
     /// Body bytes that came with the head.
     early: Vec<u8>,
@@ -26,13 +29,20 @@ pub struct Connection {
 impl Connection {
     /// Returns once the response's head has come.
     pub async fn open(address: &str, target: &str, accept: &str) -> Result<Self> {
+        Self::send(address, &format!("GET {target}"), accept, "").await
+    }
+
+    /// `request` is the method and the target. The response is gzip if that has `compress`.
+    pub async fn send(address: &str, request: &str, accept: &str, body: &str) -> Result<Self> {
         let mut socket = TcpStream::connect(address).await?;
-        socket
-            .write_all(
-                format!("GET {target} HTTP/1.1\r\nHost: {address}\r\nAccept: {accept}\r\n\r\n")
-                    .as_bytes(),
-            )
-            .await?;
+        let mut text = format!("{request} HTTP/1.1\r\nHost: {address}\r\nAccept: {accept}\r\n");
+        if request.contains("compress") {
+            text += "Accept-Encoding: gzip, zstd\r\n";
+        }
+        if !body.is_empty() {
+            text += &format!("Content-Length: {}\r\n", body.len());
+        }
+        socket.write_all(format!("{text}\r\n{body}").as_bytes()).await?;
         let mut bytes = Vec::with_capacity(2048);
         let end = loop {
             ensure!(
@@ -49,12 +59,28 @@ impl Connection {
             socket,
             early: bytes[end..].to_vec(),
             chunks: head.contains("transfer-encoding: chunked").then(Chunks::default),
+            head,
         })
+    }
+
+    /// Reads at about this rate until the connection ends, which is an error.
+    pub async fn read_slowly(
+        &mut self,
+        bytes_a_second: usize,
+        mut count: impl FnMut(usize),
+    ) -> Result<()> {
+        let mut buffer = vec![0; bytes_a_second / 10];
+        loop {
+            let length = self.socket.read(&mut buffer).await?;
+            ensure!(length > 0, "the response was cut short");
+            count(length);
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
     }
 
     /// Passes on the body, piece by piece, until `sink` breaks or the body ends in good order.
     pub async fn read(&mut self, mut sink: impl FnMut(&[u8]) -> ControlFlow<()>) -> Result<()> {
-        let Self { socket, early, chunks } = self;
+        let Self { socket, early, chunks, .. } = self;
         let mut take = |bytes: &[u8]| match chunks {
             Some(chunks) => chunks.unwrap_into(bytes, &mut sink),
             None => sink(bytes),

@@ -5,13 +5,14 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use memchr::memmem::Finder;
 use serde_json::json;
 use weir::event::Event;
 use weir::synthetic::Generator;
 
 /// Followed by the event's number and the microsecond of its publishing, in eight hex digits each.
-pub const MARK: &[u8] = b"\"~bench\":\"";
-pub const MARK_LENGTH: usize = MARK.len() + 16;
+const MARK: &[u8] = b"\"~bench\":\"";
+const MARK_LENGTH: usize = MARK.len() + 16;
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -61,9 +62,59 @@ pub fn marked(event: &[u8], number: u32) -> Vec<u8> {
 }
 
 /// The number and the time in what follows [`MARK`].
-pub fn read_mark(digits: &[u8]) -> (u32, u32) {
+fn read_mark(digits: &[u8]) -> (u32, u32) {
     let both = digits
         .iter()
         .fold(0u64, |number, digit| number << 4 | u64::from((digit & 15) + 9 * (digit >> 6)));
     ((both >> 32) as u32, both as u32)
+}
+
+/// A word that no article has.
+pub fn word(number: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(number as u64);
+    (0..8).map(|_| random.lowercase()).collect()
+}
+
+/// Articles whose text each has one of the first `words`, in turn.
+pub fn with_words(articles: &[Vec<u8>], words: usize) -> Vec<Vec<u8>> {
+    const HTML: &[u8] = br#""html":""#;
+    let texts = articles.iter().filter_map(|article| {
+        Some(article.split_at(memchr::memmem::find(article, HTML)? + HTML.len()))
+    });
+    let numbered = texts.cycle().take(2000).enumerate();
+    numbered
+        .map(|(n, (start, rest))| [start, word(n % words).as_bytes(), b" ", rest].concat())
+        .collect()
+}
+
+/// The same for any order of a client's events.
+pub fn add_to_checksum(checksum: &mut u64, number: u32) {
+    *checksum = checksum.wrapping_add(fastrand::Rng::with_seed(number.into()).u64(..));
+}
+
+/// Finds the marks in a body, also those that span two pieces of it.
+pub struct Marks {
+    finder: Finder<'static>,
+    /// The body's last bytes, too few to hold a whole mark.
+    tail: Vec<u8>,
+}
+
+impl Marks {
+    pub fn new() -> Self {
+        Self { finder: Finder::new(MARK), tail: Vec::new() }
+    }
+
+    pub fn find(&mut self, bytes: &[u8], mut found: impl FnMut((u32, u32))) {
+        let overlap = bytes.len().min(MARK_LENGTH - 1);
+        self.tail.extend_from_slice(&bytes[..overlap]);
+        for text in [&self.tail, bytes] {
+            let marks = self
+                .finder
+                .find_iter(text)
+                .filter_map(|at| text.get(at + MARK.len()..at + MARK_LENGTH));
+            marks.for_each(|digits| found(read_mark(digits)));
+        }
+        self.tail.extend_from_slice(&bytes[overlap.max(bytes.len() - overlap)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(MARK_LENGTH - 1));
+    }
 }

@@ -1,33 +1,20 @@
 //! Live delivery to many clients.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use crate::Args;
 use crate::audience::Audience;
+use crate::client::encoded;
 use crate::events;
+use crate::load::Load;
 use crate::process::Process;
 use crate::report::{Goal, Report, quantile};
-use crate::servers::{Contestant, Inlet};
+use crate::servers::Contestant;
 
-/// Flat out, the publisher stays at most this far ahead of the average client.
-const WINDOW_EVENTS: usize = 1024;
-const WINDOW_BYTES: usize = 4 << 20;
 const WARM_UP: Duration = Duration::from_secs(2);
-
-#[derive(Clone)]
-pub struct Load {
-    pub clients: usize,
-    events: Arc<Vec<Vec<u8>>>,
-    /// `None` for as fast as the server takes them.
-    pub interval: Option<Duration>,
-    duration: Duration,
-    /// Each client filters for its own audience, so an event goes to just one.
-    pub is_filtered: bool,
-}
 
 struct Outcome {
     cpu_micros_a_delivery: f64,
@@ -50,21 +37,17 @@ pub async fn flood(args: &Args, report: &mut Report) -> Result<()> {
 
 pub async fn paced(args: &Args, report: &mut Report) -> Result<()> {
     report.begin("1,000 live SSE clients, 1 KB events, 20 a second");
-    let load = Load {
-        interval: Some(Duration::from_millis(50)),
-        duration: Duration::from_secs(15),
-        ..Load::flat_out(1000, events::small(1))
-    };
+    let load = Load::paced(1000, events::small(1));
     let (weir, peers) = race(args, &load, report).await?;
     if let (Some(cpu), Some(p99)) =
         (least(&peers, |peer| peer.cpu_micros_a_delivery), least(&peers, |peer| peer.p99_millis))
     {
         report.verdict(
             "CPU a delivery, to the best peer's",
-            Goal::AtMost(1.2),
+            Goal::AtMost(1.0),
             weir.cpu_micros_a_delivery / cpu,
         );
-        report.verdict("p99 latency, to the best peer's", Goal::AtMost(1.2), weir.p99_millis / p99);
+        report.verdict("p99 latency, to the best peer's", Goal::AtMost(1.0), weir.p99_millis / p99);
     }
     Ok(())
 }
@@ -85,13 +68,31 @@ pub async fn articles(args: &Args, articles: &[Vec<u8>], report: &mut Report) ->
 
 pub async fn filters(args: &Args, report: &mut Report) -> Result<()> {
     report.begin("Live clients with different equality filters, each event matching one");
+    let filter = |client| format!("filters=audience=client-{client}");
+    ten_and_a_thousand(args, filter, events::small, report).await
+}
+
+pub async fn searches(args: &Args, articles: &[Vec<u8>], report: &mut Report) -> Result<()> {
+    report.begin(
+        "Live clients that each search the articles' text for a word, each event matching one",
+    );
+    let filter = |client| search(&events::word(client));
+    ten_and_a_thousand(args, filter, |clients| events::with_words(articles, clients), report).await
+}
+
+async fn ten_and_a_thousand(
+    args: &Args,
+    filter: fn(usize) -> String,
+    events: impl Fn(usize) -> Vec<Vec<u8>>,
+    report: &mut Report,
+) -> Result<()> {
     let mut cpu = Vec::new();
     for clients in [10, 1000] {
-        let load = Load { is_filtered: true, ..Load::flat_out(clients, events::small(clients)) };
+        let mut load = Load::flat_out(clients, events(clients));
+        load.filter = Some(filter);
+        let name = format!("weir, {clients} clients");
         cpu.push(
-            measure(args, Contestant::Weir, &format!("weir, {clients} clients"), &load, report)
-                .await?
-                .cpu_micros_a_delivery,
+            measure(args, Contestant::Weir, &name, &load, report).await?.cpu_micros_a_delivery,
         );
     }
     report.verdict(
@@ -99,6 +100,42 @@ pub async fn filters(args: &Args, report: &mut Report) -> Result<()> {
         Goal::AtMost(3.0),
         cpu[1] / cpu[0],
     );
+    Ok(())
+}
+
+fn search(term: &str) -> String {
+    let filter = serde_json::json!({"field": "article_body.html", "op": "contains", "value": term});
+    format!("filters={}", encoded(&filter.to_string()))
+}
+
+pub async fn costly(args: &Args, articles: &[Vec<u8>], report: &mut Report) -> Result<()> {
+    const CLIENTS: usize = 2000;
+    report
+        .begin("A live client without filters beside 2,000 with costly ones, 20 articles a second");
+    let mut load = Load::paced(1, events::with_words(articles, CLIENTS));
+    let alone = measure(args, Contestant::Weir, "alone", &load, report).await?.p99_millis;
+    // weir's one pass looks for a filter's longest term. If all articles have that, it saves nothing.
+    let common = format!("&{}", search("mw-parser-output"));
+    for (name, more) in [("beside one word each", ""), ("beside two words each", &*common)] {
+        load.bystanders = (0..CLIENTS).map(|client| search(&events::word(client)) + more).collect();
+        let beside = measure(args, Contestant::Weir, name, &load, report).await?.p99_millis;
+        report.verdict(&format!("p99 {name}, to alone"), Goal::AtMost(2.0), beside / alone);
+    }
+    Ok(())
+}
+
+pub async fn compressed(args: &Args, articles: &[Vec<u8>], report: &mut Report) -> Result<()> {
+    report.begin(
+        "Live clients of one view with compress, articles, as fast as the server takes them",
+    );
+    let mut load = Load::flat_out(1, articles.to_vec());
+    load.is_compressed = true;
+    let one = measure(args, Contestant::Weir, "one client", &load, report).await?;
+    // Decompressing for all of them would keep the load client, and so the publisher, far behind.
+    load.bystanders = vec!["compress".to_owned(); 99];
+    let hundred = measure(args, Contestant::Weir, "100 clients, as one", &load, report).await?;
+    let ratio = hundred.cpu_micros_a_delivery / one.cpu_micros_a_delivery;
+    report.verdict("CPU an event with 100 clients, to that with one", Goal::AtMost(2.0), ratio);
     Ok(())
 }
 
@@ -124,7 +161,9 @@ async fn measure(
     let (server, inlet) = contestant.start(args, load.interval.is_some())?;
     let mut audience = Audience::connect(&server.address, &contestant.target(), load).await?;
     let (inlet, broker) = (Arc::new(inlet), Process(args.broker_pid));
-    audience.receive(&inlet, Load { duration: WARM_UP, ..load.clone() }).await?;
+    let mut warm_up = load.clone();
+    warm_up.duration = WARM_UP;
+    audience.receive(&inlet, warm_up).await?;
 
     audience.take_latencies();
     let (first, cpu, broker_cpu, began) = (
@@ -159,48 +198,4 @@ async fn measure(
     report.figure(name, "p50 latency, ms", quantile(latencies, 0.5));
     report.figure(name, "p99 latency, ms", outcome.p99_millis);
     Ok(outcome)
-}
-
-impl Load {
-    fn flat_out(clients: usize, events: Vec<Vec<u8>>) -> Self {
-        Self {
-            clients,
-            events: Arc::new(events),
-            interval: None,
-            duration: Duration::from_secs(5),
-            is_filtered: false,
-        }
-    }
-
-    pub fn copies(&self) -> usize {
-        if self.is_filtered { 1 } else { self.clients }
-    }
-
-    fn event(&self, number: u32) -> &[u8] {
-        &self.events[number as usize % self.events.len()]
-    }
-
-    /// Returns the number of the next event.
-    pub fn publish(&self, inlet: &Inlet, mut next: u32, delivered: &AtomicU64) -> Result<u32> {
-        let mean_bytes = self.events.iter().map(Vec::len).sum::<usize>() / self.events.len();
-        let (window, began) =
-            ((WINDOW_BYTES / mean_bytes).clamp(8, WINDOW_EVENTS) as u32, Instant::now());
-        let mut due = began;
-        while began.elapsed() < self.duration {
-            let received = (delivered.load(Ordering::Relaxed) / self.copies() as u64) as u32;
-            let count = if self.interval.is_some() { 1 } else { window / 8 };
-            if next + count > received + window {
-                std::thread::sleep(Duration::from_micros(200));
-                continue;
-            }
-            let events: Vec<_> = (next..next + count)
-                .map(|number| events::marked(self.event(number), number))
-                .collect();
-            inlet.publish(next, &events)?;
-            next += count;
-            due += self.interval.unwrap_or_default();
-            std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        }
-        Ok(next)
-    }
 }

@@ -88,7 +88,7 @@ impl Customers {
         (0..SIZES[1]).try_for_each(|number| writeln!(lines, "{}", customer(number)))?;
         lines.into_inner().map_err(|error| error.into_error())?;
         Command::new("sync").status()?;
-        // Lets the summaries reach their companions.
+        // Lets the summaries reach their metadata topics.
         std::thread::sleep(Duration::from_secs(10));
         Ok(Self { served, file })
     }

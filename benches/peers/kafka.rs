@@ -15,6 +15,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Topic {
     pub name: String,
+    partitions: u32,
     admin: AdminClient<DefaultClientContext>,
     producer: BaseProducer,
 }
@@ -28,9 +29,15 @@ pub fn client_config(brokers: &str) -> ClientConfig {
 
 impl Topic {
     pub fn create(brokers: &str, linger_ms: u32) -> Result<Self> {
+        Self::with_partitions(brokers, linger_ms, PARTITIONS)
+    }
+
+    pub fn with_partitions(brokers: &str, linger_ms: u32, partitions: u32) -> Result<Self> {
         let name = format!("weir-bench-{:016x}", fastrand::u64(..));
         let admin: AdminClient<_> = client_config(brokers).create()?;
-        let topic = NewTopic::new(&name, PARTITIONS as i32, TopicReplication::Fixed(1));
+        let topic = NewTopic::new(&name, partitions as i32, TopicReplication::Fixed(1))
+            .set("max.message.bytes", "30000000")
+            .set("retention.ms", "-1");
         pollster::block_on(admin.create_topics([&topic], &AdminOptions::new()))?
             .remove(0)
             .map_err(|(_, code)| anyhow!(code))?;
@@ -38,7 +45,7 @@ impl Topic {
             admin.inner().fetch_watermarks(&name, partition, Duration::from_secs(1)).is_ok()
         };
         anyhow::ensure!(
-            (0..600).any(|_| (0..PARTITIONS as i32).all(is_led) || pause()),
+            (0..600).any(|_| (0..partitions as i32).all(is_led) || pause()),
             "the topic has no leaders"
         );
 
@@ -49,13 +56,13 @@ impl Topic {
             .set("queue.buffering.max.kbytes", "65536");
         let producer: BaseProducer = config.create()?;
         producer.client().fetch_metadata(Some(&name), TIMEOUT)?;
-        Ok(Self { name, admin, producer })
+        Ok(Self { name, partitions, admin, producer })
     }
 
     /// Spreads events over the partitions in turn. Whoever reads them checks that all arrived.
     pub fn send(&self, number: u32, event: &[u8], timestamp_ms: Option<i64>) -> Result<()> {
         let mut record = BaseRecord::<(), _>::to(&self.name)
-            .partition((number % PARTITIONS) as i32)
+            .partition((number % self.partitions) as i32)
             .payload(event);
         record.timestamp = timestamp_ms;
         while let Err((error, returned)) = self.producer.send(record) {
@@ -70,15 +77,16 @@ impl Topic {
         Ok(())
     }
 
-    pub fn delete_companion(&self) {
+    pub fn delete_metadata_topic(&self) {
         let name = format!("_weir.meta.{}", self.name);
         let _ = pollster::block_on(self.admin.delete_topics(&[&name], &AdminOptions::new()));
     }
 
-    pub fn delete_records(&self) -> Result<()> {
+    /// In every partition.
+    pub fn delete_before(&self, offset: Offset) -> Result<()> {
         let mut ends = TopicPartitionList::new();
-        for partition in 0..PARTITIONS as i32 {
-            ends.add_partition_offset(&self.name, partition, Offset::End)?;
+        for partition in 0..self.partitions as i32 {
+            ends.add_partition_offset(&self.name, partition, offset)?;
         }
         let outcome = pollster::block_on(
             self.admin.delete_records(&ends, &AdminOptions::new().operation_timeout(Some(TIMEOUT))),
@@ -93,7 +101,7 @@ impl Topic {
 
 impl Drop for Topic {
     fn drop(&mut self) {
-        self.delete_companion();
+        self.delete_metadata_topic();
         let _ = pollster::block_on(self.admin.delete_topics(&[&self.name], &AdminOptions::new()));
     }
 }

@@ -3,12 +3,16 @@
 mod api;
 mod archive;
 mod audience;
+mod avro;
 mod client;
 mod events;
 mod fan_out;
 mod hyperstream;
 mod idle;
 mod kafka;
+mod load;
+mod many;
+mod memory;
 mod process;
 mod replay;
 mod report;
@@ -16,6 +20,7 @@ mod resume;
 mod scan;
 mod servers;
 mod sidecar;
+mod storm;
 
 use std::path::PathBuf;
 
@@ -41,6 +46,12 @@ pub struct Args {
     /// NDJSON to use in place of generated articles
     #[arg(long)]
     articles: Option<PathBuf>,
+    /// A folder with registry.json and records.ndjson, in place of generated Avro
+    #[arg(long)]
+    avro: Option<PathBuf>,
+    /// Another build to measure
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_weir"))]
+    weir: PathBuf,
     #[arg(long, default_value_t = 3)]
     rounds: usize,
     #[arg(long, value_delimiter = ',')]
@@ -59,6 +70,13 @@ enum Workload {
     Paced,
     Articles,
     Filters,
+    Searches,
+    Costly,
+    Compress,
+    Storm,
+    Memory,
+    Avro,
+    Small,
     Replay,
     Scan,
     Idle,
@@ -68,6 +86,8 @@ enum Workload {
     Sql,
     Metadata,
     Archive,
+    Partitions,
+    Streams,
 }
 
 fn main() -> Result<()> {
@@ -92,10 +112,13 @@ fn main() -> Result<()> {
             history = None;
             customers = Some(hyperstream::Customers::load(&args)?);
         }
-        if workload == Workload::Archive {
+        if matches!(workload, Workload::Archive | Workload::Partitions | Workload::Streams) {
             (history, customers) = (None, None);
         }
-        for _ in 0..args.rounds {
+        // These take minutes, and count bytes or threads rather than time.
+        let is_count =
+            matches!(workload, Workload::Memory | Workload::Partitions | Workload::Streams);
+        for _ in 0..if is_count { 1 } else { args.rounds } {
             let report = &mut report;
             tokio::task::LocalSet::new().block_on(&runtime, async {
                 match (workload, &history, &customers) {
@@ -103,6 +126,15 @@ fn main() -> Result<()> {
                     (Workload::Paced, ..) => fan_out::paced(&args, report).await,
                     (Workload::Articles, ..) => fan_out::articles(&args, &articles, report).await,
                     (Workload::Filters, ..) => fan_out::filters(&args, report).await,
+                    (Workload::Searches, ..) => fan_out::searches(&args, &articles, report).await,
+                    (Workload::Costly, ..) => fan_out::costly(&args, &articles, report).await,
+                    (Workload::Compress, ..) => fan_out::compressed(&args, &articles, report).await,
+                    (Workload::Storm, ..) => storm::run(&args, report).await,
+                    (Workload::Memory, ..) => memory::run(&args, report).await,
+                    (Workload::Avro, ..) => avro::run(&args, &articles, report).await,
+                    (Workload::Small, ..) => replay::small_records(&args, report).await,
+                    (Workload::Partitions, ..) => many::partitions(&args, report).await,
+                    (Workload::Streams, ..) => many::streams(&args, report).await,
                     (Workload::Scan, ..) => scan::run(&articles, report),
                     (Workload::Archive, ..) => archive::run(&args, &articles, report).await,
                     (Workload::Idle, ..) => idle::run(&args, report).await,

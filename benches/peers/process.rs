@@ -1,6 +1,6 @@
 //! What Linux says about a process and its children.
 
-use std::fs::{read_dir, read_to_string};
+use std::fs::{read_dir, read_link, read_to_string};
 
 use anyhow::{Context, Result};
 
@@ -31,6 +31,32 @@ impl Process {
 
     pub fn peak_resident_bytes(self) -> Result<f64> {
         self.memory("VmHWM:")
+    }
+
+    /// To sockets and to files.
+    pub fn written_bytes(self) -> Result<f64> {
+        let io = read_to_string(format!("/proc/{}/io", self.0))?;
+        let bytes = io.lines().find_map(|line| line.strip_prefix("wchar: "));
+        Ok(bytes.context("unreadable io")?.parse()?)
+    }
+
+    pub fn threads(self) -> Result<usize> {
+        Ok(read_dir(format!("/proc/{}/task", self.0))?.count())
+    }
+
+    /// Its TCP connections to this port.
+    pub fn connections_to(self, port: u16) -> Result<usize> {
+        let links: Vec<_> = read_dir(format!("/proc/{}/fd", self.0))?
+            .flatten()
+            .flat_map(|file| read_link(file.path()))
+            .collect();
+        let table = read_to_string("/proc/net/tcp")?;
+        let is_counted = |line: &&str| {
+            let columns: Vec<_> = line.split_whitespace().collect();
+            columns[2].ends_with(&format!(":{port:04X}"))
+                && links.contains(&format!("socket:[{}]", columns[9]).into())
+        };
+        Ok(table.lines().skip(1).filter(is_counted).count())
     }
 
     pub fn threads_named(self, name: &str) -> Result<usize> {

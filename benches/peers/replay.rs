@@ -9,18 +9,23 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use tokio::task::JoinSet;
 
-use crate::Args;
+use crate::api::Api;
 use crate::client::{Connection, NDJSON};
 use crate::kafka::Topic;
 use crate::process::Process;
 use crate::report::{Goal, Report, quantile};
 use crate::servers::Server;
+use crate::{Args, hyperstream};
 
 const HISTORY_BYTES: usize = 2_000_000_000;
 const CROWD: usize = 200;
 const CROWD_DURATION: Duration = Duration::from_secs(20);
 /// The stamp of the first record. Each further one is a second later.
 pub const FIRST_STAMP_MS: i64 = 1_700_000_000_000;
+
+/// Fetches that fit the processor's cache can beat the default of 50 MB.
+const KCAT_SETTINGS: [(&str, &[&str]); 2] =
+    [("kcat, default fetches", &[]), ("kcat, 4 MB fetches", &["-X", "fetch.max.bytes=4194304"])];
 
 pub struct History {
     pub full: Backlog,
@@ -79,11 +84,7 @@ pub async fn throughput(args: &Args, history: &History, report: &mut Report) -> 
     };
 
     let mut floor = 0f64;
-    // Fetches that fit the processor's cache can beat the default of 50 MB.
-    for (name, settings) in [
-        ("kcat, default fetches", &[][..]),
-        ("kcat, 4 MB fetches", &["-X", "fetch.max.bytes=4194304"]),
-    ] {
+    for (name, settings) in KCAT_SETTINGS {
         let (cpu, broker_cpu, began) =
             (this.reaped_cpu_seconds()?, broker.cpu_seconds()?, Instant::now());
         kcat(args, &backlog.topic, backlog.records, settings)?;
@@ -131,6 +132,34 @@ pub async fn read_all(server: &Server, options: &str, records: u32) -> Result<Du
     Ok(began.elapsed())
 }
 
+/// The CPU seconds that weir takes for that, once its sidecar is idle.
+pub async fn cpu_to_read_all(server: &Server, options: &str, records: u32) -> Result<f64> {
+    Api::new(server).until_summarised()?;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let before = server.process().cpu_seconds()?;
+    read_all(server, options, records).await?;
+    Ok(server.process().cpu_seconds()? - before)
+}
+
+pub async fn small_records(args: &Args, report: &mut Report) -> Result<()> {
+    const RECORDS: u32 = 2_000_000;
+    report.begin("Replay of two million records of 200 bytes");
+    let topic = hyperstream::load_topic(args, RECORDS)?;
+    let this = Process(std::process::id());
+    let mut least = f64::MAX;
+    for (name, settings) in KCAT_SETTINGS {
+        let before = this.reaped_cpu_seconds()?;
+        kcat(args, &topic, RECORDS, settings)?;
+        let cpu = this.reaped_cpu_seconds()? - before;
+        report.figure(name, "CPU, s", cpu);
+        least = least.min(cpu);
+    }
+    let own = cpu_to_read_all(&Server::weir(args, &topic)?, "", RECORDS).await?;
+    report.figure("weir", "CPU, s", own);
+    report.verdict("CPU, to the cheaper kcat's", Goal::AtMost(1.5), own / least);
+    Ok(())
+}
+
 /// It stops at a count and has a large queue, so that it never waits for an end or backs off.
 pub fn kcat(args: &Args, topic: &Topic, records: u32, settings: &[&str]) -> Result<()> {
     let mut command = Command::new("kcat");
@@ -162,6 +191,9 @@ struct Progress {
 
 pub async fn crowd(args: &Args, history: &History, report: &mut Report) -> Result<()> {
     report.begin("200 clients replaying at once, and 200 that never read");
+    let alone =
+        read_all(&Server::weir(args, &history.full.topic)?, "", history.full.records).await?;
+    let alone = history.full.bytes as f64 / 1e6 / alone.as_secs_f64();
     let (server, began) = (Server::weir(args, &history.full.topic)?, Instant::now());
     let progress = Rc::new(RefCell::new(vec![
         Progress {
@@ -209,11 +241,10 @@ pub async fn crowd(args: &Args, history: &History, report: &mut Report) -> Resul
         Goal::AtMost(512.0),
         server.process().peak_resident_bytes()? / f64::from(1 << 20),
     );
-    report.figure(
-        "weir",
-        "MB a second to all readers",
-        shares.iter().sum::<f64>() / 1e6 / CROWD_DURATION.as_secs_f64(),
-    );
+    let together = shares.iter().sum::<f64>() / 1e6 / CROWD_DURATION.as_secs_f64();
+    report.figure("weir", "MB a second to one client alone", alone);
+    report.figure("weir", "MB a second to all readers", together);
+    report.verdict("all readers, to one alone", Goal::AtLeast(1.5), together / alone);
     report.figure(
         "weir",
         "the least served reader's bytes, to the median's",

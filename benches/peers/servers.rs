@@ -91,16 +91,15 @@ impl Server {
 
     /// Paths among the flags lie in its own temporary folder.
     pub fn weir_with(args: &Args, topic: &Topic, flags: &[&str]) -> Result<Self> {
+        let stream = format!("bench={}", topic.name);
+        Self::serve(args, Path::new("."), &[&["--stream", &stream], flags].concat())
+    }
+
+    pub fn serve(args: &Args, data_dir: &Path, flags: &[&str]) -> Result<Self> {
         Self::start(|dir, port| {
-            let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
-            command.args([
-                "serve",
-                "--brokers",
-                &args.brokers,
-                "--listen",
-                &format!("127.0.0.1:{port}"),
-            ]);
-            command.args(["--stream", &format!("bench={}", topic.name), "--data-dir"]).arg(dir);
+            let mut command = Command::new(&args.weir);
+            command.args(["serve", "--brokers", &args.brokers]);
+            command.args(["--listen", &format!("127.0.0.1:{port}"), "--data-dir"]).arg(data_dir);
             command.args(flags).current_dir(dir);
             Ok(command)
         })

@@ -15,8 +15,8 @@ const SMALL_RECORDS: u32 = 2_000_000;
 pub fn run(args: &Args, history: &History, report: &mut Report) -> Result<()> {
     report.begin("The sidecar and its indexes");
     let Backlog { topic, records, bytes } = &history.full;
-    // A companion would spare the sidecar its reading.
-    topic.delete_companion();
+    // A metadata topic would spare the sidecar its reading.
+    topic.delete_metadata_topic();
     std::thread::sleep(Duration::from_secs(2));
     let server = Server::weir(args, topic)?;
     let (api, megabytes) = (Api::new(&server), *bytes as f64 / 1e6);
