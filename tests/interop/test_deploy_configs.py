@@ -42,10 +42,12 @@ def test_the_reference_config_runs_as_it_stands(start_weir, tmp_path):
     assert [event["name"] for event in weir.read("articles", since=0)] == ["shown"]
 
 
-def test_the_reference_config_loads_with_all_its_examples(start_weir, tmp_path):
+# A registry takes a token, or else a username and password.
+@pytest.mark.parametrize("left_out", ["token", "username|password"])
+def test_the_reference_config_loads_with_all_its_examples(start_weir, tmp_path, left_out):
     (tmp_path / "partner").write_text(KEY)
     text = replaced(
-        REFERENCE_WITH_EXAMPLES,
+        re.sub(rf"(?m)^({left_out}) = .*", "", REFERENCE_WITH_EXAMPLES),
         {"/run/secrets": tmp_path, "127.0.0.1:9090": f"127.0.0.1:{free_port()}"},
     )
     # weir starts without the services that it depends on, so a socket that never answers will do.
