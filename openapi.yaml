@@ -81,6 +81,22 @@ paths:
       - name: compact
         in: query
         schema: { $ref: "#/components/schemas/Options/properties/compact" }
+      - name: include
+        in: query
+        description: Repeats, or takes commas.
+        schema: { $ref: "#/components/schemas/Options/properties/include" }
+      - name: latest
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/latest" }
+      - name: order
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/order" }
+      - name: last
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/last" }
+      - name: format
+        in: query
+        schema: { $ref: "#/components/schemas/Options/properties/format" }
       - name: Last-Event-ID
         in: header
         description: As `cursor`, and beats it. The id of an `end` event gets 204.
@@ -123,6 +139,292 @@ paths:
         "415": { $ref: "#/components/responses/Encoded" }
         "422": { $ref: "#/components/responses/Invalid" }
         "429": { $ref: "#/components/responses/TooManyConnections" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v2/{stream}/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+      - $ref: "#/components/parameters/Fields"
+      - $ref: "#/components/parameters/Filters"
+      - $ref: "#/components/parameters/ListFormat"
+      - name: name
+        in: path
+        required: true
+        description: The last member of the stream's key. It may hold `/`. On `articles`, `_` and a space are the same.
+        schema: { type: string, minLength: 1, examples: [Red_squirrel] }
+      - name: limit
+        in: query
+        schema: { $ref: "#/components/schemas/LookUpOptions/properties/limit" }
+      - name: include
+        in: query
+        description: Repeats, or takes commas.
+        schema: { $ref: "#/components/schemas/LookUpOptions/properties/include" }
+    get:
+      operationId: lookUp
+      summary: The current events with a name
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      description: A stream without a key is 422, as is a name that over 10,000 keys have, unless `limit` of those match.
+      requestBody: { $ref: "#/components/requestBodies/LookUp" }
+      responses: &lookUp
+        "200": { $ref: "#/components/responses/Current" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoCurrentEvent" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: lookUpByPost
+      summary: The same as GET
+      security: [{ bearer: [stream] }, { basic: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/LookUp" }
+      responses: *lookUp
+
+  /v2/batches/{date}/{hour}:
+    parameters:
+      - $ref: "#/components/parameters/Date"
+      - $ref: "#/components/parameters/Hour"
+      - $ref: "#/components/parameters/Fields"
+      - $ref: "#/components/parameters/Filters"
+      - $ref: "#/components/parameters/ListLimit"
+      - $ref: "#/components/parameters/ListFormat"
+    get:
+      operationId: listBatches
+      summary: List an hour's batches of `articles`
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: &listBatches
+        "200": { $ref: "#/components/responses/Exports" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoExport" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: listBatchesByPost
+      summary: The same as GET
+      security: [{ bearer: [stream] }, { basic: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: *listBatches
+
+  /v2/batches/{date}/{hour}/{id}:
+    parameters:
+      - $ref: "#/components/parameters/Date"
+      - $ref: "#/components/parameters/Hour"
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/Fields"
+      - $ref: "#/components/parameters/Filters"
+      - $ref: "#/components/parameters/ListLimit"
+      - $ref: "#/components/parameters/ListFormat"
+    get:
+      operationId: getBatch
+      summary: One batch's metadata
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: &getBatch
+        "200": { $ref: "#/components/responses/Export" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoExport" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: getBatchByPost
+      summary: The same as GET
+      security: [{ bearer: [stream] }, { basic: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: *getBatch
+
+  /v2/batches/{date}/{hour}/{id}/download:
+    parameters:
+      - $ref: "#/components/parameters/Date"
+      - $ref: "#/components/parameters/Hour"
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/Range"
+      - $ref: "#/components/parameters/IfRange"
+    get:
+      operationId: downloadBatch
+      summary: One batch's file, with what `latest` gives for the hour
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      responses:
+        "200": { $ref: "#/components/responses/Download" }
+        "206": { $ref: "#/components/responses/DownloadPart" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoExport" }
+        "416": { $ref: "#/components/responses/BadRange" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v2/snapshots:
+    parameters:
+      - $ref: "#/components/parameters/Fields"
+      - $ref: "#/components/parameters/Filters"
+      - $ref: "#/components/parameters/ListLimit"
+      - $ref: "#/components/parameters/ListFormat"
+    get:
+      operationId: listSnapshots
+      summary: List the snapshots of `articles`
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      description: For a caller who is granted a stream named `snapshots`, this is `/v2/{stream}` instead.
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: &listSnapshots
+        "200": { $ref: "#/components/responses/Exports" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: listSnapshotsByPost
+      summary: The same as GET
+      security: [{ bearer: [stream] }, { basic: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: *listSnapshots
+
+  /v2/snapshots/{id}:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/Fields"
+      - $ref: "#/components/parameters/Filters"
+      - $ref: "#/components/parameters/ListLimit"
+      - $ref: "#/components/parameters/ListFormat"
+    get:
+      operationId: getSnapshot
+      summary: One snapshot's metadata
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: &getSnapshot
+        "200": { $ref: "#/components/responses/Export" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoExport" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: getSnapshotByPost
+      summary: The same as GET
+      security: [{ bearer: [stream] }, { basic: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: *getSnapshot
+
+  /v2/snapshots/{id}/download:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/Range"
+      - $ref: "#/components/parameters/IfRange"
+    get:
+      operationId: downloadSnapshot
+      summary: One snapshot's file, with the current events
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      responses:
+        "200": { $ref: "#/components/responses/Download" }
+        "206": { $ref: "#/components/responses/DownloadPart" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoExport" }
+        "416": { $ref: "#/components/responses/BadRange" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /v2/snapshots/{id}/chunks:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/Fields"
+      - $ref: "#/components/parameters/Filters"
+      - $ref: "#/components/parameters/ListLimit"
+      - $ref: "#/components/parameters/ListFormat"
+    get:
+      operationId: listChunks
+      summary: List a snapshot's chunks
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: &listChunks
+        "200": { $ref: "#/components/responses/Exports" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoExport" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: listChunksByPost
+      summary: The same as GET
+      security: [{ bearer: [stream] }, { basic: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: *listChunks
+
+  /v2/snapshots/{id}/chunks/{chunk}:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/Chunk"
+      - $ref: "#/components/parameters/Fields"
+      - $ref: "#/components/parameters/Filters"
+      - $ref: "#/components/parameters/ListLimit"
+      - $ref: "#/components/parameters/ListFormat"
+    get:
+      operationId: getChunk
+      summary: One chunk's metadata
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: &getChunk
+        "200": { $ref: "#/components/responses/Export" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoExport" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+    post:
+      operationId: getChunkByPost
+      summary: The same as GET
+      security: [{ bearer: [stream] }, { basic: [stream] }, {}]
+      requestBody: { $ref: "#/components/requestBodies/List" }
+      responses: *getChunk
+
+  /v2/snapshots/{id}/chunks/{chunk}/download:
+    parameters:
+      - $ref: "#/components/parameters/Id"
+      - $ref: "#/components/parameters/Chunk"
+      - $ref: "#/components/parameters/Range"
+      - $ref: "#/components/parameters/IfRange"
+    get:
+      operationId: downloadChunk
+      summary: One member of a snapshot, as a file of its own
+      security: [{ bearer: [stream] }, { basic: [stream] }, { accessToken: [stream] }, {}]
+      responses:
+        "200": { $ref: "#/components/responses/Download" }
+        "206": { $ref: "#/components/responses/DownloadPart" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoExport" }
+        "416": { $ref: "#/components/responses/BadRange" }
+        "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
   /v2/status:
@@ -237,9 +539,9 @@ paths:
       - $ref: "#/components/parameters/Stream"
     put:
       operationId: putStream
-      summary: Create a stream, grow it, or set its retention or source field
+      summary: Create a stream, grow it, or set its retention, source field or key
       security: [{ bearer: [admin] }, { basic: [admin] }, {}]
-      description: Embedded log only. What is left out stays as it is. The body beats the query string.
+      description: On Kafka, only `key`, `version` and `deleted` may be given. What is left out stays as it is. The body beats the query string.
       parameters:
         - name: partitions
           in: query
@@ -250,6 +552,17 @@ paths:
         - name: source_field
           in: query
           schema: { $ref: "#/components/schemas/StreamSettings/properties/source_field" }
+        - name: key
+          in: query
+          description: Paths with commas, or `kafka`.
+          schema: { type: string }
+        - name: version
+          in: query
+          schema: { $ref: "#/components/schemas/Path" }
+        - name: deleted
+          in: query
+          description: A filter as JSON or in short form, percent-encoded.
+          schema: { type: string }
       requestBody:
         content:
           application/json:
@@ -339,15 +652,26 @@ paths:
         One bad event refuses the whole request before anything is written. On Kafka the write
         itself is not atomic: after an error that says how many events were acknowledged, some
         may be stored.
+
+        Each request header `Weir-Header-NAME` becomes the header `NAME`, in lower case, of every
+        record.
       parameters:
         - name: partition
           in: query
-          description: Where all events go. Without this or `key_field`, partitions take turns.
+          description: Where all events go. Without this or a key, partitions take turns.
           schema: { type: integer, minimum: 0 }
         - name: key_field
           in: query
           description: The path of each record's key, which picks the partition as Kafka's Java producer would.
           schema: { $ref: "#/components/schemas/Path" }
+        - name: key
+          in: query
+          description: The key of every record, in the stream's `key_format`. It excludes `key_field`.
+          schema: { type: string }
+        - name: tombstone
+          in: query
+          description: Writes a tombstone in place of each event, or one for an empty body with `key`. It needs `key` or `key_field`.
+          schema: { type: boolean, default: false }
         - name: time_field
           in: query
           description: The path of each record's timestamp. Without it, the server's time is used.
@@ -471,6 +795,28 @@ paths:
         "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NoEvent" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}/records/{partition}/{offset}:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+      - $ref: "#/components/parameters/Partition"
+      - $ref: "#/components/parameters/Offset"
+    get:
+      operationId: getRecord
+      summary: One record, whether or not it is an event
+      security: [{ bearer: [query] }, { basic: [query] }, {}]
+      responses:
+        "200":
+          description: The record, from the log or the archive.
+          content:
+            application/json:
+              schema: { $ref: "#/components/schemas/Record" }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
+        "404": { $ref: "#/components/responses/NoRecord" }
         "422": { $ref: "#/components/responses/Invalid" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
@@ -952,7 +1298,7 @@ components:
       type: apiKey
       in: query
       name: access_token
-      description: As `bearer`, for a browser's `EventSource`. An `Authorization` header beats it.
+      description: As `bearer`, for a browser's `EventSource` or a link. An `Authorization` header beats it.
 
   parameters:
     Stream:
@@ -1010,8 +1356,67 @@ components:
       in: query
       description: Repeats, or takes commas.
       schema: { $ref: "#/components/schemas/Options/properties/fields" }
+    Filters:
+      name: filters
+      in: query
+      description: Repeats. Each is a filter as JSON or in short form, percent-encoded.
+      schema:
+        type: array
+        items: { type: string, examples: ["is_part_of.identifier=enwiki"] }
+    ListLimit:
+      name: limit
+      in: query
+      schema: { $ref: "#/components/schemas/ListOptions/properties/limit" }
+    ListFormat:
+      name: format
+      in: query
+      schema: { $ref: "#/components/schemas/ListOptions/properties/format" }
+    Date:
+      name: date
+      in: path
+      required: true
+      description: In UTC.
+      schema: { type: string, format: date, examples: ["2026-01-02"] }
+    Hour:
+      name: hour
+      in: path
+      required: true
+      description: The hour's start, in UTC.
+      schema: { type: string, pattern: "^([01]?[0-9]|2[0-3])$", examples: ["05"] }
+    Id:
+      name: id
+      in: path
+      required: true
+      description: "`WIKI_namespace_N`, from `is_part_of.identifier` and `namespace.identifier`."
+      schema: { type: string, minLength: 1, examples: [enwiki_namespace_0] }
+    Chunk:
+      name: chunk
+      in: path
+      required: true
+      description: Its number from 0, or its name, `ID_chunk_N`.
+      schema: { type: string, minLength: 1, examples: ["0"] }
+    Range:
+      name: Range
+      in: header
+      description: One range of bytes. An end past the file's is clamped. Several ranges, or a malformed one, get the whole file.
+      schema: { type: string, examples: ["bytes=0-1023"] }
+    IfRange:
+      name: If-Range
+      in: header
+      description: An earlier `ETag`, with or without its quotes, or `Last-Modified`. If it is not the file's, `Range` is ignored.
+      schema: { type: string }
 
   requestBodies:
+    LookUp:
+      description: Beats the query string, option by option.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/LookUpOptions" }
+    List:
+      description: Beats the query string, option by option.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/ListOptions" }
     Options:
       description: Beats the query string, option by option. It may be empty or `null`.
       content:
@@ -1076,6 +1481,10 @@ components:
                 description: Whether indexes may be used. It never changes the rows.
                 type: boolean
                 default: true
+              tombstones:
+                description: Whether tombstones have rows, in which `kafka_tombstone` is true.
+                type: boolean
+                default: false
     Enrich:
       description: The members may stand in the query string instead. The result holds on every set, so `set` only says whose columns are known, and is `MERGED` by default, or `HOT` while an archive is away.
       required: true
@@ -1118,12 +1527,29 @@ components:
       description: Seconds to wait.
       required: true
       schema: { type: integer, examples: [2] }
+    ETag:
+      description: The file's MD5, in quotes.
+      required: true
+      schema: { type: string }
+    LastModified:
+      description: The end of the hour, or the snapshot's time.
+      required: true
+      schema: { type: string }
+    AcceptRanges:
+      required: true
+      schema: { type: string, const: bytes }
+    ContentLength:
+      required: true
+      schema: { type: integer, format: int64, minimum: 0 }
+    ContentDisposition:
+      required: true
+      schema: { type: string, examples: ['attachment; filename="enwiki_namespace_0.tar.gz"'] }
 
   responses:
     Events:
       description: |
         Events until `until` or `limit`, or else for as long as the client reads. The format is
-        NDJSON if `Accept` asks for it, and otherwise SSE.
+        NDJSON if `format`, or else `Accept`, asks for it, and otherwise SSE.
 
         An SSE request with control on also gets 200 in place of 429 and 503. That response has no
         `Weir-*` headers, and holds only a comment with the cause and a `retry:` line.
@@ -1136,6 +1562,9 @@ components:
         Weir-Identity:
           description: Only with the option `identity`, whose value it is in the next request.
           schema: { type: string }
+        Weir-Looked-Back-To:
+          description: Only if `limits.lookback` ended the search for `last` early. No matching event after this time is missing.
+          schema: { type: string, format: date-time }
         Weir-Gap-Count:
           description: How many gaps there are at the start. Absent if none.
           schema: { type: integer, minimum: 1 }
@@ -1169,13 +1598,69 @@ components:
               Frames of `event`, `data` and `id` lines, where `id` is a cursor. The data of
               `message` is an `Event`. With control on there are also `position` (`{"behind": N}`),
               `gap` (a list of `Gap`) and `end` (`{"events": N}`), and only `end` means that the
-              response is complete. The heartbeat is the line `:`.
+              response is complete. The first `position` has `looked_back_to` where the response
+              has `Weir-Looked-Back-To`. The heartbeat is the line `:`.
         application/x-ndjson:
           schema:
             description: |
               One of these a line. The heartbeat is a space. Over HTTP/1.1 the body ends cleanly
               only at `until` or `limit`, and is otherwise aborted.
             $ref: "#/components/schemas/Event"
+    Current:
+      description: The matching current events, newest first.
+      content:
+        application/json:
+          schema:
+            type: array
+            minItems: 1
+            maxItems: 10
+            items: { $ref: "#/components/schemas/Event" }
+        application/x-ndjson:
+          schema:
+            description: One of these a line.
+            $ref: "#/components/schemas/Event"
+    Exports:
+      description: The metadata of each file that matches. No file is built for this.
+      content:
+        application/json:
+          schema:
+            type: array
+            items: { $ref: "#/components/schemas/Export" }
+        application/x-ndjson:
+          schema:
+            description: One of these a line.
+            $ref: "#/components/schemas/Export"
+    Export:
+      description: The file's metadata. If no replica has built the file, the request starts that, and waits for it up to `timeouts.outage`.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Export" }
+    Download:
+      description: |
+        A gzipped tar of members `ID_N.ndjson`, the same byte for byte on every replica. If this
+        replica lacks the file, the answer waits until it is built, for `HEAD` too. A file over
+        `export.cache` is 422.
+      headers:
+        ETag: { $ref: "#/components/headers/ETag" }
+        Last-Modified: { $ref: "#/components/headers/LastModified" }
+        Accept-Ranges: { $ref: "#/components/headers/AcceptRanges" }
+        Content-Length: { $ref: "#/components/headers/ContentLength" }
+        Content-Disposition: { $ref: "#/components/headers/ContentDisposition" }
+      content:
+        application/gzip: {}
+    DownloadPart:
+      description: The bytes that `Range` asks for.
+      headers:
+        ETag: { $ref: "#/components/headers/ETag" }
+        Last-Modified: { $ref: "#/components/headers/LastModified" }
+        Accept-Ranges: { $ref: "#/components/headers/AcceptRanges" }
+        Content-Length: { $ref: "#/components/headers/ContentLength" }
+        Content-Disposition: { $ref: "#/components/headers/ContentDisposition" }
+        Content-Range:
+          required: true
+          schema: { type: string, examples: [bytes 0-1023/4096] }
+      content:
+        application/gzip: {}
     Rows:
       description: |
         The rows, as `Accept` asks, and by default as a JSON array. A failure after the first row
@@ -1260,6 +1745,24 @@ components:
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
+    NoRecord:
+      description: There is no such stream or partition, no record is kept at that offset, or the stream hides it.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    NoCurrentEvent:
+      description: There is no such stream, or no current event with that name that matches the filters.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    NoExport:
+      description: |
+        The caller has no stream `articles`; the hour is not over or not wholly kept; there is no such
+        file, or its metadata fails the filters; or this replica cannot build it with the bytes that
+        it first had.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
     NoKey:
       description: There is no such stream or key.
       content:
@@ -1297,6 +1800,15 @@ components:
           schema: { $ref: "#/components/schemas/Error" }
     Encoded:
       description: The request has a `Content-Encoding`. Bodies must be uncompressed.
+      content:
+        application/json:
+          schema: { $ref: "#/components/schemas/Error" }
+    BadRange:
+      description: The range has none of the file's bytes.
+      headers:
+        Content-Range:
+          required: true
+          schema: { type: string, examples: ["bytes */4096"] }
       content:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
@@ -1342,7 +1854,7 @@ components:
         application/json:
           schema: { $ref: "#/components/schemas/Error" }
     Unavailable:
-      description: A temporary error. The log, the archive, the schema registry or the tokens' issuer is away, the topic is missing, all connections are taken, or weir is shutting down.
+      description: A temporary error. The log, the archive, the schema registry or the tokens' issuer is away, the topic is missing, the current state is behind, all connections are taken, or weir is shutting down.
       headers:
         Retry-After: { $ref: "#/components/headers/RetryAfter" }
       content:
@@ -1391,11 +1903,7 @@ components:
         filters:
           description: All must hold, but several `eq` filters on one field mean any of them.
           type: array
-          items:
-            oneOf:
-              - $ref: "#/components/schemas/Filter"
-              - description: The short form, a path, one of `=` `==` `!=` `<` `<=` `>` `>=`, and a value.
-                type: string
+          items: { $ref: "#/components/schemas/Filter" }
         identity:
           description: For clients that resume by `offsets`. `any` at first, and then the last response's `Weir-Identity`, by which weir finds that the topic was recreated or truncated.
           type: string
@@ -1414,34 +1922,110 @@ components:
           description: For topics with many partitions. Leaves out `Weir-Start-Offsets`. In SSE, only control events have an id, so `control` is on; resume with the last id as `cursor`, and the `offsets` reached since.
           type: boolean
           default: false
+        include:
+          description: |
+            `key` and `headers` add `event.kafka_key` and `event.kafka_headers`. `tombstones` sends
+            records without a value. `removals` sends an event that fails the filters as its key and
+            version, with `event.type` `filtered-out`, and needs a stream with a key.
+          type: array
+          items: { type: string, enum: [key, headers, tombstones, removals] }
+        latest:
+          description: Leaves out each update that is not its key's current event at `until`, or else at the log's end on arrival. It needs a stream with a key.
+          type: boolean
+          default: false
+        order:
+          description: "`time` merges by timestamp what the partitions held on arrival, each still in offset order."
+          type: string
+          enum: [offset, time]
+          default: offset
+        last:
+          description: Starts with the newest so many events that would be sent, in order of time. It looks back no further than `since` and `limits.lookback`, and is ignored with a cursor and for partitions in `offsets`.
+          type: integer
+          format: int64
+          minimum: 0
+        format:
+          description: Beats `Accept`.
+          type: string
+          enum: [sse, ndjson]
+
+    LookUpOptions:
+      type: [object, "null"]
+      additionalProperties: false
+      properties:
+        fields: { $ref: "#/components/schemas/Options/properties/fields" }
+        filters: { $ref: "#/components/schemas/Options/properties/filters" }
+        limit: { description: The most events., type: integer, minimum: 1, maximum: 10, default: 3 }
+        format: { $ref: "#/components/schemas/ListOptions/properties/format" }
+        include:
+          type: array
+          items: { type: string, enum: [key, headers] }
+
+    ListOptions:
+      description: "`fields` and `filters` apply to the metadata, not to the files' events."
+      type: [object, "null"]
+      additionalProperties: false
+      properties:
+        fields: { $ref: "#/components/schemas/Options/properties/fields" }
+        filters: { $ref: "#/components/schemas/Options/properties/filters" }
+        limit: { description: The most entries of a list., type: integer, format: int64, minimum: 0 }
+        format: { description: "The form of a list. It beats `Accept`.", type: string, enum: [json, ndjson] }
 
     Filter:
+      oneOf:
+        - $ref: "#/components/schemas/Condition"
+        - description: The short form, a path, one of `=` `==` `!=` `<` `<=` `>` `>=` `^=` `*=` `~=`, and a value.
+          type: string
+        - description: At least one must hold.
+          type: object
+          additionalProperties: false
+          required: [any]
+          properties:
+            any:
+              type: array
+              minItems: 1
+              items: { $ref: "#/components/schemas/Filter" }
+        - description: Each must hold, also several `eq` on one field.
+          type: object
+          additionalProperties: false
+          required: [all]
+          properties:
+            all:
+              type: array
+              minItems: 1
+              items: { $ref: "#/components/schemas/Filter" }
+
+    Condition:
       type: object
       additionalProperties: false
       required: [field]
       properties:
         field: { $ref: "#/components/schemas/Path" }
         op:
+          description: A request may have 16 with `matches`, each of up to 4,096 bytes of regular expression.
           type: string
-          enum: [eq, ne, lt, lte, gt, gte, prefix, contains, exists]
+          enum: [eq, ne, lt, lte, gt, gte, prefix, contains, matches, exists]
           default: eq
         value:
-          description: A list is for `eq` and `ne`. `exists` takes a boolean or no value; the other ops need one.
+          description: A list is for `eq`, `ne`, `prefix`, `contains` and `matches`. `exists` takes a boolean or no value; the other ops need one.
           type: [string, number, boolean, array]
           minItems: 1
           items:
             type: [string, number, boolean]
+        ignore_case:
+          description: For the ops that take a list.
+          type: boolean
+          default: false
 
     Path:
-      description: Member names joined by dots, at most 1,024 bytes.
+      description: Member names joined by dots, at most 1,024 bytes. It also finds names that hold dots. A name in backticks is exactly one name.
       type: string
       examples: [version.editor.name]
 
     Time:
       description: |
-        RFC 3339, also with a space for `T` or without a zone (UTC); a date; `now`; a span back from
-        now; or an epoch number in seconds, milliseconds, microseconds or nanoseconds, told by its
-        size. It may be at most five minutes ahead.
+        RFC 3339, also with a space for `T` or without a zone (UTC); a date; `now`, `today` or
+        `yesterday`; a span back from now; or an epoch number in seconds, milliseconds, microseconds
+        or nanoseconds, told by its size. It may be at most five minutes ahead.
       type: [string, number]
       examples: ["2026-01-02T03:04:05Z", "2026-01-02", "-2h", 1767323045]
 
@@ -1475,6 +2059,75 @@ components:
               format: date-time
             value:
               description: The stored `event` member, if that was neither an object nor null.
+            type:
+              description: As stored, except that a tombstone has `delete` and a removal `filtered-out`.
+            is_delete:
+              description: True in the removal of a delete.
+            kafka_key:
+              description: The record's key, if asked for, and always in a tombstone. A string, null, or any JSON if the schema registry decodes it.
+            kafka_headers:
+              description: The record's headers, if asked for, in the form of `Headers`.
+
+    Headers:
+      description: The last value of each name, as text, as `0x` and hex if it is not UTF-8, or null.
+      type: object
+      additionalProperties: { type: [string, "null"] }
+
+    Record:
+      description: On a stream with `filters` in config, a record that cannot be decoded has no `key`, `headers` or `value_base64`.
+      type: object
+      required: [partition, offset, timestamp]
+      properties:
+        partition: { type: integer, minimum: 0 }
+        offset: { type: integer, format: int64, minimum: 0 }
+        timestamp: { type: string, format: date-time }
+        key:
+          description: As `event.kafka_key`.
+        headers: { $ref: "#/components/schemas/Headers" }
+        value_base64:
+          description: Null for a tombstone. Of a value that the schema registry decodes, its JSON.
+          type: [string, "null"]
+        problem:
+          description: Present if the record is no event.
+          type: string
+
+    Export:
+      description: The metadata of a batch, a snapshot or a chunk, or what `fields` keeps of it.
+      type: object
+      properties:
+        identifier: { type: string, examples: [enwiki_namespace_0] }
+        version:
+          description: The file's MD5. Absent until a replica has built the file.
+          type: string
+        date_modified:
+          description: The end of the hour, or the snapshot's time.
+          type: string
+          format: date-time
+        is_part_of:
+          type: object
+          properties:
+            identifier: { type: string }
+        in_language:
+          type: object
+          properties:
+            identifier: { type: string, description: Empty if no event has one. }
+        namespace:
+          type: object
+          properties:
+            identifier: { type: integer, format: int64 }
+        size:
+          description: Of the compressed file. Absent where `version` is.
+          type: object
+          properties:
+            value: { type: number }
+            unit_text: { type: string, const: MB }
+        chunks:
+          description: Only for a whole snapshot.
+          type: array
+          items: { type: string, examples: [enwiki_namespace_0_chunk_0] }
+        offsets:
+          description: Where the batch or the snapshot ends. `/v2/articles` goes on from it as `offsets`.
+          $ref: "#/components/schemas/Cut"
 
     Gap:
       type: object
@@ -1518,6 +2171,20 @@ components:
           type: integer
           minimum: 0
         archive: { $ref: "#/components/schemas/Archive" }
+        state:
+          description: Present if the stream has a key.
+          type: object
+          required: [key, version, deleted, record_lag]
+          properties:
+            key:
+              description: "`kafka` shows as `event.kafka_key`."
+              type: array
+              items: { $ref: "#/components/schemas/Path" }
+            version: { type: [string, "null"] }
+            deleted:
+              description: As it was given, or null.
+              type: [string, object, array, "null"]
+            record_lag: { $ref: "#/components/schemas/RecordLag" }
         unreadable:
           description: Offsets that this replica has found the log unable to serve. Absent if none.
           type: array
@@ -1599,6 +2266,20 @@ components:
         source_field:
           description: The path by which `sources` groups events. It must not contradict config.
           $ref: "#/components/schemas/Path"
+        key:
+          description: The paths that identify an event, or `kafka` for the record's key. `[]` turns the current state off. This, `version` and `deleted` must not contradict config.
+          type: [array, string]
+          maxItems: 16
+          items: { $ref: "#/components/schemas/Path" }
+        version:
+          description: The path of an event's version. `""` removes it.
+          type: string
+        deleted:
+          description: The filter, or the list of filters, that a delete matches. `[]` removes it.
+          oneOf:
+            - $ref: "#/components/schemas/Filter"
+            - type: array
+              items: { $ref: "#/components/schemas/Filter" }
 
     Set:
       description: In any letter case. `HOT` is what the log keeps, `COLD` what the archive holds, and `MERGED` or `UNIFIED` each record of either once. Without an archive, `COLD` is empty.
@@ -1638,7 +2319,7 @@ components:
           type: integer
 
     RecordLag:
-      description: How many offsets the answer, the index or the archive does not reflect yet.
+      description: How many offsets the answer, the index, the state or the archive does not reflect yet.
       type: integer
       format: int64
       minimum: 0
@@ -1850,6 +2531,7 @@ components:
             - body_too_large
             - value_too_large
             - unsupported_encoding
+            - bad_range
             - invalid_request
             - unknown_field
             - invalid_query
