@@ -265,6 +265,7 @@ paths:
         "404": { $ref: "#/components/responses/NoExport" }
         "416": { $ref: "#/components/responses/BadRange" }
         "422": { $ref: "#/components/responses/Invalid" }
+        "429": { $ref: "#/components/responses/TooManyConnections" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
   /v2/snapshots:
@@ -344,6 +345,7 @@ paths:
         "404": { $ref: "#/components/responses/NoExport" }
         "416": { $ref: "#/components/responses/BadRange" }
         "422": { $ref: "#/components/responses/Invalid" }
+        "429": { $ref: "#/components/responses/TooManyConnections" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
   /v2/snapshots/{id}/chunks:
@@ -425,6 +427,7 @@ paths:
         "404": { $ref: "#/components/responses/NoExport" }
         "416": { $ref: "#/components/responses/BadRange" }
         "422": { $ref: "#/components/responses/Invalid" }
+        "429": { $ref: "#/components/responses/TooManyConnections" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
   /v2/status:

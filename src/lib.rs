@@ -8,6 +8,7 @@ pub mod articles;
 pub mod cli;
 pub mod config;
 pub mod event;
+pub mod export;
 pub mod feed;
 pub mod files;
 pub mod http;

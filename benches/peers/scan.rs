@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use weir::event::{Condition, Event, Filter, Op, Path, Projection, Tags};
+use weir::event::{Clause, Event, Filter, Path, Projection, Tags};
 
 use crate::report::{Goal, Report};
 
@@ -23,11 +23,9 @@ pub fn run(articles: &[Vec<u8>], report: &mut Report) -> Result<()> {
     report.figure("sonic-rs", "validate and list the members only, MB/s", members);
 
     // Every article passes, so that every one is written.
-    let filter = Filter::new(vec![Condition {
-        path: Path::parse("in_language.identifier")?,
-        op: Op::Ne,
-        values: vec!["\"none\"".to_owned()],
-    }])?;
+    let filter = Filter::new(
+        Clause::parse_list(&"in_language.identifier!=none".into()).map_err(anyhow::Error::msg)?,
+    )?;
     for (name, fields) in
         [("whole", &[][..]), ("three fields", &["name", "identifier", "version.editor.name"])]
     {

@@ -23,6 +23,7 @@ const READ_SCOPES: [Scope; 2] = [Scope::Stream, Scope::Query];
 /// An address may open twice its connection limit plus this many sockets, so that it can still
 /// receive a 429.
 const SPARE_SOCKETS: usize = 16;
+const MIN_DOWNLOADS: usize = 32;
 
 pub struct Access {
     keys: Vec<Key>,
@@ -172,6 +173,17 @@ impl Access {
         })
     }
 
+    /// Downloads count apart from the caller's streams, since one takes ten connections or more.
+    pub fn download_permit(&self, caller: &Caller) -> Result<Permit, AccessError> {
+        let limit = caller.grant.connections.max(MIN_DOWNLOADS);
+        let account = Account::Downloads(Box::new(caller.account.clone()));
+        self.quotas.acquire(account, limit, 0).ok_or_else(|| {
+            AccessError::TooMany(format!(
+                "{limit} of your downloads are open, which is the limit; let one end"
+            ))
+        })
+    }
+
     /// Counts a socket against its address. `None` if the address is far over its connection limit.
     pub fn socket_permit(&self, address: IpAddr) -> Option<Permit> {
         let limit = self.anonymous.connections.saturating_mul(2).saturating_add(SPARE_SOCKETS);
@@ -222,7 +234,7 @@ impl Caller {
     pub fn name(&self) -> Option<&str> {
         match &self.account {
             Account::Key(name) | Account::Subject(name) => Some(name),
-            Account::Address(_) | Account::Sockets(_) => None,
+            Account::Address(_) | Account::Sockets(_) | Account::Downloads(_) => None,
         }
     }
 

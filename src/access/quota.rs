@@ -18,6 +18,7 @@ pub enum Account {
     Subject(String),
     Address(IpAddr),
     Sockets(IpAddr),
+    Downloads(Box<Account>),
 }
 
 #[derive(Default)]

@@ -15,6 +15,9 @@ pub const OFFSET: &str = "kafka_offset";
 pub const TIMESTAMP: &str = "kafka_timestamp";
 pub const KEY: &str = "kafka_key";
 pub const VALUE: &str = "kafka_value";
+/// A list of structs, each with a `key` and a `value`, as Spark's Kafka source has them. The column
+/// is added with the first record that has headers.
+pub const HEADERS: &str = "kafka_headers";
 pub const IS_EVENT: &str = "weir_is_event";
 /// How many offsets directly before the row's offset hold no record. This distinguishes an offset
 /// that was always empty from one whose row was deleted.

@@ -9,6 +9,7 @@ mod checksums;
 mod error;
 mod failpoint;
 mod file_io;
+mod headers;
 mod layout;
 mod metrics;
 mod properties;

@@ -2,12 +2,12 @@
 //!
 //! | property         | value                                                            |
 //! |------------------|------------------------------------------------------------------|
-//! | `weir.format`    | `1`, or `2` once the table has rows that were truncated from the log   |
+//! | `weir.format`    | `1`; `2` once the table has truncated rows; `3` once it has headers |
 //! | `weir.topic-id`  | the topic's identity, in hex                                     |
 //! | `weir.decoding`  | the version of weir's decoding that began the table; 1 if absent |
 //! | `weir.offsets`   | a [`TableProgress`], as JSON                                     |
 //! | `weir.fields`    | the [`DiscoveredFields`], as JSON                                |
-//! | `weir.truncated` | in format 2, an SQL condition that matches the truncated rows          |
+//! | `weir.truncated` | from format 2 on, an SQL condition that matches the truncated rows          |
 //!
 //! Each of weir's snapshots has `weir.ranges` in its summary: the offsets that it added.
 
@@ -29,6 +29,8 @@ const FORMAT: &str = "weir.format";
 const FORMAT_PLAIN: &str = "1";
 /// A weir that knows only format 1 would serve the truncated rows.
 const FORMAT_TRUNCATED: &str = "2";
+/// A weir that does not know the column of headers can neither read nor fill it.
+const FORMAT_HEADERS: &str = "3";
 const TRUNCATED: &str = "weir.truncated";
 const TOPIC_ID: &str = "weir.topic-id";
 const DECODING: &str = "weir.decoding";
@@ -106,7 +108,7 @@ impl TableProgress {
     }
 
     /// The table properties that record this.
-    pub fn to_properties(&self) -> Result<Vec<(&'static str, String)>> {
+    pub fn to_properties(&self, has_headers: bool) -> Result<Vec<(&'static str, String)>> {
         let mut properties = vec![(OFFSETS, serde_json::to_string(self)?)];
         let mut conditions = Vec::new();
         for (partition, copied) in self.partitions.iter() {
@@ -116,8 +118,12 @@ impl TableProgress {
                 ));
             }
         }
-        if !conditions.is_empty() {
+        if has_headers {
+            properties.push((FORMAT, FORMAT_HEADERS.to_owned()));
+        } else if !conditions.is_empty() {
             properties.push((FORMAT, FORMAT_TRUNCATED.to_owned()));
+        }
+        if !conditions.is_empty() {
             properties.push((TRUNCATED, conditions.join(" OR ")));
         }
         Ok(properties)
@@ -213,7 +219,7 @@ pub fn topic_of(table: &Table) -> Result<TopicId> {
     let name = table.identifier();
     match properties.get(FORMAT).map(String::as_str) {
         None => bail!("the table {name} was not made by weir; set another archive.namespace"),
-        Some(FORMAT_PLAIN | FORMAT_TRUNCATED) => {}
+        Some(FORMAT_PLAIN | FORMAT_TRUNCATED | FORMAT_HEADERS) => {}
         Some(format) => {
             bail!("the table {name} has format {format}, which needs a newer weir")
         }
@@ -243,7 +249,7 @@ mod tests {
     fn truncations_hide_only_earlier_rows_and_change_the_format() -> Result<()> {
         let released = r#"{"partitions":[{"spans":[[0,30],[40,60]],"empty_from":60}],"rows":50,"committed_ms":1}"#;
         let mut progress: TableProgress = serde_json::from_str(released)?;
-        assert_eq!(progress.to_properties()?, [(OFFSETS, released.to_owned())]);
+        assert_eq!(progress.to_properties(false)?, [(OFFSETS, released.to_owned())]);
 
         let copied = progress.partitions.entry(Partition(0));
         // Into the hole, and then below it, where offsets 7 to 9 hold no record.
@@ -260,7 +266,7 @@ mod tests {
             [Offset(10), Offset(10), Offset(20), Offset::MAX]
         );
 
-        let properties = progress.to_properties()?;
+        let properties = progress.to_properties(false)?;
         let stored = r#"{"partitions":[{"spans":[[0,20]],"empty_from":11,"truncations":[35,10,20]}],"rows":50,"committed_ms":1}"#;
         assert_eq!(properties[..2], [(OFFSETS, stored.to_owned()), (FORMAT, "2".to_owned())]);
         Ok(())

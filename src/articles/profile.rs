@@ -2,10 +2,15 @@
 
 use std::sync::LazyLock;
 
+use serde_json::{Value, json};
+
 use super::schema;
-use crate::config::{ARTICLES, Config, FilterConfig};
+use crate::config::{ARTICLES, Config};
 use crate::event::Path;
 use crate::event::schema::Schema;
+
+/// Wikimedia's own gateway hides the events in which this is true.
+pub const INTERNAL_FLAG: &str = "event.is_internal_message";
 
 pub struct StreamProfile {
     /// The name of the stream that has the profile.
@@ -15,7 +20,9 @@ pub struct StreamProfile {
     /// Objects under which any path is accepted.
     pub open_objects: &'static [&'static str],
     /// The standing filter, unless config sets one.
-    pub default_filter: fn() -> FilterConfig,
+    pub default_filter: fn() -> Value,
+    /// `key`, `version` and `deleted`, where neither config nor a user sets them.
+    pub default_state: fn() -> Value,
     source_field: &'static str,
 }
 
@@ -23,7 +30,14 @@ pub static PROFILE: StreamProfile = StreamProfile {
     stream: ARTICLES,
     schema: &schema::EXPECTED,
     open_objects: &schema::OPEN_OBJECTS,
-    default_filter: FilterConfig::no_internal_messages,
+    default_filter: || json!({"field": INTERNAL_FLAG, "op": "ne", "value": true}),
+    default_state: || {
+        json!({
+            "key": ["is_part_of.identifier", "name"],
+            "version": "version.identifier",
+            "deleted": "event.type=delete",
+        })
+    },
     source_field: "is_part_of.identifier",
 };
 

@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::gateway::Gateway;
-use crate::config::{ARTICLES, Archive, Config, DEFAULT_PARTITIONS, Span, StreamConfig};
-use crate::event::Path;
+use crate::config::{ARTICLES, Archive, Config, DEFAULT_PARTITIONS, Export, Span, StreamConfig};
 use crate::event::time::now_ms;
+use crate::log::{NewRecord, Partition};
 use crate::sidecar::index::Definition;
 use crate::streams::{Routing, Stream};
-use crate::synthetic::{self, Generator};
+use crate::synthetic::{self, Article, Generator};
 
 const CUSTOMERS: &str = "customers";
 const CUSTOMER_COUNT: usize = 10_000;
@@ -24,6 +24,9 @@ const INDEXES: [(&str, &str); 4] = [
     (CUSTOMERS, "Name"),
 ];
 const SEED: u64 = 1;
+/// Few, so that the same pages change again and again.
+const PAGES_PER_WIKI: u64 = 100;
+const SNAPSHOT_EVERY: Duration = Duration::from_hours(1);
 const HISTORY: Duration = Duration::from_hours(3);
 const HISTORY_ARTICLES: u32 = 2160;
 const LIVE_INTERVAL: Duration = Duration::from_millis(800);
@@ -60,6 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     let gateway = Gateway::open(Config {
         archive: Archive { location, interval: Span(ARCHIVE_INTERVAL), ..Archive::default() },
+        export: Export { snapshot_every: Span(SNAPSHOT_EVERY), ..Export::default() },
         listen: args.listen,
         allow_anonymous: args.allow_anonymous,
         data_dir: data_dir.path().to_owned(),
@@ -79,17 +83,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
     let mut publisher = ArticlePublisher {
         stream: gateway.streams.get(ARTICLES).context("the demo's stream is missing")?,
-        generator: Generator::new(SEED),
-        routing: Routing {
-            partition: None,
-            key_field: Some(Path::parse("url")?),
-            time_field: Some(Path::parse("event.date_created")?),
-        },
+        generator: Generator::with_pages(SEED, PAGES_PER_WIKI),
     };
-    let now = now_ms();
-    let history = history(now);
+    let history = history(now_ms());
     history.chunks(200).try_for_each(|times| publisher.publish_at(times))?;
-    publisher.routing.time_field = None;
 
     let address = gateway.address;
     gateway.run(move || {
@@ -112,14 +109,18 @@ fn history(now_ms: i64) -> Vec<i64> {
 struct ArticlePublisher {
     stream: Arc<Stream>,
     generator: Generator,
-    routing: Routing,
 }
 
 impl ArticlePublisher {
     fn publish_at(&mut self, times_ms: &[i64]) -> anyhow::Result<()> {
-        let articles: Vec<_> =
-            times_ms.iter().map(|time| self.generator.article(*time).json).collect();
-        self.stream.publish(&articles.join(&b'\n').into(), &self.routing, DEFAULT_PARTITIONS)?;
+        let records = times_ms.iter().map(|&time_ms| {
+            let Article { key, json } = self.generator.article(time_ms);
+            NewRecord {
+                key: Some(key.into()),
+                ..NewRecord::new(Partition(0), time_ms, json.into())
+            }
+        });
+        self.stream.append(records.collect(), None, DEFAULT_PARTITIONS)?;
         Ok(())
     }
 
@@ -163,6 +164,12 @@ Watch the next five edits, as Server-Sent Events:
 
 Read the last ten minutes of one language, as NDJSON:
   curl -N {url}/v2/articles -H 'Accept: application/x-ndjson' -d '{{"since": "-10m", "until": "now", "fields": ["name", "version.editor.name"], "filters": [{{"field": "in_language.identifier", "value": "de"}}]}}'
+
+Get each German page's current article, and then its changes as they come:
+  curl -N '{url}/v2/articles?since=0&latest&filters=is_part_of.identifier=dewiki&fields=name,event.type,version.identifier&format=ndjson'
+
+Download those pages as of the last full hour, as a Wikimedia Enterprise snapshot:
+  curl -s {url}/v2/snapshots/dewiki_namespace_0/download | tar -tzv
 
 Take one tenth of the stream, with partition 3 resumed at offset 10:
   curl -N '{url}/v2/articles' -d '{{"parts": [0], "offsets": {{"3": 10}}, "fields": ["name"], "limit": 3}}'

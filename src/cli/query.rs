@@ -34,6 +34,9 @@ pub struct Args {
     /// Scan without the indexes
     #[arg(long)]
     no_index: bool,
+    /// Give tombstones rows too
+    #[arg(long)]
+    tombstones: bool,
     /// The query, or - to read it from standard input
     #[arg(allow_hyphen_values = true)]
     sql: String,
@@ -64,13 +67,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Format::Table | Format::Ndjson => "application/x-ndjson",
         Format::Csv => "text/csv",
     };
-    let body = json!({"sql": sql, "set": args.set, "index": !args.no_index}).to_string();
+    let mut body = json!({"sql": sql, "set": args.set, "index": !args.no_index});
+    if args.tombstones {
+        body["tombstones"] = true.into();
+    }
     let response = args
         .server
         .post(&outbound::agent(None), &url)
         .header("accept", accept)
         .content_type("application/json")
-        .send(body);
+        .send(body.to_string());
     let (head, mut body) = response
         .with_context(|| {
             format!("cannot reach {url}; is weir running there? Give its address with --url")

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Archive, Config, Kafka, Limits, LogFormat, Logging, Memory, SchemaRegistry, Secret, Sidecar,
-    Size, Span, Sql, Timeouts, auth,
+    Archive, Config, Export, Kafka, Limits, LogFormat, Logging, Memory, SchemaRegistry, Secret,
+    Sidecar, Size, Span, Sql, Timeouts, auth,
 };
 
 impl Default for Config {
@@ -28,6 +28,7 @@ impl Default for Config {
             kafka: Kafka::default(),
             schema_registry: SchemaRegistry::default(),
             archive: Archive::default(),
+            export: Export::default(),
             auth: auth::Auth::default(),
             streams: BTreeMap::new(),
         }
@@ -50,6 +51,7 @@ impl Default for Limits {
             fields: 255,
             filters: 255,
             filter_values: 10_000,
+            lookback: 100_000,
             partitions: 1000,
             streams: 256,
             connections: 16_384,
@@ -118,6 +120,16 @@ impl Default for Archive {
             s3_region: String::new(),
             s3_access_key_id: String::new(),
             s3_secret_access_key: Secret::default(),
+        }
+    }
+}
+
+impl Default for Export {
+    fn default() -> Self {
+        Self {
+            snapshot_every: Span::seconds(24 * 3600),
+            cache: Size::mib(10 << 10),
+            chunk: Size(100_000_000),
         }
     }
 }

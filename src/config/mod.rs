@@ -2,8 +2,9 @@
 
 pub mod auth;
 mod defaults;
-mod filter;
 mod index;
+mod json;
+mod key_format;
 mod load;
 mod secret;
 mod units;
@@ -13,9 +14,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-pub use filter::FilterConfig;
 pub use index::IndexConfig;
+pub use key_format::KeyFormat;
 pub use load::ConfigError;
 pub use secret::Secret;
 pub use units::{Size, Span};
@@ -52,6 +54,7 @@ pub struct Config {
     pub kafka: Kafka,
     pub schema_registry: SchemaRegistry,
     pub archive: Archive,
+    pub export: Export,
     pub auth: auth::Auth,
     pub streams: BTreeMap<String, StreamConfig>,
 }
@@ -80,6 +83,8 @@ pub struct Limits {
     pub fields: usize,
     pub filters: usize,
     pub filter_values: usize,
+    /// How many records a request with `last` may search.
+    pub lookback: u64,
     pub partitions: u32,
     pub streams: usize,
     pub connections: usize,
@@ -172,6 +177,17 @@ pub struct Archive {
     pub s3_secret_access_key: Secret,
 }
 
+/// Batches and snapshots.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Export {
+    pub snapshot_every: Span,
+    /// The disk space for built files.
+    pub cache: Size,
+    /// The most NDJSON in one member of a file.
+    pub chunk: Size,
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct StreamConfig {
@@ -185,7 +201,11 @@ pub struct StreamConfig {
     pub indexes: Vec<IndexConfig>,
     pub source_field: Option<String>,
     /// The standing filter. `None` for the default, which only `articles` has.
-    pub filters: Option<Vec<FilterConfig>>,
+    pub filters: Option<Vec<toml::Value>>,
+    pub key_format: Option<KeyFormat>,
+    pub key: Option<toml::Value>,
+    pub version: Option<toml::Value>,
+    pub deleted: Option<toml::Value>,
     /// `false` leaves the stream out of the archive.
     pub archive: Option<bool>,
     /// The default of the option `strict`, for clients that cannot send it.
@@ -218,6 +238,32 @@ impl Config {
 
     pub fn topic_of<'a>(&'a self, stream: &'a str) -> &'a str {
         self.streams.get(stream).and_then(|config| config.topic.as_deref()).unwrap_or(stream)
+    }
+
+    /// What any of the topic's streams sets.
+    pub fn key_format_of(&self, topic: &str) -> KeyFormat {
+        let mut streams = self.streams.iter().filter(|(name, _)| self.topic_of(name) == topic);
+        streams.find_map(|(_, stream)| stream.key_format).unwrap_or_default()
+    }
+
+    pub fn is_archived(&self, stream: &str) -> bool {
+        self.streams.get(stream).and_then(|stream| stream.archive) != Some(false)
+    }
+}
+
+impl StreamConfig {
+    /// The standing filter, as a request would give it.
+    pub fn filters_json(&self) -> Option<Value> {
+        Some(self.filters.as_ref()?.iter().map(json::to_json).collect())
+    }
+
+    /// Those of `key`, `version` and `deleted` that are set, as a request would give them.
+    pub fn state_settings(&self) -> Map<String, Value> {
+        let all = [("key", &self.key), ("version", &self.version), ("deleted", &self.deleted)];
+        let given = |(name, value): (&str, &Option<toml::Value>)| {
+            Some((name.to_owned(), json::to_json(value.as_ref()?)))
+        };
+        all.into_iter().filter_map(given).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Refuses settings that parse but cannot work.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::{ARTICLES, Config, ConfigError, Size, StreamConfig};
 
@@ -48,6 +49,11 @@ impl Config {
         check_range("limits.compressors", limits.compressors, 0..=100_000)?;
         check_range("limits.replay_readers", limits.replay_readers, 1..=256)?;
         check_range("limits.indexes", limits.indexes, 0..=1000)?;
+        check_range("limits.lookback", limits.lookback, 1..=100_000_000)?;
+        check_range("export.chunk", self.export.chunk, Size(1024)..=Size::mib(4096))?;
+        if self.export.snapshot_every.0 < Duration::from_secs(1) {
+            return Err(ConfigError::new("export.snapshot_every", "it must be at least 1s"));
+        }
         check_range("sql.memory", self.sql.memory, Size::mib(1)..=Size::mib(1 << 20))?;
         check_range("sql.running", self.sql.running, 1..=1000)?;
         check_range("sql.queued", self.sql.queued, 0..=100_000)?;
@@ -106,6 +112,10 @@ impl Config {
                 if let Some(count) = count {
                     check_range(&key(suffix), count, 1..=limits.partitions)?;
                 }
+            }
+            if stream.key_format.is_some_and(|own| own != self.key_format_of(self.topic_of(name))) {
+                let problem = "streams that share a topic must agree on it";
+                return Err(ConfigError::new(key(".key_format"), problem));
             }
             if let Some(skip) = stream.skip.iter().find(|skip| skip.from >= skip.to) {
                 let problem = format!(

@@ -37,6 +37,11 @@ impl<'a> Scalar<'a> {
         Some(Self { parsed: parse(&text), text, is_string })
     }
 
+    /// A string, from its unescaped text.
+    pub fn string(text: Vec<u8>) -> Self {
+        Self { parsed: parse(&text), text: Cow::Owned(text), is_string: true }
+    }
+
     pub fn into_owned(self) -> Scalar<'static> {
         Scalar {
             text: Cow::Owned(self.text.into_owned()),
@@ -55,9 +60,13 @@ impl<'a> Scalar<'a> {
 
     /// The nearest double, for a number or a string that contains one.
     pub fn number(&self) -> Option<f64> {
+        self.exact_number().map(Number::to_f64)
+    }
+
+    pub fn exact_number(&self) -> Option<Number> {
         match self.parsed {
-            Parsed::Integer(integer) => Some(Number::Integer(integer).to_f64()),
-            Parsed::Float(float) => Some(float),
+            Parsed::Integer(integer) => Some(Number::Integer(integer)),
+            Parsed::Float(float) => Some(Number::Float(float)),
             _ => None,
         }
     }

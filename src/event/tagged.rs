@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
+use super::envelope::Envelope;
 use super::scan::{Member, ScanError, scan};
 use super::walk::{self, is_named};
 use super::{Path, time};
@@ -21,6 +22,8 @@ pub(super) const TAG_NAMES: [&str; 3] = ["partition", "offset", "date_published"
 
 /// Room for the three tags.
 const TAGS_BYTES: usize = 96;
+/// With the largest partition and offset, and a stored `event` that moves to `event.value`.
+const MAX_TAGS_BYTES: usize = 112;
 
 #[derive(Debug)]
 enum Text<'a> {
@@ -38,6 +41,8 @@ pub struct Event<'a> {
     event_index: usize,
     /// The value of `event`, tags included.
     event: Cow<'static, [u8]>,
+    pub envelope: Envelope<'a>,
+    is_tombstone: bool,
 }
 
 impl<'a> Event<'a> {
@@ -50,6 +55,17 @@ impl<'a> Event<'a> {
     /// For JSON that a decoder has written just as the scan would leave it.
     pub fn from_decoded(json: &'a [u8], members: &[Member], tags: Option<Tags>) -> Self {
         Self::new(Cow::Borrowed(json), members.to_vec(), tags)
+    }
+
+    /// What stands for a record without a value.
+    pub fn tombstone(tags: Option<Tags>) -> Self {
+        let stored = &br#"{"type":"delete"}"#[..];
+        let event = tags.map_or(Cow::Borrowed(stored), |tags| tag(stored, tags).into());
+        Self { event, is_tombstone: true, ..Self::from_decoded(b"{}", &[], None) }
+    }
+
+    pub fn is_tombstone(&self) -> bool {
+        self.is_tombstone
     }
 
     #[inline]
@@ -66,7 +82,36 @@ impl<'a> Event<'a> {
         if event_index < members.len() {
             members.retain(|member| !is_event(member));
         }
-        Self { text: Text::Record(json), members, event_index, event }
+        Self {
+            text: Text::Record(json),
+            members,
+            event_index,
+            event,
+            envelope: Envelope::default(),
+            is_tombstone: false,
+        }
+    }
+
+    /// The same event, with these quoted names and values in `event`, before the tags. They replace
+    /// members of the same names.
+    pub(super) fn with_in_event(&self, added: &[(&[u8], &[u8])]) -> Event<'_> {
+        let is_replaced = |name: &[u8]| {
+            added.iter().any(|(other, _)| walk::unquote(other) == walk::unquote(name))
+        };
+        let (tags, kept): (Vec<_>, Vec<_>) = walk::members(&self.event)
+            .filter(|(name, _)| !is_replaced(name))
+            .partition(|(name, _)| is_tag(name));
+        let members = kept.iter().chain(added).chain(&tags);
+        let members: Vec<_> =
+            members.map(|(name, value)| [name, &b":"[..], value].concat()).collect();
+        Event {
+            text: Text::Record(Cow::Borrowed(self.json())),
+            members: self.members.clone(),
+            event_index: self.event_index,
+            event: [b"{", &*members.join(&b','), b"}"].concat().into(),
+            envelope: Envelope::default(),
+            is_tombstone: self.is_tombstone,
+        }
     }
 
     /// Copies the event out of the log's buffer as a finished line, which most clients can share.
@@ -83,8 +128,9 @@ impl<'a> Event<'a> {
             at = end + 1;
         }
         self.members.shrink_to_fit();
-        let Self { members, event_index, event, .. } = self;
-        Event { text: Text::Line(line.into()), members, event_index, event }
+        let Self { members, event_index, event, envelope, is_tombstone, .. } = self;
+        let envelope = envelope.into_owned();
+        Event { text: Text::Line(line.into()), members, event_index, event, envelope, is_tombstone }
     }
 
     /// The whole event as a line, if that needs no copy.
@@ -99,7 +145,13 @@ impl<'a> Event<'a> {
     pub fn weight(&self) -> usize {
         self.json().len()
             + 2 * self.event.len().max(TAGS_BYTES)
+            + self.envelope.weight()
             + self.members.capacity() * size_of::<Member>()
+    }
+
+    /// The most that its line takes once it is tagged.
+    pub fn max_tagged_length(&self) -> usize {
+        self.line_length() + MAX_TAGS_BYTES
     }
 
     pub(super) fn line_length(&self) -> usize {
@@ -126,21 +178,36 @@ impl<'a> Event<'a> {
         out.extend_from_slice(b"}\n");
     }
 
-    /// The text of the string, or the JSON of the number or boolean, at a path.
-    pub fn scalar_text(&self, path: &Path) -> Option<Cow<'_, [u8]>> {
-        let (first, rest) = path.segments().split_first()?;
-        let mut value = self.member(first)?;
-        for name in rest {
-            if value.first() != Some(&b'{') {
+    /// The JSON at a path that leads through no array. Null counts as absent.
+    pub fn value_at(&self, path: &Path) -> Option<&[u8]> {
+        fn descend<'a>(path: &Path, (next, value): (usize, &'a [u8])) -> Option<&'a [u8]> {
+            if next == path.segments().len() {
+                return (value != b"null").then_some(value);
+            }
+            if !value.starts_with(b"{") {
                 return None;
             }
-            value = last_value_of(value, name)?;
+            path.find_among(next, walk::members(value)).find_map(|found| descend(path, found))
         }
+        self.first_steps(path).find_map(|found| descend(path, found))
+    }
+
+    /// The text of the string, or the JSON of the number or boolean, at a path.
+    pub fn scalar_text(&self, path: &Path) -> Option<Cow<'_, [u8]>> {
+        let value = self.value_at(path)?;
         match value.first()? {
             b'"' => Some(walk::unquote(value)),
-            b'{' | b'[' | b'n' => None,
+            b'{' | b'[' => None,
             _ => Some(Cow::Borrowed(value)),
         }
+    }
+
+    /// The top-level values into which a path leads, each with the index at which it goes on.
+    pub(super) fn first_steps(&self, path: &Path) -> impl Iterator<Item = (usize, &[u8])> {
+        let is_in_envelope = path.is_in_envelope();
+        let envelope = is_in_envelope.then(|| (1, self.envelope.json()));
+        let members = (!is_in_envelope).then(|| path.find_among(0, self.members()));
+        envelope.into_iter().chain(members.into_iter().flatten())
     }
 
     /// The quoted names and the values of an event that was scanned without tags.
@@ -164,17 +231,6 @@ impl<'a> Event<'a> {
         before.iter().map(resolve).chain(event).chain(after.iter().map(resolve))
     }
 
-    /// The value of a top-level field. If its name is repeated, the last value wins, as in clients'
-    /// JSON parsers.
-    pub(super) fn member(&self, name: &str) -> Option<&[u8]> {
-        if name == EVENT {
-            return Some(&self.event);
-        }
-        let json = self.json();
-        let member = self.members.iter().rfind(|member| is_named(member.name(json), name))?;
-        Some(member.value(json))
-    }
-
     fn json(&self) -> &[u8] {
         match &self.text {
             Text::Record(json) => json,
@@ -183,9 +239,17 @@ impl<'a> Event<'a> {
     }
 }
 
-pub(super) fn last_value_of<'a>(object: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    let named = walk::members(object).filter(|(quoted, _)| is_named(quoted, name));
-    named.last().map(|(_, value)| value)
+fn is_tag(quoted: &[u8]) -> bool {
+    TAG_NAMES.iter().any(|tag| is_named(quoted, tag))
+}
+
+/// Whether the path leads to something that a tombstone has too: a tag, the key or a header.
+pub(super) fn is_about_record(path: &Path) -> bool {
+    is_tag_path(path) || path.is_in_envelope()
+}
+
+pub(super) fn is_tag_path(path: &Path) -> bool {
+    matches!(path.segments(), [first, second] if first == EVENT && TAG_NAMES.contains(&&**second))
 }
 
 /// Whether tagging can change the value at this path.
@@ -210,7 +274,7 @@ fn tag(stored: &[u8], tags: Tags) -> Vec<u8> {
     };
     match stored.first() {
         Some(b'{') => walk::members(stored)
-            .filter(|(name, _)| !TAG_NAMES.iter().any(|tag| is_named(name, tag)))
+            .filter(|(name, _)| !is_tag(name))
             .for_each(|(name, value)| keep(name, value)),
         Some(b'n') => {}
         // The tags need an object, so any other value that the producer wrote moves to

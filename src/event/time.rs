@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
+pub const DAY_MS: i64 = 86_400_000;
 const MAX_AHEAD_MS: i64 = 5 * 60 * 1000;
 /// The latest time that jiff can hold, late in the year 9999.
 const LAST_MS: i64 = 253_402_207_200_000;
@@ -12,7 +13,7 @@ const LAST_MS: i64 = 253_402_207_200_000;
 pub enum TimeError {
     #[error(
         "\"{0}\" is not a time; write RFC 3339 (2026-01-02T03:04:05Z), a date, \
-         a span such as -15m, -2h or -1d, or an epoch number"
+         today, yesterday, a span such as -15m, -2h or -1d, or an epoch number"
     )]
     Unreadable(String),
     #[error(
@@ -87,6 +88,10 @@ fn relative(text: &str, now_ms: i64) -> Option<i128> {
     let now = i128::from(now_ms) * 1_000_000;
     if text.eq_ignore_ascii_case("now") {
         return Some(now);
+    }
+    if let Some(days) = ["today", "yesterday"].iter().position(|day| day.eq_ignore_ascii_case(text))
+    {
+        return Some(i128::from((now_ms / DAY_MS - days as i64) * DAY_MS) * 1_000_000);
     }
     Some(now - i128::try_from(span_ago(text)?.as_nanos()).ok()?)
 }
@@ -220,6 +225,8 @@ mod tests {
         }
         assert_eq!(parse_bound("1767323044.123", NOW).unwrap(), NOW - 877);
         assert_eq!(parse_bound("2026-01-02", NOW).unwrap(), 1_767_312_000_000);
+        assert_eq!(parse_bound("Today", NOW).unwrap(), 1_767_312_000_000);
+        assert_eq!(parse_bound("yesterday", NOW).unwrap(), 1_767_225_600_000);
         assert_eq!(parse_bound("-15m", NOW).unwrap(), NOW - 900_000);
         assert_eq!(parse_bound("-1D", NOW).unwrap(), NOW - 86_400_000);
         assert_eq!(parse_bound("0001-01-01T00:00:00Z", NOW).unwrap(), 0);
@@ -229,7 +236,7 @@ mod tests {
     fn other_text_and_the_future_are_refused() {
         for text in [
             "",
-            "yesterday",
+            "last week",
             "-15",
             "15m",
             "01/02/2026",

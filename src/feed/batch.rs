@@ -17,13 +17,14 @@ pub struct Batch {
     pub arrived: Instant,
     /// Each step's partition and next offset, in order of arrival.
     pub moves: Vec<(Partition, Offset)>,
-    /// The events among those steps, each with its index in `moves`.
+    /// The events and tombstones among those steps, each with its index in `moves`.
     pub events: Vec<(usize, Event<'static>)>,
     /// Its size in memory, in bytes.
     pub weight: usize,
 }
 
-/// The event in a step. Any other record is counted, and must never end a stream.
+/// The event or the tombstone in a step. Any record that is no event is counted, and must never end
+/// a stream.
 pub fn scan_step<'a>(
     step: Step<'a>,
     purpose: ReadFor,
@@ -31,10 +32,14 @@ pub fn scan_step<'a>(
     metrics: &FeedMetrics,
 ) -> Option<Event<'a>> {
     let record = step.record?;
+    let mut tombstone = None;
     let reason = match scanner.scan(purpose, step.partition, &record) {
         Ok(event) => return Some(event),
         Err(Skip::Hidden) => "hidden",
-        Err(Skip::Tombstone) => "tombstone",
+        Err(Skip::Tombstone) => {
+            tombstone = scanner.tombstone(purpose, step.partition, &record);
+            "tombstone"
+        }
         Err(Skip::Undecodable(error)) if error.kind == DecodeErrorKind::TooDeep => "too_deep",
         Err(Skip::Undecodable(_)) => "malformed",
     };
@@ -45,5 +50,5 @@ pub fn scan_step<'a>(
         "skipped a record that is no event"
     );
     metrics.skipped(reason);
-    None
+    tombstone
 }

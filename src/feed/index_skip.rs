@@ -12,10 +12,9 @@ use crate::event::Filter;
 use crate::log::{Offset, OffsetRanges, Partition};
 use crate::sidecar::index::Candidates;
 use crate::sidecar::{Progress, Sidecar};
-use crate::topic::Pool;
 
 /// Each replaying client holds its candidates, so an index that yields more is passed over.
-const MAX_CANDIDATES: u64 = 100_000;
+pub const MAX_CANDIDATES: u64 = 100_000;
 
 /// A stride is about one fetch.
 const SHORT_STRIDES: u64 = 4;
@@ -25,7 +24,7 @@ pub struct IndexSkip {
     progress: Arc<Progress>,
     filter: Arc<Filter>,
     within: OffsetRanges,
-    stride: u64,
+    pub stride: u64,
     /// Looked up once. What the index has not covered by then is read.
     candidates: OnceCell<BTreeMap<Partition, Candidates>>,
 }
@@ -35,7 +34,7 @@ impl IndexSkip {
     pub fn new(feed: &Feed, framer: &Framer) -> Option<Arc<Self>> {
         let filter = framer.spec.key.filter.clone();
         let progress = feed.sidecar.progress(&framer.spec.snapshot)?;
-        if !progress.has_index_for(&filter) {
+        if !framer.spec.key.wants_only_matches() || !progress.has_index_for(&filter) {
             return None;
         }
         let within = framer
@@ -56,12 +55,6 @@ impl IndexSkip {
     pub fn is_short(&self, ranges: &OffsetRanges) -> bool {
         let limit = self.stride.saturating_mul(SHORT_STRIDES);
         ranges.values().all(|range| range.start.distance_to(range.end) <= limit)
-    }
-
-    /// The pool for ranges so short that one fetch brings each.
-    pub fn probe_pool(&self, ranges: &OffsetRanges) -> Option<Arc<Pool>> {
-        let is_short = |range: &Range<Offset>| range.start.distance_to(range.end) <= self.stride;
-        ranges.values().all(is_short).then(|| self.sidecar.context.probe_pool.clone())
     }
 
     /// For each range, the first offsets that must be read. An empty result lies at the range's end.

@@ -1,7 +1,7 @@
 //! Finds the views that want each event of a batch, without trying them all.
 //!
-//! A view with an equality filter is looked up by value, and the terms of `contains` filters are
-//! searched for in one pass. Either gives candidates, whose whole filter is then tried.
+//! A view with an equality filter is looked up by value, and the terms that searches need are
+//! looked for in one pass. Either gives candidates, whose whole filter is then tried.
 
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -12,8 +12,8 @@ use slab::Slab;
 use super::batch::Batch;
 use super::term_search::TermSearch;
 use super::view::{BatchMatches, View};
-use super::view_spec::ViewSpec;
-use crate::event::{DecodedPaths, Filter, Path};
+use super::view_spec::{ViewKey, ViewSpec};
+use crate::event::{DecodedPaths, Path, Term};
 
 type ViewId = usize;
 
@@ -23,6 +23,8 @@ const MAX_CHEAP_TESTS: usize = 8;
 const MAX_CHEAP_PATHS: usize = 32;
 /// How many views without an equality test count as cheap, since each is tried on every event.
 const MAX_CHEAP_OTHERS: usize = 16;
+/// A view with more terms than this searches for them by itself.
+const MAX_SHARED_TERMS: usize = 256;
 /// After building the searches, it waits this many times as long before it does so again.
 const REBUILD_PAUSE_FACTOR: u32 = 10;
 
@@ -33,11 +35,14 @@ pub struct Matcher {
     by_value: HashMap<Path, HashMap<u64, Vec<ViewId>>>,
     /// The views with a search term. `by_term` has most of them, and may name some that have left.
     searching: Vec<ViewId>,
-    by_term: Vec<(Path, TermSearch)>,
+    /// For a path, with its case folded or not.
+    by_term: Vec<(Path, bool, TermSearch)>,
     has_new_terms: bool,
     next_rebuild: Option<Instant>,
     /// These are tried on every event.
     others: Vec<ViewId>,
+    /// The views with a filter that want tombstones.
+    with_tombstones: Vec<ViewId>,
 }
 
 impl Matcher {
@@ -50,14 +55,15 @@ impl Matcher {
     }
 
     /// Whether a view with this filter would add next to nothing to the cost of other views' events.
-    pub fn is_cheap(&self, filter: &Filter) -> bool {
+    pub fn is_cheap(&self, view: &ViewKey) -> bool {
+        let filter = &view.filter;
         if filter.is_empty() {
             return true;
         }
-        if filter.count_tests() > MAX_CHEAP_TESTS || search_term(filter).is_some() {
+        if filter.count_tests() > MAX_CHEAP_TESTS || filter.reads_whole_strings() {
             return false;
         }
-        match self.best_keys(filter) {
+        match self.best_keys(view) {
             Some((path, _)) => {
                 self.by_value.len() < MAX_CHEAP_PATHS || self.by_value.contains_key(path)
             }
@@ -67,14 +73,18 @@ impl Matcher {
 
     pub fn add(&mut self, view: &Arc<View>) {
         let id = self.views.insert((Arc::downgrade(view), view.spec.clone()));
-        let filter = &view.spec.key.filter;
-        if filter.is_empty() {
-            self.unfiltered.push(id);
-        } else if search_term(filter).is_some() {
+        let key = &view.spec.key;
+        if key.filter.is_empty() {
+            return self.unfiltered.push(id);
+        }
+        if key.has_tombstones {
+            self.with_tombstones.push(id);
+        }
+        if !search_terms(key).is_empty() {
             self.searching.push(id);
             self.others.push(id);
             self.has_new_terms = true;
-        } else if let Some((path, keys)) = self.best_keys(filter) {
+        } else if let Some((path, keys)) = self.best_keys(key) {
             let by_key = self.by_value.entry(path.clone()).or_default();
             keys.into_iter().for_each(|key| by_key.entry(key).or_default().push(id));
         } else {
@@ -83,8 +93,9 @@ impl Matcher {
     }
 
     /// Of several equality tests, the one that the fewest other views share tells the most.
-    fn best_keys<'a>(&self, filter: &'a Filter) -> Option<(&'a Path, Vec<u64>)> {
-        filter.required_keys().min_by_key(|(path, keys)| {
+    fn best_keys<'a>(&self, view: &'a ViewKey) -> Option<(&'a Path, Vec<u64>)> {
+        let required = view.filter.required_keys().filter(|(path, _)| view.requires(path));
+        required.min_by_key(|(path, keys)| {
             let known = self.by_value.get(*path);
             keys.iter().filter_map(|key| known?.get(key)).map(Vec::len).sum::<usize>()
         })
@@ -98,7 +109,9 @@ impl Matcher {
             return;
         }
         let searching_before = self.searching.len();
-        for ids in [&mut self.unfiltered, &mut self.searching, &mut self.others] {
+        for ids in
+            [&mut self.unfiltered, &mut self.searching, &mut self.others, &mut self.with_tombstones]
+        {
             ids.retain(|id| self.views.contains(*id));
         }
         self.has_new_terms |= self.searching.len() < searching_before;
@@ -136,13 +149,17 @@ impl Matcher {
         let mut candidates: Vec<ViewId> = Vec::new();
         for (index, (step, event)) in batch.events.iter().enumerate() {
             let mut decoded = DecodedPaths::new(event);
-            candidates.clone_from(&self.others);
+            candidates.clone_from(if event.is_tombstone() {
+                &self.with_tombstones
+            } else {
+                &self.others
+            });
             for (path, by_key) in &self.by_value {
-                let values = decoded.values(path).iter();
+                let values = decoded.values(path, false).iter();
                 candidates.extend(values.filter_map(|value| by_key.get(&value.key())).flatten());
             }
-            for (path, search) in &self.by_term {
-                search.add_candidates(decoded.values(path), &mut candidates);
+            for (path, is_folded, search) in &self.by_term {
+                search.add_candidates(decoded.values(path, *is_folded), &mut candidates);
             }
             candidates.sort_unstable();
             candidates.dedup();
@@ -151,7 +168,7 @@ impl Matcher {
                     // Ids are reused, so an outdated search may name another view.
                     && !spec.key.filter.is_empty()
                     && spec.key.assignment.contains(batch.moves[*step].0)
-                    && decoded.matches(&spec.key.filter)
+                    && spec.key.wants(event, || spec.key.filter.matches_decoded(&mut decoded))
                 {
                     pairs.push((id, index));
                 }
@@ -163,17 +180,17 @@ impl Matcher {
 
     fn rebuild_searches(&mut self) {
         let started = Instant::now();
-        let mut by_path: HashMap<&Path, Vec<(ViewId, &[u8])>> = HashMap::default();
+        let mut by_path: HashMap<_, Vec<(ViewId, &[u8])>> = HashMap::default();
         for &id in &self.searching {
-            if let Some((path, term)) = search_term(&self.views[id].1.key.filter) {
-                by_path.entry(path).or_default().push((id, term));
+            for Term { path, text, is_folded } in search_terms(&self.views[id].1.key) {
+                by_path.entry((path, is_folded)).or_default().push((id, text));
             }
         }
-        self.others.retain(|id| search_term(&self.views[*id].1.key.filter).is_none());
+        self.others.retain(|id| search_terms(&self.views[*id].1.key).is_empty());
         self.by_term.clear();
-        for (path, terms) in by_path {
+        for ((path, is_folded), terms) in by_path {
             match TermSearch::new(&terms) {
-                Some(search) => self.by_term.push((path.clone(), search)),
+                Some(search) => self.by_term.push((path.clone(), is_folded, search)),
                 None => self.others.extend(terms.iter().map(|(id, _)| id)),
             }
         }
@@ -182,7 +199,9 @@ impl Matcher {
     }
 }
 
-/// The longest term is likely to be the rarest.
-fn search_term(filter: &Filter) -> Option<(&Path, &[u8])> {
-    filter.required_terms().filter(|(_, term)| !term.is_empty()).max_by_key(|(_, term)| term.len())
+/// Terms of which every event that the view wants has one. Empty if it must be found another way.
+fn search_terms(view: &ViewKey) -> Vec<Term<'_>> {
+    let terms = view.filter.required_terms();
+    let is_required = terms.iter().all(|term| view.requires(term.path));
+    if is_required && terms.len() <= MAX_SHARED_TERMS { terms } else { Vec::new() }
 }

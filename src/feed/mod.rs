@@ -4,15 +4,19 @@
 //! [`Subscription`] reads the ring when it is caught up, and replays older offsets through the
 //! topic's reader when it is not.
 
+mod backlog;
 mod batch;
 mod budget;
 mod chunk;
 mod cursor;
 mod deferred;
+mod fetcher;
 mod framer;
 mod index_skip;
 mod large_filters;
+mod last;
 mod matcher;
+mod merge;
 mod metrics;
 mod parts;
 mod replay;
@@ -36,7 +40,7 @@ pub use self::cursor::{Cursor, CursorError};
 pub use self::metrics::FeedMetrics;
 pub use self::parts::Parts;
 pub use self::shared_reader::{SharedPosition, SharedRead, SharedReader};
-pub use self::start::{Options, StartError, Until};
+pub use self::start::{Include, Options, StartError, Until};
 pub use self::stream_feed::{Feed, FeedContext};
 pub use self::subscription::{Ending, Opened, Output, Subscription};
 pub use self::view_spec::Format;

@@ -18,7 +18,7 @@ use super::metrics::FeedMetrics;
 use super::view::{BatchMatches, View, ViewHandle};
 use super::view_spec::{ViewKey, ViewSpec};
 use crate::config::Memory;
-use crate::log::{Cut, Partition, TopicSnapshot};
+use crate::log::{Partition, TopicSnapshot};
 use crate::topic::Closed;
 
 /// One read of the ring stops at this many bytes, or at this many batches.
@@ -250,15 +250,15 @@ impl Ring {
     }
 
     /// Finds the first batch that has something for a subscription, and the partitions in which its
-    /// position is older than the ring. Offsets before `ring_floor` are left to replay, even if the
-    /// ring still has them.
-    pub fn seek(&self, framer: &Framer, ring_floor: &Cut) -> RingCursor {
+    /// position is older than the ring. Those that `must_replay` are left to replay, even if the ring
+    /// has their offsets.
+    pub fn seek(&self, framer: &Framer, must_replay: impl Fn(Partition) -> bool) -> RingCursor {
         let state = self.state.read();
         let oldest = state.entries.front().map_or(&state.head, |entry| &entry.batch.before);
         let (behind, within): (Vec<_>, Vec<_>) = framer.unfinished().partition(|&partition| {
-            let floor =
-                oldest[partition].max(ring_floor.get(&partition).copied().unwrap_or_default());
-            framer.position[partition] < floor || framer.is_unchecked(partition)
+            framer.position[partition] < oldest[partition]
+                || framer.is_unchecked(partition)
+                || must_replay(partition)
         });
         let is_already_read = |entry: &Entry| {
             within

@@ -82,7 +82,7 @@ impl RingWriter {
 
     fn add_new_views(&self, state: &mut State) {
         for view in self.ring.take_new_views() {
-            if state.matcher.is_cheap(&view.spec.key.filter) {
+            if state.matcher.is_cheap(&view.spec.key) {
                 state.matcher.add(&view);
                 view.matches.lock().complete_from = state.next_seq;
             } else {

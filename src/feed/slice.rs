@@ -12,6 +12,7 @@ use super::metrics::FeedMetrics;
 use super::view_spec::ViewSpec;
 use crate::event::{Event, Line};
 use crate::log::{Offset, Partition, Step};
+use crate::sidecar::state::KeptOffsets;
 use crate::topic::{ReadFor, RecordScanner, Sink};
 
 pub struct Slice {
@@ -30,11 +31,25 @@ pub struct Slice {
     /// The size of a large line that did not fit the budget, and before which the slice ends.
     pub refused_bytes: Option<usize>,
     charge: Charge,
+    /// With `latest`, the events that are not superseded.
+    pub kept: KeptOffsets,
+    pub oversize: Oversize,
+    /// The timestamp of the event that did not fit, and before which the slice ends.
+    pub stopped_at_ms: Option<i64>,
+}
+
+/// Which events a slice takes even if they bring it over its wanted weight.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Oversize {
+    Any,
+    First,
+    None,
 }
 
 struct Move {
     partition: Partition,
     next: Offset,
+    timestamp_ms: i64,
     line: Rendered,
 }
 
@@ -65,6 +80,9 @@ impl Slice {
             has_large_line: false,
             refused_bytes: None,
             charge,
+            kept: KeptOffsets::default(),
+            oversize: Oversize::Any,
+            stopped_at_ms: None,
         }
     }
 
@@ -74,7 +92,7 @@ impl Slice {
             Some(last) if last.partition == partition && matches!(last.line, Rendered::NoMatch) => {
                 last.next = next
             }
-            _ => self.push(partition, next, Rendered::NoMatch),
+            _ => self.push(Move { partition, next, timestamp_ms: 0, line: Rendered::NoMatch }),
         }
     }
 
@@ -97,38 +115,70 @@ impl Slice {
         if framer.room() >= self.moves.len() as u64 {
             chunk.text().reserve(self.text.len());
         }
-        while !framer.is_full()
-            && let Some(Move { partition, next, line }) = self.moves.pop_front()
-        {
-            if !framer.advance(partition, next) {
-                continue;
-            }
-            match line {
-                Rendered::NoMatch => {}
-                Rendered::InText(range) => {
-                    framer.event(chunk, |chunk| chunk.text().extend_from_slice(&self.text[range]))
-                }
-                Rendered::Apart(line) => framer.event(chunk, |chunk| chunk.push_line(&line)),
-            }
+        while !framer.is_full() && !self.is_empty() {
+            self.frame_next(framer, chunk);
         }
-        if !self.moves.is_empty() {
+        if !self.is_empty() {
             return Some(self);
         }
-        chunk.add_charge(self.charge);
+        self.close(chunk);
         None
     }
 
-    fn push(&mut self, partition: Partition, next: Offset, line: Rendered) {
+    pub fn is_empty(&self) -> bool {
+        self.moves.is_empty()
+    }
+
+    /// The timestamp of the next event. `None` if offsets without a match come first.
+    pub fn next_timestamp_ms(&self) -> Option<i64> {
+        let next = self.moves.front()?;
+        if matches!(next.line, Rendered::NoMatch) { None } else { Some(next.timestamp_ms) }
+    }
+
+    /// Frames one event, or moves over offsets that have no match.
+    #[inline]
+    pub fn frame_next(&mut self, framer: &mut Framer, chunk: &mut Chunk) {
+        let Some(Move { partition, next, line, .. }) = self.moves.pop_front() else { return };
+        if !framer.advance(partition, next) {
+            return;
+        }
+        match line {
+            Rendered::NoMatch => {}
+            Rendered::InText(range) => {
+                framer.event(chunk, |chunk| chunk.text().extend_from_slice(&self.text[range]))
+            }
+            Rendered::Apart(line) => framer.event(chunk, |chunk| chunk.push_line(&line)),
+        }
+    }
+
+    /// Its memory counts until the chunk with its last event has been written.
+    pub fn close(self, chunk: &mut Chunk) {
+        chunk.add_charge(self.charge);
+    }
+
+    fn push(&mut self, next: Move) {
         self.weight += size_of::<Move>();
-        self.moves.push_back(Move { partition, next, line });
+        self.moves.push_back(next);
+    }
+
+    fn is_superseded(&self, step: &Step) -> bool {
+        step.record.is_some_and(|record| !self.kept.contains(step.partition, record.offset))
     }
 
     fn add(&mut self, step: &Step, event: Option<&Event>) -> ControlFlow<()> {
-        match event.filter(|event| self.spec.key.filter.matches(event)) {
+        let view = &self.spec.key;
+        match event.filter(|event| view.wants(event, || view.filter.matches(event))) {
             Some(event) => {
-                let line = self.render(step, event)?;
+                let timestamp_ms = step.record.map_or(0, |record| record.timestamp_ms);
+                let Some(line) = self.render(step, event) else {
+                    self.stopped_at_ms = Some(timestamp_ms);
+                    return ControlFlow::Break(());
+                };
+                if self.oversize == Oversize::First {
+                    self.oversize = Oversize::None;
+                }
                 self.weight += self.spec.frame_overhead();
-                self.push(step.partition, step.next, line);
+                self.push(Move { partition: step.partition, next: step.next, timestamp_ms, line });
             }
             None => self.pass(step.partition, step.next),
         }
@@ -137,37 +187,42 @@ impl Slice {
         if self.is_full() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
-    /// Breaks if the line must wait for memory.
-    fn render(&mut self, step: &Step, event: &Event) -> ControlFlow<(), Rendered> {
-        let projection = &self.spec.key.projection;
+    /// `None` if the line must wait for memory.
+    fn render(&mut self, step: &Step, event: &Event) -> Option<Rendered> {
         if step.value_bytes() < COPY_BELOW {
             let start = self.text.len();
-            projection.write_line(event, &mut self.text);
+            self.spec.key.write_line(event, &mut self.text);
             self.weight += self.text.len() - start;
-            return ControlFlow::Continue(Rendered::InText(start..self.text.len()));
+            return Some(Rendered::InText(start..self.text.len()));
         }
-        let line = projection.spliced_line(event);
+        let line = self.spec.key.line(event);
+        if self.oversize == Oversize::None && self.weight + line.held_bytes() > self.wanted_weight {
+            return None;
+        }
         if !line.is_large() {
             self.weight += line.held_bytes();
         } else if self.charge.try_hold(&line) {
             self.has_large_line = true;
         } else {
             self.refused_bytes = Some(line.held_bytes());
-            return ControlFlow::Break(());
+            return None;
         }
-        ControlFlow::Continue(Rendered::Apart(line))
+        Some(Rendered::Apart(line))
     }
 }
 
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
+        if self.is_superseded(&step) {
+            return self.add(&step, None);
+        }
         let event = scan_step(step, ReadFor::Replay, &self.scanner, &self.metrics);
         self.add(&step, event.as_ref())
     }
 
     fn take_event(&mut self, step: Step, event: &Event<'static>) -> ControlFlow<()> {
         // A hidden event goes the usual way, which counts it.
-        if self.scanner.filter.matches(event) {
+        if self.scanner.filter.matches(event) && !self.is_superseded(&step) {
             self.add(&step, Some(event))
         } else {
             self.take(step)

@@ -9,7 +9,7 @@ use super::parts::{Assignment, Parts};
 use super::stream_feed::Feed;
 use super::view_spec::Format;
 use crate::config::Size;
-use crate::event::{Filter, Path};
+use crate::event::{Filter, KAFKA_HEADERS, KAFKA_KEY, Path, Projection};
 use crate::log::{Cut, Epochs, LogError, Offset, Partition, TopicSnapshot};
 use crate::topic::{Gap, GapReason, LiveTopic, RecordCursor};
 
@@ -30,6 +30,13 @@ pub struct Options {
     pub since: Option<i64>,
     pub until: Option<Until>,
     pub limit: Option<u64>,
+    /// Start at the newest so many events.
+    pub last: Option<u64>,
+    /// Leave out the backlog's events that are not current.
+    pub latest: bool,
+    /// Merge the backlog by timestamp.
+    pub is_ordered: bool,
+    pub include: Include,
     pub fields: Vec<Path>,
     pub filter: Arc<Filter>,
     pub strict: bool,
@@ -38,6 +45,15 @@ pub struct Options {
     /// SSE has an id only now and then, which matters with many partitions.
     pub compact: bool,
     pub compress: bool,
+}
+
+/// What a response has besides its matching events' values.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Include {
+    pub key: bool,
+    pub headers: bool,
+    pub tombstones: bool,
+    pub removals: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +80,21 @@ pub struct Start {
     pub assignment: Assignment,
     pub position: RecordCursor,
     pub gaps: Vec<Gap>,
+}
+
+impl Options {
+    /// Whether the backlog is sent in another way than live events are.
+    pub(super) fn treats_backlog(&self) -> bool {
+        self.latest || self.is_ordered || self.last.is_some()
+    }
+}
+
+impl Include {
+    pub fn projection(self, fields: &[Path]) -> Projection {
+        let members = [(self.key, KAFKA_KEY), (self.headers, KAFKA_HEADERS)];
+        let included = members.into_iter().filter(|(is_included, _)| *is_included);
+        Projection::including(fields, &included.map(|(_, name)| name).collect::<Vec<_>>())
+    }
 }
 
 impl Start {
@@ -177,21 +208,20 @@ impl Until {
     pub(super) async fn resolve(
         self,
         feed: &Feed,
-        start: &Start,
+        snapshot: &TopicSnapshot,
+        partitions: Vec<Partition>,
         now_ms: i64,
-    ) -> Result<Positions, LogError> {
-        let snapshot: &TopicSnapshot = &start.live.snapshot;
-        let partitions = start.position.offsets.keys().copied();
-        let cut = match self {
+    ) -> Result<Cut, LogError> {
+        let partitions = partitions.into_iter();
+        match self {
             Self::Now => partitions
                 .map(|partition| Ok((partition, snapshot.offsets(partition)?.end)))
-                .collect::<Result<_, LogError>>()?,
+                .collect(),
             Self::Time(time) => {
                 let times = partitions.map(|partition| (partition, time)).collect();
-                feed.reader.cut_at(snapshot, times, now_ms).await?.0
+                Ok(feed.reader.cut_at(snapshot, times, now_ms).await?.0)
             }
-        };
-        Ok(start.positions(&cut))
+        }
     }
 }
 
@@ -202,7 +232,7 @@ async fn look_up(feed: &Feed, options: &Options) -> Result<(LiveTopic, bool), Lo
     let mut refresh = std::pin::pin!(topic.refresh_live());
     let starts_at_time = options.cursor.is_none()
         && (options.since.is_some() || !options.since_per_partition.is_empty());
-    if !starts_at_time && options.until.is_none() {
+    if !starts_at_time && options.until.is_none() && !options.treats_backlog() {
         let wait = feed.context.config.timeouts.lookup.0 / SHORT_WAIT_DIVISOR;
         if let Ok(outcome) = tokio::time::timeout(wait, &mut refresh).await {
             return Ok((outcome?, true));

@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 use super::batch::Batch;
 use super::chunk::{Chunk, SharedFrames};
 use super::framer::Framer;
-use super::view_spec::ViewSpec;
-use crate::event::{Line, Projection};
+use super::view_spec::{ViewKey, ViewSpec};
+use crate::event::Line;
 use crate::log::Partition;
 
 pub struct View {
@@ -99,10 +99,10 @@ impl BatchMatches {
     }
 
     /// With `on_keep`, the lines are kept for the view's other subscriptions.
-    pub fn lines(&self, projection: &Projection, on_keep: Option<OnKeep>) -> Cow<'_, [Line]> {
+    pub fn lines(&self, view: &ViewKey, on_keep: Option<OnKeep>) -> Cow<'_, [Line]> {
         let render = || -> Vec<Line> {
             let events = self.matches.iter().map(|&index| &self.batch.events[index].1);
-            events.map(|event| projection.spliced_line(event)).collect()
+            events.map(|event| view.line(event)).collect()
         };
         let Some(on_keep) = on_keep else { return Cow::Owned(render()) };
         let keep = || {
@@ -145,12 +145,7 @@ impl BatchMatches {
         self.frames.get_or_init(|| {
             let mut chunk = Chunk::default();
             let mut framer = Framer::new(spec.clone(), (*self.batch.before).clone());
-            self.frame(
-                &self.lines(&spec.key.projection, Some(on_keep)),
-                &mut framer,
-                &[],
-                &mut chunk,
-            );
+            self.frame(&self.lines(&spec.key, Some(on_keep)), &mut framer, &[], &mut chunk);
             let compressed_bytes = if spec.key.is_compressed { chunk.len() / 2 } else { 0 };
             let frames = chunk.into_shared();
             let own = unshared_bytes(frames.pieces.iter()) + size_of_val(&*frames.pieces);

@@ -8,12 +8,13 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use super::publish::RECORD_HEADER_PREFIX;
 use super::{ApiError, App};
 
-const EXPOSED: &str = "Weir-Start-Offsets, Weir-Identity, Weir-Gaps, Weir-Gap-Count, Weir-Records-Planned, Weir-Records-Undecodable, Weir-Emit-Changes, Retry-After";
-const PREFLIGHT: [(&str, &str); 3] = [
+const EXPOSED: &str = "Weir-Start-Offsets, Weir-Identity, Weir-Gaps, Weir-Gap-Count, Weir-Looked-Back-To, Weir-Records-Planned, Weir-Records-Undecodable, Weir-Emit-Changes, Retry-After, Accept-Ranges, Content-Range, ETag";
+const ALLOWED: &str = "Authorization, Cache-Control, Content-Type, Last-Event-ID, If-Range, Range";
+const PREFLIGHT: [(&str, &str); 2] = [
     ("access-control-allow-methods", "GET, POST, PUT, DELETE"),
-    ("access-control-allow-headers", "Authorization, Cache-Control, Content-Type, Last-Event-ID"),
     ("access-control-max-age", "7200"),
 ];
 
@@ -24,7 +25,11 @@ pub async fn middleware(State(app): State<Arc<App>>, request: Request, next: Nex
     let is_preflight = request.method() == Method::OPTIONS
         && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD);
     let mut response = match (is_preflight, &allowed) {
-        (true, Some(_)) => (StatusCode::NO_CONTENT, PREFLIGHT).into_response(),
+        (true, Some(_)) => {
+            let allowed_headers =
+                [("access-control-allow-headers", allowed_headers(request.headers()))];
+            (StatusCode::NO_CONTENT, PREFLIGHT, allowed_headers).into_response()
+        }
         (true, None) => cross_origin_error().into_response(),
         (false, _) => next.run(request).await,
     };
@@ -67,6 +72,14 @@ pub fn check(app: &App, headers: &HeaderMap, is_write: bool) -> Result<(), ApiEr
         }
         _ => Ok(()),
     }
+}
+
+/// With the record headers that a page wants to publish.
+fn allowed_headers(headers: &HeaderMap) -> String {
+    let requested = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).map_or("", text);
+    let of_records =
+        requested.split(',').map(str::trim).filter(|name| name.starts_with(RECORD_HEADER_PREFIX));
+    std::iter::once(ALLOWED).chain(of_records).collect::<Vec<_>>().join(", ")
 }
 
 fn allowed_origins(app: &App) -> impl Iterator<Item = &str> {

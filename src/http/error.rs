@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::error_code::ErrorCode;
 use super::json::Json;
 use crate::event::{ScanErrorKind, SplitError};
+use crate::export::ExportError;
 use crate::feed::StartError;
 use crate::log::LogError;
 use crate::metadata::MetadataError;
@@ -119,6 +120,15 @@ impl From<MetadataError> for ApiError {
             MetadataError::Log(error) => error.into(),
             MetadataError::NoEvent(_) => Self::not_found(error),
             MetadataError::Invalid(_) => Self::invalid(error),
+        }
+    }
+}
+
+impl From<ExportError> for ApiError {
+    fn from(error: ExportError) -> Self {
+        match error {
+            ExportError::Log(error) => error.into(),
+            ExportError::NotFound(_) => Self::not_found(error),
         }
     }
 }

@@ -40,6 +40,7 @@ error_codes! {
     BodyTooLarge: "body_too_large", PAYLOAD_TOO_LARGE;
     ValueTooLarge: "value_too_large", PAYLOAD_TOO_LARGE;
     UnsupportedEncoding: "unsupported_encoding", UNSUPPORTED_MEDIA_TYPE;
+    BadRange: "bad_range", RANGE_NOT_SATISFIABLE;
     InvalidRequest: "invalid_request", UNPROCESSABLE_ENTITY;
     UnknownField: "unknown_field", UNPROCESSABLE_ENTITY;
     InvalidQuery: "invalid_query", UNPROCESSABLE_ENTITY;

@@ -165,7 +165,10 @@ async fn resolve_field_case(
     topic: &TopicSnapshot,
     index: Definition,
 ) -> Result<(Definition, Option<String>), ApiError> {
-    let requested = index.field.to_string();
+    if index.is_on_key() || index.field.is_in_envelope() {
+        return Ok((index, None));
+    }
+    let requested = index.field.dotted();
     let is_known = |progress: &Progress| progress.schema().find(&requested) != Occurrence::Never;
     let progress = match sidecar.progress(topic) {
         Some(progress) if is_known(&progress) => None,

@@ -11,15 +11,19 @@ use serde_json::{Value, json};
 
 use super::body::{self, StreamName};
 use super::json::Json;
-use super::options::value::{self, Params};
+use super::options::value;
 use super::{ApiError, App};
 use crate::access::{AccessError, Caller};
 use crate::config::Span;
+use crate::event::STATE_SETTINGS;
 use crate::log::{self, LogError, TopicSpec};
+use crate::sidecar::{Job, check_state_settings};
 use crate::streams::Stream;
 
 /// How long a listing waits for an archive that has just been opened.
 const ARCHIVE_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
+
+const TOPIC_SETTINGS: [&str; 3] = ["partitions", "retention", "source_field"];
 
 pub async fn list(
     State(app): State<Arc<App>>,
@@ -45,7 +49,13 @@ pub async fn put(
     StreamName(name): StreamName,
     request: Request,
 ) -> Result<Json, ApiError> {
-    let params = read_params(&app, request, &["partitions", "retention", "source_field"]).await?;
+    let names = [&TOPIC_SETTINGS[..], &STATE_SETTINGS].concat();
+    let params = body::read_params(request, &app.config, &names).await?;
+    let state_settings = params.subset(&STATE_SETTINGS);
+    // A key is weir's own business, so it can be put for one of Kafka's topics too.
+    if state_settings.is_empty() || TOPIC_SETTINGS.iter().any(|name| params.has(name)) {
+        ensure_managed(&app)?;
+    }
     let limit = app.config.limits.partitions;
     let partitions = params.get("partitions", |value| {
         let count = value::count(value).ok().filter(|count| (1..=limit.into()).contains(count));
@@ -61,10 +71,28 @@ pub async fn put(
     let source_field = params.get("source_field", value::path)?;
 
     ensure_topic_granted(&app, &caller, &name)?;
-    let streams = app.streams.clone();
-    let created = name.clone();
-    log::blocking(move || streams.put(&created, TopicSpec { partitions, retention })).await?;
+    // Checked first and stored last, so that a request that is refused changes nothing.
+    if app.streams.are_managed() && !state_settings.is_empty() {
+        let stored =
+            app.streams.get(&name).map(|stream| stream.sidecar.stored_state_settings(&name));
+        check_state_settings(
+            &app.config,
+            &name,
+            stored.unwrap_or_default(),
+            state_settings.clone(),
+        )?;
+    }
+    if app.streams.are_managed() {
+        let streams = app.streams.clone();
+        let created = name.clone();
+        log::blocking(move || streams.put(&created, TopicSpec { partitions, retention })).await?;
+    }
     let stream = app.stream(&name)?;
+    if !state_settings.is_empty() {
+        // No metadata topic must be created for a missing topic.
+        stream.topic.refresh().await?;
+        stream.sidecar.put_state_settings(&name, state_settings).await?;
+    }
     if let Some(field) = source_field {
         stream.sidecar.set_source_field(&field).await?;
     }
@@ -78,7 +106,9 @@ pub async fn delete_events(
     request: Request,
 ) -> Result<Json, ApiError> {
     let stream = app.stream(&name)?;
-    let before = read_params(&app, request, &["before"]).await?.get("before", value::cut)?;
+    ensure_managed(&app)?;
+    let before =
+        body::read_params(request, &app.config, &["before"]).await?.get("before", value::cut)?;
     let before = before.ok_or_else(|| {
         ApiError::invalid("before: give the cut to keep from, such as {\"before\": {\"0\": 12}}")
     })?;
@@ -138,11 +168,6 @@ fn ensure_managed(app: &App) -> Result<(), ApiError> {
     ))
 }
 
-async fn read_params(app: &App, request: Request, names: &[&str]) -> Result<Params, ApiError> {
-    ensure_managed(app)?;
-    body::read_params(request, &app.config, names).await
-}
-
 async fn describe(stream: &Stream) -> Result<Value, LogError> {
     let topic = stream.topic.refresh().await?;
     let in_log = topic.ranges();
@@ -154,6 +179,10 @@ async fn describe(stream: &Stream) -> Result<Value, LogError> {
         "end": in_log.ends(),
         "clients": stream.feed.metrics.clients(),
     });
+    if let Some(key) = stream.sidecar.state_key(&stream.name) {
+        entry["state"] = key.settings.clone();
+        entry["state"]["record_lag"] = stream.sidecar.lag(&Job::State(key), &topic).into();
+    }
     if let Some(record) = stream.sidecar.scanner.last_undecodable() {
         entry["undecodable"] = json!({
             "partition": record.partition,

@@ -94,15 +94,10 @@ pub async fn events(
         Page::parse(value::text(value)?)
             .ok_or_else(|| "it is damaged; send the last answer's next as it came".to_owned())
     })?;
-    let order =
-        params.get("order", |value| match &*value::text(value)?.trim().to_ascii_lowercase() {
-            "offset" => Ok(PageOrder::Offset),
-            "time" => Ok(PageOrder::Time),
-            _ => Err(format!("{value} is not an order; use offset or time")),
-        })?;
+    let is_by_time = params.get("order", options::is_time_order)?.unwrap_or(false);
     let first = PageRequest::First(
         range(&params)?,
-        order.unwrap_or_default(),
+        if is_by_time { PageOrder::Time } else { PageOrder::Offset },
         params.get("step", step)?.unwrap_or(PageStep::Offsets(1)),
     );
     let limit =
@@ -128,7 +123,18 @@ pub async fn event(
     let stream = app.stream(&name)?;
     let (partition, offset) = parse_position(partition, offset)?;
     let projection = projection(&app, &stream, &query_params(&uri, &["fields"])?).await?;
-    Ok(RawJson(metadata::event(&stream, partition, offset, &projection).await?.into()))
+    Ok(RawJson(metadata::event(&stream, partition, offset, projection).await?.into()))
+}
+
+pub async fn record(
+    State(app): State<Arc<App>>,
+    PathParams([name, partition, offset]): PathParams<3>,
+    uri: Uri,
+) -> Result<RawJson, ApiError> {
+    let stream = app.stream(&name)?;
+    let (partition, offset) = parse_position(partition, offset)?;
+    query_params(&uri, &[])?;
+    Ok(RawJson(metadata::raw_record(&stream, partition, offset).await?.into()))
 }
 
 pub async fn similar(

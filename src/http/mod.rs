@@ -8,15 +8,19 @@ mod connection;
 mod console;
 mod cors;
 mod delivery;
+mod download;
 mod error;
 mod error_code;
+mod exports;
 mod guard;
 mod gzip;
 mod handover;
 mod http1_sink;
 mod indexes;
 mod json;
+mod listing;
 mod login;
+mod look_up;
 mod manage;
 mod metadata;
 mod negotiate;
@@ -51,6 +55,7 @@ pub use self::routes::operations;
 pub use self::server::{bind, serve};
 use crate::access::{Access, Caller};
 use crate::config::Config;
+use crate::export::Exports;
 use crate::streams::{Stream, Streams};
 
 /// State shared by all handlers.
@@ -59,6 +64,7 @@ pub struct App {
     capacity: Capacity,
     access: Access,
     streams: Arc<Streams>,
+    exports: Arc<Exports>,
     #[cfg(feature = "sql")]
     engine: Arc<crate::sql::Engine>,
     metrics: PrometheusHandle,
@@ -68,6 +74,8 @@ pub struct App {
     broadcasts: Arc<Broadcasts>,
     /// The memory budget for publish bodies. One permit is 1 KiB.
     publish_budget: Arc<Semaphore>,
+    /// The same for the answers to look-ups and listings.
+    listing_budget: Arc<Semaphore>,
 }
 
 impl App {
@@ -86,6 +94,8 @@ impl App {
             publish_budget: permits(
                 config.memory.component_budget().max(config.limits.publish.0).div_ceil(1024),
             ),
+            listing_budget: permits(config.memory.component_budget() / 1024),
+            exports: Exports::new(&config),
             broadcasts: Arc::default(),
             shutdown: CancellationToken::new(),
             config,

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
 use super::body::{self, BodyLimit, StreamName};
 use super::json::Json;
 use super::options::{query, value};
 use super::{ApiError, App};
-use crate::log::{self, Partition};
+use crate::log::{self, Headers, Partition};
 use crate::streams::Routing;
+
+/// A request header that starts with this becomes a header of each record.
+pub const RECORD_HEADER_PREFIX: &str = "weir-header-";
 
 pub async fn publish(
     State(app): State<Arc<App>>,
@@ -23,7 +26,7 @@ pub async fn publish(
         let advice = "publishing to Kafka is off; set kafka.allow_publish = true, or WEIR_KAFKA_ALLOW_PUBLISH=true";
         return Err(ApiError::new(StatusCode::FORBIDDEN, advice));
     }
-    let routing = routing(request.uri().query().unwrap_or_default())?;
+    let routing = routing(request.uri().query().unwrap_or_default(), request.headers())?;
 
     let limit = BodyLimit { size: app.config.limits.publish, key: "limits.publish" };
     let busy = || {
@@ -58,8 +61,23 @@ pub async fn publish(
     Ok(Json(json!({"accepted": accepted.await?})))
 }
 
-fn routing(query: &str) -> Result<Routing, ApiError> {
-    let params = query::params(query, &["partition", "key_field", "time_field"])?;
+fn routing(query: &str, request_headers: &HeaderMap) -> Result<Routing, ApiError> {
+    let params =
+        query::params(query, &["partition", "key", "key_field", "time_field", "tombstone"])?;
+    let is_tombstone = params.get("tombstone", value::flag)?.unwrap_or(false);
+    match (params.has("key"), params.has("key_field")) {
+        (true, true) => return Err(ApiError::invalid("key: give it or key_field, not both")),
+        (false, false) if is_tombstone => {
+            return Err(ApiError::invalid("tombstone: it needs a key; give key or key_field"));
+        }
+        _ => {}
+    }
+    let mut headers = Vec::new();
+    for (name, value) in request_headers {
+        if let Some(name) = name.as_str().strip_prefix(RECORD_HEADER_PREFIX) {
+            Headers::append(&mut headers, name.as_bytes(), Some(value.as_bytes()));
+        }
+    }
     let partition = |value: &Value| {
         u32::try_from(value::count(value)?)
             .map(Partition)
@@ -67,7 +85,10 @@ fn routing(query: &str) -> Result<Routing, ApiError> {
     };
     Ok(Routing {
         partition: params.get("partition", partition)?,
+        key: params.get("key", value::text)?.map(str::to_owned),
         key_field: params.get("key_field", value::path)?,
         time_field: params.get("time_field", value::path)?,
+        headers: headers.into(),
+        is_tombstone,
     })
 }

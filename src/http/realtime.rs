@@ -50,7 +50,7 @@ pub async fn subscribe(
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
 
-    let may_be_a_browser = format == Format::Sse && options.control;
+    let may_be_a_browser = options.format == Format::Sse && options.control;
     match open(&app, &caller, &stream, options, encodings, is_proxied).await {
         Err(error) if error.is_retryable() && may_be_a_browser => Ok(retry_response(&error)),
         outcome => outcome,
@@ -103,7 +103,7 @@ async fn open(
     }
     let is_compact = options.compact;
     let mut headers = stream_headers(options.format);
-    let Opened { mut subscription, start, identity, gaps, mut preamble } =
+    let Opened { mut subscription, start, identity, gaps, looked_back_to, mut preamble } =
         Subscription::open(stream.feed.clone(), options).await?;
     // Over HTTP/2, nginx holds the headers back until the body's first byte.
     if is_proxied && preamble.is_empty() {
@@ -118,6 +118,9 @@ async fn open(
     }
     if let Some(identity) = &identity {
         add("weir-identity", identity);
+    }
+    if let Some(time) = &looked_back_to {
+        add("weir-looked-back-to", time);
     }
     if !gaps.is_empty() {
         add("weir-gap-count", &gaps.len().to_string());

@@ -16,7 +16,8 @@ use super::guard::{self, Requirement};
 #[cfg(feature = "sql")]
 use super::sql::{enrich, query, schema};
 use super::{
-    ApiError, App, console, cors, indexes, login, manage, metadata, publish, realtime, status,
+    ApiError, App, console, cors, exports, indexes, login, look_up, manage, metadata, publish,
+    realtime, status,
 };
 use crate::access::Scope;
 
@@ -42,6 +43,23 @@ fn table() -> Vec<Route> {
     vec![
         route(GET, "/v2/{stream}", STREAM, realtime::subscribe),
         route(POST, "/v2/{stream}", STREAM, realtime::subscribe),
+        route(GET, "/v2/{stream}/{*name}", STREAM, look_up::by_name),
+        route(POST, "/v2/{stream}/{*name}", STREAM, look_up::by_name),
+        route(GET, "/v2/batches/{date}/{hour}", STREAM, exports::list),
+        route(POST, "/v2/batches/{date}/{hour}", STREAM, exports::list),
+        route(GET, "/v2/batches/{date}/{hour}/{id}", STREAM, exports::describe),
+        route(POST, "/v2/batches/{date}/{hour}/{id}", STREAM, exports::describe),
+        route(GET, "/v2/batches/{date}/{hour}/{id}/download", STREAM, exports::download),
+        route(GET, "/v2/snapshots", STREAM, exports::snapshots_or_stream),
+        route(POST, "/v2/snapshots", STREAM, exports::snapshots_or_stream),
+        route(GET, "/v2/snapshots/{id}", STREAM, exports::describe),
+        route(POST, "/v2/snapshots/{id}", STREAM, exports::describe),
+        route(GET, "/v2/snapshots/{id}/download", STREAM, exports::download),
+        route(GET, "/v2/snapshots/{id}/chunks", STREAM, exports::list),
+        route(POST, "/v2/snapshots/{id}/chunks", STREAM, exports::list),
+        route(GET, "/v2/snapshots/{id}/chunks/{chunk}", STREAM, exports::describe),
+        route(POST, "/v2/snapshots/{id}/chunks/{chunk}", STREAM, exports::describe),
+        route(GET, "/v2/snapshots/{id}/chunks/{chunk}/download", STREAM, exports::download),
         route(GET, "/v2/status", Requirement::Public, status::ready),
         route(POST, "/v1/login", Requirement::Public, login::log_in),
         route(POST, "/v1/token-refresh", Requirement::Public, login::refresh),
@@ -59,6 +77,7 @@ fn table() -> Vec<Route> {
             QUERY,
             metadata::similar,
         ),
+        route(GET, "/api/streams/{stream}/records/{partition}/{offset}", QUERY, metadata::record),
         route(GET, "/api/streams/{stream}/stats", QUERY, metadata::stats),
         route(POST, "/api/streams/{stream}/stats", QUERY, metadata::stats),
         route(GET, "/api/streams/{stream}/fields", QUERY, metadata::fields),
@@ -93,9 +112,9 @@ fn route<T: 'static>(
     Route { method, path, requirement, handler: on(filter, handler) }
 }
 
-/// Each route's method, in lower case, and its path.
-pub fn operations() -> Vec<(&'static str, &'static str)> {
-    table().iter().map(|route| (route.method, route.path)).collect()
+/// Each route's method, in lower case, and its path as OpenAPI writes it.
+pub fn operations() -> Vec<(&'static str, String)> {
+    table().iter().map(|route| (route.method, route.path.replace("{*", "{"))).collect()
 }
 
 pub fn router(app: Arc<App>) -> Router {

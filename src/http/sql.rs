@@ -38,12 +38,14 @@ pub async fn query(
     request: Request,
 ) -> Result<Response, ApiError> {
     let format = format(request.headers());
-    let params = body::read_params(request, &app.config, &["set", "sql", "index"]).await?;
+    let params =
+        body::read_params(request, &app.config, &["set", "sql", "index", "tombstones"]).await?;
     let request = sql::Request {
         streams: app.visible_streams(&caller),
         sql: text(&params)?,
         set: params.get("set", set)?.unwrap_or_default(),
         uses_indexes: params.get("index", value::flag)?.unwrap_or(true),
+        has_tombstones: params.get("tombstones", value::flag)?.unwrap_or(false),
         format: Some(format),
     };
     let caller_permit = app.access.connection_permit(&caller)?;
@@ -97,6 +99,7 @@ pub async fn enrich(
         sql: sql.clone(),
         set: set.unwrap_or(if is_archive_down { Set::Hot } else { Set::Merged }),
         uses_indexes: true,
+        has_tombstones: false,
         format: None,
     };
     let _permit = app.access.connection_permit(&caller)?;

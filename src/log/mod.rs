@@ -28,8 +28,10 @@ pub use offset_set::OffsetSet;
 pub use position::{
     ByPartition, Cut, Epoch, Epochs, Offset, OffsetRanges, Partition, PerPartition,
 };
-pub use record::{Headers, NewRecord, Record, Step, Undecoded};
+pub use record::{NewRecord, Record, Step, Undecoded};
 pub use snapshot::{PartitionState, TopicId, TopicSnapshot};
+
+pub use crate::event::Headers;
 
 /// The `max.message.bytes` of a metadata topic. Some managed clusters allow no more.
 pub const METADATA_RECORD_BYTES: usize = 8 << 20;
@@ -84,6 +86,11 @@ pub trait Log: Send + Sync {
 
     /// How many bytes cost as much to read as a jump to another offset does.
     fn seek_bytes(&self) -> u64;
+
+    /// Whether a record can be removed by a later one with the same key.
+    fn may_compact(&self) -> bool {
+        true
+    }
 
     /// `None` where no other replica shares the log.
     fn metadata_topics(&self) -> Option<&dyn MetadataTopics> {

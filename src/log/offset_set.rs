@@ -53,6 +53,22 @@ impl OffsetSet {
         Self(overlaps.collect())
     }
 
+    /// Removes the last `count` offsets, and returns them.
+    pub fn split_off_last(&mut self, mut count: u64) -> Self {
+        let mut last = Vec::new();
+        while count > 0
+            && let Some(range) = self.0.last_mut()
+        {
+            let taken = count.min(range.start.distance_to(range.end));
+            last.push(Offset(range.end.0 - taken)..range.end);
+            range.end.0 -= taken;
+            count -= taken;
+            self.0.pop_if(|range| range.is_empty());
+        }
+        last.reverse();
+        Self(last)
+    }
+
     /// The first range in `within` that is worth reading in one go. It runs over gaps of up to
     /// `stride` offsets, which cost less to read than to seek over.
     pub fn next_range(&self, within: &Range<Offset>, stride: u64) -> Option<Range<Offset>> {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::decode_error::DecodeError;
 use super::position::{Epoch, Offset, Partition};
-use crate::event::{Event, Member, ScanError, Tags, time};
+use crate::event::{Envelope, Event, Headers, Member, ScanError, Tags, time};
 
 /// A reader's move to the offset `next`: over one record, or over offsets that hold none, such as
 /// transaction markers.
@@ -23,6 +23,8 @@ pub struct Record<'a> {
     /// The leader epoch in which it was written, if the log has epochs.
     pub epoch: Option<Epoch>,
     pub key: Option<&'a [u8]>,
+    /// The key as JSON, if a schema or `key_format` gives it another spelling than its text.
+    pub key_json: Option<&'a [u8]>,
     /// `None` in a tombstone.
     pub value: Option<&'a [u8]>,
     pub headers: Headers<'a>,
@@ -39,20 +41,15 @@ pub enum Undecoded {
     Failed(DecodeError),
 }
 
-/// A record's headers in one buffer, so that they are copied in one go. Each name and each value
-/// follows its length in four bytes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Headers<'a>(pub &'a [u8]);
-
-/// In place of a length, for a header whose value is null.
-const NULL: u32 = u32::MAX;
-
 #[derive(Clone, Debug)]
 pub struct NewRecord {
     pub partition: Partition,
     pub timestamp_ms: i64,
     pub key: Option<Vec<u8>>,
-    pub value: Bytes,
+    /// In the form of [`Headers`].
+    pub headers: Bytes,
+    /// `None` for a tombstone.
+    pub value: Option<Bytes>,
 }
 
 impl Step<'_> {
@@ -76,6 +73,7 @@ impl<'a> Record<'a> {
             timestamp_ms,
             epoch: None,
             key,
+            key_json: None,
             value,
             headers,
             undecoded: None,
@@ -83,7 +81,8 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The value as an event. With a `partition`, it is tagged for clients.
+    /// The value as an event, or what stands for a tombstone. With a `partition`, it is tagged for
+    /// clients.
     #[inline]
     pub fn scan(
         &self,
@@ -95,12 +94,18 @@ impl<'a> Record<'a> {
             offset: self.offset.0,
             timestamp_ms: self.timestamp_ms,
         });
-        let value = self.value.unwrap_or_default();
-        if self.members.is_empty() {
-            Event::scan(value, tags, max_depth)
-        } else {
-            Ok(Event::from_decoded(value, self.members, tags))
-        }
+        let mut event = match self.value {
+            None => Event::tombstone(tags),
+            Some(value) if self.members.is_empty() => Event::scan(value, tags, max_depth)?,
+            Some(value) => Event::from_decoded(value, self.members, tags),
+        };
+        event.envelope = self.envelope();
+        Ok(event)
+    }
+
+    #[inline]
+    pub fn envelope(&self) -> Envelope<'a> {
+        Envelope::new(self.key, self.key_json, self.headers)
     }
 
     pub fn value_bytes(&self) -> usize {
@@ -108,48 +113,14 @@ impl<'a> Record<'a> {
     }
 }
 
-impl<'a> Headers<'a> {
-    pub fn append(buffer: &mut Vec<u8>, name: &[u8], value: Option<&[u8]>) {
-        for field in [Some(name), value] {
-            let length = field.map_or(NULL, |bytes| bytes.len() as u32);
-            buffer.extend_from_slice(&length.to_le_bytes());
-            buffer.extend_from_slice(field.unwrap_or_default());
-        }
+impl NewRecord {
+    /// With no key and no headers.
+    pub fn new(partition: Partition, timestamp_ms: i64, value: Bytes) -> Self {
+        Self { partition, timestamp_ms, key: None, headers: Bytes::new(), value: Some(value) }
     }
 
-    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
-        let mut rest = self.0;
-        let mut next_field = move || {
-            let (length, after) = rest.split_first_chunk()?;
-            rest = after;
-            match u32::from_le_bytes(*length) {
-                NULL => Some(None),
-                length => rest.split_off(..length as usize).map(Some),
-            }
-        };
-        std::iter::from_fn(move || Some((next_field()??, next_field()?)))
-    }
-
-    /// The value of the last header with this name.
-    pub fn last(self, name: &str) -> Option<&'a [u8]> {
-        self.iter().filter(|(other, _)| *other == name.as_bytes()).last()?.1
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn headers_keep_their_order_repeats_and_nulls() {
-        let given: [(&[u8], Option<&[u8]>); 4] =
-            [(b"a", Some(b"1")), (b"", Some(b"")), (b"null", None), (b"a", Some(b"2"))];
-        let mut buffer = Vec::new();
-        for (name, value) in given {
-            Headers::append(&mut buffer, name, value);
-        }
-        let headers = Headers(&buffer);
-        assert_eq!(headers.iter().collect::<Vec<_>>(), given);
-        assert_eq!([headers.last("a"), headers.last("null")], [Some(&b"2"[..]), None]);
+    pub fn size_bytes(&self) -> usize {
+        let key_and_value = self.key.as_deref().into_iter().chain(self.value.as_deref());
+        key_and_value.map(<[u8]>::len).sum::<usize>() + self.headers.len()
     }
 }

@@ -9,8 +9,8 @@ use serde_json::json;
 use super::{
     MetadataError, Page, PageOrder, PageStep, RangeRequest, StreamSummaries, record_lag, records,
 };
-use crate::event::{Event, Projection, Tags};
-use crate::log::{DecodeError, Offset, OffsetRanges, OffsetSet, Partition, Record, TopicId};
+use crate::event::Projection;
+use crate::log::{DecodeError, Offset, OffsetRanges, Partition, Record, TopicId};
 use crate::streams::Stream;
 use crate::topic::Selection;
 
@@ -23,12 +23,12 @@ pub async fn event(
     stream: &Stream,
     partition: Partition,
     offset: Offset,
-    projection: &Projection,
+    projection: Projection,
 ) -> Result<Vec<u8>, MetadataError> {
-    let owned =
-        records::read_one(stream, &*stream.topic.refresh().await?, partition, offset).await?;
-    let record = Record::new(offset, owned.timestamp_ms, None, Some(&owned.value));
-    let line = render(partition, record, projection, usize::MAX).unwrap_or_default();
+    let topic = stream.topic.refresh().await?;
+    let copy = move |record: Record| render(partition, record, &projection, usize::MAX);
+    let line =
+        records::read_one(stream, &topic, partition, offset, copy).await?.unwrap_or_default();
     let rest = json!({"head": {partition.to_string(): offset}, "tail": {partition.to_string(): offset.next()}, "record_lag": 0});
     Ok(object_with("event", line.trim_ascii_end(), &rest))
 }
@@ -71,14 +71,9 @@ pub async fn events(
     });
     let (picked, next, lag) = pick.await?;
 
-    let mut wanted = BTreeMap::<Partition, Vec<_>>::new();
-    for &(partition, offset) in &picked {
-        wanted.entry(partition).or_default().push(offset..offset.next());
-    }
-    let wanted =
-        wanted.into_iter().map(|(partition, offsets)| (partition, OffsetSet::from_iter(offsets)));
     let context = &stream.sidecar.context;
-    let selection = Selection::new(wanted, summaries.progress.stride(&*context.log));
+    let selection =
+        Selection::of_records(picked.iter().copied(), summaries.progress.stride(&*context.log));
     let max_depth = context.config.limits.nesting;
     let keep = move |lines: &mut BTreeMap<_, _>, partition, record: Result<Record, DecodeError>| {
         let Ok(record) = record else { return };
@@ -105,14 +100,12 @@ fn render(
     projection: &Projection,
     max_depth: usize,
 ) -> Option<Bytes> {
-    let tags =
-        Tags { partition: partition.0, offset: record.offset.0, timestamp_ms: record.timestamp_ms };
-    Some(projection.line(&Event::scan(record.value?, Some(tags), max_depth).ok()?))
+    Some(projection.line(&record.scan(Some(partition), max_depth).ok()?))
 }
 
 /// Adds `json` to the object `rest` under `name`. It is copied unparsed, so that numbers keep their
 /// spelling.
-fn object_with(name: &str, json: &[u8], rest: &serde_json::Value) -> Vec<u8> {
+pub(super) fn object_with(name: &str, json: &[u8], rest: &serde_json::Value) -> Vec<u8> {
     [format!("{{\"{name}\":").as_bytes(), json, b",", &rest.to_string().as_bytes()[1..], b"\n"]
         .concat()
 }

@@ -1,9 +1,11 @@
-//! Answers questions about a stream's contents from its sidecar's summaries.
+//! Answers questions about a stream's contents from its sidecar's summaries and state.
 
+mod current;
 mod events;
 mod fields;
 mod page;
 mod range;
+mod raw_record;
 mod records;
 mod similar;
 mod stats;
@@ -13,10 +15,12 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+pub use self::current::{LookUp, look_up};
 pub use self::events::{PageRequest, event, events};
 pub use self::fields::fields;
 pub use self::page::{Page, PageOrder, PageStep};
 pub use self::range::{RangeRequest, cut};
+pub use self::raw_record::raw_record;
 pub use self::similar::similar;
 pub use self::stats::{sources, stats};
 use crate::log::{Cut, LogError, OffsetRanges, TopicSnapshot};

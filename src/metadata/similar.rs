@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::fields::value_of;
 use super::{MetadataError, StreamSummaries, cuts, record_lag, records};
 use crate::event::{Event, Leaf, Leaves};
-use crate::log::{Offset, OffsetRanges, Partition};
+use crate::log::{Offset, OffsetRanges, Partition, Record};
 use crate::sidecar::index::{Index, KeyRange, Postings};
 use crate::sidecar::summary::features;
 use crate::sidecar::{Job, StoreError};
@@ -32,7 +32,8 @@ pub async fn similar(
     size: u64,
 ) -> Result<Value, MetadataError> {
     let summaries = StreamSummaries::open(stream, Some(Job::Similar)).await?;
-    let owned = records::read_one(stream, &summaries.topic, partition, offset).await?;
+    let copy = |record: Record| record.value.unwrap_or_default().to_vec();
+    let value = records::read_one(stream, &summaries.topic, partition, offset, copy).await?;
     let rank = summaries.run_blocking(move |summaries, tallies| {
         let index = Index::open(Job::Similar.id(), &summaries.stored)?;
         let in_log = summaries.topic.ranges();
@@ -46,7 +47,7 @@ pub async fn similar(
         let covered: OffsetRanges = covered.collect();
         let count = covered.count();
 
-        let event = Event::scan(&owned.value, None, usize::MAX).ok();
+        let event = Event::scan(&value, None, usize::MAX).ok();
         let leaves = event.as_ref().map(Leaves::of);
         let mut values = Vec::new();
         for (hash, leaf) in leaves.iter().flat_map(features) {

@@ -1,5 +1,6 @@
-//! Which offsets a job must cover. Summaries cover the log, and indexes also cover the archive.
+//! Which offsets a job must cover. Summaries cover the log. Indexes and state cover the archive too.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::job::Job;
@@ -20,22 +21,39 @@ impl ArchiveState {
         }
     }
 
-    /// The first offset that a job must cover, if it has read up to `reached`.
-    pub fn start(
+    /// For a job that has read up to `reached`: the first offset that it must cover, and the offset
+    /// before which it has nothing more to read.
+    pub fn covered(
         &self,
         job: &Job,
         partition: Partition,
         reached: Offset,
         log_start: Offset,
-    ) -> Offset {
+    ) -> Range<Offset> {
         match (job, self) {
             // Until the archive answers, it may hold any offset.
-            (Job::Index(_), Self::Unknown) => Offset(0),
+            (Job::Index(_) | Job::State(_), Self::Unknown) => Offset(0)..Offset(0),
             (Job::Index(_), Self::Known(archived)) => {
-                index_start(archived, partition, reached, log_start)
+                let start = index_start(archived, partition, reached, log_start);
+                start..start
             }
-            _ => log_start,
+            // The state must cover all that a replay can read, so it steps over holes.
+            (Job::State(_), Self::Known(archived)) => {
+                let next = |from| {
+                    let range = archived.next_range(partition, from);
+                    range.map_or(log_start, |range| range.start.min(log_start))
+                };
+                next(Offset(0))..next(reached)
+            }
+            _ => log_start..log_start,
         }
+    }
+
+    /// Whether the job must start again, because the archive has rows from before `start`. Other
+    /// jobs can do without them.
+    pub fn has_more_for(&self, job: &Job, partition: Partition, start: Offset) -> bool {
+        let (Job::State(_), Self::Known(archived)) = (job, self) else { return false };
+        archived.next_range(partition, Offset(0)).is_some_and(|first| first.start < start)
     }
 }
 

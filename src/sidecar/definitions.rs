@@ -7,6 +7,8 @@
 //! | `source_field`                       | the path, as a JSON string                 |
 //! | `first_partitions/<topic id>/<count>` | the count; a topic's lowest count wins |
 //! | `application/<key>`                  | the JSON, as it was put                    |
+//! | `state/<stream>`                     | `{"key", "version", "deleted"}`, as put    |
+//! | `pin/<name>`                         | `{"expires_ms", "value"}`                  |
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -190,6 +192,7 @@ impl Sidecar {
         if self.context.config.sidecar.similar_window > 0 {
             jobs.push(Job::Similar);
         }
+        jobs.extend(self.state_keys().into_iter().map(Job::State));
         jobs.extend(self.indexes().into_iter().map(Job::Index));
         jobs
     }
@@ -204,7 +207,7 @@ impl Sidecar {
     }
 
     /// The catalog entries whose keys start with `prefix`, with the prefix removed.
-    fn entries_under(&self, prefix: &str) -> Vec<(String, Bytes)> {
+    pub(super) fn entries_under(&self, prefix: &str) -> Vec<(String, Bytes)> {
         let entries = self.catalog.entries();
         let under = entries.range(prefix.to_owned()..);
         under
@@ -214,7 +217,7 @@ impl Sidecar {
 }
 
 fn index_key(index: &Definition) -> String {
-    format!("{INDEX}{:016x}", index.id())
+    format!("{INDEX}{:016x}", index.catalog_id())
 }
 
 fn first_partitions_prefix(topic: &TopicSnapshot) -> String {

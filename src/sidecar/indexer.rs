@@ -383,7 +383,7 @@ impl Indexer<'_> {
             if let Err(error) = &outcome
                 && !self.is_archive_failing
             {
-                tracing::warn!(stream = self.sidecar.stream, %error, "a new index waits for the archive");
+                tracing::warn!(stream = self.sidecar.stream, %error, "an index or the current state waits for the archive");
             }
             self.is_archive_failing = outcome.is_err();
         }

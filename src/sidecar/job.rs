@@ -1,11 +1,14 @@
 //! The indexer's jobs.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::index::Definition;
-use crate::event::Path;
+use super::revision::revision;
+use super::state;
+use crate::event::{Path, StateKey};
 use crate::log::{Offset, PerPartition};
 
 /// For each partition, the offsets that a job's results reflect.
@@ -21,6 +24,8 @@ pub enum Job {
     /// An index of the latest events by all their values.
     Similar,
     Index(Definition),
+    /// The current event of each key.
+    State(Arc<StateKey>),
 }
 
 impl Job {
@@ -29,10 +34,11 @@ impl Job {
         let name = match self {
             Self::Schema => "schema".to_owned(),
             Self::Tally(None) => "tally".to_owned(),
-            Self::Tally(Some(source)) => format!("tally {source}"),
+            Self::Tally(Some(source)) => format!("tally {source}{}", revision(source)),
             Self::Profile => "profile".to_owned(),
             Self::Similar => "similar".to_owned(),
             Self::Index(definition) => return definition.id(),
+            Self::State(key) => format!("state {} {}", state::FORMAT, key.identity()),
         };
         xxh3_64(name.as_bytes())
     }

@@ -52,6 +52,7 @@ fn gauges_of(stream: &str, job: &Job) -> Vec<Gauge> {
         Job::Tally(_) => "stats",
         Job::Profile => "fields",
         Job::Similar => "similar",
+        Job::State(_) => "state",
         Job::Index(index) => {
             let labels =
                 [("stream", stream.to_owned()), ("index", labels::INDEXES.of(&index.to_string()))];

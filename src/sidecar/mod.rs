@@ -1,4 +1,4 @@
-//! The sidecar follows a topic and derives its schema, indexes and summaries from the records.
+//! The sidecar follows a topic and derives its schema, indexes, summaries and current state.
 //!
 //! Derived data may lag or be lost. Data that users wrote is kept in the [`Catalog`].
 
@@ -18,9 +18,13 @@ mod job_set;
 mod metadata_sync;
 mod metrics;
 mod payload;
+mod pins;
 mod processor;
 mod progress;
+mod revision;
 mod stalls;
+pub mod state;
+mod state_keys;
 mod store;
 pub mod summary;
 
@@ -41,6 +45,7 @@ use self::index::Transformer;
 pub use self::job::{Job, ProcessedRanges};
 use self::progress::job_lag;
 pub use self::progress::{Progress, record_lag};
+pub use self::state_keys::{check_state_settings, declared_state_key};
 use self::store::Store;
 pub use self::store::StoreSnapshot;
 use crate::config::Config;

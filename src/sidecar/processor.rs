@@ -16,6 +16,8 @@ pub struct ScannedRecord<'a> {
     pub record: Record<'a>,
     /// The event without tags, or `None` if the record is no event.
     pub event: Option<&'a Event<'a>>,
+    /// What stands for the record if it has no value.
+    pub tombstone: Option<&'a Event<'a>>,
     leaves: OnceCell<Option<Leaves<'a>>>,
 }
 
@@ -51,8 +53,13 @@ pub trait Processor: Send {
 }
 
 impl<'a> ScannedRecord<'a> {
-    pub fn new(partition: Partition, record: Record<'a>, event: Option<&'a Event<'a>>) -> Self {
-        Self { partition, record, event, leaves: OnceCell::new() }
+    pub fn new(
+        partition: Partition,
+        record: Record<'a>,
+        event: Option<&'a Event<'a>>,
+        tombstone: Option<&'a Event<'a>>,
+    ) -> Self {
+        Self { partition, record, event, tombstone, leaves: OnceCell::new() }
     }
 
     pub fn leaves(&self) -> Option<&Leaves<'a>> {

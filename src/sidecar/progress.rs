@@ -109,7 +109,11 @@ pub fn job_lag(
     let lags = in_log.iter().map(|(&partition, range)| {
         let processed = processed.and_then(|processed| processed.get(partition));
         let reached = processed.map_or(Offset(0), |processed| processed.end);
-        archive.start(job, partition, reached, range.start).max(reached).distance_to(range.end)
+        archive
+            .covered(job, partition, reached, range.start)
+            .end
+            .max(reached)
+            .distance_to(range.end)
     });
     lags.sum()
 }

@@ -1,11 +1,10 @@
 //! Turns events into Arrow columns. Fields that the query does not need are never copied.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BooleanBuilder, Float64Builder, Int64Array, Int64Builder, ListArray,
+    ArrayRef, BooleanBuilder, Float64Builder, Int64Array, Int64Builder, ListArray, MapBuilder,
     NullBufferBuilder, RecordBatch, RecordBatchOptions, StringBuilder, StructArray,
     TimestampMillisecondArray,
 };
@@ -13,7 +12,7 @@ use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{Field, Fields, SchemaRef};
 use datafusion::arrow::error::ArrowError;
 
-use super::table::{Column, Origin, UTC, arrow_fields, arrow_schema};
+use super::table::{Column, Origin, UTC, arrow_fields, arrow_schema, headers_builder};
 use crate::event::schema::Type;
 use crate::event::{Event, Number, walk};
 use crate::log::{Partition, Record};
@@ -30,6 +29,8 @@ pub struct Decoder {
     /// Builds the `weir_others` column. The set names the fields that have their own columns.
     others: Option<(StringBuilder, foldhash::HashSet<Vec<u8>>)>,
     keys: Option<StringBuilder>,
+    headers: Option<MapBuilder<StringBuilder, StringBuilder>>,
+    tombstones: Option<BooleanBuilder>,
     pub partitions: Vec<Partition>,
     offsets: Vec<i64>,
     timestamps: Vec<i64>,
@@ -81,6 +82,8 @@ impl Decoder {
                 (builder, event_fields(all).map(|(name, _)| name.clone().into()).collect())
             }),
             keys: builder_for(Origin::Key),
+            headers: origins.contains(&Origin::Headers).then(headers_builder),
+            tombstones: origins.contains(&Origin::Tombstone).then(BooleanBuilder::new),
             origins,
             partitions: Vec::new(),
             offsets: Vec::new(),
@@ -89,24 +92,36 @@ impl Decoder {
         }
     }
 
+    /// A tombstone has no event.
     pub fn add(
         &mut self,
         partition: Partition,
         record: &Record,
-        event: &Event,
+        event: Option<&Event>,
     ) -> Result<(), DecodeError> {
+        let members = || event.into_iter().flat_map(Event::stored_members);
         self.partitions.push(partition);
         self.offsets.push(record.offset.0 as i64);
         self.timestamps.push(record.timestamp_ms);
         self.decoded_bytes += 3 * CELL_BYTES;
         if let Some(keys) = &mut self.keys {
             self.decoded_bytes += record.key.map_or(0, <[u8]>::len);
-            keys.append_option(record.key.map(key_text));
+            keys.append_option(record.envelope().key_text());
+        }
+        if let Some(headers) = &mut self.headers {
+            self.decoded_bytes += record.headers.0.len();
+            for (name, value) in record.headers.texts() {
+                headers.keys().append_value(name);
+                headers.values().append_option(value);
+            }
+            // It fails only if the counts of names and values differ.
+            let _ = headers.append(true);
+        }
+        if let Some(tombstones) = &mut self.tombstones {
+            tombstones.append_value(event.is_none());
         }
         if let Some((others, known)) = &mut self.others {
-            let unknown = event
-                .stored_members()
-                .filter(|(name, _)| !known.contains(text_of(name).as_bytes()));
+            let unknown = members().filter(|(name, _)| !known.contains(text_of(name).as_bytes()));
             let pairs: Vec<_> = unknown.map(|(name, value)| [name, b":", value].concat()).collect();
             let object = format!("{{{}}}", String::from_utf8_lossy(&pairs.join(&b',')));
             self.decoded_bytes += object.len();
@@ -116,7 +131,7 @@ impl Decoder {
                 others.append_value(object);
             }
         }
-        self.fields.add(event.stored_members(), &mut self.decoded_bytes)
+        self.fields.add(members(), &mut self.decoded_bytes)
     }
 
     /// Returns the rows added so far as a batch, and resets the decoder.
@@ -130,6 +145,12 @@ impl Decoder {
                 Origin::Field(..) => builders.next().map(Builder::finish).transpose()?,
                 Origin::Others => self.others.as_mut().map(|(others, _)| text(others)),
                 Origin::Key => self.keys.as_mut().map(text),
+                Origin::Headers => {
+                    self.headers.as_mut().map(|headers| Arc::new(headers.finish()) as _)
+                }
+                Origin::Tombstone => {
+                    self.tombstones.as_mut().map(|flags| Arc::new(flags.finish()) as _)
+                }
                 Origin::Partition => Some(Arc::new(Int64Array::from_iter_values(
                     self.partitions.iter().map(|partition| partition.0.into()),
                 )) as _),
@@ -299,16 +320,4 @@ fn text_of(quoted: &[u8]) -> Cow<'_, str> {
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into())
             .into(),
     }
-}
-
-/// A key that is not UTF-8 is written in hex.
-fn key_text(key: &[u8]) -> Cow<'_, str> {
-    if let Ok(text) = std::str::from_utf8(key) {
-        return Cow::Borrowed(text);
-    }
-    let mut hex = "0x".to_owned();
-    for byte in key {
-        let _ = write!(hex, "{byte:02x}");
-    }
-    Cow::Owned(hex)
 }

@@ -26,6 +26,10 @@ pub async fn rewrite(
     // Replace from the end, so that the earlier byte ranges stay valid.
     targets.sort_by_key(|site| std::cmp::Reverse(site.bytes.start));
     for EnrichTarget { table, bytes, alias, predicate } in targets {
+        // Other engines do not have `latest()`.
+        if tables[table].state.is_some() {
+            continue;
+        }
         // Include offsets before the log start offset and after the end offset.
         let within = tables[table]
             .topic

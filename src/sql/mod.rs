@@ -70,6 +70,8 @@ pub struct Request {
     pub sql: String,
     pub set: Set,
     pub uses_indexes: bool,
+    /// Whether tombstones are rows too.
+    pub has_tombstones: bool,
     /// `None` to enrich the query instead of running it.
     pub format: Option<RowFormat>,
 }

@@ -13,6 +13,7 @@ use crate::log::{
     self, LogError, OffsetRanges, OffsetSet, Partition, PartitionState, TopicId, TopicSnapshot,
 };
 use crate::sidecar::index::{Candidates, Predicate};
+use crate::sidecar::state::StateReader;
 use crate::sidecar::{Job, Progress};
 use crate::streams::Stream;
 use crate::topic::{ArchivedOffsets, Selection};
@@ -25,9 +26,21 @@ const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 type Offsets = BTreeMap<Partition, OffsetSet>;
 
+#[derive(Clone, Copy, Default)]
+pub struct TableOptions {
+    pub set: Set,
+    pub uses_indexes: bool,
+    pub has_tombstones: bool,
+    /// Only the current events.
+    pub is_latest: bool,
+}
+
 pub struct OpenTable {
     pub table: Table,
     pub set: Set,
+    pub has_tombstones: bool,
+    /// For a table of the current events.
+    pub state: Option<Arc<StateReader>>,
     pub stream: Arc<Stream>,
     pub topic: Arc<TopicSnapshot>,
     pub archived_offsets: Option<Arc<ArchivedOffsets>>,
@@ -39,10 +52,18 @@ impl OpenTable {
     /// Fixes the end offsets of the query, and waits for field discovery to reach them.
     pub async fn open(
         stream: &Arc<Stream>,
-        set: Set,
-        uses_indexes: bool,
+        options: TableOptions,
         timeout: Duration,
     ) -> Result<Self, SqlError> {
+        let TableOptions { mut set, uses_indexes, has_tombstones, is_latest } = options;
+        let mut state_key = None;
+        if is_latest {
+            state_key = Some(stream.sidecar.require_state_key(&stream.name, "latest").await?);
+            // A key is current wherever its event is kept.
+            set = Set::Merged;
+        } else if has_tombstones {
+            stream.sidecar.scanner.check_shows_tombstones()?;
+        }
         let (topic, archived_offsets) = match stream.topic.refresh().await {
             // Check the archive after the log, so that records that have just left the log are found
             // in the archive.
@@ -77,15 +98,32 @@ impl OpenTable {
         let archive_record_bytes = archived_offsets.as_ref().map_or(0, |archived_offsets| {
             archived_offsets.bytes * ARCHIVE_COMPRESSION_RATIO / records.max(1)
         });
+        let mut columns = table::columns(
+            stream.expected_schema(&schema(progress.as_deref(), archived_offsets.as_deref())),
+        );
+        table::add_optional_columns(&mut columns, has_tombstones);
         let table = Table {
-            columns: table::columns(
-                stream.expected_schema(&schema(progress.as_deref(), archived_offsets.as_deref())),
-            ),
+            columns,
             indexes,
             records,
             mean_record_bytes: log_record_bytes.unwrap_or(archive_record_bytes),
         };
-        Ok(Self { table, set, stream: stream.clone(), topic, archived_offsets, progress })
+        let mut state = None;
+        if let Some(key) = state_key {
+            let cut = topic.ranges().ends();
+            state =
+                Some(StateReader::open(&stream.sidecar, &stream.reader, key, &topic, &cut).await?);
+        }
+        Ok(Self {
+            table,
+            set,
+            has_tombstones,
+            state,
+            stream: stream.clone(),
+            topic,
+            archived_offsets,
+            progress,
+        })
     }
 
     /// Returns the set's offsets, except archived ones whose timestamps cannot match the predicate.

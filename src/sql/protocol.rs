@@ -30,8 +30,7 @@ pub enum WorkerRequest {
 /// A message from a worker to the server.
 #[derive(Serialize, Deserialize)]
 pub enum WorkerResponse {
-    /// Asks for the tables of these streams, given as indexes into the query's streams.
-    NeedsTables(Vec<usize>),
+    NeedsTables(Vec<TableName>),
     /// Declares a table scan, which later `Pull`s refer to.
     Scan(ScanPlan),
     /// Planning has succeeded, and rows follow.
@@ -63,6 +62,14 @@ pub enum WorkerResponse {
 pub struct StreamName {
     pub stream: String,
     pub topic: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TableName {
+    /// An index into the query's streams.
+    pub stream: usize,
+    /// Whether it is `latest('stream')`.
+    pub is_latest: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

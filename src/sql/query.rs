@@ -16,12 +16,12 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout_at};
 
-use super::open_table::OpenTable;
+use super::open_table::{OpenTable, TableOptions};
 use super::pool::{RequestSender, Worker};
-use super::protocol::{StreamName, WorkerRequest, WorkerResponse};
+use super::protocol::{StreamName, TableName, WorkerRequest, WorkerResponse};
 use super::scan::{Reader, Scan};
 use super::stopwatch::Stopwatch;
-use super::{Engine, Request, ResultHead, Set, SqlError, enrich};
+use super::{Engine, Request, ResultHead, SqlError, enrich};
 use crate::streams::Stream;
 
 /// The wait for field discovery ends this long before the deadline, so that the client gets its
@@ -34,8 +34,7 @@ pub struct Query<'a> {
     engine: &'a Engine,
     worker: Worker,
     streams: Vec<Arc<Stream>>,
-    set: Set,
-    uses_indexes: bool,
+    options: TableOptions,
     /// `None` once the query follows changes.
     deadline: Option<Instant>,
     permits: Vec<QueryPermit<'a>>,
@@ -94,7 +93,7 @@ impl<'a> Query<'a> {
     }
 
     async fn begin(engine: &'a Engine, request: Request) -> Result<Self, SqlError> {
-        let Request { streams, sql, set, uses_indexes, format } = request;
+        let Request { streams, sql, set, uses_indexes, has_tombstones, format } = request;
         let limits = &engine.config.sql;
         let deadline = Instant::now() + limits.timeout.0;
         let busy = || {
@@ -123,8 +122,7 @@ impl<'a> Query<'a> {
             engine,
             worker,
             streams,
-            set,
-            uses_indexes,
+            options: TableOptions { set, uses_indexes, has_tombstones, is_latest: false },
             deadline: Some(deadline),
             permits: vec![admitted, running],
             tables: Vec::new(),
@@ -245,15 +243,14 @@ impl<'a> Query<'a> {
         with_deadline(deadline, engine, serve).await?
     }
 
-    async fn open_tables(&mut self, wanted: &[usize]) -> Result<(), SqlError> {
+    async fn open_tables(&mut self, wanted: &[TableName]) -> Result<(), SqlError> {
         let remaining = self
             .deadline
             .map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(Instant::now()));
-        let opening = wanted.iter().map(|index| {
+        let opening = wanted.iter().map(|name| {
             OpenTable::open(
-                &self.streams[*index],
-                self.set,
-                self.uses_indexes,
+                &self.streams[name.stream],
+                TableOptions { is_latest: name.is_latest, ..self.options },
                 remaining.saturating_sub(DISCOVERY_MARGIN),
             )
         });

@@ -11,8 +11,9 @@ use super::decode::Decoder;
 use super::open_table::{self, OpenTable};
 use super::protocol::{ScanMode, ScanPlan};
 use super::{QueryError, Set, SqlError, table};
-use crate::event::Event;
+use crate::event::{Event, Path};
 use crate::log::{LogError, Offset, OffsetSet, Partition, Record, Step, TopicSnapshot};
+use crate::sidecar::state::{Keep, KeptOffsets, StateSkip};
 use crate::topic::{
     CacheUse, GapReason, ReadFor, ReadOptions, RecordCursor, RecordScanner, Selection, Sink, Skip,
     TopicReader, Wanted,
@@ -45,11 +46,15 @@ pub struct Reader {
     buffered: BTreeMap<Partition, VecDeque<(RecordBatch, usize)>>,
     /// For a scan that follows changes, where the current selection ends.
     cursor: RecordCursor,
+    /// For a table of the current events.
+    state_skip: Option<StateSkip>,
 }
 
 /// The sink that decodes records during one read from the pool.
 struct Slice {
     selection: Selection,
+    kept: KeptOffsets,
+    has_tombstones: bool,
     decoder: Decoder,
     rows_left: usize,
     scanner: Arc<RecordScanner>,
@@ -63,6 +68,12 @@ impl Scan {
         if plan.mode == ScanMode::Following {
             if table.set == Set::Cold {
                 return Err(QueryError::new("EMIT CHANGES needs the set HOT or MERGED").into());
+            }
+            if table.state.is_some() {
+                return Err(QueryError::new(
+                    "EMIT CHANGES cannot follow latest(); use latest on /v2",
+                )
+                .into());
             }
             within.retain(|partition, _| plan.predicate.has_floor(*partition));
         }
@@ -111,16 +122,21 @@ impl Reader {
             ScanMode::Ordered | ScanMode::Following => scan.selection.clone(),
         };
         let archive = if *set == Set::Hot { None } else { stream.reader.archive.clone() };
-        let options =
-            ReadOptions {
-                // The archive's columns are faster to read than the log.
-                prefer_archive: archived_offsets.clone(),
-                wanted: scan.wanted.clone(),
-                fields: scan.wanted.members.as_ref().map(|needs| {
-                    needs.iter().filter_map(|need| need.path.first().cloned()).collect()
-                }),
-                ..ReadOptions::new(&stream.sidecar.context.query_pool, CacheUse::Bypass)
-            };
+        let options = ReadOptions {
+            // The archive's columns are faster to read than the log.
+            prefer_archive: archived_offsets.clone(),
+            wanted: scan.wanted.clone(),
+            fields: scan.wanted.members.as_ref().map(|needs| {
+                let of_filter =
+                    stream.sidecar.scanner.filter.paths().flat_map(Path::top_level_names);
+                needs
+                    .iter()
+                    .filter_map(|need| need.path.first().cloned())
+                    .chain(of_filter)
+                    .collect()
+            }),
+            ..ReadOptions::new(&stream.sidecar.context.query_pool, CacheUse::Bypass)
+        };
         Self {
             topic_reader: TopicReader { topic: stream.topic.clone(), archive },
             options,
@@ -128,6 +144,7 @@ impl Reader {
             slice: Some(Slice::new(&scan, selection)),
             buffered: BTreeMap::new(),
             cursor: RecordCursor::new(topic, topic.ranges().ends()),
+            state_skip: scan.table.state.clone().map(|state| StateSkip::new(state, Keep::Current)),
             scan,
         }
     }
@@ -156,7 +173,7 @@ impl Reader {
     }
 
     async fn read(&mut self) -> Result<(), SqlError> {
-        let Some(slice) = self.slice.take() else { return Ok(()) };
+        let Some(mut slice) = self.slice.take() else { return Ok(()) };
         let plan = &self.scan.plan;
         let buffered_bytes: usize =
             self.buffered.values().flatten().map(|(_, decoded_bytes)| decoded_bytes).sum();
@@ -165,7 +182,18 @@ impl Reader {
             ScanMode::Ordered => MAX_READ_AHEAD_OFFSETS,
             ScanMode::Parallel(_) | ScanMode::Following => u64::MAX,
         };
-        let ranges = slice.selection.ranges(read_ahead);
+        let mut ranges = slice.selection.ranges(read_ahead);
+        if let Some(state_skip) = &self.state_skip {
+            (ranges, slice.kept) = state_skip.narrow(ranges).await?;
+            for (&partition, range) in &ranges {
+                slice.selection.advance(&Step { partition, next: range.start, record: None });
+            }
+            ranges.retain(|_, range| !range.is_empty());
+        }
+        if ranges.is_empty() {
+            self.slice = Some(slice);
+            return Ok(());
+        }
         let (mut slice, outcome) =
             self.topic_reader.read(&self.snapshot, ranges, &self.options, slice).await;
         if let Err(error) = outcome {
@@ -272,15 +300,31 @@ impl Slice {
         let decoder = Decoder::new(&scan.plan.columns, &scan.table.table.columns);
         let scanner = scan.table.stream.sidecar.scanner.clone();
         let undecodable = scan.undecodable.clone();
-        Self { selection, decoder, rows_left, scanner, undecodable, failure: None }
+        let (kept, has_tombstones) = (KeptOffsets::default(), scan.table.has_tombstones);
+        Self {
+            selection,
+            kept,
+            has_tombstones,
+            decoder,
+            rows_left,
+            scanner,
+            undecodable,
+            failure: None,
+        }
     }
 
     fn event_of<'a>(&self, partition: Partition, record: &Record<'a>) -> Option<Event<'a>> {
         let scanned = self.scanner.scan(ReadFor::Query, partition, record);
-        if let Err(Skip::Undecodable(_)) = scanned {
-            self.undecodable.fetch_add(1, Ordering::Relaxed);
+        match scanned {
+            Err(Skip::Tombstone) if self.has_tombstones => {
+                self.scanner.tombstone(ReadFor::Query, partition, record)
+            }
+            Err(Skip::Undecodable(_)) => {
+                self.undecodable.fetch_add(1, Ordering::Relaxed);
+                None
+            }
+            scanned => scanned.ok(),
         }
-        scanned.ok()
     }
 }
 
@@ -289,10 +333,12 @@ impl Sink for Slice {
         let is_selected = self.selection.advance(&step);
         if is_selected
             && let Some(record) = step.record
+            && self.kept.contains(step.partition, record.offset)
             && let Some(event) = self.event_of(step.partition, &record)
         {
             self.rows_left -= 1;
-            if let Err(error) = self.decoder.add(step.partition, &record, &event) {
+            let event = if event.is_tombstone() { None } else { Some(&event) };
+            if let Err(error) = self.decoder.add(step.partition, &record, event) {
                 let message =
                     format!("partition {}, offset {}: {error}", step.partition, record.offset);
                 self.failure = Some(QueryError::new(message));

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{Array, MapBuilder, StringBuilder};
 use datafusion::arrow::datatypes::{
     DataType, Field, Fields, Schema as ArrowSchema, SchemaRef, TimeUnit,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::event::RecordFilter;
 use crate::event::schema::{Schema, Type};
+use crate::event::{Path, RecordFilter};
 use crate::sidecar::index::Definition;
 use crate::topic::{FieldNeed, Wanted};
 
@@ -17,6 +18,8 @@ pub const OFFSET: &str = "kafka_offset";
 pub const TIMESTAMP: &str = "kafka_timestamp";
 pub const UTC: &str = "+00:00";
 const KEY: &str = "kafka_key";
+const HEADERS: &str = "kafka_headers";
+const TOMBSTONE: &str = "kafka_tombstone";
 const OTHERS: &str = "weir_others";
 
 /// ksqlDB's names for the built-in columns.
@@ -35,6 +38,8 @@ pub struct Table {
 pub struct Column {
     pub name: String,
     pub origin: Origin,
+    /// Whether `SELECT *` leaves it out.
+    pub is_hidden: bool,
 }
 
 /// Where a column's values come from.
@@ -48,6 +53,20 @@ pub enum Origin {
     Offset,
     Timestamp,
     Key,
+    Headers,
+    Tombstone,
+}
+
+impl Table {
+    pub fn has_dotted_names(&self) -> bool {
+        fn has_dot(name: &str, kind: &Type) -> bool {
+            name.contains('.')
+                || matches!(kind, Type::Struct(fields) if fields.iter().any(|(name, kind)| has_dot(name, kind)))
+        }
+        self.columns.iter().any(
+            |column| matches!(&column.origin, Origin::Field(name, kind) if has_dot(name, kind)),
+        )
+    }
 }
 
 pub fn columns(schema: &Schema) -> Vec<Column> {
@@ -59,8 +78,9 @@ pub fn columns(schema: &Schema) -> Vec<Column> {
     ];
     let others = if schema.is_open() { Some((OTHERS, Origin::Others)) } else { None };
     let built_in = others.into_iter().chain(built_in);
-    let built_in: Vec<_> =
-        built_in.map(|(name, origin)| Column { name: name.to_owned(), origin }).collect();
+    let built_in: Vec<_> = built_in
+        .map(|(name, origin)| Column { name: name.to_owned(), origin, is_hidden: false })
+        .collect();
     let fields = schema.columns();
     let columns = fields.iter().map(|(field, kind)| {
         let mut name = field.clone();
@@ -70,9 +90,22 @@ pub fn columns(schema: &Schema) -> Vec<Column> {
         while is_taken(&name) || built_in.iter().any(|column| column.name == name) {
             name.push('_');
         }
-        Column { name, origin: Origin::Field(field.clone(), kind.clone()) }
+        Column { name, origin: Origin::Field(field.clone(), kind.clone()), is_hidden: false }
     });
     columns.chain(built_in.iter().cloned()).collect()
+}
+
+/// Adds the columns that are there only for a query that asks for them. An event's field of the same
+/// name keeps that name, as it had before these existed.
+pub fn add_optional_columns(columns: &mut Vec<Column>, has_tombstones: bool) {
+    for (name, origin) in [(HEADERS, Origin::Headers), (TOMBSTONE, Origin::Tombstone)] {
+        let mut name = name.to_owned();
+        while columns.iter().any(|column| column.name.eq_ignore_ascii_case(&name)) {
+            name.push('_');
+        }
+        let is_hidden = !(has_tombstones && origin == Origin::Tombstone);
+        columns.push(Column { name, origin, is_hidden });
+    }
 }
 
 /// Returns the parts of each record that the record filter and these columns need.
@@ -90,6 +123,7 @@ pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
     }
     let mut needs: Vec<_> = gate
         .paths()
+        .filter(|path| !path.is_in_envelope())
         .map(|path| FieldNeed { path: path.segments().to_vec(), is_verbatim: false })
         .collect();
     for column in columns {
@@ -98,7 +132,9 @@ pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
         }
     }
     let has = |origin| columns.iter().any(|column| column.origin == origin);
-    Wanted { keys: has(Origin::Key), members: (!has(Origin::Others)).then_some(needs) }
+    let needs_envelope =
+        has(Origin::Key) || has(Origin::Headers) || gate.paths().any(Path::is_in_envelope);
+    Wanted { skips_envelope: !needs_envelope, members: (!has(Origin::Others)).then_some(needs) }
 }
 
 impl Column {
@@ -109,6 +145,8 @@ impl Column {
             Origin::Others | Origin::Key => "string".to_owned(),
             Origin::Partition | Origin::Offset => "bigint".to_owned(),
             Origin::Timestamp => "timestamp".to_owned(),
+            Origin::Headers => "map<string,string>".to_owned(),
+            Origin::Tombstone => "boolean".to_owned(),
         }
     }
 
@@ -121,12 +159,23 @@ impl Column {
             Origin::Field(_, kind) => (arrow_type(kind), true),
             Origin::Others | Origin::Key => (DataType::Utf8, true),
             Origin::Partition | Origin::Offset => (DataType::Int64, false),
+            Origin::Headers => (headers_builder().finish().data_type().clone(), false),
+            Origin::Tombstone => (DataType::Boolean, false),
             Origin::Timestamp => {
                 (DataType::Timestamp(TimeUnit::Millisecond, Some(UTC.into())), false)
             }
         };
         Field::new(&self.name, kind, is_nullable)
     }
+}
+
+pub fn headers_builder() -> MapBuilder<StringBuilder, StringBuilder> {
+    MapBuilder::with_capacity(
+        None,
+        StringBuilder::with_capacity(0, 0),
+        StringBuilder::with_capacity(0, 0),
+        0,
+    )
 }
 
 pub fn arrow_schema(columns: &[Column]) -> SchemaRef {

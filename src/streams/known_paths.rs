@@ -65,8 +65,11 @@ impl KnownPaths {
                 || self.declared.contains(path)
                 || (is_public && self.open.iter().any(|prefix| path.starts_with(prefix)))
         };
-        let undeclared: Vec<String> =
-            paths.map(Path::to_string).filter(|path| !is_declared(path)).collect();
+        let undeclared: Vec<String> = paths
+            .filter(|path| !path.is_in_envelope())
+            .map(Path::dotted)
+            .filter(|path| !is_declared(path))
+            .collect();
         if undeclared.is_empty() {
             return Ok(());
         }

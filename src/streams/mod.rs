@@ -24,7 +24,7 @@ use crate::event::schema::Schema;
 use crate::feed::{Feed, FeedContext};
 use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
 use crate::sidecar::index::Transformer;
-use crate::sidecar::{DeclaredSettings, Sidecar, SidecarContext, SidecarSpec};
+use crate::sidecar::{DeclaredSettings, Sidecar, SidecarContext, SidecarSpec, declared_state_key};
 use crate::topic::{Archives, BlockCache, RecordScanner, Topic, TopicReader};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -187,7 +187,7 @@ impl Streams {
             .ok_or_else(|| LogError::Refused("weir does not manage Kafka's topics".to_owned()))
     }
 
-    /// `sibling` follows the same topic behind another standing filter.
+    /// `sibling` follows the same topic for another stream.
     fn start_sidecar(
         &self,
         name: &str,
@@ -219,16 +219,20 @@ impl Streams {
                 Topic::start(topic_name, self.config.clone(), self.log.clone(), self.cache.clone())
             }
         };
-        // Streams that serve one topic with one standing filter share a sidecar.
-        let twin = siblings.iter().find(|other| other.sidecar.scanner.filter == filter);
+        let state_key = declared_state_key(&self.config, name)
+            .map_err(|problem| LogError::Refused(format!("streams.{name}.{problem}")))?;
+        // Streams that serve one topic with one standing filter share a sidecar. But a stream's
+        // state must cover its own archive, and a sidecar reads only its first stream's.
+        let mut twin = siblings.iter().find(|other| other.sidecar.scanner.filter == filter);
+        if state_key.is_some() {
+            twin = None;
+        }
         let scanner = match twin {
             Some(twin) => twin.sidecar.scanner.clone(),
             None => Arc::new(RecordScanner::new(name, filter)),
         };
-        let is_archived =
-            self.config.streams.get(name).and_then(|stream| stream.archive) != Some(false);
         let archive = match &self.archives {
-            Some(archives) if is_archived => {
+            Some(archives) if self.config.is_archived(name) => {
                 Some(archives.start(name, topic.clone(), scanner.clone()))
             }
             _ => None,
@@ -264,6 +268,13 @@ impl Stream {
         if let Some(archive) = &self.reader.archive {
             archive.shut_down();
         }
+    }
+
+    /// Whether its operator hides records from it.
+    pub fn has_configured_filter(&self) -> bool {
+        let filters =
+            self.config.streams.get(&self.name).and_then(|stream| stream.filters.as_ref());
+        filters.is_some_and(|filters| !filters.is_empty())
     }
 
     /// Until `articles` has an event, its columns are those of the article schema.

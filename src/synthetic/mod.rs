@@ -15,10 +15,10 @@ use serde_json::{Value, json};
 
 pub use customers::customers;
 use language::LANGUAGES;
-use page::{Page, Wiki};
+use page::{MAX_PAGES_PER_WIKI, Page, Wiki};
 
 pub struct Article {
-    /// The wiki and the page's identifier, like `enwiki/12345`.
+    /// As Wikimedia's producer writes it, like `/enwiki/Red_squirrel`.
     pub key: String,
     /// One compact line, without a newline.
     pub json: Vec<u8>,
@@ -30,6 +30,10 @@ pub struct Generator {
     wikis: Vec<Wiki>,
     /// Each page's latest revision, by page identifier. Bounded, as the set of pages is fixed.
     latest: HashMap<u64, Revision>,
+    /// How often each page has been renamed.
+    moves: HashMap<u64, u64>,
+    /// The wiki and the old name of a page that has just been renamed.
+    moved_from: Option<(usize, Page)>,
     last_revision: u64,
 }
 
@@ -53,37 +57,69 @@ const BODYLESS_FIELDS: [&str; 9] = [
     "is_part_of",
 ];
 
+/// Of the edits to pages that exist.
+const RENAME_ONE_IN: u32 = 30;
+
 /// Buffer space for the fields other than the body.
 const METADATA_BYTES: usize = 6 * 1024;
 
 impl Generator {
     pub fn new(seed: u64) -> Self {
+        Self::with_pages(seed, MAX_PAGES_PER_WIKI)
+    }
+
+    pub fn with_pages(seed: u64, pages_per_wiki: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let wikis = LANGUAGES
             .iter()
             .zip(0..)
-            .map(|(language, number)| Wiki::new(language, number, &mut rng))
+            .map(|(language, number)| Wiki::new(language, number, pages_per_wiki, &mut rng))
             .collect();
-        Self { rng, wikis, latest: HashMap::new(), last_revision: 100_000_000 }
+        Self {
+            rng,
+            wikis,
+            latest: HashMap::new(),
+            moves: HashMap::new(),
+            moved_from: None,
+            last_revision: 100_000_000,
+        }
     }
 
-    /// The next article, as an edit made at `time_ms` (epoch milliseconds).
+    /// The next event, as of a change made at `time_ms` (epoch milliseconds).
     pub fn article(&mut self, time_ms: i64) -> Article {
-        let index = language::draw(&mut self.rng);
-        let wiki = &self.wikis[index];
-        let page = wiki.page(&mut self.rng);
-        let key = format!("{}/{}", wiki.identifier(), page.identifier);
-        let mut object = wiki.describe(&page, time_ms);
-        object["date_modified"] = fields::date(time_ms).into();
+        if let Some((wiki, page)) = self.moved_from.take() {
+            return self.event("delete", wiki, &page, time_ms);
+        }
+        let wiki = language::draw(&mut self.rng);
+        let mut page = self.wikis[wiki].page(&mut self.rng, &self.moves);
         let kind = match self.rng.u32(..100) {
-            0..94 => "update",
-            94..98 => "delete",
+            0..95 => "update",
+            95..98 => "delete",
             _ => "visibility-change",
         };
+        let exists = self.latest.contains_key(&page.identifier);
+        if kind == "update" && exists && self.rng.u32(..RENAME_ONE_IN) == 0 {
+            // A rename is an update under the new name, and then a delete under the old.
+            let moves = self.moves.entry(page.identifier).or_default();
+            *moves += 1;
+            self.moved_from = Some((wiki, page.clone()));
+            page.name = self.wikis[wiki].name(&page, *moves);
+        }
+        let article = self.event(kind, wiki, &page, time_ms);
+        if kind == "delete" {
+            self.latest.remove(&page.identifier);
+        }
+        article
+    }
+
+    fn event(&mut self, kind: &str, wiki: usize, page: &Page, time_ms: i64) -> Article {
+        let key = format!("/{}/{}", self.wikis[wiki].identifier(), page.name.replace(' ', "_"));
+        let mut object = self.wikis[wiki].describe(page, time_ms);
+        object["date_modified"] = fields::date(time_ms).into();
         object["event"] = fields::event(&mut self.rng, kind, time_ms);
         let json = match kind {
-            "update" => self.update(index, &page, object, time_ms),
-            _ => self.bodyless_event(kind, &page, object),
+            "update" => self.update(wiki, page, object, time_ms),
+            _ => self.bodyless_event(kind, page, object),
         };
         Article { key, json }
     }
@@ -114,12 +150,10 @@ impl Generator {
         if let Some(object) = object.as_object_mut() {
             object.retain(|name, _| BODYLESS_FIELDS.contains(&name.as_str()));
         }
-        let latest = if kind == "delete" {
-            self.latest.remove(&page.identifier)
-        } else {
+        if kind == "visibility-change" {
             object["visibility"] = fields::visibility(&mut self.rng);
-            self.latest.get(&page.identifier).copied()
-        };
+        }
+        let latest = self.latest.get(&page.identifier);
         // A page not edited yet has a revision from before the generator's first.
         let revision = latest.map_or(page.identifier, |latest| latest.identifier);
         object["version"] = json!({"identifier": revision});

@@ -1,5 +1,7 @@
 //! Wikis and their pages: all that stays the same from one edit to the next.
 
+use std::collections::HashMap;
+
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -7,7 +9,7 @@ use super::body::BlockPool;
 use super::fields::old_date;
 use super::language::{Language, Vocabulary, pick};
 
-const PAGES_PER_WIKI: u64 = 5000;
+pub const MAX_PAGES_PER_WIKI: u64 = 5000;
 
 /// Body sizes: (quantile in ten-thousandths, bytes), linear in between.
 const SIZES: [(u64, u64); 9] = [
@@ -27,9 +29,11 @@ pub struct Wiki {
     pub words: Vocabulary,
     pub pool: BlockPool,
     number: u64,
+    pages: u64,
     seed: u64,
 }
 
+#[derive(Clone)]
 pub struct Page {
     /// Unique across wikis.
     pub identifier: u64,
@@ -39,30 +43,41 @@ pub struct Page {
 }
 
 impl Wiki {
-    pub fn new(language: &'static Language, number: u64, rng: &mut Rng) -> Self {
+    pub fn new(language: &'static Language, number: u64, pages: u64, rng: &mut Rng) -> Self {
         let words = Vocabulary::new(language, rng);
         let pool = BlockPool::new(&words, rng);
-        Self { language, words, pool, number, seed: rng.u64(..) }
+        Self {
+            language,
+            words,
+            pool,
+            number,
+            pages: pages.min(MAX_PAGES_PER_WIKI),
+            seed: rng.u64(..),
+        }
     }
 
     pub fn identifier(&self) -> String {
         format!("{}wiki", self.language.code)
     }
 
-    /// Draws a page. The most popular tenth of them gets almost half of the edits.
-    pub fn page(&self, rng: &mut Rng) -> Page {
-        let rank = rng.u64(..1 << 16).pow(3) * PAGES_PER_WIKI / (1 << 48);
-        let identifier = 10_000 + self.number * PAGES_PER_WIKI + rank;
+    /// Draws a page. The most popular tenth of them gets almost half of the edits. `moves` has how
+    /// often pages have been renamed.
+    pub fn page(&self, rng: &mut Rng, moves: &HashMap<u64, u64>) -> Page {
+        let rank = rng.u64(..1 << 16).pow(3) * self.pages / (1 << 48);
+        let identifier = 10_000 + self.number * MAX_PAGES_PER_WIKI + rank;
         let seed = Rng::with_seed(self.seed ^ identifier).u64(..);
         // Golden-ratio steps spread the popular pages evenly over the sizes, so that
         // no seed makes a huge page the busiest one.
         let quantile = (1000 + self.number * 4142 + rank * 6181) % 10_000;
-        Page {
-            identifier,
-            name: self.words.title(&mut Rng::with_seed(!seed), 3),
-            seed,
-            body_size: size_at(quantile) as usize,
-        }
+        let mut page =
+            Page { identifier, name: String::new(), seed, body_size: size_at(quantile) as usize };
+        page.name = self.name(&page, moves.get(&identifier).copied().unwrap_or(0));
+        page
+    }
+
+    /// The page's name after so many renames.
+    pub fn name(&self, page: &Page, moves: u64) -> String {
+        self.words.title(&mut Rng::with_seed(!page.seed ^ moves), 3)
     }
 
     /// The fields that do not change between edits, in no particular order.

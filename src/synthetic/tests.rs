@@ -57,25 +57,41 @@ fn sizes_have_a_long_tail_and_bodies_many_escapes() {
 }
 
 #[test]
-fn a_page_keeps_its_identity_and_its_history() {
-    let mut seen = HashMap::<String, Value>::new();
-    let mut recurrences = 0;
-    for article in articles(5, 1500) {
+fn a_page_keeps_its_history_through_edits_and_renames() {
+    let mut seen = HashMap::<u64, Value>::new();
+    let (mut recurrences, mut renames) = (0, 0);
+    let mut generator = Generator::with_pages(5, 100);
+    let mut articles = (0..1500).map(|n| generator.article(1_700_000_000_123 + n * 250));
+    while let Some(article) = articles.next() {
         let event = parse(&article);
         let wiki = event["is_part_of"]["identifier"].as_str().unwrap();
-        assert_eq!(article.key, format!("{wiki}/{}", event["identifier"]));
-        if let Some(before) = seen.get(&article.key) {
+        let name = event["name"].as_str().unwrap();
+        assert_eq!(article.key, format!("/{wiki}/{}", name.replace(' ', "_")));
+        let identifier = event["identifier"].as_u64().unwrap();
+        if let Some(before) = seen.get(&identifier) {
             recurrences += 1;
-            for name in ["name", "url", "in_language", "categories"] {
+            for name in ["in_language", "categories"] {
                 assert_eq!(event[name], before[name]);
             }
             if let Some(previous) = event.get("previous_version") {
                 assert_eq!(previous["identifier"], before["version"]["identifier"]);
             }
+            if event["name"] != before["name"] {
+                renames += 1;
+                let delete = parse(&articles.next().unwrap());
+                assert_eq!(
+                    [&event["event"]["type"], &delete["event"]["type"]],
+                    ["update", "delete"]
+                );
+                assert_eq!(
+                    [&delete["name"], &delete["identifier"]],
+                    [&before["name"], &before["identifier"]]
+                );
+            }
         }
-        seen.insert(article.key, event);
+        seen.insert(identifier, event);
     }
-    assert!(recurrences > 100, "{recurrences}");
+    assert!(recurrences > 500 && renames > 10, "{recurrences}, {renames}");
 }
 
 fn check_fields(name: &str, value: &Value) {

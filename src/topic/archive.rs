@@ -84,10 +84,11 @@ pub struct FirstRecord {
     pub follows_a_loss: bool,
 }
 
-/// What a reader needs of each record. The default is its value, whole.
+/// What a reader needs of each record. The default is all of it.
 #[derive(Clone, Debug, Default)]
 pub struct Wanted {
-    pub keys: bool,
+    /// Lets the key and the headers be left out.
+    pub skips_envelope: bool,
     /// If given, a value may be any event that agrees with the stored one at these paths.
     pub members: Option<Vec<FieldNeed>>,
 }

@@ -29,6 +29,7 @@ struct StoredRecord {
     timestamp_ms: i64,
     epoch: Option<Epoch>,
     key: Option<Range<usize>>,
+    key_json: Option<Range<usize>>,
     value: Option<Range<usize>>,
     headers: Range<usize>,
     undecoded: Option<Box<Undecoded>>,
@@ -98,6 +99,7 @@ impl Block {
             timestamp_ms: stored.timestamp_ms,
             epoch: stored.epoch,
             key: stored.key.as_ref().map(bytes),
+            key_json: stored.key_json.as_ref().map(bytes),
             value: stored.value.as_ref().map(bytes),
             headers: Headers(bytes(&stored.headers)),
             undecoded: stored.undecoded.as_deref(),
@@ -117,6 +119,7 @@ impl Block {
             epoch: record.epoch,
             headers: copy(record.headers.0),
             key: record.key.map(&mut copy),
+            key_json: record.key_json.map(&mut copy),
             value: record.value.map(&mut copy),
             undecoded: record.undecoded.cloned().map(Box::new),
         });
@@ -124,7 +127,7 @@ impl Block {
 
     fn push_event(&mut self, record: &Record, max_depth: usize) {
         let mut event = None;
-        if record.undecoded.is_none() {
+        if record.undecoded.is_none() && record.value.is_some() {
             event = record.scan(Some(self.partition), max_depth).ok().map(Event::into_shared);
         }
         self.event_bytes += event.as_ref().map_or(0, Event::weight);

@@ -19,6 +19,7 @@ mod owner;
 mod pool;
 mod reader;
 mod scanner;
+mod selected;
 mod selection;
 mod tail;
 #[cfg(test)]

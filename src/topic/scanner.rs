@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::event::{Event, RecordFilter};
 use crate::labels;
-use crate::log::{DecodeError, DecodeErrorKind, Offset, Partition, Record, Undecoded};
+use crate::log::{DecodeError, DecodeErrorKind, LogError, Offset, Partition, Record, Undecoded};
 
 pub struct RecordScanner {
     pub filter: RecordFilter,
@@ -89,11 +89,10 @@ impl RecordScanner {
         if record.value.is_none() {
             return Err(Skip::Tombstone);
         }
-        let tagged = matches!(purpose, ReadFor::Live | ReadFor::Replay).then_some(partition);
         let error = match record.undecoded {
             Some(Undecoded::Hidden) => return Err(Skip::Hidden),
             Some(Undecoded::Failed(error)) => error.clone(),
-            None => match record.scan(tagged, self.filter.max_depth) {
+            None => match record.scan(purpose.tagged(partition), self.filter.max_depth) {
                 Ok(event) => return Ok(event),
                 Err(error) => error.into(),
             },
@@ -101,6 +100,28 @@ impl RecordScanner {
         let offset = record.offset;
         self.report(purpose, UndecodableRecord { partition, offset, error: error.clone() });
         Err(Skip::Undecodable(error))
+    }
+
+    /// What stands for a record without a value, unless the standing filter hides it.
+    pub fn tombstone<'a>(
+        &self,
+        purpose: ReadFor,
+        partition: Partition,
+        record: &Record<'a>,
+    ) -> Option<Event<'a>> {
+        let tombstone = record.scan(purpose.tagged(partition), self.filter.max_depth).ok()?;
+        self.filter.matches(&tombstone).then_some(tombstone)
+    }
+
+    /// A client that asks for tombstones must not be left to think that there are none.
+    pub fn check_shows_tombstones(&self) -> Result<(), LogError> {
+        if !self.filter.hides_all_tombstones() {
+            return Ok(());
+        }
+        Err(LogError::Refused(
+            "tombstones: this stream's standing filter picks records by their value, so it hides every tombstone; its operator can admit them with { any = [FILTER, \"event.type=delete\"] }"
+                .to_owned(),
+        ))
     }
 
     /// The last that any reader has met since weir started.
@@ -138,6 +159,11 @@ impl RecordScanner {
 }
 
 impl ReadFor {
+    /// The partition, if events that are read for this get tags.
+    fn tagged(self, partition: Partition) -> Option<Partition> {
+        matches!(self, Self::Live | Self::Replay).then_some(partition)
+    }
+
     fn label(self) -> &'static str {
         match self {
             Self::Live => "live",

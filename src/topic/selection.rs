@@ -23,6 +23,17 @@ impl Selection {
         Self { parts: parts.collect(), stride }
     }
 
+    /// Of single records.
+    pub fn of_records(records: impl IntoIterator<Item = (Partition, Offset)>, stride: u64) -> Self {
+        let mut wanted = BTreeMap::<Partition, Vec<_>>::new();
+        for (partition, offset) in records {
+            wanted.entry(partition).or_default().push(offset..offset.next());
+        }
+        let sets =
+            wanted.into_iter().map(|(partition, ranges)| (partition, OffsetSet::from_iter(ranges)));
+        Self::new(sets, stride)
+    }
+
     pub fn first_partition(&self) -> Option<Partition> {
         self.parts.keys().next().copied()
     }

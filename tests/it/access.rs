@@ -103,17 +103,9 @@ async fn every_route_but_the_public_ones_needs_its_scope_and_its_stream() {
         "/api/access",
     ];
     for (method, route) in weir::http::operations() {
+        let route = route.as_str();
         let status = async |stream: &str, key: &str| {
-            let names = [
-                ("{stream}", stream),
-                ("{partition}", "0"),
-                ("{offset}", "0"),
-                ("{key}", "k"),
-                ("{file}", "main.js"),
-            ];
-            let path = names
-                .iter()
-                .fold(route.to_owned(), |path, (name, value)| path.replace(name, value));
+            let path = example_path(route, stream);
             let reply = world.weir.call(&method.to_uppercase(), &path).key(key).send().await;
             reply.status
         };

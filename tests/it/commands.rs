@@ -150,10 +150,11 @@ async fn the_demos_commands_work_when_pasted() {
     for line in printed {
         says_synthetic |= line.contains("synthetic");
         if line.starts_with("  curl") {
-            let output = Command::new("sh")
-                .args(["-c", &format!("{line} --fail --max-time 60 --noproxy '*'")])
-                .output()
-                .unwrap();
+            let command = line
+                .replacen("curl", "curl --fail --max-time 60 --noproxy '*'", 1)
+                // This one would go on for ever.
+                .replace("&latest", "&latest&until=now");
+            let output = Command::new("sh").args(["-c", &command]).output().unwrap();
             assert!(output.status.success(), "{line}");
             outputs.push(String::from_utf8(output.stdout).unwrap());
         }
@@ -165,6 +166,8 @@ async fn the_demos_commands_work_when_pasted() {
     for (output, expected) in outputs.iter().zip([
         "{\"events\":5}",
         "\"editor\"",
+        "\"type\":\"delete\"",
+        "dewiki_namespace_0_0.ndjson",
         "\"offset\":10",
         "{\"accepted\":1}",
         #[cfg(feature = "sql")]

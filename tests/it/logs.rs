@@ -54,10 +54,8 @@ impl Fixture {
 
     fn append(&self, partition: u32, records: impl IntoIterator<Item = (i64, Vec<u8>)>) {
         let record = |(timestamp_ms, value): (i64, Vec<u8>)| NewRecord {
-            partition: Partition(partition),
-            timestamp_ms,
             key: Some(b"key".to_vec()),
-            value: value.into(),
+            ..NewRecord::new(Partition(partition), timestamp_ms, value.into())
         };
         self.log.append(&self.name, &records.into_iter().map(record).collect::<Vec<_>>()).unwrap();
     }

@@ -19,30 +19,15 @@ async fn the_served_spec_and_the_routes_agree() {
         METHODS
             .into_iter()
             .filter(|method| item.get(method).is_some())
-            .map(move |method| (method, &**path))
+            .map(move |method| (method, path.clone()))
     });
     assert_eq!(operations.collect::<BTreeSet<_>>(), weir::http::operations().into_iter().collect());
 
     for (path, item) in paths {
         for method in METHODS {
             world.weir.call("PUT", "/api/streams/probe").open().await;
-            let status = world
-                .weir
-                .call(
-                    &method.to_uppercase(),
-                    &[
-                        ("{stream}", "probe"),
-                        ("{partition}", "0"),
-                        ("{offset}", "0"),
-                        ("{key}", "k"),
-                        ("{file}", "main.js"),
-                    ]
-                    .iter()
-                    .fold(path.clone(), |path, (name, value)| path.replace(name, value)),
-                )
-                .send()
-                .await
-                .status;
+            let call = world.weir.call(&method.to_uppercase(), &example_path(path, "probe"));
+            let status = call.send().await.status;
             let is_as_specified = item.get(method).map_or(status == 405, |operation| {
                 operation["responses"].get(status.to_string()).is_some()
             });

@@ -46,7 +46,7 @@ async fn each_mistake_is_named() {
         (json!({"offsets": {"0": -1}}), &["offsets", "-1"]),
         (json!({"offsets": {"x": 1}}), &["offsets", "\"x\""]),
         (json!({"offsets": [1]}), &["offsets", "object"]),
-        (json!({"since": "yesterday"}), &["since", "yesterday", "-15m"]),
+        (json!({"since": "last week"}), &["since", "last week", "-15m"]),
         (json!({"since": {"9": "2999-01-01"}}), &["since", "partition 9", "ahead"]),
         (json!({"until": "2999-01-01"}), &["until", "ahead"]),
         (json!({"limit": 1.5}), &["limit", "1.5"]),

@@ -18,7 +18,7 @@ use super::data_file::{Bounds, DataFile, to_millis};
 use super::fetch::{Fetcher, FileBytes};
 use crate::archive::cache::Part;
 use crate::archive::error::Result;
-use crate::archive::layout::{GENERATION, OFFSET, PARTITION, SKIPPED, TIMESTAMP};
+use crate::archive::layout::{GENERATION, HEADERS, OFFSET, PARTITION, SKIPPED, TIMESTAMP};
 use crate::log::{Offset, Partition};
 
 /// How much of a column is decoded at once if the file has no page index.
@@ -28,6 +28,8 @@ pub struct OpenFile {
     pub file: Arc<DataFile>,
     pub footer: ArrowReaderMetadata,
     pub groups: Vec<Bounds>,
+    /// Empty if the file has no column of headers.
+    pub header_leaves: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +73,12 @@ impl Fetcher {
                 options,
             );
             let footer = footer.with_context(|| format!("cannot open {}", file.path))?;
-            let mut open = OpenFile { file: file.clone(), footer, groups: Vec::new() };
+            let columns = footer.parquet_schema().columns();
+            let header_leaves = (0..columns.len())
+                .filter(|leaf| columns[*leaf].path().parts()[0] == HEADERS)
+                .collect();
+            let mut open =
+                OpenFile { file: file.clone(), footer, groups: Vec::new(), header_leaves };
             let leaves = [open.leaf(PARTITION)?, open.leaf(OFFSET)?, open.leaf(TIMESTAMP)?];
             let groups = open.footer.metadata().row_groups().iter().map(|group| {
                 Bounds::new(leaves.map(|leaf| match group.column(leaf).statistics()? {

@@ -82,8 +82,7 @@ impl TableVersion {
                     "the table lacks offset {position} of partition {partition}"
                 );
                 position = row.offset.next();
-                let (key, value) = values.read(&window.files[*file], *group, row.index as usize)?;
-                if emit(position, Some(Record::new(row.offset, row.timestamp_ms, key, value))) {
+                if emit(position, Some(values.read(&window.files[*file], *group, row)?)) {
                     return Ok(());
                 }
             }

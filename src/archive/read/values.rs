@@ -1,4 +1,4 @@
-//! Reads each row's key and value, and decodes only what the caller needs.
+//! Reads each row's record, and decodes only what the caller needs.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -8,11 +8,13 @@ use anyhow::Context;
 use datafusion::arrow::array::{Array, AsArray, BinaryArray};
 
 use super::fetch::Fetcher;
-use super::file::OpenFile;
+use super::file::{OpenFile, Row};
 use super::rebuild::rebuild_events;
 use crate::archive::cache::Part;
 use crate::archive::error::Result;
+use crate::archive::headers;
 use crate::archive::layout::{KEY, VALUE};
+use crate::log::{Headers, Record};
 use crate::topic::{FieldNeed, Wanted};
 
 /// How many rows of small columns are decoded at once.
@@ -20,10 +22,11 @@ const BLOCK_ROWS: usize = 8192;
 
 pub struct ValueReader<'a> {
     fetcher: &'a Fetcher,
-    wants_keys: bool,
+    wants_envelope: bool,
     /// The needed paths and their hash, if values may be rebuilt from the typed columns.
     needs: Option<(&'a [FieldNeed], u64)>,
     keys: LastPiece,
+    headers: LastPiece,
     rebuilt: LastPiece,
     values: LastPiece,
 }
@@ -39,8 +42,6 @@ struct Piece {
     array: Arc<BinaryArray>,
 }
 
-type KeyAndValue<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
-
 impl<'a> ValueReader<'a> {
     pub fn new(fetcher: &'a Fetcher, wanted: &'a Wanted, may_use_columns: bool) -> Self {
         let needs = if may_use_columns { wanted.members.as_deref() } else { None };
@@ -48,33 +49,60 @@ impl<'a> ValueReader<'a> {
             needs.map(|needs| (needs, foldhash::quality::FixedState::default().hash_one(needs)));
         Self {
             fetcher,
-            wants_keys: wanted.keys,
+            wants_envelope: !wanted.skips_envelope,
             needs,
             keys: LastPiece::default(),
+            headers: LastPiece::default(),
             rebuilt: LastPiece::default(),
             values: LastPiece::default(),
         }
     }
 
-    pub fn read(&mut self, file: &OpenFile, group: usize, row: usize) -> Result<KeyAndValue<'_>> {
+    pub fn read(&mut self, file: &OpenFile, group: usize, row: &Row) -> Result<Record<'_>> {
         let fetcher = self.fetcher;
-        let mut key = None;
-        if self.wants_keys {
-            key = self.keys.get(file, group, row, || page(fetcher, file, group, KEY, row))?;
-        }
+        let mut record = Record::new(row.offset, row.timestamp_ms, None, None);
+        let row = row.index as usize;
         if let Some((needs, hash)) = self.needs {
-            let rebuilt = self.rebuilt.get(file, group, row, || {
+            record.value = self.rebuilt.get(file, group, row, || {
                 let rows = file.block_of(group, BLOCK_ROWS, row);
                 let part = Part::Rebuilt { group, first_row: rows.start, needs: hash };
                 let rebuild = || rebuild_events(fetcher, file, group, rows.clone(), needs);
                 Ok((cached(fetcher, file, part, rebuild)?, rows))
             })?;
-            if rebuilt.is_some() {
-                return Ok((key, rebuilt));
-            }
         }
-        Ok((key, self.values.get(file, group, row, || page(fetcher, file, group, VALUE, row))?))
+        if self.wants_envelope {
+            record.key =
+                self.keys.get(file, group, row, || page(fetcher, file, group, KEY, row))?;
+        }
+        // A value that is not JSON yet may have its schema id in a header.
+        if (self.wants_envelope || record.value.is_none()) && !file.header_leaves.is_empty() {
+            let headers =
+                self.headers.get(file, group, row, || header_block(fetcher, file, group, row))?;
+            record.headers = Headers(headers.unwrap_or_default());
+        }
+        if record.value.is_none() {
+            record.value =
+                self.values.get(file, group, row, || page(fetcher, file, group, VALUE, row))?;
+        }
+        Ok(record)
     }
+}
+
+/// Decodes the headers of the block of rows that holds `row`. Also returns the block's row range.
+fn header_block(
+    fetcher: &Fetcher,
+    file: &OpenFile,
+    group: usize,
+    row: usize,
+) -> Result<(Arc<BinaryArray>, Range<usize>)> {
+    let rows = file.block_of(group, BLOCK_ROWS, row);
+    let part = Part::Page { group, leaf: file.header_leaves[0], first_row: rows.start };
+    let decode = || {
+        headers::from_column(
+            file.decode(fetcher, group, rows.clone(), &file.header_leaves)?.column(0),
+        )
+    };
+    Ok((cached(fetcher, file, part, decode)?, rows))
 }
 
 /// Decodes the page of a binary column that holds `row`. Also returns the page's row range.

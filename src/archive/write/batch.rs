@@ -4,8 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use iceberg::spec::DataFile;
+use iceberg::spec::{DataFile, PrimitiveType, Type};
 use iceberg::table::Table;
+use iceberg::transaction::AddColumn;
 
 use super::commit::{CommitConflict, GuardedCatalog};
 use super::evolution;
@@ -13,7 +14,8 @@ use super::files::{FileSet, FinishedFile};
 use super::log_checks::{epoch_ends, refresh_same_topic, truncations};
 use super::row::Row;
 use crate::archive::error::Result;
-use crate::archive::layout::GENERATION;
+use crate::archive::headers;
+use crate::archive::layout::{GENERATION, HEADERS};
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::stream::StreamArchive;
 use crate::event::time::now_ms;
@@ -150,12 +152,24 @@ impl Batch {
         }
         self.buffer.progress = self.base.clone();
 
-        let missing_column =
-            |table: &Table| evolution::missing_generation_column(table.metadata().current_schema());
-        if let Some(column) = missing_column(&self.table) {
+        self.require_column(catalog, GENERATION, PrimitiveType::Long.into()).await
+    }
+
+    /// Adds one of weir's own columns, unless the table has it.
+    async fn require_column(
+        &mut self,
+        catalog: &GuardedCatalog,
+        name: &str,
+        kind: Type,
+    ) -> Result<()> {
+        let has_column =
+            |table: &Table| table.metadata().current_schema().field_by_name(name).is_some();
+        if !has_column(&self.table) {
+            self.close_files().await?;
+            let column = AddColumn::builder().name(name.to_owned()).field_type(kind).build();
             self.table = catalog.add_columns(&self.table, vec![column]).await?;
         }
-        ensure!(missing_column(&self.table).is_none(), "cannot add the column {GENERATION}");
+        ensure!(has_column(&self.table), "cannot add the column {name}");
         Ok(())
     }
 
@@ -251,6 +265,9 @@ impl Batch {
         let (rows, fields) = tokio::task::spawn_blocking(observe).await?;
         self.fields = fields;
 
+        if rows.iter().any(|row| !row.headers.is_empty()) {
+            self.require_column(catalog, HEADERS, headers::column_type()).await?;
+        }
         let additions = evolution::additions(self.table.metadata().current_schema(), &self.fields);
         if !additions.is_empty() {
             self.close_files().await?;
@@ -338,7 +355,10 @@ impl Sink for RowBuffer {
         let skipped = copied.advance(step.next, step.record.map(|record| record.offset));
         if let Some(record) = step.record {
             self.progress.rows += 1;
-            self.bytes += ROW_OVERHEAD + step.value_bytes() + record.key.map_or(0, <[u8]>::len);
+            self.bytes += ROW_OVERHEAD
+                + step.value_bytes()
+                + record.headers.0.len()
+                + record.key.map_or(0, <[u8]>::len);
             self.rows.push(Row {
                 partition: step.partition,
                 offset: record.offset,
@@ -346,6 +366,8 @@ impl Sink for RowBuffer {
                 generation: copied.generation(),
                 timestamp_ms: record.timestamp_ms,
                 key: record.key.map(<[u8]>::to_vec),
+                key_json: record.key_json.map(<[u8]>::to_vec),
+                headers: record.headers.0.to_vec(),
                 value: record.value.map(<[u8]>::to_vec),
                 undecoded: record.undecoded.cloned(),
             });

@@ -19,6 +19,7 @@ use iceberg::{
 use crate::archive::catalog::with_timeout;
 use crate::archive::error::Result;
 use crate::archive::failpoint;
+use crate::archive::layout::HEADERS;
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::shared::Shared;
 use crate::log::OffsetRanges;
@@ -92,7 +93,8 @@ impl GuardedCatalog {
         let mut properties = transaction
             .update_table_properties()
             .set(properties::FIELDS.to_owned(), serde_json::to_string(fields)?);
-        for (key, value) in progress.to_properties()? {
+        let has_headers = table.metadata().current_schema().field_by_name(HEADERS).is_some();
+        for (key, value) in progress.to_properties(has_headers)? {
             properties = properties.set(key.to_owned(), value);
         }
         self.commit(table, properties.apply(append.apply(transaction)?)?).await?;

@@ -8,7 +8,7 @@ use iceberg::spec::{
 };
 use iceberg::transaction::AddColumn;
 
-use crate::archive::layout::{GENERATION, SMALL_BYTES, is_reserved};
+use crate::archive::layout::{SMALL_BYTES, is_reserved};
 use crate::archive::properties::DiscoveredFields;
 use crate::event::schema::{MAX_LEVELS, Type};
 use crate::event::{Event, RecordFilter, walk};
@@ -78,15 +78,6 @@ pub fn additions(table: &Schema, fields: &DiscoveredFields) -> Vec<AddColumn> {
     let mut planner = ColumnPlanner { fields, remaining, additions: Vec::new() };
     planner.extend("", table.as_struct(), &fields.schema.columns());
     planner.additions
-}
-
-/// The column that a table needs from its first truncation on, unless it has it.
-pub fn missing_generation_column(table: &Schema) -> Option<AddColumn> {
-    if table.field_by_name(GENERATION).is_some() {
-        return None;
-    }
-    let kind = IcebergType::Primitive(PrimitiveType::Long);
-    Some(AddColumn::builder().name(GENERATION.to_owned()).field_type(kind).build())
 }
 
 struct ColumnPlanner<'a> {

@@ -21,10 +21,11 @@ use super::columns::ObjectBuilder;
 use super::row::Row;
 use crate::archive::checksums::Checksums;
 use crate::archive::error::Result;
+use crate::archive::headers;
 use crate::archive::layout::{self, ANY_PATH, DAY, OFFSET_ID, PARTITION_ID, TIMESTAMP_ID};
-use crate::event::time::{format_millis, now_ms};
+use crate::event::Headers;
+use crate::event::time::{DAY_MS, format_millis, now_ms};
 
-const DAY_MS: i64 = 86_400_000;
 /// Open files are held in memory. All of them are finished once their total size reaches this.
 const MAX_OPEN_BYTES: usize = 64 << 20;
 const MAX_OPEN_FILES: usize = 64;
@@ -125,6 +126,10 @@ impl FileSet {
                 layout::SKIPPED => numbers(|row| row.skipped as i64),
                 layout::GENERATION => numbers(|row| row.generation.into()),
                 layout::KEY => binary(|row| row.key.as_deref()),
+                layout::HEADERS => {
+                    let rows: Vec<_> = rows.iter().map(|row| Headers(&row.headers)).collect();
+                    return headers::to_column(&rows, field.data_type());
+                }
                 layout::VALUE => binary(|row| row.value.as_deref()),
                 layout::IS_EVENT => Arc::new(BooleanArray::from(is_event.clone())),
                 layout::UNTYPED => {

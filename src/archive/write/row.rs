@@ -1,7 +1,7 @@
 //! One record, copied out of the log and waiting to be written.
 
 use crate::event::Event;
-use crate::log::{Offset, Partition, Record, Undecoded};
+use crate::log::{Headers, Offset, Partition, Record, Undecoded};
 
 pub struct Row {
     pub partition: Partition,
@@ -11,6 +11,8 @@ pub struct Row {
     pub generation: u32,
     pub timestamp_ms: i64,
     pub key: Option<Vec<u8>>,
+    pub key_json: Option<Vec<u8>>,
+    pub headers: Vec<u8>,
     pub value: Option<Vec<u8>>,
     pub undecoded: Option<Undecoded>,
 }
@@ -27,7 +29,13 @@ impl Row {
     }
 
     pub fn record(&self) -> Record<'_> {
-        let record = Record::new(self.offset, self.timestamp_ms, None, self.value.as_deref());
-        Record { undecoded: self.undecoded.as_ref(), ..record }
+        let record =
+            Record::new(self.offset, self.timestamp_ms, self.key.as_deref(), self.value.as_deref());
+        Record {
+            key_json: self.key_json.as_deref(),
+            headers: Headers(&self.headers),
+            undecoded: self.undecoded.as_ref(),
+            ..record
+        }
     }
 }

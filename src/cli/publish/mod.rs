@@ -45,9 +45,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let routing = Routing {
-        partition: None,
         key_field: args.key_field.clone(),
         time_field: args.time_field.clone(),
+        ..Routing::default()
     };
     let mut uploader = Uploader::connect(&args.server, &args.stream, &routing)?;
 

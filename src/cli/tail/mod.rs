@@ -38,6 +38,7 @@ ends. Gaps are reported on standard error.
 Examples:
   weir tail --fields name,url --filter in_language.identifier=de
   weir tail --since -1h --until now > last-hour.ndjson
+  weir tail --since 0 --latest --filter name=@titles.txt
   weir tail --parallel 10 --checkpoint articles.json --output articles.ndjson --strict")]
 pub struct Args {
     #[command(flatten)]
@@ -78,6 +79,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         .is_some_and(|output| Some(output) == args.checkpoint.as_deref().and_then(canonical_path))
     {
         bail!("--output and --checkpoint name the same file");
+    }
+    if args.parallel > 1 && args.request.is_ordered() {
+        bail!("--parallel: --order time and --last need all events on one connection");
     }
     let checkpoint = args.checkpoint.as_deref().map(Checkpoint::lock).transpose()?;
     let fresh = State::new(&args.stream, &args.request.parts());

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::event::{Condition, Op};
+
 #[derive(clap::Args)]
 pub struct Request {
     /// Only these tenths of the stream, such as 0,1,2 [default: all]
@@ -28,9 +30,22 @@ pub struct Request {
     /// Keep only these paths, such as name,version.editor.name
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     fields: Vec<String>,
-    /// PATH=VALUE (or !=, <, <=, >, >=), or a filter as JSON; may be repeated
+    /// PATH=VALUE (or !=, <, <=, >, >=, *=, ^=, ~=), or a filter as JSON; may be repeated.
+    /// PATH=@FILE takes a value from each line of the file
     #[arg(long, visible_alias = "filters", value_name = "FILTER", value_parser = filters)]
     filter: Vec<Value>,
+    /// Also send these: key, headers, tombstones, removals
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    include: Vec<String>,
+    /// Of the events that are there already, leave out those that later ones have replaced
+    #[arg(long)]
+    latest: bool,
+    /// "time" merges the partitions' backlog by timestamp
+    #[arg(long, value_name = "ORDER")]
+    order: Option<String>,
+    /// Start with the newest N matching events, in order of time
+    #[arg(long, value_name = "N")]
+    last: Option<u64>,
     /// Fail at a gap, rather than report it and go on
     #[arg(long)]
     strict: bool,
@@ -42,6 +57,12 @@ pub struct Request {
 impl Request {
     pub fn parts(&self) -> Vec<u8> {
         (0..10).filter(|part| self.parts.is_empty() || self.parts.contains(part)).collect()
+    }
+
+    /// Whether events must come in an order that holds only within one connection.
+    pub fn is_ordered(&self) -> bool {
+        self.last.is_some()
+            || self.order.as_ref().is_some_and(|order| order.trim().eq_ignore_ascii_case("time"))
     }
 
     pub fn selection(&self) -> Value {
@@ -73,6 +94,18 @@ impl Request {
         for (name, value) in options {
             body[name] = value;
         }
+        // An earlier weir refuses these, so they are sent only if they are given.
+        let newer = [
+            ("include", (!self.include.is_empty()).then(|| json!(self.include))),
+            ("latest", self.latest.then_some(json!(true))),
+            ("order", self.order.as_ref().map(|order| json!(order))),
+            ("last", self.last.map(Value::from)),
+        ];
+        for (name, value) in newer {
+            if let Some(value) = value {
+                body[name] = value;
+            }
+        }
         body
     }
 }
@@ -88,10 +121,42 @@ fn time_or_map(text: &str) -> Result<Value, String> {
 }
 
 /// Parses one `--filter` into a JSON array of filters.
-fn filters(text: &str) -> Result<Value, serde_json::Error> {
+fn filters(text: &str) -> Result<Value, String> {
+    let parse = || serde_json::from_str::<Value>(text).map_err(|error| error.to_string());
     match text.trim_start().chars().next() {
-        Some('[') => serde_json::from_str(text),
-        Some('{') => Ok(json!([serde_json::from_str::<Value>(text)?])),
-        _ => Ok(json!([text])),
+        Some('[') => parse(),
+        Some('{') => Ok(json!([parse()?])),
+        _ => Ok(json!([from_file(text)?.unwrap_or(text.into())])),
     }
+}
+
+/// The filter `PATH=@FILE`. `None` for any other, such as `user=@bob` where there is no such file.
+fn from_file(text: &str) -> Result<Option<Value>, String> {
+    let Some((field, (operator, op), value)) = Condition::split_short_form(text) else {
+        return Ok(None);
+    };
+    let takes_list = matches!(op, Op::Eq | Op::Ne | Op::Prefix | Op::Contains | Op::Matches);
+    let file = match value.strip_prefix('@') {
+        Some(file) if takes_list && operator != "==" => file,
+        _ => return Ok(None),
+    };
+    let bytes = match std::fs::read(file) {
+        Ok(bytes) => bytes,
+        Err(_) if !file.contains(['.', '/']) => return Ok(None),
+        Err(error) => {
+            return Err(format!(
+                "cannot read {file}: {error}; for a value that starts with @, write {field}=={value}"
+            ));
+        }
+    };
+    let (lines, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
+    if has_errors {
+        return Err(format!("{file} is not UTF-8"));
+    }
+    let values: Vec<&str> =
+        lines.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
+    if values.is_empty() {
+        return Err(format!("{file} has no values; write one on each line"));
+    }
+    Ok(Some(json!({"field": field, "op": format!("{op:?}").to_lowercase(), "value": values})))
 }

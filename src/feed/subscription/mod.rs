@@ -5,6 +5,7 @@
 //! is how a partition crosses from the archive or the log to live. The position is all the state
 //! that matters: whatever else is dropped can be found again from it.
 
+mod bounds;
 mod control;
 mod open;
 mod rejoin;
@@ -22,12 +23,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::open::Opened;
 use self::rejoin::Rejoin;
+use super::backlog::Backlog;
 use super::budget::{Charge, Stall};
 use super::chunk::Chunk;
 use super::framer::Framer;
-use super::replay::Replay;
+use super::replay::{Fetched, Replay};
 use super::ring::{Ring, RingCursor};
-use super::slice::Slice;
 use super::stream_feed::Feed;
 use super::view::ViewHandle;
 use crate::log::{Cut, LogError};
@@ -60,6 +61,8 @@ pub struct Subscription {
     /// The log start offset of each partition that starts in the archive. The ring may still have
     /// older records, but rows that were deleted from the archive must not come from it.
     ring_floor: Cut,
+    /// Until it has been sent.
+    backlog: Option<Box<Backlog>>,
     /// The client has been behind, and has not been told since that it has caught up.
     is_catching_up: bool,
     opened: std::time::Instant,
@@ -100,7 +103,7 @@ pub enum Ending {
 enum Wake {
     Ring,
     Timer,
-    Slice(Box<Result<Slice, LogError>>),
+    Slice(Box<Result<Fetched, LogError>>),
     Memory(Option<Box<Charge>>),
     Rejoin(Box<Result<Rejoin, LogError>>),
 }

@@ -53,6 +53,10 @@ impl Subscription {
         let is_recreated = !start.live.snapshot.continues(self.ring.snapshot.id);
         if is_recreated {
             self.announced.clear();
+            self.backlog = None;
+        }
+        if let Some(backlog) = &mut self.backlog {
+            backlog.follow_election(&start.live.snapshot, &epoch_ends);
         }
         let gaps: Vec<_> = start.gaps.iter().filter(|gap| self.is_news(gap)).cloned().collect();
         self.feed.metrics.gaps(&gaps);

@@ -6,9 +6,8 @@ use super::{Ending, Phase, Subscription, Wake};
 use crate::event::Line;
 use crate::feed::budget::Charge;
 use crate::feed::chunk::Chunk;
-use crate::feed::replay::Replay;
+use crate::feed::replay::{Fetched, Replay};
 use crate::feed::ring::{RingCursor, RingRead};
-use crate::feed::slice::Slice;
 use crate::feed::view::OnKeep;
 use crate::log::LogError;
 use crate::topic::Closed;
@@ -43,6 +42,7 @@ impl Subscription {
         if let Some(slice) = slice {
             self.take_slice(slice, chunk)?;
         }
+        self.follow_backlog(chunk);
         if self.framer.has_own_epochs() {
             self.framer.adopt_epochs(&self.ring.head());
         }
@@ -62,7 +62,7 @@ impl Subscription {
 
     fn take_slice(
         &mut self,
-        slice: Result<Slice, LogError>,
+        slice: Result<Fetched, LogError>,
         chunk: &mut Chunk,
     ) -> Result<(), Ending> {
         match slice {
@@ -94,11 +94,35 @@ impl Subscription {
         Ok(())
     }
 
+    fn follow_backlog(&mut self, chunk: &mut Chunk) {
+        let Some(backlog) = &self.backlog else { return };
+        if let Some(replay) = &mut self.replay {
+            replay.frame_merged(&mut self.framer, chunk);
+        }
+        if backlog.is_sent(&self.framer) && !matches!(self.phase, Phase::Rejoining(_)) {
+            self.backlog = None;
+            self.replay = None;
+            self.phase = Phase::Seeking;
+        }
+    }
+
+    /// Finds the subscription's place in the ring, which must serve nothing of a backlog.
+    fn seek(&self) -> RingCursor {
+        self.ring.seek(&self.framer, |partition| {
+            let position = self.framer.position[partition];
+            self.ring_floor.get(&partition).is_some_and(|floor| position < *floor)
+                || self.backlog.as_ref().is_some_and(|backlog| {
+                    // Live events come after all of an ordered backlog.
+                    backlog.is_ordered || backlog.is_pending(&self.framer, partition)
+                })
+        })
+    }
+
     fn read_ring(&mut self, chunk: &mut Chunk) -> Result<Next, Ending> {
         let seq = match &self.phase {
             Phase::Rejoining(_) | Phase::WaitingForMemory(_) => return Ok(Next::Wait),
             Phase::Seeking => {
-                self.phase = Phase::Reading(self.ring.seek(&self.framer, &self.ring_floor));
+                self.phase = Phase::Reading(self.seek());
                 return self.read_ring(chunk);
             }
             Phase::Reading(cursor) => cursor.seq,
@@ -149,7 +173,7 @@ impl Subscription {
             let mut lines = None;
             if found.weight >= Line::LARGE_BYTES {
                 let budget = &feed.context.budget;
-                let lines = lines.insert(found.lines(&framer.spec.key.projection, on_keep));
+                let lines = lines.insert(found.lines(&framer.spec.key, on_keep));
                 let charge = reserved.take().map_or_else(|| budget.charge(0), |reserved| *reserved);
                 match hold_large(lines, charge) {
                     Ok(charge) if charge.bytes() == 0 => {}
@@ -171,8 +195,7 @@ impl Subscription {
                 chunk.events += events;
                 framer.events += events;
             } else {
-                let lines =
-                    lines.unwrap_or_else(|| found.lines(&framer.spec.key.projection, on_keep));
+                let lines = lines.unwrap_or_else(|| found.lines(&framer.spec.key, on_keep));
                 found.frame(&lines, framer, &behind, chunk);
             }
             // An event that waited in the ring for a resume says nothing about latency.
@@ -217,13 +240,16 @@ impl Subscription {
         }
 
         self.is_catching_up = self.has_control;
-        let replay =
-            self.replay.get_or_insert_with(|| Box::new(Replay::new(&self.feed, &self.framer)));
-        replay.fetch(&self.feed, &self.ring, &self.framer, behind);
+        let backlog = self.backlog.as_deref();
+        let new_replay = || Box::new(Replay::new(&self.feed, &self.framer, backlog));
+        self.replay.get_or_insert_with(new_replay).fetch(&self.ring, &self.framer, behind);
 
         let Some(error) = unreadable.first() else { return Ok(()) };
         // A response with an end would wait for ever, so it fails once all else has been sent.
-        if self.framer.until.is_some() && unreadable.len() == self.framer.unfinished().count() {
+        // A merge can send nothing else.
+        let is_stuck =
+            self.framer.until.is_some() && unreadable.len() == self.framer.unfinished().count();
+        if is_stuck || backlog.is_some_and(|backlog| backlog.is_ordered) {
             return Err(Ending::Failed(error.clone()));
         }
         self.warn_of_unreadable(error, chunk);

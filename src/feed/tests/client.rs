@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::event::{Condition, Filter, Op, Path};
+use crate::event::{Clause, Condition, Filter, Op, Path};
 use crate::feed::parts::Assignment;
 use crate::feed::{Chunk, Cursor, Format, Options, Parts, Subscription};
 use crate::log::scripted::{Records, TOPIC};
@@ -116,7 +116,7 @@ impl<'a> Client<'a> {
         }
         if self.is_filtered {
             let path = Path::parse("rest").unwrap();
-            let condition = Condition { path, op: Op::Eq, values: vec!["0".to_owned()] };
+            let condition = Clause::Condition(Condition::new(path, Op::Eq, vec!["0".to_owned()]));
             options.filter = Arc::new(Filter::new(vec![condition]).unwrap());
         }
         let open = Subscription::open(self.replica.stream.feed.clone(), options);

@@ -1,7 +1,7 @@
 //! Parses the options of a `/v2` request from its query string and body. The `query` and `value`
 //! modules are shared by all routes.
 
-mod filters;
+pub mod filters;
 pub mod query;
 pub mod value;
 
@@ -14,9 +14,9 @@ use super::ApiError;
 use crate::config::Limits;
 use crate::event::Path;
 use crate::event::time::now_ms;
-use crate::feed::{Cursor, CursorError, Format, Options, Parts};
+use crate::feed::{Cursor, CursorError, Format, Include, Options, Parts};
 
-pub const NAMES: [&str; 14] = [
+pub const NAMES: [&str; 19] = [
     "parts",
     "offsets",
     "since",
@@ -31,6 +31,11 @@ pub const NAMES: [&str; 14] = [
     "compress",
     "control",
     "compact",
+    "include",
+    "latest",
+    "order",
+    "last",
+    "format",
 ];
 
 const TIME_NAMES: [&str; 3] = ["since", "since_per_partition", "until"];
@@ -39,6 +44,7 @@ const TIME_NAMES: [&str; 3] = ["since", "since_per_partition", "until"];
 pub struct RequestContext<'a> {
     pub stream: &'a str,
     pub last_event_id: Option<&'a str>,
+    /// What `Accept` asks for.
     pub format: Format,
     pub control_by_default: bool,
     pub strict_by_default: bool,
@@ -92,7 +98,11 @@ pub fn parse(
         control: params.get("control", value::flag)?.unwrap_or(context.control_by_default),
         compact: params.get("compact", value::flag)?.unwrap_or(false),
         compress: params.get("compress", value::flag)?.unwrap_or(false),
-        format: context.format,
+        include: params.get("include", include)?.unwrap_or_default(),
+        latest: params.get("latest", value::flag)?.unwrap_or(false),
+        is_ordered: params.get("order", is_time_order)?.unwrap_or(false),
+        last: params.get("last", value::count)?,
+        format: params.get("format", format)?.unwrap_or(context.format),
         ..Options::default()
     };
     if options.compact {
@@ -139,7 +149,7 @@ fn apply_compact(
     params: &Params,
     context: &RequestContext,
 ) -> Result<(), ApiError> {
-    if context.format == Format::Sse {
+    if options.format == Format::Sse {
         if params.get("control", value::flag)? == Some(false) {
             return Err(ApiError::invalid(
                 "compact SSE has its ids in control events; leave control out",
@@ -158,6 +168,46 @@ fn part(value: &Value) -> Result<u32, String> {
     let part = value::count(value).ok().filter(|part| *part < Parts::COUNT.into());
     part.map(|part| part as u32)
         .ok_or_else(|| format!("{value} is not a part; use whole numbers from 0 to 9"))
+}
+
+fn include(value: &Value) -> Result<Include, String> {
+    let mut include = Include::default();
+    for item in value::list(value) {
+        match &*value::word(&item)? {
+            "key" => include.key = true,
+            "headers" => include.headers = true,
+            "tombstones" => include.tombstones = true,
+            "removals" => include.removals = true,
+            _ => return Err(format!("{item} is not key, headers, tombstones or removals")),
+        }
+    }
+    Ok(include)
+}
+
+/// For a look-up, which sends only current events.
+pub fn include_envelope(value: &Value) -> Result<Include, String> {
+    match include(value)? {
+        Include { tombstones: true, .. } | Include { removals: true, .. } => {
+            Err("a look-up can include only key and headers".to_owned())
+        }
+        include => Ok(include),
+    }
+}
+
+pub fn is_time_order(value: &Value) -> Result<bool, String> {
+    match &*value::word(value)? {
+        "time" => Ok(true),
+        "offset" => Ok(false),
+        _ => Err(format!("{value} is not an order; use offset or time")),
+    }
+}
+
+fn format(value: &Value) -> Result<Format, String> {
+    match &*value::word(value)? {
+        "sse" => Ok(Format::Sse),
+        "ndjson" => Ok(Format::Ndjson),
+        _ => Err(format!("{value} is not a format; use sse or ndjson")),
+    }
 }
 
 pub fn fields(value: &Value, limits: &Limits) -> Result<Vec<Path>, String> {

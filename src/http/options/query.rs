@@ -6,6 +6,10 @@ use serde_json::{Map, Value};
 use super::value::{self, Params};
 use crate::http::ApiError;
 
+/// These may stand alone, for true.
+const FLAGS: [&str; 7] =
+    ["strict", "compress", "control", "compact", "latest", "tombstone", "tombstones"];
+
 /// Parses the query string, and rejects any option that is not in `names`.
 pub fn params(query: &str, names: &[&str]) -> Result<Params, ApiError> {
     Params::new(parse(query)?, names, "option")
@@ -26,11 +30,9 @@ fn parse(query: &str) -> Result<Map<String, Value>, ApiError> {
         // Some libraries write a list as `fields[]=a&fields[]=b`.
         let name = name.strip_suffix("[]").unwrap_or(&name);
         let value = match text.trim() {
-            "" if !pair.contains('=')
-                && matches!(name, "strict" | "compress" | "control" | "compact") =>
-            {
-                Value::Bool(true)
-            }
+            "" if !pair.contains('=') && FLAGS.contains(&name) => Value::Bool(true),
+            // A record's key may be any text, such as the JSON that Debezium writes.
+            _ if name == "key" && !text.is_empty() => Value::from(&*text),
             "" | "null" => Value::Null,
             json if json.starts_with(['{', '[']) => {
                 serde_json::from_str(json).map_err(|error| {
@@ -53,7 +55,7 @@ fn add(object: &mut Map<String, Value>, name: &str, value: Value) -> Result<(), 
         (_, Value::Null) => return Ok(()),
         // A filter's value may hold commas.
         ("filters", value @ Value::String(_)) => vec![value],
-        ("filters" | "fields" | "parts", value) => value::list(&value),
+        ("filters" | "fields" | "parts" | "include", value) => value::list(&value),
         (_, value) if entry.is_null() || *entry == value => {
             *entry = value;
             return Ok(());

@@ -21,6 +21,11 @@ impl Params {
         kind: &str,
     ) -> Result<Self, ApiError> {
         if let Some(unknown) = object.keys().find(|name| !names.contains(&name.as_str())) {
+            if names.is_empty() {
+                return Err(ApiError::invalid(format!(
+                    "unknown {kind} \"{unknown}\"; this takes none"
+                )));
+            }
             let nearest = nearest(unknown, names.iter().copied());
             let all = names.join(", ");
             return Err(ApiError::invalid(format!(
@@ -49,6 +54,12 @@ impl Params {
     /// Adds `other`, whose values take precedence.
     pub fn overlay(&mut self, other: Self) {
         self.0.extend(other.0);
+    }
+
+    /// Those of the parameters that are given.
+    pub fn subset(&self, names: &[&str]) -> Map<String, Value> {
+        let given = names.iter().filter_map(|name| self.0.get_key_value(*name));
+        given.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -82,6 +93,11 @@ impl Params {
 
 pub fn text(value: &Value) -> Result<&str, String> {
     value.as_str().ok_or_else(|| format!("{value} is not a string"))
+}
+
+/// One of a fixed set of words, which may be in any case.
+pub fn word(value: &Value) -> Result<String, String> {
+    Ok(text(value)?.trim().to_ascii_lowercase())
 }
 
 pub fn path(value: &Value) -> Result<Path, String> {

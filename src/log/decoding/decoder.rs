@@ -1,13 +1,15 @@
-//! Turns one record's value into JSON.
+//! Turns one record's key and value into JSON.
 
 use std::sync::Arc;
 
 use super::framing::{SchemaId, unframe};
+use super::key::KeyDecoder;
 use super::output::Bounds;
-use super::registry::{Format, Registry};
+use super::registry::{Format, Registry, SchemaUnavailable};
 use crate::articles::{self, Visibility};
+use crate::config::KeyFormat;
 use crate::event::{Event, Member};
-use crate::log::{DecodeError, DecodeErrorKind, LogError, PayloadError, Record, Undecoded};
+use crate::log::{DecodeError, DecodeErrorKind, PayloadError, Record, Undecoded};
 
 /// Decodes the records of one topic, with buffers that serve one record at a time.
 pub struct RecordDecoder {
@@ -20,15 +22,9 @@ pub struct RecordDecoder {
     members: Vec<Member>,
     /// The top-level fields that the reader needs. Others may be left out.
     pub(super) wanted: Option<Arc<[String]>>,
-    /// Spares the registry's lock, since most records have the schema of the one before.
     last_format: Option<(SchemaId, Arc<Format>)>,
     undecoded: Option<Undecoded>,
-}
-
-/// The record's schema cannot be fetched for now.
-pub struct SchemaUnavailable {
-    pub id: SchemaId,
-    pub error: LogError,
+    key: KeyDecoder,
 }
 
 /// After `Ok`, the JSON is in [`RecordDecoder::value`].
@@ -41,7 +37,12 @@ enum IdSource {
 }
 
 impl RecordDecoder {
-    pub(super) fn new(topic: &str, registry: Option<Arc<Registry>>, bounds: Bounds) -> Self {
+    pub(super) fn new(
+        topic: &str,
+        registry: Option<Arc<Registry>>,
+        bounds: Bounds,
+        key_format: KeyFormat,
+    ) -> Self {
         Self {
             topic: topic.to_owned(),
             registry,
@@ -51,12 +52,14 @@ impl RecordDecoder {
             wanted: None,
             last_format: None,
             undecoded: None,
+            key: KeyDecoder::new(key_format, bounds),
         }
     }
 
     /// The record with its value as JSON, or else with the reason in `undecoded`.
     pub fn decode<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, SchemaUnavailable> {
-        let Some(value) = record.value else { return Ok(record) };
+        self.key.decode(&record, self.registry.as_deref(), &self.topic)?;
+        let Some(value) = record.value else { return Ok(self.with_key(record)) };
         // Kafka Streams and Connect copy headers to the records that they write. So a header counts
         // only if the value is not JSON already, and fits its schema.
         let mut mismatch = None;
@@ -69,32 +72,30 @@ impl RecordDecoder {
                 Err(Undecoded::Failed(error)) if error.kind == DecodeErrorKind::BadPayload => {
                     mismatch = Some(Undecoded::Failed(error));
                 }
-                Err(reason) => {
-                    // The archive keeps no headers, and can decode this form later.
-                    self.value = [header, value].concat();
-                    let undecoded = Some(&*self.undecoded.insert(reason));
-                    return Ok(Record { value: Some(&self.value), undecoded, ..record });
-                }
-                Ok(()) => return Ok(self.apply(Ok(()), record)),
+                outcome => return Ok(self.apply(outcome, record)),
             }
         }
         let outcome = match (unframe(value), mismatch) {
             (Some((id, payload)), _) => self.decode_with(id, payload, IdSource::Prefix)?,
             (None, Some(reason)) => Err(reason),
-            (None, None) => return Ok(record),
+            (None, None) => return Ok(self.with_key(record)),
         };
         Ok(self.apply(outcome, record))
     }
 
     /// For an article that an earlier weir archived as JSON, under its Avro names.
-    pub fn rename_article<'a>(&'a mut self, record: Record<'a>) -> Record<'a> {
+    pub fn rename_article<'a>(
+        &'a mut self,
+        record: Record<'a>,
+    ) -> Result<Record<'a>, SchemaUnavailable> {
+        self.key.decode(&record, self.registry.as_deref(), &self.topic)?;
         self.members.clear();
         let article = record.value.unwrap_or_default();
         let outcome = match articles::write_public_json(article, &mut self.value) {
             Visibility::Public => Ok(()),
             Visibility::Internal => Err(Undecoded::Hidden),
         };
-        self.apply(outcome, record)
+        Ok(self.apply(outcome, record))
     }
 
     /// Frees the buffer, which is as large as the largest record so far.
@@ -102,7 +103,12 @@ impl RecordDecoder {
         self.value = Vec::new();
     }
 
+    fn with_key<'a>(&'a self, record: Record<'a>) -> Record<'a> {
+        Record { key_json: self.key.json(), ..record }
+    }
+
     fn apply<'a>(&'a mut self, outcome: Outcome, record: Record<'a>) -> Record<'a> {
+        let record = Record { key_json: self.key.json(), ..record };
         match outcome {
             Ok(()) => Record { value: Some(&self.value), members: &self.members, ..record },
             Err(reason) => Record { undecoded: Some(self.undecoded.insert(reason)), ..record },
@@ -121,18 +127,8 @@ impl RecordDecoder {
             );
             return Ok(Err(failed(DecodeErrorKind::NoRegistry, cause)));
         };
-        let format = match self.last_format.take() {
-            Some((last, format)) if last == id => format,
-            _ => {
-                registry.format(&self.topic, id).map_err(|error| SchemaUnavailable { id, error })?
-            }
-        };
-        let outcome = self.decode_payload(&format, id, payload, source);
-        // The registry asks again for a schema that was unusable.
-        if !matches!(*format, Format::Unusable(_)) {
-            self.last_format = Some((id, format));
-        }
-        Ok(outcome)
+        let format = registry.format_after(&mut self.last_format, &self.topic, id)?;
+        Ok(self.decode_payload(&format, id, payload, source))
     }
 
     fn decode_payload(

@@ -1,4 +1,4 @@
-//! Turns values in Confluent's wire format into JSON as they leave the log, so that nothing above
+//! Turns keys and values in Confluent's wire format into JSON as they leave the log, so that nothing above
 //! it knows of Avro or Protobuf.
 //!
 //! A value that cannot be decoded is passed on as it is, with the reason. One whose schema cannot
@@ -9,6 +9,7 @@ mod client;
 mod decoder;
 mod framing;
 mod input;
+mod key;
 mod output;
 pub mod protobuf;
 mod registry;
@@ -75,7 +76,7 @@ impl DecodingLog {
     fn decoder(&self, topic: &str) -> RecordDecoder {
         let limits = &self.config.limits;
         let bounds = Bounds { depth: limits.nesting, bytes: GROWTH * limits.record.0 };
-        RecordDecoder::new(topic, self.registry.clone(), bounds)
+        RecordDecoder::new(topic, self.registry.clone(), bounds, self.config.key_format_of(topic))
     }
 }
 
@@ -168,7 +169,7 @@ impl Reader for DecodingReader {
 impl ArchiveDecoder for ArchivedRecords {
     fn decode<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, LogError> {
         if self.has_avro_names && record.value.is_some_and(articles::has_avro_names) {
-            return Ok(self.decoder.rename_article(record));
+            return self.decoder.rename_article(record).map_err(|unavailable| unavailable.error);
         }
         self.decoder.decode(record).map_err(|unavailable| unavailable.error)
     }
@@ -232,6 +233,10 @@ impl Log for DecodingLog {
 
     fn seek_bytes(&self) -> u64 {
         self.log.seek_bytes()
+    }
+
+    fn may_compact(&self) -> bool {
+        self.log.may_compact()
     }
 
     fn metadata_topics(&self) -> Option<&dyn MetadataTopics> {

@@ -1,6 +1,6 @@
 //! Compiles the registry's schemas, and remembers them for each topic. Everything here blocks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use crate::log::decode_error::{DecodeError, DecodeErrorKind};
 
 /// For each topic.
 const MAX_SCHEMAS: usize = 10_000;
+const MAX_UNKNOWN_KEY_IDS: usize = 32;
 const FAILURE_MEMORY: Duration = Duration::from_millis(500);
 const UNUSABLE_MEMORY: Duration = Duration::from_secs(60);
 /// A reader that waits for a schema asks again well within this, and one lookup's timeout.
@@ -30,6 +31,12 @@ pub enum Format {
 
 type Outcome = Result<Arc<Format>, LogError>;
 
+/// A record's schema cannot be fetched for now.
+pub struct SchemaUnavailable {
+    pub id: SchemaId,
+    pub error: LogError,
+}
+
 pub struct Registry {
     client: RegistryClient,
     timeout: Duration,
@@ -42,6 +49,7 @@ struct TopicSchemas {
     fetched: HashMap<SchemaId, Fetched>,
     /// The schema that the live reader last had to wait for.
     awaited_live: Option<SchemaId>,
+    unknown_key_ids: HashSet<SchemaId>,
 }
 
 #[derive(Clone)]
@@ -55,6 +63,51 @@ impl Registry {
         metrics::counter!("weir_schema_registry_failures_total").increment(0);
         let client = RegistryClient::new(settings, timeout)?;
         Ok(Self { client, timeout, topics: Mutex::default() })
+    }
+
+    /// As [`Self::format`]. Most records have the schema of the one before, which `last` keeps so
+    /// that they need no lock.
+    pub fn format_after(
+        &self,
+        last: &mut Option<(SchemaId, Arc<Format>)>,
+        topic: &str,
+        id: SchemaId,
+    ) -> Result<Arc<Format>, SchemaUnavailable> {
+        if let Some((last_id, format)) = last
+            && *last_id == id
+        {
+            return Ok(format.clone());
+        }
+        let format = self.format(topic, id).map_err(|error| SchemaUnavailable { id, error })?;
+        // A schema that was unusable is asked for again.
+        if !matches!(*format, Format::Unusable(_)) {
+            *last = Some((id, format.clone()));
+        }
+        Ok(format)
+    }
+
+    /// As [`Self::format_after`], for a key. Binary keys may only look framed, each with an id of its
+    /// own, so this gives `None` without asking once a topic has had many unknown ids.
+    pub fn key_format_after(
+        &self,
+        last: &mut Option<(SchemaId, Arc<Format>)>,
+        topic: &str,
+        id: SchemaId,
+    ) -> Result<Option<Arc<Format>>, SchemaUnavailable> {
+        let is_hopeless = |own: &TopicSchemas| {
+            own.unknown_key_ids.len() >= MAX_UNKNOWN_KEY_IDS && !own.fetched.contains_key(&id)
+        };
+        let is_last = last.as_ref().is_some_and(|(last_id, _)| *last_id == id);
+        if !is_last && self.topics.lock().get(topic).is_some_and(is_hopeless) {
+            return Ok(None);
+        }
+        let format = self.format_after(last, topic, id)?;
+        if matches!(*format, Format::Unusable(_))
+            && let Some(own) = self.topics.lock().get_mut(topic)
+        {
+            own.unknown_key_ids.insert(id);
+        }
+        Ok(Some(format))
     }
 
     pub fn format(&self, topic: &str, id: SchemaId) -> Outcome {

@@ -6,19 +6,30 @@
 //! | `catalog`    | topic name              | [`Definition`] as JSON                        |
 //! | `topic-<id>` | `b` partition           | [`Bounds`]                                    |
 //! |              | `l` partition offset    | the end of the lost offsets that start here   |
-//! |              | `r` partition offset    | stamp, key length (`u32::MAX`: none), key, value |
+//! |              | `r` partition offset    | stamp, key, value; or stamp, `u32::MAX - 1`, key, headers, value |
 //! |              | `t` partition stamp     | the offset that raised the greatest stamp to this |
 //!
-//! Format 2 is format 1 with `l` entries. Only a repair that finds lost offsets writes it.
+//! The key and the headers follow their length in four bytes, which is `u32::MAX` for none. The
+//! value takes the rest in the first form, and has such a length too in the second.
+//!
+//! A log keeps the lowest format that can hold it, so that an earlier weir can still open it:
+//! 2 comes with the first `l` entry, and 3 with the first record that has headers or no value.
 
-use fjall::{Database, KeyspaceCreateOptions, PersistMode};
+use fjall::{Database, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode};
 use serde::{Deserialize, Serialize};
 
-use crate::log::{LogError, NewRecord, Offset, Partition, Record};
+use crate::log::{Headers, LogError, NewRecord, Offset, Partition, Record};
 
-const VERSION: &str = "1";
-const REPAIRED_VERSION: &str = "2";
-const NO_KEY: u32 = u32::MAX;
+const ABSENT: u32 = u32::MAX;
+/// In place of the key's length, marks the second form of a record.
+const WHOLE_RECORD: u32 = u32::MAX - 1;
+
+#[derive(Clone, Copy)]
+pub enum Version {
+    Plain = 1,
+    Repaired = 2,
+    WholeRecords = 3,
+}
 
 /// Under the data directory.
 pub const FOLDER: &str = "log";
@@ -29,23 +40,36 @@ const TOPIC_PREFIX: &str = "topic-";
 
 pub fn check_version(database: &Database) -> Result<(), LogError> {
     let about = database.keyspace("weir", KeyspaceCreateOptions::default)?;
-    match about.get("format")? {
-        Some(version) if *version == *VERSION.as_bytes() => Ok(()),
-        Some(version) if *version == *REPAIRED_VERSION.as_bytes() => Ok(()),
+    match about.get("format")?.as_deref() {
+        Some(b"1" | b"2" | b"3") => Ok(()),
         Some(version) => Err(LogError::Refused(format!(
-            "it has format {}, and this weir reads formats {VERSION} and {REPAIRED_VERSION}; run a newer weir",
-            String::from_utf8_lossy(&version)
+            "it has format {}, and this weir reads formats 1 to 3; run a newer weir",
+            String::from_utf8_lossy(version)
         ))),
         None => {
-            about.insert("format", VERSION)?;
+            about.insert("format", Version::Plain.text())?;
             Ok(database.persist(PersistMode::SyncAll)?)
         }
     }
 }
 
-pub fn mark_repaired(database: &Database) -> Result<(), LogError> {
+/// Makes the batch raise the format to `version`, unless the log has that or a later one.
+pub fn require_version(
+    database: &Database,
+    version: Version,
+    batch: &mut OwnedWriteBatch,
+) -> Result<(), LogError> {
     let about = database.keyspace("weir", KeyspaceCreateOptions::default)?;
-    Ok(about.insert("format", REPAIRED_VERSION)?)
+    if about.get("format")?.is_none_or(|stored| *stored < *version.text().as_bytes()) {
+        batch.insert(&about, "format", version.text());
+    }
+    Ok(())
+}
+
+impl Version {
+    fn text(self) -> String {
+        (self as u8).to_string()
+    }
 }
 
 pub fn keyspace_name(id: u64) -> String {
@@ -147,21 +171,53 @@ pub fn decode_offset(bytes: &[u8]) -> Result<Offset, LogError> {
     Ok(Offset(u64::from_be_bytes(*number)))
 }
 
+/// Whether the record needs [`Version::WholeRecords`].
+pub fn is_whole_record(record: &NewRecord) -> bool {
+    record.value.is_none() || !record.headers.is_empty()
+}
+
 pub fn encode_record(record: &NewRecord) -> Vec<u8> {
-    let key_length = record.key.as_ref().map_or(NO_KEY, |key| key.len() as u32);
-    let key = record.key.as_deref().unwrap_or_default();
-    [&record.timestamp_ms.to_be_bytes()[..], &key_length.to_be_bytes(), key, &record.value].concat()
+    let mut stored = Vec::with_capacity(24 + record.size_bytes());
+    stored.extend_from_slice(&record.timestamp_ms.to_be_bytes());
+    if is_whole_record(record) {
+        stored.extend_from_slice(&WHOLE_RECORD.to_be_bytes());
+        for part in [record.key.as_deref(), Some(&record.headers), record.value.as_deref()] {
+            put_part(part, &mut stored);
+        }
+    } else {
+        put_part(record.key.as_deref(), &mut stored);
+        stored.extend_from_slice(record.value.as_deref().unwrap_or_default());
+    }
+    stored
 }
 
 pub fn decode_record<'a>(key: &[u8], stored: &'a [u8]) -> Result<Record<'a>, LogError> {
-    let parts = || {
-        let (stamp, rest) = stored.split_first_chunk()?;
-        let (key_length, rest) = rest.split_first_chunk()?;
-        let key_length = Some(u32::from_be_bytes(*key_length)).filter(|length| *length != NO_KEY);
-        let (key, value) = rest.split_at_checked(key_length.unwrap_or(0) as usize)?;
-        Some((i64::from_be_bytes(*stamp), key_length.and(Some(key)), value))
-    };
     let offset = decode_offset(key)?;
-    let (timestamp_ms, key, value) = parts().ok_or_else(|| damaged("a record"))?;
-    Ok(Record::new(offset, timestamp_ms, key, Some(value)))
+    let decode = || {
+        let (stamp, mut rest) = stored.split_first_chunk()?;
+        let timestamp_ms = i64::from_be_bytes(*stamp);
+        let Some(mut parts) = rest.strip_prefix(&WHOLE_RECORD.to_be_bytes()) else {
+            let key = take_part(&mut rest)?;
+            return Some(Record::new(offset, timestamp_ms, key, Some(rest)));
+        };
+        let key = take_part(&mut parts)?;
+        let headers = Headers(take_part(&mut parts)??);
+        Some(Record { headers, ..Record::new(offset, timestamp_ms, key, take_part(&mut parts)?) })
+    };
+    decode().ok_or_else(|| damaged("a record"))
+}
+
+fn put_part(part: Option<&[u8]>, stored: &mut Vec<u8>) {
+    stored.extend_from_slice(&part.map_or(ABSENT, |bytes| bytes.len() as u32).to_be_bytes());
+    stored.extend_from_slice(part.unwrap_or_default());
+}
+
+/// `None` if the bytes end too early.
+fn take_part<'a>(stored: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    let (length, rest) = stored.split_first_chunk()?;
+    *stored = rest;
+    match u32::from_be_bytes(*length) {
+        ABSENT => Some(None),
+        length => stored.split_off(..length as usize).map(Some),
+    }
 }

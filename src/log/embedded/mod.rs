@@ -122,6 +122,10 @@ impl Log for EmbeddedLog {
         16 << 10
     }
 
+    fn may_compact(&self) -> bool {
+        false
+    }
+
     fn admin(&self) -> Option<&dyn Admin> {
         Some(self)
     }

@@ -11,7 +11,7 @@ use fjall::{Keyspace, OwnedWriteBatch};
 
 use super::checkpoint::{self, Checkpoint, Watermarks};
 use super::database::{Database, disk_error};
-use super::format::{self, Bounds, Definition};
+use super::format::{self, Bounds, Definition, Version};
 use super::inspection::{Inspection, REPAIR_MARKER};
 use super::journal;
 use crate::event::time::now_ms;
@@ -69,7 +69,7 @@ pub fn repair(data_dir: &Path) -> Result<RepairReport, LogError> {
                 })
             });
             if !holes.is_empty() {
-                format::mark_repaired(&database.fjall)?;
+                format::require_version(&database.fjall, Version::Repaired, &mut batch)?;
                 store_holes(&mut batch, &keyspace, partition, bounds, &holes)?;
             }
             batch.commit()?;

@@ -18,12 +18,7 @@ fn open(dir: &TempDir) -> Result<EmbeddedLog, LogError> {
 
 /// Each record has its number as value, and as stamp.
 fn append(log: &EmbeddedLog, numbers: Range<u64>) -> Result<(), LogError> {
-    let record = |number: u64| NewRecord {
-        partition: FIRST,
-        timestamp_ms: number as i64,
-        key: None,
-        value: number.to_string().into(),
-    };
+    let record = |number: u64| NewRecord::new(FIRST, number as i64, number.to_string().into());
     log.append("t", &numbers.map(record).collect::<Vec<_>>())
 }
 

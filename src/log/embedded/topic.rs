@@ -10,7 +10,7 @@ use fjall::{AbstractTree, Keyspace, OwnedWriteBatch};
 use parking_lot::{Condvar, MappedRwLockReadGuard, Mutex, MutexGuard};
 
 use super::database::Database;
-use super::format::{self, Bounds, Definition};
+use super::format::{self, Bounds, Definition, Version};
 use super::store::Store;
 use crate::event::time::now_ms;
 use crate::log::{
@@ -88,6 +88,13 @@ impl Topic {
 
     pub fn append(&self, records: &[NewRecord]) -> Result<(), LogError> {
         let mut write = self.write()?;
+        if records.iter().any(format::is_whole_record) {
+            format::require_version(
+                &write.database.fjall,
+                Version::WholeRecords,
+                &mut write.batch,
+            )?;
+        }
         for record in records {
             let bounds = write.bounds(record.partition)?;
             let (offset, stamp) = (bounds.end, record.timestamp_ms.max(0) as u64);

@@ -68,6 +68,7 @@ impl MetadataTopics for KafkaLog {
             partition: entry.partition,
             timestamp_ms: None,
             key: Some(entry.key.as_bytes()),
+            headers: Default::default(),
             value: entry.value.as_deref(),
         });
         self.send_all(&self.metadata_producer, name, messages)

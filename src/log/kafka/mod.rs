@@ -26,7 +26,7 @@ use self::producer::{Message, Producer};
 use self::reader::KafkaReader;
 use self::record_limit::RecordLimits;
 use super::{
-    Admin, Cut, Epoch, EpochEnd, Log, LogError, MetadataTopics, NewRecord, Partition,
+    Admin, Cut, Epoch, EpochEnd, Headers, Log, LogError, MetadataTopics, NewRecord, Partition,
     PartitionState, Purpose, Reader, TopicSnapshot,
 };
 use crate::config::Config;
@@ -136,7 +136,8 @@ impl Log for KafkaLog {
             partition: record.partition,
             timestamp_ms: Some(record.timestamp_ms),
             key: record.key.as_deref(),
-            value: Some(&record.value),
+            headers: Headers(&record.headers),
+            value: record.value.as_deref(),
         });
         self.send_all(self.producer.as_ref().ok_or_else(forbidden)?, topic, messages)
     }

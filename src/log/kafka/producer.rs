@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
@@ -15,7 +16,7 @@ use rdkafka::producer::{
 use super::client::{self, Context, Settings};
 use super::lookup::refusal;
 use super::record_limit::DEFAULT_BATCH_BYTES;
-use crate::log::{LogError, METADATA_RECORD_BYTES, Partition, TopicId};
+use crate::log::{Headers, LogError, METADATA_RECORD_BYTES, Partition, TopicId};
 
 type Receipts = mpsc::Sender<Result<(), KafkaError>>;
 
@@ -25,6 +26,7 @@ pub struct Message<'a> {
     pub partition: Partition,
     pub timestamp_ms: Option<i64>,
     pub key: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
     pub value: Option<&'a [u8]>,
 }
 
@@ -141,6 +143,11 @@ fn send(
         .partition(record.partition.0 as i32);
     (message.timestamp, message.key, message.payload) =
         (record.timestamp_ms, record.key, record.value);
+    for (name, value) in record.headers.iter() {
+        let header = Header { key: &String::from_utf8_lossy(name), value };
+        message.headers =
+            Some(message.headers.take().unwrap_or_else(OwnedHeaders::new).insert(header));
+    }
     loop {
         match client.send(message) {
             Ok(()) => return Ok(()),

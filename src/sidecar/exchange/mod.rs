@@ -12,7 +12,9 @@ mod import;
 pub use self::export::Exporter;
 pub use self::import::stage;
 use super::Sidecar;
+use super::revision::revision;
 use super::store::key;
+use crate::config::KeyFormat;
 use crate::log::{TopicId, decoding};
 
 /// The key prefix for payloads that are being imported, and for markers of what has been sent.
@@ -24,6 +26,11 @@ pub fn identity(sidecar: &Sidecar, topic: TopicId) -> String {
     let gate = &sidecar.scanner.filter;
     let filter = gate.fingerprint.map(|hash| format!("-{hash:016x}")).unwrap_or_default();
     let mut identity = format!("{:016x}-{}{filter}", topic.0, gate.max_depth);
+    identity += gate.paths().map(revision).max().unwrap_or_default();
+    let key_format = sidecar.context.config.key_format_of(&sidecar.topic);
+    if key_format != KeyFormat::Auto {
+        identity += &format!("-{}", key_format.name());
+    }
     if sidecar.context.config.uses_schema_registry() {
         identity += &format!("-decoded{}", decoding::VERSION);
     }

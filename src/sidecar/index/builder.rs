@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::runs::{Entries, Runs};
 use super::{Definition, Input, Key, Transformer, UNKNOWN};
-use crate::event::{Filter, Number, Scalar};
+use crate::event::{Number, Scalar};
 use crate::log::{Offset, Partition};
 use crate::sidecar::processor::{Processor, ScannedRecord};
 use crate::sidecar::store::{StoreSnapshot, WriteBatch};
@@ -73,7 +73,6 @@ impl Processor for Builder {
         let partition = item.partition;
         let offset = item.record.offset;
         let mut add = |key: &[u8]| self.entries.add(key, partition, offset);
-        let Some(event) = item.event else { return };
         let Some(index) = &self.definition else {
             let features = item.leaves().map(summary::features).unwrap_or_default();
             for (hash, _) in &features {
@@ -81,7 +80,10 @@ impl Processor for Builder {
             }
             return;
         };
-        let values = Filter::values(event, &index.field);
+        let is_in_envelope = index.is_on_key() || index.field.is_in_envelope();
+        let tombstone = if is_in_envelope { item.tombstone } else { None };
+        let Some(event) = item.event.or(tombstone) else { return };
+        let values = index.values(event);
         self.runs.is_multi_valued |= values.len() > 1;
         match &mut self.transform_batch {
             _ if values.len() > MAX_VALUES => add(UNKNOWN),

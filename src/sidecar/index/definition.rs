@@ -1,13 +1,17 @@
 //! The definition of an index: a field and an optional transformer function.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::event::Path;
+use crate::event::{Event, Filter, KAFKA_KEY, Path, Scalar};
+use crate::sidecar::revision::revision;
 
 const MAX_TRANSFORMER_BYTES: usize = 1024;
+
+static KEY_PATH: LazyLock<Path> = LazyLock::new(|| Path::exact(&["event", KAFKA_KEY]));
 
 /// Definitions are equal if their transformers differ only in spacing and in the case of words.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,8 +34,42 @@ impl Definition {
         Ok(Self { field, transformer: transformer.map(str::to_owned) })
     }
 
+    /// Of its job.
     pub fn id(&self) -> u64 {
+        xxh3_64((self.name() + revision(&self.field)).as_bytes())
+    }
+
+    /// Of its entry in the catalog, which is the same in every release.
+    pub(in crate::sidecar) fn catalog_id(&self) -> u64 {
         xxh3_64(self.name().as_bytes())
+    }
+
+    /// SQL calls the record's key `kafka_key`, and filters call it `event.kafka_key`.
+    pub fn is_on_key(&self) -> bool {
+        self.field.segments() == [KAFKA_KEY] || self.field.segments() == KEY_PATH.segments()
+    }
+
+    /// Whether it has the values that a filter finds at this path.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.field == *path || (self.is_on_key() && path.segments() == KEY_PATH.segments())
+    }
+
+    /// What it has of an event or a tombstone.
+    pub(super) fn values<'a>(&self, event: &'a Event) -> Vec<Scalar<'a>> {
+        let mut values = Filter::values(event, &self.field);
+        if !self.is_on_key() {
+            return values;
+        }
+        if !self.field.is_in_envelope() {
+            values.extend(Filter::values(event, &KEY_PATH));
+        }
+        // SQL compares the text of a key that a schema makes a number or an object.
+        if let Some(text) = event.envelope.key_text()
+            && !values.iter().any(|value| value.is_string && *value.text == *text.as_bytes())
+        {
+            values.push(Scalar::string(text.into_owned().into()));
+        }
+        values
     }
 
     pub(in crate::sidecar) fn name(&self) -> String {

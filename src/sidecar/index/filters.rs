@@ -6,31 +6,34 @@ use crate::sidecar::{Progress, Sidecar};
 
 impl Progress {
     pub fn has_index_for(&self, filter: &Filter) -> bool {
-        filter
-            .required_comparisons()
-            .any(|(path, ..)| self.indexes.iter().any(|(index, _)| index.field == *path))
+        let is_indexed = |path| self.indexes.iter().any(|(index, _)| index.covers(path));
+        let mut choices = filter.choices().iter();
+        filter.required_comparisons().any(|(path, ..)| is_indexed(path))
+            || choices.any(|branches| branches.iter().all(|branch| self.has_index_for(branch)))
     }
 }
 
 impl Sidecar {
     /// The predicate that the indexes can evaluate for a filter. Blocks.
     pub fn predicate_for(&self, progress: &Progress, filter: &Filter) -> Predicate {
-        Predicate::and(filter.required_comparisons().map(|(path, op, values)| {
-            let indexes = progress
-                .indexes
-                .iter()
-                .map(|(index, _)| index)
-                .filter(|index| index.field == *path);
+        let comparisons = filter.required_comparisons().map(|(path, op, values)| {
+            let indexes =
+                progress.indexes.iter().map(|(index, _)| index).filter(|index| index.covers(path));
             match indexes.min_by_key(|index| index.transformer.is_some()) {
                 Some(index) if index.transformer.is_some() => {
                     self.transformed_predicate(index, op, &values)
                 }
-                Some(index) if op != Op::Contains => Predicate::or(values.iter().map(|value| {
-                    Predicate::Keys { index: index.id(), ranges: matching_key_ranges(op, value) }
+                Some(index) => Predicate::or(values.iter().map(|value| Predicate::Keys {
+                    index: index.id(),
+                    ranges: matching_key_ranges(op, value),
                 })),
-                _ => Predicate::All,
+                None => Predicate::All,
             }
-        }))
+        });
+        let choices = filter.choices().iter().map(|branches| {
+            Predicate::or(branches.iter().map(|branch| self.predicate_for(progress, branch)))
+        });
+        Predicate::and(comparisons.chain(choices))
     }
 
     /// Handles only equality with plain strings. Numbers, booleans and times have several

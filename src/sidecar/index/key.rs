@@ -96,7 +96,7 @@ impl Key {
             Op::Gt | Op::Gte => own..beyond,
             // 0xFF never occurs in UTF-8.
             Op::Prefix => own..followed_by(0xFF),
-            Op::Ne | Op::Contains | Op::Exists => first..beyond,
+            Op::Ne | Op::Contains | Op::Matches | Op::Exists => first..beyond,
         })
     }
 }

@@ -17,7 +17,7 @@ use super::coverage::ArchiveState;
 use super::epochs::{self, NAMESPACE_OWNER};
 use super::payload::Payload;
 use super::processor::ScannedRecord;
-use super::store::{Namespace, key};
+use super::store::{Namespace, key, processed_key};
 use super::summary::Tallies;
 use super::{Job, ProcessedRanges, Progress, SidecarContext, StoreError};
 use crate::log::{Cut, Epochs, Offset, OffsetRanges, Partition, Step, TopicId, TopicSnapshot};
@@ -160,6 +160,10 @@ impl JobSet {
         self.restart_failed_jobs()?;
         for (job, &id) in jobs.iter().zip(&ids) {
             if self.jobs.iter().all(|running| running.id != id) {
+                if self.namespace.read().get(&processed_key(id))?.is_none() {
+                    // A crash may have cut the job's removal short.
+                    self.namespace.remove_job(id)?;
+                }
                 let loaded = match RunningJob::load(job, &self.context, &self.namespace.read()) {
                     Err(error) if error.is_confined_to_job() => {
                         self.discard_job(id, &error)?;
@@ -175,10 +179,10 @@ impl JobSet {
             kept.extend(&self.stored_jobs);
         }
         if kept != self.stored_jobs {
-            let mut writes = self.namespace.write();
             for &removed in self.stored_jobs.difference(&kept) {
-                writes.remove_job(removed)?;
+                self.namespace.remove_job(removed)?;
             }
+            let mut writes = self.namespace.write();
             writes.save(key(NAMESPACE_OWNER, b'j', &[]), &kept)?;
             writes.commit()?;
             self.stored_jobs = kept;
@@ -208,9 +212,7 @@ impl JobSet {
 
     fn discard_job(&mut self, job: u64, error: &StoreError) -> Result<(), StoreError> {
         tracing::warn!(job = format!("{job:016x}"), damage = %error, "one index or summary is built anew");
-        let mut writes = self.namespace.write();
-        writes.remove_job(job)?;
-        writes.commit()?;
+        self.namespace.remove_job(job)?;
         self.namespace.forget_cached();
         Ok(())
     }
@@ -224,15 +226,22 @@ impl JobSet {
         restarts.min()
     }
 
-    /// Moves each job past the offsets that have expired. An index keeps those that are archived.
+    /// Moves each job past the offsets that have expired. Indexes and state keep those that are
+    /// archived.
     pub fn skip_expired(&mut self, topic: &TopicSnapshot, archive_state: &ArchiveState) {
         for running in &mut self.jobs {
             for (partition, state) in topic.partitions.iter() {
                 running.committed.entry(partition);
                 let log_start = state.offsets().map_or(Offset(0), |kept| kept.start);
-                let reached = running.reached.entry(partition).end;
-                let start = archive_state.start(&running.job, partition, reached, log_start);
-                running.skip_to(partition, start);
+                let reached = running.reached.entry(partition).clone();
+                if archive_state.has_more_for(&running.job, partition, reached.start) {
+                    let problem = "the archive has records from before its start".to_owned();
+                    running.failure = Some(StoreError::InvalidValue(problem));
+                }
+                running.skip_to(
+                    partition,
+                    archive_state.covered(&running.job, partition, reached.end, log_start),
+                );
             }
         }
     }
@@ -262,7 +271,7 @@ impl JobSet {
         match window {
             Ok(window) => {
                 for (partition, range) in window {
-                    self.jobs[similar].skip_to(partition, range.start);
+                    self.jobs[similar].skip_to(partition, range.start..range.start);
                 }
                 self.window_moved_at = tallied;
                 Ok(())
@@ -314,7 +323,12 @@ impl JobSet {
         let is_hidden = matches!(scanned, Some(Err(Skip::Hidden)));
         let record = if is_hidden { None } else { step.record };
         let event = scanned.and_then(Result::ok);
-        let item = record.map(|record| ScannedRecord::new(step.partition, record, event.as_ref()));
+        // The standing filter does not apply: what was deleted must not stay current.
+        let tombstone = record.filter(|record| record.value.is_none());
+        let tombstone = tombstone.and_then(|record| record.scan(None, usize::MAX).ok());
+        let item = record.map(|record| {
+            ScannedRecord::new(step.partition, record, event.as_ref(), tombstone.as_ref())
+        });
         self.records_read += u64::from(item.is_some());
         for running in self.jobs.iter_mut().filter(|running| running.is_active()) {
             let reached = running.reached.entry(step.partition);

@@ -1,5 +1,6 @@
 //! One job, with how far it has read and how much of that is committed.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use crate::sidecar::discovery::Discovery;
 use crate::sidecar::index::Builder;
 use crate::sidecar::payload::Payload;
 use crate::sidecar::processor::{Processor, ScannedRecord};
+use crate::sidecar::state::StateWriter;
 use crate::sidecar::store::{Namespace, StoreSnapshot, WriteBatch, processed_key};
 use crate::sidecar::summary::{Levels, Profile, Tally};
 use crate::sidecar::{Job, ProcessedRanges, SidecarContext, StoreError};
@@ -100,9 +102,10 @@ impl RunningJob {
         })
     }
 
-    pub fn skip_to(&mut self, partition: Partition, start: Offset) {
+    /// Moves both ends of the processed range forward to at least these.
+    pub fn skip_to(&mut self, partition: Partition, least: Range<Offset>) {
         let reached = self.reached.entry(partition);
-        *reached = reached.start.max(start)..reached.end.max(start);
+        *reached = reached.start.max(least.start)..reached.end.max(least.end);
     }
 
     /// Keeps an error that concerns only this job as its failure, and returns any other.
@@ -150,6 +153,7 @@ fn new_processor(
         Job::Tally(source) => Box::new(Levels::<Tally>::new(job.id(), source.clone())),
         Job::Profile => Box::new(Levels::<Profile>::new(job.id(), ())),
         Job::Similar => Box::new(Builder::for_similar_events(job.id(), stored)?),
+        Job::State(key) => Box::new(StateWriter::new(job.id(), key.clone())),
         Job::Index(definition) => match Builder::for_field(definition, context, stored)? {
             Some(builder) => Box::new(builder),
             None => return Ok(None),

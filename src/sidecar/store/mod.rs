@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use fjall::config::PartitioningPolicy;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, Slice, Snapshot};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -26,6 +27,8 @@ pub const FORMAT: u8 = 1;
 
 /// How long requests may keep a closed database locked, before a new one replaces it.
 const MAX_LOCK_WAIT: Duration = Duration::from_secs(60);
+
+const REMOVAL_STEP: usize = 50_000;
 
 static NEXT_CACHE_NUMBER: AtomicU64 = AtomicU64::new(0);
 
@@ -93,9 +96,8 @@ impl Store {
             if variant.is_empty() { String::new() } else { format!("_{}", hex_hash(variant)) };
         let prefix = format!("{}{variant}-", hex_hash(topic));
         let name = format!("{prefix}{identity}");
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(8 << 20);
         let keyspace = drop_keyspaces(&database, &prefix, &name)
-            .and_then(|()| database.keyspace(&name, options));
+            .and_then(|()| database.keyspace(&name, keyspace_options));
         let keyspace = keyspace.map_err(StoreError::from).inspect_err(|error| state.fail(error))?;
         Ok(Namespace {
             database,
@@ -227,6 +229,16 @@ impl State {
     }
 }
 
+/// A file's filter and index are read in small pieces, and only those of the first level stay in
+/// memory. Whole ones would outgrow the cache once there are millions of keys.
+fn keyspace_options() -> KeyspaceCreateOptions {
+    let below_first_level = || PartitioningPolicy::new([false, true]);
+    KeyspaceCreateOptions::default()
+        .max_memtable_size(8 << 20)
+        .filter_block_partitioning_policy(below_first_level())
+        .index_block_partitioning_policy(below_first_level())
+}
+
 /// A compaction that meets a corrupt file poisons the database too, and would do so again.
 fn drop_corrupt_keyspaces(database: &Database) {
     for name in database.list_keyspace_names() {
@@ -284,6 +296,20 @@ impl Namespace {
     /// Stops using cached values. Call it when a job's keys may get other values.
     pub fn forget_cached(&mut self) {
         self.cache.1 = NEXT_CACHE_NUMBER.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Deletes a job's data in steps, since it may not fit in memory. Its processed ranges go first,
+    /// so what a crash leaves behind counts for nothing.
+    pub fn remove_job(&self, job: u64) -> Result<(), StoreError> {
+        let mut writes = self.write();
+        writes.remove(&processed_key(job));
+        for pair in writes.before.prefix(&job.to_be_bytes()) {
+            writes.remove(&pair?.0);
+            if writes.changes.len() == REMOVAL_STEP {
+                std::mem::replace(&mut writes, self.write()).commit()?;
+            }
+        }
+        writes.commit()
     }
 
     pub fn read(&self) -> StoreSnapshot {
@@ -375,6 +401,10 @@ impl WriteBatch {
         self.changes.get(key).map_or_else(|| self.before.get(key), |change| Ok(change.clone()))
     }
 
+    pub fn load<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>, StoreError> {
+        Ok(self.get(key)?.map(|bytes| postcard::from_bytes(&bytes)).transpose()?)
+    }
+
     pub fn put(&mut self, key: Vec<u8>, value: &[u8]) {
         self.changes.insert(key, Some(value.into()));
     }
@@ -395,10 +425,6 @@ impl WriteBatch {
             self.remove(&key);
         }
         Ok(())
-    }
-
-    pub fn remove_job(&mut self, job: u64) -> Result<(), StoreError> {
-        self.remove_range(key(job, 0, &[])..key(job, u8::MAX, &[]))
     }
 
     /// Does not sync to disk. A power cut loses the latest commits whole, and they are computed

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::Int64Type;
 
 use crate::log::scripted::Records;
 use crate::sidecar::index::{Predicate, Tag};
-use crate::sql::open_table::OpenTable;
+use crate::sql::open_table::{OpenTable, TableOptions};
 use crate::sql::protocol::{ScanMode, ScanPlan};
 use crate::sql::scan::{Reader, Scan};
 use crate::sql::{Set, SqlError, table};
@@ -21,8 +21,15 @@ pub struct TableScan(Reader);
 impl TableScan {
     /// Plans a scan from offset 0, and reads nothing yet.
     pub async fn plan(replica: &Replica, set: Set, mode: ScanMode) -> Result<Self, SqlError> {
-        let table =
-            in_time("the table", OpenTable::open(&replica.stream, set, true, NEVER)).await?;
+        let table = in_time(
+            "the table",
+            OpenTable::open(
+                &replica.stream,
+                TableOptions { set, uses_indexes: true, ..TableOptions::default() },
+                NEVER,
+            ),
+        )
+        .await?;
         let mut columns = table.table.columns.clone();
         columns.retain(|column| COLUMNS.contains(&&*column.name));
         let predicate = Predicate::Tag(Tag::Offset, 0..i128::MAX);

@@ -10,19 +10,21 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::parser::Statement as AnyStatement;
-use datafusion::sql::sqlparser::ast::{Statement, VisitMut, visit_relations};
+use datafusion::sql::sqlparser::ast::{Statement, VisitMut};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Session;
 use super::column_names::ColumnNames;
-use super::names::{Resolver, find_stream};
+use super::names::{Resolver, table_names};
 use super::output::Output;
 use super::provider::Provider;
 use super::statement::{self, Parsed, READ_ONLY, byte_range, query_of};
 use super::{prune, pushdown};
 use crate::sidecar::index::Predicate;
 use crate::sql::QueryError;
-use crate::sql::protocol::{EnrichTarget, RowFormat, StreamName, WorkerRequest, WorkerResponse};
+use crate::sql::protocol::{
+    EnrichTarget, RowFormat, StreamName, TableName, WorkerRequest, WorkerResponse,
+};
 use crate::sql::table::Table;
 
 /// Smaller tables are read in one lane, which is just as fast and gives rows in a fixed order.
@@ -48,7 +50,8 @@ impl Session {
             Some(query) if !is_explain => ColumnNames::of(query),
             _ => ColumnNames::default(),
         };
-        let tables = self.fetch_tables(&statement, streams, requests).await?;
+        let mut tables = self.fetch_tables(&statement, streams, requests).await?;
+        tables.iter_mut().for_each(|(_, table)| prune::drop_unnamed_hidden(table, &tokens));
         let mut resolver = Resolver::new(streams, &tables);
         if let ControlFlow::Break(error) = statement.visit(&mut resolver) {
             return Err(error);
@@ -122,19 +125,14 @@ impl Session {
         Ok(WorkerResponse::Done)
     }
 
-    /// Asks the server for the tables that the query may refer to. Returns each with the index of
-    /// its stream.
+    /// Asks the server for the tables that the query may refer to.
     async fn fetch_tables(
         &self,
         statement: &Statement,
         streams: &[StreamName],
         requests: &mut UnboundedReceiver<WorkerRequest>,
-    ) -> Result<Vec<(usize, Table)>, QueryError> {
-        let mut wanted = std::collections::BTreeSet::new();
-        let _ = visit_relations(statement, |name| {
-            wanted.extend(find_stream(name, streams).ok().flatten());
-            ControlFlow::<()>::Continue(())
-        });
+    ) -> Result<Vec<(TableName, Table)>, QueryError> {
+        let wanted = table_names(statement, streams);
         self.connection.send(&WorkerResponse::NeedsTables(wanted.iter().copied().collect()), &[]);
         match requests.recv().await {
             Some(WorkerRequest::Tables(tables)) => Ok(wanted.into_iter().zip(tables).collect()),

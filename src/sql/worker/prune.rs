@@ -13,6 +13,14 @@ use crate::sql::table::{Origin, Table};
 /// it.
 type Words = HashMap<String, bool>;
 
+/// A hidden column exists only for a query that names it.
+pub fn drop_unnamed_hidden(table: &mut Table, tokens: &[TokenWithSpan]) {
+    let is_named = |name: &str| {
+        tokens.iter().any(|token| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(name)))
+    };
+    table.columns.retain(|column| !column.is_hidden || is_named(&column.name));
+}
+
 pub fn prune(table: &mut Table, tokens: &[TokenWithSpan]) {
     let mut words = Words::new();
     for (position, token) in tokens.iter().enumerate() {
@@ -37,7 +45,11 @@ pub fn prune(table: &mut Table, tokens: &[TokenWithSpan]) {
 }
 
 fn prune_struct(name: &str, kind: &mut Type, words: &Words) {
-    let is_named = |(field, _): &(String, Type)| words.contains_key(&field.to_lowercase());
+    let is_named = |(field, _): &(String, Type)| {
+        let field = field.to_lowercase();
+        // A name with dots may be written without quotes, as several words.
+        words.contains_key(&field) || field.split('.').all(|word| words.contains_key(word))
+    };
     if let (Type::Struct(fields), Some(false)) = (kind, words.get(&name.to_lowercase()))
         && fields.iter().any(is_named)
     {

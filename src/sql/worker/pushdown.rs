@@ -9,12 +9,14 @@ use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, Operator};
 
 use super::timestamps::{is_within_bounds, unclamped};
 use super::transform::{self, Transformers, key_of, nanos_of};
-use crate::event::Op;
 use crate::event::schema::Type;
+use crate::event::{KAFKA_HEADERS, KAFKA_KEY, Op};
 use crate::sidecar::index::{Definition, Key, Predicate, Tag};
 use crate::sql::table::{Origin, Table};
 
 const MAX_DEPTH: usize = 48;
+/// Starts the path of the record's key or of a header, to tell it from a path into the value.
+const ENVELOPE: &str = "\0envelope";
 
 struct PredicateBuilder<'a> {
     table: &'a Table,
@@ -231,7 +233,11 @@ impl<'a> PredicateBuilder<'a> {
         let abstracted = subject.clone().transform_down(|expr| {
             Ok(match self.field(&expr) {
                 Some(field) => {
-                    fields.push(field);
+                    let (path, kind) = field;
+                    fields.push((
+                        path.into_iter().map(str::to_owned).collect::<Vec<_>>(),
+                        kind.clone(),
+                    ));
                     Transformed::new(transform::field(), true, TreeNodeRecursion::Jump)
                 }
                 None => Transformed::no(expr),
@@ -240,7 +246,8 @@ impl<'a> PredicateBuilder<'a> {
         fields.dedup();
         let abstracted = abstracted.ok()?.data;
         let [(path, kind)] = &*fields else { return None };
-        self.indexes(path).find_map(|index| {
+        let path: Vec<&str> = path.iter().map(String::as_str).collect();
+        self.indexes(&path).find_map(|index| {
             let mark = self.transformers.key_prefix_if_same(
                 index.transformer.as_ref()?,
                 kind,
@@ -251,7 +258,12 @@ impl<'a> PredicateBuilder<'a> {
     }
 
     fn indexes(&self, path: &[&str]) -> impl Iterator<Item = &'a Definition> {
-        self.table.indexes.iter().filter(move |index| index.field.segments() == path)
+        self.table.indexes.iter().filter(move |index| match path {
+            [ENVELOPE, KAFKA_KEY] => index.is_on_key(),
+            [ENVELOPE, KAFKA_HEADERS, name] => index.field.finds(&["event", KAFKA_HEADERS, name]),
+            // It has the record's own key, and not a copy that a producer has put in the value.
+            _ => !index.field.is_in_envelope() && index.field.finds(path),
+        })
     }
 
     fn origin(&self, column: &str) -> Option<&'a Origin> {
@@ -262,16 +274,26 @@ impl<'a> PredicateBuilder<'a> {
             .map(|column| &column.origin)
     }
 
-    fn field(&self, expr: &Expr) -> Option<FieldPath<'a>> {
+    fn field<'e>(&self, expr: &'e Expr) -> Option<FieldPath<'e>>
+    where
+        'a: 'e,
+    {
         match expr {
             Expr::Column(column) => match self.origin(&column.name)? {
                 Origin::Field(name, kind) => Some((vec![name], kind)),
+                Origin::Key => Some((vec![ENVELOPE, KAFKA_KEY], &Type::Text)),
                 _ => None,
             },
             Expr::ScalarFunction(ScalarFunction { func, args })
                 if matches!(func.name(), "get_field" | "array_element") =>
             {
                 let (base, steps) = args.split_first()?;
+                if let (Some(column), [name]) = (base.try_as_col(), steps)
+                    && self.origin(&column.name) == Some(&Origin::Headers)
+                {
+                    let name = name.as_literal()?.try_as_str()??;
+                    return Some((vec![ENVELOPE, KAFKA_HEADERS, name], &Type::Text));
+                }
                 steps.iter().try_fold(self.field(base)?, |(mut path, kind), step| {
                     match (kind, step.as_literal()?.try_as_str()) {
                         (Type::Array(element), None) => Some((path, &**element)),

@@ -1,12 +1,12 @@
 //! Random records, paths and filters, from few enough pieces that they often meet.
 
 use fastrand::Rng;
-use weir::event::{Condition, Op, Path};
+use weir::event::{Clause, Condition, Op, Path};
 
 const NAMES: [&str; 6] = ["a", "b", "é", "event", "offset", "a b"];
-const SPELLED_NAMES: [&str; 9] =
-    ["a", "a", "\\u0061", "b", "é", "\\u00e9", "event", "offset", "a b"];
-const SCALARS: [&str; 34] = [
+const SPELLED_NAMES: [&str; 12] =
+    ["a", "a", "\\u0061", "b", "é", "\\u00e9", "event", "offset", "a b", "a.b", "b.a", "a.a.b"];
+const SCALARS: [&str; 36] = [
     "0",
     "-0",
     "0.0",
@@ -35,6 +35,8 @@ const SCALARS: [&str; 34] = [
     r#""ab""#,
     r#""\u0061b""#,
     r#""a""#,
+    r#""Ab""#,
+    r#""БЕЛКА""#,
     r#""b\"\\""#,
     r#""\ud83d\ude00""#,
     "\"😀\"",
@@ -42,6 +44,8 @@ const SCALARS: [&str; 34] = [
     r#""2026-01-02T05:04:05.678+02:00""#,
     r#""2026-01-02T04:00:00+02:00""#,
 ];
+const PATTERNS: [&str; 6] =
+    [r#""^a""#, r#""B$""#, r#""^\\d+$""#, r#""белка.*ab|<p""#, r#""\\n\\S""#, r#""""#];
 const TEXT: [&str; 14] = [
     "ab",
     "<p class=",
@@ -116,23 +120,36 @@ pub fn path(random: &mut Rng) -> Path {
     Path::parse(&(0..length).map(|_| pick(&NAMES, random)).collect::<Vec<_>>().join(".")).unwrap()
 }
 
-pub fn condition(random: &mut Rng) -> Condition {
-    let op = pick(
-        &["eq", "eq", "eq", "ne", "lt", "lte", "gt", "gte", "prefix", "contains", "exists"],
-        random,
-    )
-    .parse()
-    .unwrap();
+pub fn clause(depth: u32, random: &mut Rng) -> Clause {
+    let kind = if depth == 0 { 2 } else { random.u8(..10) };
+    let mut group = || (0..random.usize(1..4)).map(|_| clause(depth - 1, random)).collect();
+    match kind {
+        0 => Clause::Any(group()),
+        1 => Clause::All(group()),
+        _ => Clause::Condition(condition(random)),
+    }
+}
+
+fn condition(random: &mut Rng) -> Condition {
+    let ops = [
+        "eq", "eq", "eq", "ne", "lt", "lte", "gt", "gte", "prefix", "contains", "exists", "matches",
+    ];
+    let op = pick(&ops, random).parse().unwrap();
     let values: Vec<&str> = match op {
         Op::Exists => pick(&["", "true", "false"], random).split_terminator(' ').collect(),
         Op::Eq | Op::Ne => (0..random.usize(1..5)).map(|_| pick(&SCALARS, random)).collect(),
         // Booleans have no order, and a number's spelling is lost on the oracle.
-        Op::Prefix | Op::Contains => vec![pick(&SCALARS[17..], random)],
+        Op::Prefix | Op::Contains => {
+            (0..random.usize(1..4)).map(|_| pick(&SCALARS[17..], random)).collect()
+        }
+        Op::Matches => vec![pick(&PATTERNS, random)],
         _ => vec![
             std::iter::repeat_with(|| pick(&SCALARS, random))
                 .find(|value| !["true", "false"].contains(value))
                 .unwrap(),
         ],
     };
-    Condition { path: path(random), op, values: values.into_iter().map(str::to_owned).collect() }
+    let takes_case = matches!(op, Op::Eq | Op::Ne | Op::Prefix | Op::Contains | Op::Matches);
+    let values = values.into_iter().map(str::to_owned).collect();
+    Condition { path: path(random), op, values, ignores_case: takes_case && random.u8(..4) == 0 }
 }

@@ -41,7 +41,7 @@ fn check(record: &[u8], random: &mut Rng) -> bool {
             );
         }
         for count in [1, 1, 1, 1, 1, 1, 2, 3] {
-            let conditions: Vec<_> = (0..count).map(|_| inputs::condition(random)).collect();
+            let conditions: Vec<_> = (0..count).map(|_| inputs::clause(2, random)).collect();
             let filter = Filter::new(conditions.clone()).unwrap();
             let matches = filter.matches(&event);
             assert_eq!(

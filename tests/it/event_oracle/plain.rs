@@ -2,9 +2,10 @@
 
 use std::cmp::Ordering;
 
+use regex_automata::meta::Regex;
 use serde_json::value::RawValue;
 use serde_json::{Map, Number, Value, json};
-use weir::event::{Condition, Op, Path};
+use weir::event::{Clause, Condition, Op, Path};
 
 const TAGS: [&str; 3] = ["partition", "offset", "date_published"];
 
@@ -39,6 +40,11 @@ pub fn project(event: &Value, paths: &[Path]) -> Value {
     keep(event, &paths.iter().chain(&tags).map(Path::segments).collect::<Vec<_>>()).0
 }
 
+/// The rest of a path, if the name stands for one or more of its first segments.
+fn after_name<'a>(path: &'a [String], name: &str) -> Option<&'a [String]> {
+    (1..=path.len()).find(|count| path[..*count].join(".") == name).map(|count| &path[count..])
+}
+
 /// What is kept of a value, and whether any path was found in it.
 fn keep(value: &Value, paths: &[&[String]]) -> (Value, bool) {
     match value {
@@ -46,7 +52,7 @@ fn keep(value: &Value, paths: &[&[String]]) -> (Value, bool) {
         Value::Object(members) => {
             let kept = members.iter().filter_map(|(name, value)| {
                 let below: Vec<_> =
-                    paths.iter().filter(|path| path[0] == *name).map(|path| &path[1..]).collect();
+                    paths.iter().filter_map(|path| after_name(path, name)).collect();
                 let (kept, found) = keep(value, &below);
                 found.then(|| (name.clone(), kept))
             });
@@ -62,29 +68,49 @@ fn keep(value: &Value, paths: &[&[String]]) -> (Value, bool) {
     }
 }
 
-pub fn matches(event: &Value, conditions: &[Condition]) -> bool {
-    conditions.iter().all(|condition| match condition.op {
-        Op::Eq => conditions
-            .iter()
-            .any(|other| other.op == Op::Eq && other.path == condition.path && holds(event, other)),
-        _ => holds(event, condition),
+pub fn matches(event: &Value, clauses: &[Clause]) -> bool {
+    fn equality(clause: &Clause) -> Option<&Path> {
+        match clause {
+            Clause::Condition(condition) if condition.op == Op::Eq => Some(&condition.path),
+            _ => None,
+        }
+    }
+    clauses.iter().all(|clause| match equality(clause) {
+        Some(path) => {
+            clauses.iter().any(|other| equality(other) == Some(path) && is_met(event, other))
+        }
+        None => is_met(event, clause),
     })
+}
+
+fn is_met(event: &Value, clause: &Clause) -> bool {
+    match clause {
+        Clause::Condition(condition) => holds(event, condition),
+        Clause::Any(clauses) => clauses.iter().any(|clause| is_met(event, clause)),
+        Clause::All(clauses) => clauses.iter().all(|clause| is_met(event, clause)),
+    }
 }
 
 fn holds(event: &Value, condition: &Condition) -> bool {
     let members = members_at(event, condition.path.segments());
     let wanted: Vec<Value> =
         condition.values.iter().map(|json| serde_json::from_str(json).unwrap()).collect();
+    let fold = |value: &Value| match value {
+        Value::String(text) if condition.ignores_case && condition.op != Op::Matches => {
+            text.to_lowercase().into()
+        }
+        other => other.clone(),
+    };
     let any = |test: &dyn Fn(&Value, &Value) -> bool| {
         members
             .iter()
             .flat_map(|member| flatten(member))
-            .any(|value| wanted.iter().any(|wanted| test(value, wanted)))
+            .any(|value| wanted.iter().any(|wanted| test(&fold(value), &fold(wanted))))
     };
     let ordered = |accept: fn(Ordering) -> bool| {
         any(&|value, wanted| compare(value, wanted).is_some_and(accept))
     };
-    let texts = |test: fn(&str, &str) -> bool| {
+    let texts = |test: &dyn Fn(&str, &str) -> bool| {
         any(&|value, wanted| {
             value.as_str().is_some_and(|text| test(text, wanted.as_str().unwrap()))
         })
@@ -99,23 +125,38 @@ fn holds(event: &Value, condition: &Condition) -> bool {
         Op::Lte => ordered(Ordering::is_le),
         Op::Gt => ordered(Ordering::is_gt),
         Op::Gte => ordered(Ordering::is_ge),
-        Op::Prefix => texts(|text, wanted| text.starts_with(wanted)),
-        Op::Contains => texts(|text, wanted| text.contains(wanted)),
+        Op::Prefix => texts(&|text, wanted| text.starts_with(wanted)),
+        Op::Contains => texts(&|text, wanted| text.contains(wanted)),
+        Op::Matches => texts(&|text, pattern| {
+            let flags = if condition.ignores_case { "(?i)" } else { "" };
+            Regex::new(&format!("{flags}{pattern}")).unwrap().is_match(text)
+        }),
         Op::Exists => members.iter().any(|member| !member.is_null()) == (wanted != [json!(false)]),
     }
 }
 
 /// The last member of the path in each object that the rest of it leads to; null where absent.
 fn members_at<'a>(value: &'a Value, path: &[String]) -> Vec<&'a Value> {
-    let members = flatten(value)
-        .into_iter()
-        .filter(|value| value.is_object())
-        .map(|object| &object[&path[0]]);
-    if path.len() == 1 {
-        members.collect()
-    } else {
-        members.flat_map(|member| members_at(member, &path[1..])).collect()
+    let mut all = Vec::new();
+    for object in flatten(value).into_iter().filter_map(Value::as_object) {
+        let spellings: Vec<_> = object
+            .iter()
+            .filter_map(|(name, value)| Some((after_name(path, name)?, value)))
+            .collect();
+        let mut found = Vec::new();
+        for &(rest, value) in &spellings {
+            found.extend(if rest.is_empty() { vec![value] } else { members_at(value, rest) });
+        }
+        if spellings.is_empty() && path.len() == 1 {
+            found.push(&Value::Null);
+        }
+        // What one spelling has is not absent for the lack of another.
+        if spellings.len() > 1 && found.iter().any(|member| !member.is_null()) {
+            found.retain(|member| !member.is_null());
+        }
+        all.extend(found);
     }
+    all
 }
 
 fn flatten(value: &Value) -> Vec<&Value> {

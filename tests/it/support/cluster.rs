@@ -3,13 +3,20 @@
 use std::time::Duration;
 
 use rdkafka::admin::{
-    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::{PATIENCE, eventually};
+
+const COMPACTED: [(&str, &str); 3] = [
+    ("cleanup.policy", "compact,delete"),
+    ("segment.ms", "1000"),
+    ("min.cleanable.dirty.ratio", "0.001"),
+];
 
 pub fn brokers() -> String {
     std::env::var("WEIR_TEST_BROKERS")
@@ -54,12 +61,15 @@ impl Topic {
 
     /// With one partition, which the broker compacts as soon as it can.
     pub async fn create_compacted(&self) {
-        let settings = [
-            ("cleanup.policy", "compact,delete"),
-            ("segment.ms", "1000"),
-            ("min.cleanable.dirty.ratio", "0.001"),
-        ];
-        self.create_with(1, &settings).await;
+        self.create_with(1, &COMPACTED).await;
+    }
+
+    pub async fn start_compacting(&self) {
+        let config = AlterConfig::new(ResourceSpecifier::Topic(&self.name));
+        let config = COMPACTED
+            .iter()
+            .fold(config.set("retention.ms", "-1"), |config, (key, value)| config.set(key, value));
+        self.admin.alter_configs([&config], &options()).await.unwrap().remove(0).unwrap();
     }
 
     pub async fn grow(&self, partitions: u32) {

@@ -82,3 +82,20 @@ pub fn numbered(numbers: std::ops::Range<u64>, bytes: usize) -> String {
     let pad = "x".repeat(bytes);
     numbers.map(|n| format!("{{\"n\":{n},\"pad\":\"{pad}\"}}\n")).collect()
 }
+
+/// A route with a value for each of its placeholders.
+pub fn example_path(route: &str, stream: &str) -> String {
+    let values = [
+        ("{stream}", stream),
+        ("{partition}", "0"),
+        ("{offset}", "0"),
+        ("{key}", "k"),
+        ("{file}", "main.js"),
+        ("{name}", "n"),
+        ("{date}", "2026-01-02"),
+        ("{hour}", "03"),
+        ("{id}", "enwiki_namespace_0"),
+        ("{chunk}", "0"),
+    ];
+    values.iter().fold(route.to_owned(), |path, (name, value)| path.replace(name, value))
+}

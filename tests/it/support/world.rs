@@ -49,6 +49,14 @@ impl World {
         world
     }
 
+    /// Over a topic that the test has created.
+    pub async fn on_topic(topic: Topic) -> Self {
+        let dir = TempDir::new().unwrap();
+        let weir = Weir::spawn(&mut serve(dir.path(), Some(&topic)));
+        weir.until_ready().await;
+        Self { weir, topic: Some(topic), dir, variables: Vec::new() }
+    }
+
     /// With these lines of config for the stream.
     pub async fn configured(backend: Backend, partitions: u32, lines: &str) -> Self {
         let mut world = Self::new(backend, partitions).await;
@@ -80,7 +88,10 @@ impl World {
     /// Kills this replica. Over Kafka, the one that takes its place starts with an empty disk.
     pub async fn fail_over(&mut self) {
         if self.topic.is_some() {
-            self.dir = TempDir::new().unwrap();
+            let old = std::mem::replace(&mut self.dir, TempDir::new().unwrap());
+            if let Ok(config) = std::fs::read_to_string(old.path().join("weir.toml")) {
+                return self.configure(&config).await;
+            }
         }
         self.restart().await;
     }
@@ -129,12 +140,7 @@ impl World {
 
     pub async fn append_raw_to_embedded(&mut self, topic: &str, partition: u32, values: &[&[u8]]) {
         self.weir.kill();
-        let record = |value: &&[u8]| NewRecord {
-            partition: Partition(partition),
-            timestamp_ms: 1,
-            key: None,
-            value: value.to_vec().into(),
-        };
+        let record = |value: &&[u8]| NewRecord::new(Partition(partition), 1, value.to_vec().into());
         EmbeddedLog::open(self.dir.path())
             .unwrap()
             .append(topic, &values.iter().map(record).collect::<Vec<_>>())

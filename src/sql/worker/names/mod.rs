@@ -1,9 +1,11 @@
 //! Makes names in a query case-insensitive, by rewriting them to the tables' spelling. DataFusion
 //! itself matches either exactly or in lower case. Unknown names are left for DataFusion to report.
 
+mod dotted;
 mod paths;
 mod scope;
 mod sources;
+mod table_names;
 mod wildcard;
 
 use std::collections::HashMap;
@@ -16,12 +18,12 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use self::scope::{NamedColumn, Scope, Source};
-pub use self::sources::find_stream;
+pub use self::table_names::table_names;
 use super::column_names::{name_inner_columns, order_by_aliases};
 use super::statement::{self, READ_ONLY};
 use crate::event::schema::Type;
 use crate::sql::QueryError;
-use crate::sql::protocol::StreamName;
+use crate::sql::protocol::{StreamName, TableName};
 use crate::sql::table::Table;
 
 type Flow = ControlFlow<QueryError>;
@@ -29,8 +31,7 @@ type Flow = ControlFlow<QueryError>;
 #[derive(Default)]
 pub struct Resolver<'t> {
     streams: &'t [StreamName],
-    /// Each table with the index of its stream.
-    tables: &'t [(usize, Table)],
+    tables: &'t [(TableName, Table)],
     pub stream_refs: Vec<StreamRef>,
     /// Whether a subquery that replaces a table needs the table's name as its alias.
     pub needs_aliases: bool,
@@ -80,7 +81,7 @@ fn to_flow<T>(outcome: Result<T, QueryError>) -> ControlFlow<QueryError, T> {
 }
 
 impl<'t> Resolver<'t> {
-    pub fn new(streams: &'t [StreamName], tables: &'t [(usize, Table)]) -> Self {
+    pub fn new(streams: &'t [StreamName], tables: &'t [(TableName, Table)]) -> Self {
         Self { streams, tables, ..Self::default() }
     }
 

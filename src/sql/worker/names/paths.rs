@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::scope::{NamedColumn, ResolvedColumn, Scope, Source, resolve_field};
-use super::sources::dotted_name;
+use super::table_names::dotted_name;
 use super::{Resolver, wildcard};
 use crate::event::schema::Type;
 use crate::sql::QueryError;
@@ -36,6 +36,11 @@ impl<'t> Resolver<'t> {
     }
 
     pub(super) fn resolve_expr(&mut self, expr: &mut Expr) -> Result<(), QueryError> {
+        if let Expr::CompoundIdentifier(path) = expr
+            && let Some(rewritten) = self.with_dotted_names(path)
+        {
+            *expr = rewritten;
+        }
         let (mut path, mut rest): (Vec<&mut Ident>, &mut [AccessExpr]) = match expr {
             Expr::Identifier(name) => (vec![name], &mut []),
             Expr::CompoundIdentifier(names) => (names.iter_mut().collect(), &mut []),
@@ -116,17 +121,14 @@ impl<'t> Resolver<'t> {
                     outputs.extend(last_ident(expr).map(|name| (name.value.clone(), kind(expr))))
                 }
                 SelectItem::Wildcard(options) => {
-                    let columns: Vec<_> =
-                        scope.sources.iter().flat_map(|source| source.columns.clone()).collect();
-                    wildcard::normalize(options, &columns)?;
-                    outputs.extend(columns);
+                    outputs.extend(wildcard::expand(options, &scope.sources)?);
                 }
                 SelectItem::QualifiedWildcard(
                     SelectItemQualifiedWildcardKind::ObjectName(name),
                     options,
                 ) => {
                     let written = dotted_name(name);
-                    let Some(Source { name: Some(source_name), columns }) =
+                    let Some(source @ Source { name: Some(source_name), .. }) =
                         scope.source(&written)?
                     else {
                         let advice = "to spread a struct's members, use unnest";
@@ -136,8 +138,7 @@ impl<'t> Resolver<'t> {
                         ));
                     };
                     *name = vec![Ident::with_quote('"', source_name)].into();
-                    wildcard::normalize(options, columns)?;
-                    outputs.extend(columns.clone());
+                    outputs.extend(wildcard::expand(options, std::slice::from_ref(source))?);
                     self.needs_aliases = true;
                 }
                 _ => {}

@@ -14,6 +14,8 @@ pub type NamedColumn<'t> = (String, Option<&'t Type>);
 pub struct Source<'t> {
     pub name: Option<String>,
     pub columns: Vec<NamedColumn<'t>>,
+    /// The names of those that `*` leaves out.
+    pub hidden: Vec<String>,
 }
 
 #[derive(Default)]

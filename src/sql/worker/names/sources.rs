@@ -6,31 +6,14 @@ use datafusion::sql::sqlparser::ast::{
     Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, TableAlias, TableFactor,
     TableWithJoins, VisitMut,
 };
-use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::scope::{NamedColumn, Source, find_by_name};
+use super::table_names::{dotted_name, find_stream, is_latest, latest_argument};
 use super::{Flow, Resolver, StreamRef, to_flow};
 use crate::spelling::nearest;
 use crate::sql::QueryError;
-use crate::sql::protocol::StreamName;
+use crate::sql::protocol::TableName;
 use crate::sql::table::Table;
-
-/// Returns the index of the stream that has this name, or else of the one whose topic has it.
-pub fn find_stream(name: &ObjectName, streams: &[StreamName]) -> Result<Option<usize>, QueryError> {
-    let written = dotted_name(name);
-    let found = match find_by_name(&written, streams.iter(), |name| Some(&name.stream))? {
-        None => find_by_name(&written, streams.iter(), |name| Some(&name.topic))?,
-        found => found,
-    };
-    Ok(found.and_then(|found| streams.iter().position(|name| name.stream == found.stream)))
-}
-
-/// Joins the parts of a name into one identifier, because topic names may contain dots.
-pub fn dotted_name(name: &ObjectName) -> Ident {
-    let parts: Vec<_> = name.0.iter().filter_map(ObjectNamePart::as_ident).collect();
-    let text = parts.iter().map(|part| &*part.value).collect::<Vec<_>>().join(".");
-    Ident::with_span(Span::union_iter(parts.iter().map(|part| part.span)), text)
-}
 
 impl<'t> Resolver<'t> {
     pub(super) fn add_sources(&mut self, from: &mut TableWithJoins) -> Flow {
@@ -65,9 +48,11 @@ impl<'t> Resolver<'t> {
             TableFactor::NestedJoin { table_with_joins, .. } => {
                 return self.add_sources(table_with_joins);
             }
-            TableFactor::Table { name, alias, args: None, .. } => {
-                let columns = to_flow(self.table(name, alias))?;
-                self.aliased(alias.as_ref(), columns)
+            TableFactor::Table { name, alias, args, .. } if args.is_none() || is_latest(name) => {
+                let of_latest = args.take().map(|args| latest_argument(name, &args)).transpose();
+                let Source { columns, hidden, .. } =
+                    to_flow(of_latest.and_then(|of_latest| self.table(name, of_latest, alias)))?;
+                Source { hidden, ..self.aliased(alias.as_ref(), columns) }
             }
             TableFactor::Derived { subquery, alias, .. } => {
                 subquery.visit(self)?;
@@ -92,12 +77,17 @@ impl<'t> Resolver<'t> {
         Flow::Continue(())
     }
 
+    /// `of_latest` is the stream, if the name is that of the function `latest`.
     fn table(
         &mut self,
         name: &mut ObjectName,
+        of_latest: Option<ObjectName>,
         alias: &mut Option<TableAlias>,
-    ) -> Result<Vec<NamedColumn<'t>>, QueryError> {
-        let written = dotted_name(name);
+    ) -> Result<Source<'t>, QueryError> {
+        let is_latest = of_latest.is_some();
+        let stream_name = of_latest.unwrap_or_else(|| name.clone());
+        let written = dotted_name(&stream_name);
+        let mut hidden = Vec::new();
         let last = name.0.last().and_then(ObjectNamePart::as_ident).cloned();
         let mut unaliased_name = None;
         if alias.is_none() {
@@ -107,12 +97,13 @@ impl<'t> Resolver<'t> {
         }
         let (known_as, columns) = if let Some(cte) =
             find_by_name(&written, self.ctes.iter().rev(), |cte| cte.name.as_deref())?
+            && !is_latest
         {
             (cte.name.clone().unwrap_or_default(), cte.columns.clone())
         } else {
-            let stream = find_stream(name, self.streams)?;
-            let Some(table) = self.tables.iter().position(|(index, _)| Some(*index) == stream)
-            else {
+            let wanted = find_stream(&stream_name, self.streams)?
+                .map(|stream| TableName { stream, is_latest });
+            let Some(table) = self.tables.iter().position(|(name, _)| Some(*name) == wanted) else {
                 let nearest =
                     nearest(&written.value, self.streams.iter().map(|name| &*name.stream));
                 return Err(QueryError::at(
@@ -123,7 +114,10 @@ impl<'t> Resolver<'t> {
                     ),
                 ));
             };
-            let (stream, Table { columns, .. }) = &self.tables[table];
+            let (TableName { stream, .. }, Table { columns, .. }) = &self.tables[table];
+            hidden.extend(
+                columns.iter().filter(|column| column.is_hidden).map(|column| column.name.clone()),
+            );
             let registered_as =
                 format!("{} #{}", self.streams[*stream].stream, self.stream_refs.len() + 1);
             self.stream_refs.push(StreamRef {
@@ -138,7 +132,7 @@ impl<'t> Resolver<'t> {
             )
         };
         *name = vec![Ident::with_quote_and_span('"', written.span, known_as)].into();
-        Ok(columns)
+        Ok(Source { name: None, columns, hidden })
     }
 
     pub(super) fn aliased(
@@ -151,6 +145,6 @@ impl<'t> Resolver<'t> {
             let kinds = columns.iter().map(|(_, kind)| *kind).chain(std::iter::repeat(None));
             columns = names.iter().map(|column| column.name.value.clone()).zip(kinds).collect();
         }
-        Source { name: alias.map(|alias| alias.name.value.clone()), columns }
+        Source { name: alias.map(|alias| alias.name.value.clone()), columns, hidden: Vec::new() }
     }
 }

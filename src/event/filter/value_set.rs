@@ -1,7 +1,7 @@
 //! A filter's list of values. It may have thousands, so it is kept as their JSON and eight bytes
 //! for each.
 
-use super::scalar::Scalar;
+use crate::event::Scalar;
 
 /// Equal for the same values in any order.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -22,8 +22,10 @@ struct Entry {
 }
 
 impl ValueSet {
-    /// Takes each value with its JSON.
-    pub fn new(values: &[(&str, Scalar)]) -> Self {
+    /// Takes the JSON of each value.
+    pub fn new<'a>(values: impl Iterator<Item = &'a str>) -> Self {
+        let values: Vec<_> =
+            values.filter_map(|json| Some((json, Scalar::read(json.as_bytes())?))).collect();
         let mut keyed: Vec<_> =
             values.iter().map(|(json, value)| (value.key() as u32, *json)).collect();
         keyed.sort_unstable();
