@@ -37,7 +37,12 @@ def commands(tmp_path_factory):
     go = shutil.which("go") or from_conda("go-nocgo") / "go"
     built = tmp_path_factory.mktemp("go") / "resume"
     subprocess.run([go, "build", "-o", built, EXAMPLES / "resume.go"], check=True)
-    return {"sh": EXAMPLES / "resume.sh", "py": EXAMPLES / "resume.py", "go": built}
+    return {
+        "sh": [EXAMPLES / "resume.sh"],
+        "py": [EXAMPLES / "resume.py"],
+        "library": [sys.executable, EXAMPLES / "sse.py"],
+        "go": [built],
+    }
 
 
 @pytest.fixture
@@ -60,7 +65,7 @@ class Program:
         self._output, self._errors = output, output.with_suffix(".errors")
         with output.open("wb") as out, self._errors.open("wb") as errors:
             self._process = subprocess.Popen(
-                [command, url],
+                [*command, url],
                 env=os.environ | {"WEIR_KEY": key},
                 stdout=out,
                 stderr=errors,
@@ -114,7 +119,7 @@ class Page:
         self._page.close()
 
 
-@pytest.fixture(params=["sh", "py", "go", "js"])
+@pytest.fixture(params=["sh", "py", "library", "go", "js"])
 def follow(request, commands, page_origin, tmp_path):
     with ExitStack() as stack:
 
