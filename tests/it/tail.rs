@@ -252,3 +252,32 @@ async fn a_new_filter_is_checked_although_there_is_a_checkpoint() {
     assert!(status == 1 && said.contains("nmae"), "{said}");
     assert_eq!(articles("--filter name=a").1, [1]);
 }
+
+#[tokio::test]
+async fn it_takes_the_options_for_state_and_order_and_values_from_a_file() {
+    let world = World::configured(Backend::Embedded, 3, r#"key = ["name"]"#).await;
+    let names = ["Otter", "Sea otter", "Stoat", "Otter", "@bob"];
+    let event = |(n, name)| json!({"n": n, "name": name, "at": 1_700_000_000_000u64 + n});
+    world.publish("key_field=name&time_field=at", lines((0..).zip(names).map(event))).await;
+    // As Notepad saves it.
+    std::fs::write(world.dir.path().join("titles.txt"), "\u{FEFF}Otter\r\n\r\nSea otter \r\n")
+        .unwrap();
+    for (arguments, wanted) in [
+        ("--since 0 --latest --parallel 3", vec![1, 2, 3, 4]),
+        ("--last 2 --include key", vec![3, 4]),
+        ("--since 0 --order time --limit 2", vec![0, 1]),
+        ("--since 0 --filter name=@titles.txt", vec![0, 1, 3]),
+        ("--since 0 --filter name!=@titles.txt", vec![2, 4]),
+        ("--since 0 --filter name=@bob", vec![4]),
+    ] {
+        let (status, numbers, said) = run(&mut tail(&world, &format!("{arguments} --until now")));
+        assert_eq!((status, numbers), (0, wanted), "{arguments}: {said}");
+    }
+    for (arguments, cause) in [
+        ("--filter name=@missing.txt", "cannot read missing.txt"),
+        ("--last 1 --parallel 2", "--parallel"),
+    ] {
+        let (status, _, said) = run(&mut tail(&world, arguments));
+        assert!(status != 0 && said.contains(cause), "{arguments}: {said}");
+    }
+}

@@ -94,3 +94,44 @@ async fn an_archive_still_hides_the_rows_that_an_unclean_election_removed() {
     let weir = open(&dir, &[]).await;
     check(&weir, "format-2/answers/truncated.json").await;
 }
+
+#[tokio::test]
+async fn a_released_log_takes_headers_and_tombstones_and_keeps_its_records() {
+    let dir = unpack(EMBEDDED);
+    let mut weir = open(&dir, &[]).await;
+    let all = "/v2/events?since=0&until=now&include=key,headers,tombstones";
+    let read = async |weir: &Weir| {
+        let mut events = weir.call("GET", all).open().await.all_events().await;
+        events.sort_by_key(place);
+        events
+    };
+    let before = read(&weir).await;
+    let publish = weir.call("POST", "/api/streams/events/events?key=k&tombstone&partition=0");
+    publish.header("weir-header-why", "test").open().await;
+    weir.kill();
+
+    let (added, kept): (Vec<_>, Vec<_>) = read(&open(&dir, &[]).await)
+        .await
+        .into_iter()
+        .partition(|it| it["event"]["kafka_key"] == "k");
+    assert!(!before.is_empty() && kept == before);
+    let tombstone = json!({"type": "delete", "kafka_key": "k", "kafka_headers": {"why": "test"}});
+    assert_eq!(added.iter().map(untagged).collect::<Vec<_>>(), [json!({"event": tombstone})]);
+}
+
+#[tokio::test]
+async fn whole_records_a_key_and_a_snapshots_pins_are_kept() {
+    for keeps_derived in [true, false] {
+        let dir = unpack("format-3/records.tar.gz");
+        if !keeps_derived {
+            std::fs::remove_dir_all(dir.path().join("data/derived")).unwrap();
+        }
+        if cfg!(not(feature = "sql")) {
+            std::fs::remove_dir_all(dir.path().join("archive")).unwrap();
+        }
+        let weir =
+            open(&dir, &[("WEIR_EXPORT_SNAPSHOT_EVERY", "10000d"), ("WEIR_EXPORT_CHUNK", "1KiB")])
+                .await;
+        check(&weir, "format-3/answers/records.json").await;
+    }
+}
