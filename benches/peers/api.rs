@@ -50,7 +50,7 @@ impl Api {
     }
 
     pub fn about(&self, route: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.text(&format!("/api/streams/bench/{route}"))?)?)
+        self.get(&format!("/api/streams/bench/{route}"))
     }
 
     /// The sum of a metric's series.
@@ -81,6 +81,10 @@ impl Api {
         let mut lines =
             std::io::BufRead::split(std::io::BufReader::with_capacity(1 << 18, body), b'\n');
         lines.try_fold(0, |count, line| line.map(|_| count + 1)).context("the replay failed")
+    }
+
+    pub fn get(&self, path: &str) -> Result<Value> {
+        Ok(serde_json::from_str(&self.text(path)?)?)
     }
 
     fn text(&self, path: &str) -> Result<String> {

@@ -61,10 +61,19 @@ impl Topic {
 
     /// Spreads events over the partitions in turn. Whoever reads them checks that all arrived.
     pub fn send(&self, number: u32, event: &[u8], timestamp_ms: Option<i64>) -> Result<()> {
-        let mut record = BaseRecord::<(), _>::to(&self.name)
-            .partition((number % self.partitions) as i32)
-            .payload(event);
-        record.timestamp = timestamp_ms;
+        self.send_keyed(number, None, event, timestamp_ms)
+    }
+
+    pub fn send_keyed(
+        &self,
+        number: u32,
+        key: Option<&str>,
+        event: &[u8],
+        timestamp_ms: Option<i64>,
+    ) -> Result<()> {
+        let mut record =
+            BaseRecord::to(&self.name).partition((number % self.partitions) as i32).payload(event);
+        (record.key, record.timestamp) = (key, timestamp_ms);
         while let Err((error, returned)) = self.producer.send(record) {
             anyhow::ensure!(
                 error == KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull),

@@ -20,6 +20,7 @@ mod resume;
 mod scan;
 mod servers;
 mod sidecar;
+mod state;
 mod storm;
 
 use std::path::PathBuf;
@@ -86,6 +87,7 @@ enum Workload {
     Sql,
     Metadata,
     Archive,
+    State,
     Partitions,
     Streams,
 }
@@ -112,8 +114,17 @@ fn main() -> Result<()> {
             history = None;
             customers = Some(hyperstream::Customers::load(&args)?);
         }
-        if matches!(workload, Workload::Archive | Workload::Partitions | Workload::Streams) {
+        if matches!(
+            workload,
+            Workload::Archive | Workload::State | Workload::Partitions | Workload::Streams
+        ) {
             (history, customers) = (None, None);
+        }
+        if workload == Workload::State {
+            // It loads its own topics, once for all rounds.
+            let state = state::run(&args, &articles, &mut report);
+            tokio::task::LocalSet::new().block_on(&runtime, state)?;
+            continue;
         }
         // These take minutes, and count bytes or threads rather than time.
         let is_count =

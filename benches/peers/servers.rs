@@ -95,6 +95,13 @@ impl Server {
         Self::serve(args, Path::new("."), &[&["--stream", &stream], flags].concat())
     }
 
+    /// With this text as its config file, which must name the streams.
+    pub fn configured(args: &Args, config: &str) -> Result<Self> {
+        let file = tempfile::Builder::new().suffix(".toml").tempfile()?;
+        std::fs::write(&file, config)?;
+        Self::serve(args, Path::new("."), &["--config", &file.path().to_string_lossy()])
+    }
+
     pub fn serve(args: &Args, data_dir: &Path, flags: &[&str]) -> Result<Self> {
         Self::start(|dir, port| {
             let mut command = Command::new(&args.weir);
