@@ -10,8 +10,7 @@ use tokio::runtime::Handle;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::error::ExportError;
-use super::file::{Digest, FileName};
-use super::plan::Boundaries;
+use super::file::{Boundaries, Digest, FileName};
 use crate::config::Config;
 use crate::event::StateKey;
 use crate::event::time::{self, DAY_MS, now_ms};

@@ -2,6 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::log::{Offset, Partition};
+
+/// Where each chunk but the first starts. A file has its events by partition and then offset.
+pub type Boundaries = Vec<(Partition, Offset)>;
+
 /// A collection's file, or one chunk of it.
 #[derive(Clone)]
 pub struct FileName {

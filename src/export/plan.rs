@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::edition::Edition;
+use super::file::Boundaries;
 use crate::articles::Collection;
 use crate::log::{LogError, Offset, OffsetRanges, Partition};
 
 const MAX_COLLECTIONS: usize = 100_000;
-
-pub type Boundaries = Vec<(Partition, Offset)>;
 
 /// By identifier.
 pub type Plan = BTreeMap<String, Arc<CollectionPlan>>;
@@ -18,7 +17,6 @@ pub type Plan = BTreeMap<String, Arc<CollectionPlan>>;
 pub struct CollectionPlan {
     pub id: u64,
     pub collection: Collection,
-    /// Where each chunk but the first starts. A file has its events by partition and then offset.
     pub boundaries: Boundaries,
 }
 
