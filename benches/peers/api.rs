@@ -64,7 +64,7 @@ impl Api {
     }
 
     pub fn until_summarised(&self) -> Result<()> {
-        for _ in 0..6000 {
+        for _ in 0..18_000 {
             if self.metric("weir_sidecar_lag_records")? == Some(0.0) {
                 return Ok(());
             }

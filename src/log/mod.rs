@@ -179,6 +179,8 @@ pub enum Purpose {
     Replay,
     /// Takes a record or two from each place, so that reading ahead would be wasted.
     Probe,
+    /// Takes one record while a client waits, so it fetches as little as it can.
+    Lookup,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -35,7 +35,7 @@ pub async fn look_up(stream: &Stream, request: LookUp) -> Result<Vec<Bytes>, Met
     let (positions, has_more_keys) = state.named(name.clone(), MAX_KEYS).await?;
 
     let request = Arc::new(request);
-    let options = ReadOptions::new(&sidecar.context.probe_pool, CacheUse::Bypass);
+    let options = ReadOptions::new(&sidecar.context.lookup_pool, CacheUse::Bypass);
     let mut lines = Vec::new();
     let (first, rest) = positions.split_at(request.limit.min(positions.len()));
     for step in [first].into_iter().chain(rest.chunks(MAX_STEP)) {

@@ -55,6 +55,7 @@ use crate::topic::{Pool, RecordScanner, TopicReader};
 const INDEXER_READERS: usize = 2;
 const QUERY_READERS: usize = 4;
 const PROBE_READERS: usize = 4;
+const LOOKUP_READERS: usize = 4;
 
 /// The settings, reader pools and store that all sidecars share.
 pub struct SidecarContext {
@@ -62,10 +63,12 @@ pub struct SidecarContext {
     pub log: Arc<dyn Log>,
     /// Runs background work, so that it cannot delay delivery.
     pub runtime: Handle,
-    /// Readers for SQL, lookups and catalogs.
+    /// Readers for SQL, metadata and catalogs.
     pub query_pool: Arc<Pool>,
     /// Readers for indexed replay, which fetches single records.
     pub probe_pool: Arc<Pool>,
+    /// Readers for look-ups by name.
+    pub lookup_pool: Arc<Pool>,
     pub transformer: Option<Arc<dyn Transformer>>,
     indexer_pool: Arc<Pool>,
     /// Indexers slow down while clients use this pool.
@@ -116,6 +119,7 @@ impl SidecarContext {
             query_pool: Pool::new("query", log.clone(), Purpose::Replay, QUERY_READERS),
             indexer_pool: Pool::new("sidecar", log.clone(), Purpose::Replay, INDEXER_READERS),
             probe_pool: Pool::new("replay", log.clone(), Purpose::Probe, PROBE_READERS),
+            lookup_pool: Pool::new("query", log.clone(), Purpose::Lookup, LOOKUP_READERS),
             store: Store::new(&config.data_dir),
             pending_bytes: AtomicUsize::new(0),
             config,
@@ -126,8 +130,14 @@ impl SidecarContext {
         })
     }
 
-    pub fn pools(&self) -> [&Arc<Pool>; 4] {
-        [&self.replay_pool, &self.probe_pool, &self.query_pool, &self.indexer_pool]
+    pub fn pools(&self) -> [&Arc<Pool>; 5] {
+        [
+            &self.replay_pool,
+            &self.probe_pool,
+            &self.lookup_pool,
+            &self.query_pool,
+            &self.indexer_pool,
+        ]
     }
 
     /// Deletes the local data of a topic that has no sidecar. Blocks.

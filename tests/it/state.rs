@@ -5,6 +5,7 @@ use crate::support::*;
 on_both_logs!(
     a_key_can_be_put_changed_and_removed,
     latest_skips_across_many_windows_of_the_state,
+    a_look_up_finds_large_events_in_many_partitions,
     #[cfg(feature = "sql")]
     sql_has_a_table_of_the_current_events,
 );
@@ -77,6 +78,19 @@ async fn latest_skips_across_many_windows_of_the_state(backend: Backend) {
         latest_numbers(&world).await,
         [0].into_iter().chain(99_000..100_000).collect::<Vec<_>>()
     );
+}
+
+async fn a_look_up_finds_large_events_in_many_partitions(backend: Backend) {
+    let world = World::configured(backend, 5, r#"key = ["n", "name"]"#).await;
+    // Each is larger than a look-up's fetch, and has more behind it.
+    for name in ["a", "b", "c"] {
+        let event = |n: u64| json!({"n": n, "name": name, "pad": "x".repeat(200_000)});
+        world.publish("", lines((0..10).map(event))).await;
+    }
+    let found = world.weir.get("/v2/events/a?limit=10&fields=n").await;
+    let mut numbers: Vec<_> = column(&found).iter().map(|n| n.as_u64().unwrap()).collect();
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(0..10), "{found}");
 }
 
 #[tokio::test]

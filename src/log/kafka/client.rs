@@ -28,6 +28,7 @@ const FIXED: [(&str, &str); 5] = [
 
 /// librdkafka's least `message.max.bytes`.
 const MIN_MESSAGE_BYTES: usize = 1000;
+const LOOKUP_FETCH_BYTES: usize = 32 << 10;
 const TOKEN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// For how long a connection's error may explain a failed lookup.
@@ -122,22 +123,24 @@ impl Settings {
         fetch_wait: Duration,
     ) -> Result<BaseConsumer<Context>, LogError> {
         let fetch_bytes = (self.prefetch_bytes / 3).max(1 << 20);
-        let defaults = [
+        let reads_ahead = matches!(purpose, Purpose::Live | Purpose::Replay);
+        let mut defaults = vec![
             // `assign` needs a group, though weir neither joins it nor commits to it.
             ("group.id", "weir".to_owned()),
             ("check.crcs", "true".to_owned()),
             ("fetch.wait.max.ms", fetch_wait.as_millis().to_string()),
             ("fetch.max.bytes", fetch_bytes.to_string()),
             ("queued.max.messages.kbytes", (fetch_bytes >> 10).to_string()),
-            (
-                "queued.min.messages",
-                if purpose == Purpose::Probe { 1 } else { 100_000 }.to_string(),
-            ),
+            ("queued.min.messages", if reads_ahead { 100_000 } else { 1 }.to_string()),
             ("fetch.queue.backoff.ms", "2".to_owned()),
             ("fetch.error.backoff.ms", "100".to_owned()),
             // For this long a frozen broker holds up partitions that have new leaders already.
             ("socket.timeout.ms", "10000".to_owned()),
         ];
+        // librdkafka parses every record of a fetch, and the usual MiB may hold 20,000.
+        if purpose == Purpose::Lookup && !self.sets("fetch.message.max.bytes") {
+            defaults.push(("max.partition.fetch.bytes", LOOKUP_FETCH_BYTES.to_string()));
+        }
         let mut config = self.config(&defaults);
         // A consumer reads on in a recreated topic, and only a debug line says so.
         let debug = config.get("debug").map_or("topic".to_owned(), |own| format!("{own},topic"));
