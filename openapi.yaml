@@ -8,7 +8,8 @@ info:
 
     A request's `Content-Type` is not looked at. Every `GET` route also answers `HEAD`. An unknown
     route is 404, and a wrong method 405 with `Allow`, both with an `Error` body. A request that is
-    not valid HTTP is 400, and one whose line and headers exceed 128 KiB is 431, both without a body.
+    not valid HTTP is 400 without a body. A request line over 64 KiB is 414, and a head over 128 KiB or
+    100 headers is 431, both with an `Error` body.
 
     An operation's `security` names the scope that it needs. Whether it needs credentials at all
     depends on weir's config. A stream that the caller is not granted is treated as unknown. A CORS
@@ -732,6 +733,34 @@ paths:
         "400": { $ref: "#/components/responses/Malformed" }
         "401": { $ref: "#/components/responses/Unauthorized" }
         "403": { $ref: "#/components/responses/EmbeddedOnly" }
+        "404": { $ref: "#/components/responses/NotFound" }
+        "408": { $ref: "#/components/responses/BodyTimeout" }
+        "413": { $ref: "#/components/responses/TooLarge" }
+        "415": { $ref: "#/components/responses/Encoded" }
+        "422": { $ref: "#/components/responses/Invalid" }
+        "503": { $ref: "#/components/responses/Unavailable" }
+
+  /api/streams/{stream}/types:
+    parameters:
+      - $ref: "#/components/parameters/Stream"
+    delete:
+      operationId: deleteTypes
+      summary: Infer the stream's types anew
+      security: [{ bearer: [admin] }, { basic: [admin] }, {}]
+      description: Every replica forgets the types that it has found, and reads what the log keeps.
+      responses:
+        "200":
+          description: Field discovery has started again, and has been waited for up to 10 seconds.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [record_lag]
+                properties:
+                  record_lag: { type: integer, minimum: 0 }
+        "400": { $ref: "#/components/responses/Malformed" }
+        "401": { $ref: "#/components/responses/Unauthorized" }
+        "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/NotFound" }
         "408": { $ref: "#/components/responses/BodyTimeout" }
         "413": { $ref: "#/components/responses/TooLarge" }
@@ -1488,6 +1517,17 @@ components:
                 description: Whether tombstones have rows, in which `kafka_tombstone` is true.
                 type: boolean
                 default: false
+              params:
+                description: The values of the placeholders. A list serves `?` and `$1`, and an object `$name` and `:name`.
+                type: [array, object]
+              types:
+                description: Whether JSON and NDJSON start with the columns and their types.
+                type: boolean
+                default: false
+              escape_formulas:
+                description: Whether CSV has a `'` before text that a spreadsheet would run.
+                type: boolean
+                default: true
     Enrich:
       description: The members may stand in the query string instead. The result holds on every set, so `set` only says whose columns are known, and is `MERGED` by default, or `HOT` while an archive is away.
       required: true
@@ -1666,7 +1706,7 @@ components:
         application/gzip: {}
     Rows:
       description: |
-        The rows, as `Accept` asks, and by default as a JSON array. A failure after the first row
+        The rows, as `Accept` asks, and by default as a JSON array. A failure after the first rows
         aborts the body. With `EMIT CHANGES` the response stays open, and NDJSON takes the array's place.
       headers:
         Weir-Records-Planned:
@@ -1676,18 +1716,39 @@ components:
         Weir-Records-Undecodable:
           description: How many records that cannot be decoded the query had met when its first row was sent. Absent if none.
           schema: { type: integer, format: int64, minimum: 1 }
+        Content-Encoding:
+          description: As `Accept-Encoding` asks, unless `limits.compressors` is reached.
+          schema: { type: string, enum: [gzip, zstd] }
         Weir-Emit-Changes:
           description: Only with `EMIT CHANGES`.
           schema: { type: string, const: "true" }
       content:
         application/json:
           schema:
-            type: array
-            items: { type: object }
+            oneOf:
+              - type: array
+                items: { type: object }
+              - description: With `types`.
+                type: object
+                required: [columns, rows]
+                properties:
+                  columns:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, type]
+                      properties:
+                        name: { type: string }
+                        type: { type: string }
+                  rows:
+                    type: array
+                    items: { type: object }
         application/x-ndjson:
           schema:
-            description: One of these a line. With `EMIT CHANGES`, the heartbeat is a space.
+            description: One of these a line. With `types`, the first has `columns`. With `EMIT CHANGES`, the heartbeat is a space.
             type: object
+        application/vnd.apache.arrow.stream:
+          schema: { type: string, format: binary }
         text/csv:
           schema: { type: string }
     Ended:
@@ -2533,12 +2594,14 @@ components:
             - gap
             - body_too_large
             - value_too_large
+            - uri_too_long
             - unsupported_encoding
             - bad_range
             - invalid_request
             - unknown_field
             - invalid_query
             - too_many_requests
+            - headers_too_large
             - internal
             - not_implemented
             - unavailable

@@ -22,12 +22,17 @@ pub const IS_EVENT: &str = "weir_is_event";
 /// How many offsets directly before the row's offset hold no record. This distinguishes an offset
 /// that was always empty from one whose row was deleted.
 pub const SKIPPED: &str = "weir_skipped";
-/// A JSON list of the paths whose values are missing from the row's typed columns.
+/// A JSON list of the paths at which the row's typed columns differ from its event.
 pub const UNTYPED: &str = "weir_untyped";
 /// How many truncations the row's partition had had when the row was written. Null means none. The
 /// column is added at the table's first truncation.
 pub const GENERATION: &str = "weir_generation";
-/// A wildcard in the [`UNTYPED`] list: any path may be missing.
+/// A column that is added before any with an unusual name, and dropped as those are added.
+///
+/// Releases that gave such names no columns would miss their values in compacted files. But they
+/// read only `kafka_value` once a table has lost a column, and so can go on sharing it.
+pub const FENCE: &str = "weir_fence";
+/// A wildcard in the [`UNTYPED`] list: any path may differ.
 pub const ANY_PATH: &str = "*";
 pub const DAY: &str = "kafka_timestamp_day";
 
@@ -51,6 +56,21 @@ const PROPERTIES: [(&str, &str); 5] = [
 /// Whether the name is reserved for weir's own columns, present or future.
 pub fn is_reserved(name: &str) -> bool {
     ["kafka_", "weir_"].iter().any(|prefix| name.to_ascii_lowercase().starts_with(prefix))
+}
+
+/// Whether other engines keep the name in the files that they write. They rewrite `user-agent` as
+/// `user_x2Dagent`, and `1st` as `_1st`.
+pub fn is_plain_name(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        && !name.starts_with(|first: char| first.is_ascii_digit())
+}
+
+/// Whether a name in a file may be another one, rewritten.
+pub fn looks_rewritten(name: &str) -> bool {
+    name.strip_prefix('_').is_some_and(|rest| rest.starts_with(char::is_numeric))
+        || name.as_bytes().windows(4).any(|part| {
+            matches!(part, [b'_', b'x', b'1'..=b'9' | b'A'..=b'F', b'0'..=b'9' | b'A'..=b'F'])
+        })
 }
 
 pub fn creation(

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::error::Result;
 use super::layout::{GENERATION, OFFSET, PARTITION};
 use crate::event::RecordFilter;
-use crate::event::schema::Schema;
+use crate::event::schema::{DeclaredTypes, Schema};
 use crate::log::{Epoch, Epochs, Offset, OffsetSet, PerPartition, TopicId, decoding};
 
 const FORMAT: &str = "weir.format";
@@ -78,6 +78,9 @@ pub struct DiscoveredFields {
     pub schema: Schema,
     /// The standing filter's fingerprint, and the schema of the events that match the filter.
     pub shown: Option<(u64, Schema)>,
+    /// Of the events that match the standing filter. An earlier weir ignores it, and drops it.
+    #[serde(default)]
+    pub declared: DeclaredTypes,
     /// Paths that get no column, because their values were large in over a quarter of the events of
     /// some row group.
     pub bulky: BTreeSet<String>,
@@ -97,7 +100,9 @@ impl DiscoveredFields {
     }
 
     pub fn into_visible_schema(self) -> Schema {
-        self.shown.map_or(self.schema, |(_, shown)| shown)
+        let mut schema = self.shown.map_or(self.schema, |(_, shown)| shown);
+        schema.declared = self.declared;
+        schema
     }
 }
 

@@ -1,15 +1,17 @@
 //! `weir query`.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::time::Instant;
 
 use anyhow::{Context, bail};
-use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use comfy_table::{Cell, CellAlignment, ContentArrangement, Table, presets};
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::client::{Server, unexpected_response, with_hint};
 use super::print_stderr;
+use crate::event::{Event, walk};
 use crate::outbound;
 
 /// A long result is shown as several tables, so that it need not fit in memory.
@@ -37,6 +39,13 @@ pub struct Args {
     /// Give tombstones rows too
     #[arg(long)]
     tombstones: bool,
+    /// The value of $NAME in the query: a number, true, false, null, a JSON string or list, or else
+    /// text
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
+    params: Vec<(String, Box<RawValue>)>,
+    /// In CSV, put no ' before text that a spreadsheet would run as a formula
+    #[arg(long)]
+    no_escape_formulas: bool,
     /// The query, or - to read it from standard input
     #[arg(allow_hyphen_values = true)]
     sql: String,
@@ -49,6 +58,22 @@ enum Format {
     Json,
     Ndjson,
     Csv,
+    /// Arrow's IPC stream
+    Arrow,
+}
+
+/// Leaves out what is not asked for, which an older server would refuse.
+#[derive(Serialize)]
+struct RequestBody<'a> {
+    sql: &'a str,
+    set: &'a str,
+    index: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tombstones: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    escape_formulas: Option<bool>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    params: BTreeMap<&'a str, &'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -66,17 +91,25 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Format::Json => "application/json",
         Format::Table | Format::Ndjson => "application/x-ndjson",
         Format::Csv => "text/csv",
+        Format::Arrow => "application/vnd.apache.arrow.stream",
     };
-    let mut body = json!({"sql": sql, "set": args.set, "index": !args.no_index});
-    if args.tombstones {
-        body["tombstones"] = true.into();
+    if args.format == Format::Arrow && io::stdout().is_terminal() {
+        bail!("--format arrow is binary; redirect it to a file or a program");
     }
+    let body = RequestBody {
+        sql: &sql,
+        set: &args.set,
+        index: !args.no_index,
+        tombstones: args.tombstones.then_some(true),
+        escape_formulas: args.no_escape_formulas.then_some(false),
+        params: args.params.iter().map(|(name, json)| (name.as_str(), &**json)).collect(),
+    };
     let response = args
         .server
         .post(&outbound::agent(None), &url)
         .header("accept", accept)
         .content_type("application/json")
-        .send(body.to_string());
+        .send(serde_json::to_string(&body)?);
     let (head, mut body) = response
         .with_context(|| {
             format!("cannot reach {url}; is weir running there? Give its address with --url")
@@ -121,6 +154,12 @@ fn print_result(body: impl BufRead, planned: &str, started: Instant) -> io::Resu
     let seconds = started.elapsed().as_secs_f64();
     print_stderr(format_args!("{rows} {noun} in {seconds:.3} s; records planned: {planned}"));
     Ok(())
+}
+
+fn parse_param(text: &str) -> Result<(String, Box<RawValue>), String> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    let json = serde_json::from_str(value).or_else(|_| to_raw_value(value));
+    Ok((name.trim_start_matches('$').to_owned(), json.map_err(|error| error.to_string())?))
 }
 
 fn read_input() -> io::Result<String> {
@@ -171,23 +210,28 @@ fn print_tables(body: impl BufRead) -> io::Result<usize> {
         });
         table.set_content_arrangement(ContentArrangement::Disabled);
         for line in lines.by_ref().take(ROWS_PER_TABLE) {
-            let row: Map<String, Value> = serde_json::from_str(&line?)?;
+            // A JSON library would round long numbers.
+            let line = line?;
+            let row = Event::scan(line.as_bytes(), None, usize::MAX).map_err(io::Error::other)?;
             if table.is_empty() {
-                table.set_header(row.keys().map(|name| format_cell(name)));
+                table.set_header(row.stored_members().map(|(name, _)| cell(name)));
             }
-            table.add_row(row.values().map(|value| match value {
-                Value::String(text) => comfy_table::Cell::new(format_cell(text)),
-                Value::Null => comfy_table::Cell::new("NULL"),
-                Value::Number(number) => {
-                    comfy_table::Cell::new(number).set_alignment(CellAlignment::Right)
-                }
-                other => comfy_table::Cell::new(format_cell(&other.to_string())),
-            }));
+            table.add_row(row.stored_members().map(|(_, value)| cell(value)));
             count += 1;
         }
         writeln!(io::stdout(), "{table}")?;
     }
     Ok(count)
+}
+
+fn cell(json: &[u8]) -> Cell {
+    let text = |bytes: &[u8]| format_cell(&String::from_utf8_lossy(bytes));
+    match json.first() {
+        Some(b'"') => Cell::new(text(&walk::unquote(json))),
+        Some(b'n') => Cell::new("NULL"),
+        Some(b'-' | b'0'..=b'9') => Cell::new(text(json)).set_alignment(CellAlignment::Right),
+        _ => Cell::new(text(json)),
+    }
 }
 
 /// Truncates a cell's width and height, and escapes control characters so that an event's text

@@ -200,6 +200,9 @@ pub struct StreamConfig {
     #[serde(deserialize_with = "index::list")]
     pub indexes: Vec<IndexConfig>,
     pub source_field: Option<String>,
+    /// The SQL type of each of these paths.
+    #[serde(deserialize_with = "units::properties")]
+    pub columns: BTreeMap<String, String>,
     /// The standing filter. `None` for the default, which only `articles` has.
     pub filters: Option<Vec<toml::Value>>,
     pub key_format: Option<KeyFormat>,

@@ -11,7 +11,7 @@ use toml::Value;
 
 /// A number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(from = "ByteSize")]
+#[serde(try_from = "Value")]
 pub struct Size(pub usize);
 
 impl Size {
@@ -20,9 +20,21 @@ impl Size {
     }
 }
 
-impl From<ByteSize> for Size {
-    fn from(size: ByteSize) -> Self {
-        Self(usize::try_from(size.as_u64()).unwrap_or(usize::MAX))
+impl TryFrom<Value> for Size {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let bytes = match &value {
+            Value::Integer(count) => u64::try_from(*count).ok(),
+            Value::String(text) => text.parse::<ByteSize>().ok().map(|size| size.as_u64()),
+            _ => None,
+        };
+        match bytes {
+            Some(bytes) => Ok(Self(usize::try_from(bytes).unwrap_or(usize::MAX))),
+            None => Err(format!(
+                "{value} is not a size, such as \"512 MiB\", \"2 GiB\" or a whole number of bytes"
+            )),
+        }
     }
 }
 

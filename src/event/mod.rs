@@ -1,6 +1,7 @@
 //! Scans, filters, projects and tags JSON events, and infers their types. Works on bytes, with no
 //! I/O and no JSON tree.
 
+pub mod decimal;
 mod envelope;
 mod escape;
 mod filter;
@@ -10,6 +11,7 @@ mod number;
 mod path;
 mod project;
 mod record_filter;
+pub mod request_json;
 mod scalar;
 mod scan;
 pub mod schema;
@@ -30,7 +32,7 @@ pub use path::{Path, PathError};
 pub use project::Projection;
 pub use record_filter::RecordFilter;
 pub use scalar::Scalar;
-pub use scan::{Member, ScanError, ScanErrorKind, escape_line_separators};
+pub use scan::{Member, ScanError, ScanErrorKind, compact, escape_line_separators};
 pub use split::{SplitError, Splitter};
 pub use state_key::{Change, STATE_SETTINGS, StateKey, Version};
 pub use tagged::{Event, Tags};

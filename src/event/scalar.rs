@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::hash::BuildHasher;
 
+use super::decimal::{self, Decimal};
 use super::{Number, time, walk};
 
 /// A JSON string, number or boolean.
@@ -20,7 +21,7 @@ enum Parsed {
     Text,
     Bool(bool),
     Integer(i128),
-    /// Never a whole number that `Integer` could hold.
+    /// The double nearest to a number that `Integer` cannot hold.
     Float(f64),
     /// Nanoseconds since the epoch.
     Instant(i128),
@@ -81,18 +82,30 @@ impl<'a> Scalar<'a> {
         if let Parsed::Instant(nanos) = self.parsed { Some(nanos) } else { None }
     }
 
+    /// As [`Self::instant`], and also for a date or a time without a zone.
+    pub fn time(&self) -> Option<i128> {
+        self.instant().or_else(|| time::iso_nanos(&self.text))
+    }
+
+    /// Makes a date or a time without a zone count as an instant.
+    pub fn with_loose_time(self) -> Self {
+        Self { parsed: self.time().map_or(self.parsed, Parsed::Instant), ..self }
+    }
+
     /// `None` if the two cannot be compared, such as a number and a word.
     pub fn compare(&self, other: &Scalar) -> Option<Ordering> {
-        use Parsed::{Bool, Float, Instant, Integer};
+        use Parsed::{Bool, Instant, Integer};
         match (self.parsed, other.parsed) {
             (Instant(left), Instant(right)) => Some(left.cmp(&right)),
             _ if self.is_string && other.is_string => Some(self.text.cmp(&other.text)),
             (Bool(left), Bool(right)) => Some(left.cmp(&right)),
             (Integer(left), Integer(right)) => Some(left.cmp(&right)),
-            (Float(left), Float(right)) => left.partial_cmp(&right),
-            (Integer(left), Float(right)) => (left as f64).partial_cmp(&right),
-            (Float(left), Integer(right)) => left.partial_cmp(&(right as f64)),
-            _ => None,
+            _ => match self.number()?.partial_cmp(&other.number()?)? {
+                Ordering::Equal if self.text != other.text => {
+                    decimal::compare(&self.text, &other.text)
+                }
+                order => Some(order),
+            },
         }
     }
 
@@ -136,6 +149,10 @@ fn number(text: &str) -> Option<Parsed> {
         return Some(Parsed::Integer(integer));
     }
     let float: f64 = text.parse().ok()?;
-    let is_whole = float.fract() == 0.0 && float.abs() < 1e38;
-    Some(if is_whole { Parsed::Integer(float as i128) } else { Parsed::Float(float) })
+    if float.fract() == 0.0
+        && let Some(integer) = Decimal::parse(text.as_bytes()).and_then(|exact| exact.unscaled(0))
+    {
+        return Some(Parsed::Integer(integer));
+    }
+    Some(Parsed::Float(float))
 }

@@ -90,6 +90,14 @@ pub fn scan(record: &[u8], max_depth: usize) -> Result<Scanned<'_>, ScanError> {
     Ok(Scanned { json: Cow::Owned(escaped), members })
 }
 
+/// Any JSON value without its white space, or `None` if the text is not JSON.
+pub fn compact(text: &str, max_depth: usize) -> Option<Vec<u8>> {
+    let object = format!("{{\"\":{text}}}");
+    let Scanned { json, members } = scan(object.as_bytes(), max_depth).ok()?;
+    let [member] = *members else { return None };
+    Some(member.value(&json).to_vec())
+}
+
 /// Validates the object that `input` starts with, and returns its length.
 pub fn object_length(input: &[u8], max_depth: usize) -> Result<usize, ScanError> {
     let (_, length) = scan_prefix(input, max_depth)?;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::envelope::KAFKA_KEY;
+use super::request_json::json_text;
 use super::tagged::{EVENT, is_changed_by_tagging};
 use super::{Clause, DecodedPaths, Event, Filter, Number, Path, Projection, Scalar, walk};
 
@@ -91,7 +92,7 @@ impl StateKey {
 
     /// A text that is equal for equal keys.
     pub fn identity(&self) -> String {
-        format!("{} {}", self.settings, self.is_of_articles)
+        format!("{} {}", json_text(&self.settings), self.is_of_articles)
     }
 
     /// The key's members. `None` if the event lacks one.

@@ -1,10 +1,15 @@
 //! Parses the times in requests and events, and formats timestamps.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 
 pub const DAY_MS: i64 = 86_400_000;
+pub const NANOS_PER_DAY: i128 = DAY_MS as i128 * 1_000_000;
+const MAX_TIME_BYTES: usize = 80;
 const MAX_AHEAD_MS: i64 = 5 * 60 * 1000;
 /// The latest time that jiff can hold, late in the year 9999.
 const LAST_MS: i64 = 253_402_207_200_000;
@@ -58,7 +63,7 @@ pub fn parse_bound(text: &str, now_ms: i64) -> Result<i64, TimeError> {
 
 /// Parses an epoch number. Its magnitude selects seconds, milliseconds, microseconds or
 /// nanoseconds.
-fn epoch(text: &str) -> Option<i128> {
+pub fn epoch(text: &str) -> Option<i128> {
     if !text.starts_with(|first: char| first.is_ascii_digit()) {
         return None;
     }
@@ -169,6 +174,48 @@ pub fn rfc3339_nanos_from_bytes(text: &[u8]) -> Option<i128> {
     rfc3339_nanos(std::str::from_utf8(text).ok()?)
 }
 
+/// Parses the times that events hold as epoch nanoseconds: RFC 3339 of any year, a date, or a date
+/// and a time with or without a zone. Without one, it is UTC.
+pub fn iso_nanos(text: &[u8]) -> Option<i128> {
+    let has_shape = match text {
+        [_, _, _, _, b'-', _, _, b'-', _, _] => true,
+        // Libraries disagree on what a leap second means, so it is no time.
+        [_, _, _, _, b'-', _, _, b'-', _, _, _, _, _, b':', _, _, rest @ ..] => {
+            !rest.starts_with(b":6")
+        }
+        _ => false,
+    };
+    if !has_shape || text.len() > MAX_TIME_BYTES {
+        return None;
+    }
+    let text = std::str::from_utf8(text).ok()?;
+    let mut text = Cow::Borrowed(text.strip_suffix(" UTC").unwrap_or(text));
+    // Go, Ruby and Git put a space before the offset.
+    if let Some(space) = text.rfind(' ')
+        && text[space + 1..].starts_with(['+', '-'])
+    {
+        text.to_mut().remove(space);
+    }
+    let pieces = Pieces::parse(&*text).ok()?;
+    let offset = match pieces.to_numeric_offset() {
+        Some(offset) => offset,
+        None if pieces.time_zone_annotation().is_some() => return None,
+        None => Offset::UTC,
+    };
+    // jiff's own instants end a day short of 9999-12-31, the usual date for "never".
+    let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    let since_epoch = civil.duration_since(jiff::civil::datetime(1970, 1, 1, 0, 0, 0, 0));
+    Some(since_epoch.as_nanos() - i128::from(offset.seconds()) * 1_000_000_000)
+}
+
+/// As [`iso_nanos`], and also for the start of a time, such as `2026-01` or `2026-01-02T03`.
+pub fn iso_start_nanos(text: &str) -> Option<i128> {
+    const EARLIEST: &str = "0000-01-01T00:00:00";
+    let text = text.trim();
+    let rest = if text.len() >= 4 { EARLIEST.get(text.len()..) } else { None };
+    iso_nanos(text.as_bytes()).or_else(|| iso_nanos(format!("{text}{}", rest?).as_bytes()))
+}
+
 /// Formats a timestamp like `2026-01-02T03:04:05.678Z`.
 pub fn format_millis(timestamp_ms: i64) -> String {
     String::from_utf8_lossy(&quoted_millis(timestamp_ms)[1..25]).into_owned()
@@ -248,6 +295,25 @@ mod tests {
         for text in ["2026-01-02T03:09:06Z", "1e300"] {
             assert!(matches!(parse_bound(text, NOW), Err(TimeError::Ahead(_))), "{text}");
         }
+    }
+
+    #[test]
+    fn events_may_spell_a_time_in_many_ways() {
+        let now = Some(i128::from(NOW) * 1_000_000);
+        for text in [
+            "2026-01-02T03:04:05Z",
+            "2026-01-02 03:04:05",
+            "2026-01-02 03:04:05,000",
+            "2026-01-02 03:04:05 +0000 UTC",
+            "2026-01-02T04:04:05+01:00[Europe/Paris]",
+        ] {
+            assert_eq!(iso_nanos(text.as_bytes()), now, "{text}");
+        }
+        assert_eq!(iso_nanos(b"9999-12-31T23:59:59Z"), Some(253_402_300_799_000_000_000));
+        for text in ["2026-01", "2026-01-02 03", "2026-02-30", "2016-12-31T23:59:60Z"] {
+            assert_eq!(iso_nanos(text.as_bytes()), None, "{text}");
+        }
+        assert_eq!(iso_start_nanos("2026-01"), iso_nanos(b"2026-01-01"));
     }
 
     #[test]

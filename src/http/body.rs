@@ -13,7 +13,7 @@ use super::ApiError;
 use super::options::query;
 use super::options::value::Params;
 use crate::config::{Config, Size};
-use crate::event::{Event, ScanErrorKind};
+use crate::event::{Event, ScanErrorKind, request_json};
 
 /// The `{stream}` of a route.
 pub struct StreamName(pub String);
@@ -149,8 +149,9 @@ pub async fn read_object(
         return Ok(None);
     }
     check_nesting(&bytes, config.limits.nesting)?;
-    match serde_json::from_slice(&bytes) {
-        Ok(Value::Object(object)) => Ok(Some(object)),
+    match request_json::parse(&bytes) {
+        // A long number is parsed as an object too.
+        Ok(Value::Object(object)) if bytes.trim_ascii().starts_with(b"{") => Ok(Some(object)),
         Ok(Value::Null) => Ok(Some(Map::new())),
         Ok(_) => Err(ApiError::invalid("the body must be a JSON object")),
         Err(error) if error.to_string().starts_with("recursion limit") => {

@@ -20,6 +20,7 @@ use tower::ServiceExt;
 
 use super::delivery::Delivery;
 use super::guard::Peer;
+use super::head_limits::MAX_HEAD_BYTES;
 use super::http1_sink::{AfterResponse, Http1Sink, ResponseHead};
 use super::request_reader::{Framing, RequestReader};
 #[cfg(feature = "sql")]
@@ -27,8 +28,6 @@ use super::row_delivery::RowDelivery;
 use super::socket::SocketWriter;
 use super::{App, handover, socket};
 
-/// The maximum size of a request line and its headers.
-const MAX_HEAD_BYTES: usize = 128 << 10;
 /// How long a connection may hold an overflow socket, which other clients may be waiting for.
 const OVERFLOW_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -145,12 +144,12 @@ async fn run_hyper(
         .header_read_timeout(app.config.timeouts.header.0)
         .max_buf_size(MAX_HEAD_BYTES)
         .keep_alive(!peer.is_overflow)
-        .serve_connection(TokioIo::new(tokio::io::join(&mut *reader, writer)), service);
+        .serve_connection(TokioIo::new(tokio::io::join(&mut *reader, &mut *writer)), service);
 
     let mut is_draining = false;
     let handover = loop {
         tokio::select! {
-            _ = &mut connection => return None,
+            _ = &mut connection => break None,
             handover = handover_receiver.recv() => break handover,
             () = app.shutdown.cancelled(), if !is_draining => {
                 is_draining = true;
@@ -160,7 +159,13 @@ async fn run_hyper(
     };
     // hyper may have read the start of the next request.
     let unused = connection.into_parts().read_buf;
-    reader.unread(&unused);
+    if handover.is_some() {
+        reader.unread(&unused);
+    } else if let Some(excess) = reader.excess() {
+        let response = excess.response();
+        let write = writer.write_all(response.as_bytes());
+        let _ = tokio::time::timeout(app.config.timeouts.write.0, write).await;
+    }
     handover
 }
 

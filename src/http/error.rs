@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::error_code::ErrorCode;
 use super::json::Json;
-use crate::event::{ScanErrorKind, SplitError};
+use crate::event::{ScanErrorKind, SplitError, request_json};
 use crate::export::ExportError;
 use crate::feed::StartError;
 use crate::log::LogError;
 use crate::metadata::MetadataError;
-use crate::streams::{EventProblem, PublishError, UnknownPath};
+use crate::streams::{EventProblem, PathProblem, PublishError};
 
 /// Messages quote what the client sent, which may be a megabyte.
 const MAX_MESSAGE_CHARS: usize = 1200;
@@ -31,7 +31,7 @@ impl ApiError {
     }
 
     pub fn with_code(code: ErrorCode, message: impl ToString) -> Self {
-        let mut message = message.to_string();
+        let mut message = request_json::without_markers(message.to_string());
         // Cut out the middle, because the end of a message says how to fix the request.
         let starts: Vec<usize> = message.char_indices().map(|(at, _)| at).collect();
         if starts.len() > MAX_MESSAGE_CHARS {
@@ -84,22 +84,28 @@ impl ApiError {
     pub fn is_retryable(&self) -> bool {
         matches!(self.status(), StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
     }
+
+    /// The response's body.
+    pub fn into_json(self) -> Value {
+        let status = self.status().as_u16();
+        let mut body = json!({"status": status, "message": self.message, "code": self.code.name()});
+        for (name, value) in self.details {
+            body[name] = value;
+        }
+        body
+    }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let is_retryable = self.is_retryable();
         let status = self.status();
-        let mut body =
-            json!({"status": status.as_u16(), "message": self.message, "code": self.code.name()});
-        for (name, value) in self.details {
-            body[name] = value;
-        }
-        let mut response = (status, Json(body)).into_response();
+        let code = self.code;
+        let mut response = (status, Json(self.into_json())).into_response();
         if is_retryable {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("2"));
         }
-        if self.code == ErrorCode::ConnectionLimit {
+        if code == ErrorCode::ConnectionLimit {
             // An idle connection would keep one of the few sockets that are left.
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
@@ -163,9 +169,12 @@ impl From<StartError> for ApiError {
     }
 }
 
-impl From<UnknownPath> for ApiError {
-    fn from(error: UnknownPath) -> Self {
-        Self::with_code(ErrorCode::UnknownField, error)
+impl From<PathProblem> for ApiError {
+    fn from(error: PathProblem) -> Self {
+        match error {
+            PathProblem::Unknown { .. } => Self::with_code(ErrorCode::UnknownField, error),
+            PathProblem::ComparesObject { .. } => Self::invalid(error),
+        }
     }
 }
 

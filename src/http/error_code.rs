@@ -39,12 +39,14 @@ error_codes! {
     Gap: "gap", CONFLICT;
     BodyTooLarge: "body_too_large", PAYLOAD_TOO_LARGE;
     ValueTooLarge: "value_too_large", PAYLOAD_TOO_LARGE;
+    UriTooLong: "uri_too_long", URI_TOO_LONG;
     UnsupportedEncoding: "unsupported_encoding", UNSUPPORTED_MEDIA_TYPE;
     BadRange: "bad_range", RANGE_NOT_SATISFIABLE;
     InvalidRequest: "invalid_request", UNPROCESSABLE_ENTITY;
     UnknownField: "unknown_field", UNPROCESSABLE_ENTITY;
     InvalidQuery: "invalid_query", UNPROCESSABLE_ENTITY;
     TooManyRequests: "too_many_requests", TOO_MANY_REQUESTS;
+    HeadersTooLarge: "headers_too_large", REQUEST_HEADER_FIELDS_TOO_LARGE;
     Internal: "internal", INTERNAL_SERVER_ERROR;
     NotImplemented: "not_implemented", NOT_IMPLEMENTED;
     Unavailable: "unavailable", SERVICE_UNAVAILABLE;

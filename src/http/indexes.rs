@@ -16,7 +16,7 @@ use crate::event::schema::Occurrence;
 use crate::log::{self, TopicSnapshot};
 use crate::sidecar::index::Definition;
 use crate::sidecar::{Job, Progress, Sidecar};
-use crate::spelling::nearest;
+use crate::spelling::hint;
 use crate::streams::Stream;
 
 const NAMES: [&str; 4] = ["topic", "field", "transformerFunction", "wait"];
@@ -172,7 +172,7 @@ async fn resolve_field_case(
     let is_known = |progress: &Progress| progress.schema().find(&requested) != Occurrence::Never;
     let progress = match sidecar.progress(topic) {
         Some(progress) if is_known(&progress) => None,
-        _ => sidecar.wait_for_job(&Job::Schema, topic, DISCOVERY_TIMEOUT).await,
+        _ => sidecar.wait_for_job(&sidecar.schema_job(), topic, DISCOVERY_TIMEOUT).await,
     };
     let paths = progress
         .filter(|progress| !is_known(progress))
@@ -180,19 +180,17 @@ async fn resolve_field_case(
         .unwrap_or_default();
     let similar: Vec<_> =
         paths.iter().filter(|path| path.to_lowercase() == requested.to_lowercase()).collect();
-    match (&*similar, nearest(&requested, paths.iter().map(String::as_str))) {
-        ([], "") => Ok((index, None)),
-        ([], nearest) => Ok((
-            index,
-            Some(format!(
-                "no event has \"{requested}\" so far; the nearest field is \"{nearest}\""
-            )),
-        )),
-        ([path], _) => Ok((
+    match similar.as_slice() {
+        [] if paths.is_empty() => Ok((index, None)),
+        [] => {
+            let hint = hint(&requested, paths.iter().map(String::as_str));
+            Ok((index, Some(format!("no event has \"{requested}\" so far{hint}"))))
+        }
+        [path] => Ok((
             Definition::new(path, index.transformer.as_deref()).map_err(ApiError::invalid)?,
             None,
         )),
-        ([first, second, ..], _) => Err(ApiError::invalid(format!(
+        [first, second, ..] => Err(ApiError::invalid(format!(
             "field: \"{requested}\" could mean \"{first}\" or \"{second}\"; write it exactly"
         ))),
     }
@@ -207,7 +205,7 @@ fn index_json(stream: &Stream, index: &Definition) -> Value {
 }
 
 fn seconds(value: &Value) -> Result<Duration, String> {
-    let seconds = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+    let seconds = value::to_text(value).parse::<f64>().ok();
     let seconds = seconds.filter(|seconds| (0.0..=MAX_WAIT_SECONDS).contains(seconds));
     seconds
         .map(Duration::from_secs_f64)

@@ -5,12 +5,14 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde_json::Value;
 
+use crate::event::request_json::json_text;
+
 /// A JSON response that ends with a newline, for the sake of terminals.
 pub struct Json(pub Value);
 
 impl IntoResponse for Json {
     fn into_response(self) -> Response {
-        RawJson(format!("{}\n", self.0).into()).into_response()
+        RawJson(format!("{}\n", json_text(&self.0)).into()).into_response()
     }
 }
 

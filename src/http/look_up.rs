@@ -24,7 +24,7 @@ pub async fn by_name(
         ListRequest::read(&app, request, &["include"]).await?;
     let limit = params.get("limit", |limit| value::count_within(limit, 1..=MAX_LIMIT))?;
     let include = params.get("include", options::include_envelope)?.unwrap_or_default();
-    stream.check_paths(fields.iter().chain(filter.paths())).await?;
+    stream.check_paths(&fields, &filter).await?;
     let limit = limit.unwrap_or(DEFAULT_LIMIT) as usize;
     let look_up = LookUp { name, filter, projection: include.projection(&fields), limit };
     listing::response(&app, &metadata::look_up(&stream, look_up).await?, is_ndjson)

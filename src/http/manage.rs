@@ -23,6 +23,8 @@ use crate::streams::Stream;
 /// How long a listing waits for an archive that has just been opened.
 const ARCHIVE_LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 
+const DISCOVERY_WAIT: Duration = Duration::from_secs(10);
+
 const TOPIC_SETTINGS: [&str; 3] = ["partitions", "retention", "source_field"];
 
 pub async fn list(
@@ -117,6 +119,25 @@ pub async fn delete_events(
     let trimmed = stream.clone();
     log::blocking(move || streams.delete_before(&trimmed, &before)).await?;
     Ok(Json(describe(&stream).await?))
+}
+
+/// Makes field discovery start again from what the log keeps.
+pub async fn delete_types(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+    StreamName(name): StreamName,
+    request: Request,
+) -> Result<Json, ApiError> {
+    let stream = app.stream(&name)?;
+    body::read_params(request, &app.config, &[]).await?;
+    ensure_topic_granted(&app, &caller, &name)?;
+    let topic = stream.topic.refresh().await?;
+    stream.sidecar.restart_discovery().await?;
+    let job = stream.sidecar.schema_job();
+    app.shutdown
+        .run_until_cancelled(stream.sidecar.wait_for_job(&job, &topic, DISCOVERY_WAIT))
+        .await;
+    Ok(Json(json!({"record_lag": stream.sidecar.lag(&job, &topic)})))
 }
 
 pub async fn delete(

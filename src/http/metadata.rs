@@ -12,8 +12,8 @@ use super::options::value::{self, Params};
 use super::options::{self, query};
 use super::{ApiError, App};
 use crate::config::Span;
-use crate::event::Projection;
 use crate::event::time::now_ms;
+use crate::event::{Filter, Projection, request_json};
 use crate::log::{Offset, Partition};
 use crate::metadata::{self, Page, PageOrder, PageRequest, PageStep, RangeRequest};
 use crate::streams::Stream;
@@ -201,12 +201,17 @@ fn query_params(uri: &Uri, names: &[&str]) -> Result<Params, ApiError> {
 
 fn range(params: &Params) -> Result<RangeRequest, ApiError> {
     let now_ms = now_ms();
-    Ok(RangeRequest {
+    let range = RangeRequest {
         since: params.get("since", |value| value::time(value, now_ms))?,
         until: params.get("until", |value| value::until(value, now_ms))?,
         from: params.get("from", value::cut)?,
         to: params.get("to", value::cut)?,
-    })
+    };
+    // A later page repeats the first one's times, and a relative `since` has moved on by then.
+    if !params.has("page") {
+        value::check_time_order(range.since, range.until)?;
+    }
+    Ok(range)
 }
 
 fn ranges(value: &Value) -> Result<Vec<RangeRequest>, String> {
@@ -217,8 +222,8 @@ fn ranges(value: &Value) -> Result<Vec<RangeRequest>, String> {
         return Err(format!("{} are over the limit of {MAX_RANGES}", items.len()));
     }
     let read = |item: &Value| {
-        let object =
-            item.as_object().ok_or_else(|| format!("{item} is not an object with from and to"))?;
+        let object = request_json::as_object(item)
+            .ok_or_else(|| format!("{item} is not an object with from and to"))?;
         Params::new(object.clone(), &RANGE, "member")
             .and_then(|params| range(&params))
             .map_err(|error| error.message)
@@ -250,6 +255,6 @@ async fn projection(app: &App, stream: &Stream, params: &Params) -> Result<Proje
     let paths = params
         .get("fields", |value| options::fields(value, &app.config.limits))?
         .unwrap_or_default();
-    stream.check_paths(paths.iter()).await?;
+    stream.check_paths(&paths, &Filter::default()).await?;
     Ok(Projection::new(&paths))
 }

@@ -15,6 +15,7 @@ mod exports;
 mod guard;
 mod gzip;
 mod handover;
+mod head_limits;
 mod http1_sink;
 mod indexes;
 mod json;

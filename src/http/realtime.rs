@@ -92,7 +92,7 @@ async fn open(
     let _server_permit = app.subscription_permit()?;
     // Skip the check on a resume, which must work even if a path has since left the stream.
     if options.cursor.is_none() {
-        stream.check_paths(options.fields.iter().chain(options.filter.paths())).await?;
+        stream.check_paths(&options.fields, &options.filter).await?;
     }
 
     let mut compressor = None;

@@ -1,7 +1,8 @@
 //! Percent-encodes what hyper would refuse in a request line. curl sends `offsets={"3":10}` and
 //! `filters=size>5` as they were typed, and a proxy passes them on over a connection that it keeps.
 //!
-//! Bodies must pass unchanged, so the reader follows where each request ends.
+//! Bodies must pass unchanged, so the reader follows where each request ends. That also lets it
+//! stop at a head that is over its limits.
 
 use std::collections::VecDeque;
 use std::io;
@@ -11,6 +12,8 @@ use std::task::{Context, Poll, ready};
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, BufReader, ReadBuf};
 
+use super::head_limits::{Excess, HeadSize};
+
 /// Enough for most request heads. Larger reads of a body bypass the buffer.
 const BUFFER_BYTES: usize = 1024;
 
@@ -19,6 +22,7 @@ pub struct RequestReader<'a, R> {
     /// Bytes that have passed through `framing`, and that hyper has yet to read.
     output: VecDeque<u8>,
     framing: &'a Framing,
+    head: HeadSize,
 }
 
 /// Which part of a request the connection's next byte belongs to.
@@ -95,6 +99,20 @@ impl Part {
         }
     }
 
+    /// Counts a byte that leads from this part to `next`, and that hyper gets as `length` bytes.
+    fn count(self, next: Self, length: usize, head: &mut HeadSize) {
+        if matches!(self, Self::BeforeRequest | Self::RequestLine | Self::Headers { .. }) {
+            head.bytes += length;
+        }
+        match (self, next) {
+            (_, Self::RequestLine) => head.request_line_bytes += length,
+            (Self::Headers { is_line_empty: true }, Self::Headers { is_line_empty: false }) => {
+                head.headers += 1;
+            }
+            _ => {}
+        }
+    }
+
     /// Malformed input needs no case here, since hyper closes the connection on it.
     fn after_byte(self, byte: u8) -> Self {
         match (self, byte) {
@@ -128,7 +146,13 @@ impl Part {
 impl<'a, R: AsyncRead + Unpin> RequestReader<'a, R> {
     pub fn new(input: R, framing: &'a Framing) -> Self {
         let input = BufReader::with_capacity(BUFFER_BYTES, input);
-        Self { input, output: VecDeque::new(), framing }
+        Self { input, output: VecDeque::new(), framing, head: HeadSize::default() }
+    }
+
+    /// The limit that the latest request's head is over. Reads fail from there on, and hyper then
+    /// gives up without an answer.
+    pub fn excess(&self) -> Option<Excess> {
+        self.head.excess()
     }
 
     /// Puts back bytes that hyper read, but did not use.
@@ -157,12 +181,23 @@ impl<'a, R: AsyncRead + Unpin> RequestReader<'a, R> {
         self.output.reserve(bytes.len());
         while used < bytes.len() && part.data_length().is_none() {
             let byte = bytes[used];
-            if *part == Part::RequestLine && matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x80..) {
+            let next = part.after_byte(byte);
+            let must_encode =
+                *part == Part::RequestLine && matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x80..);
+            let length = if must_encode { "%XX".len() } else { 1 };
+            part.count(next, length, &mut self.head);
+            if self.head.excess().is_some() {
+                break;
+            }
+            if next == Part::AfterHead {
+                self.head = HeadSize::default();
+            }
+            if must_encode {
                 self.output.extend(format!("%{byte:02X}").bytes());
             } else {
                 self.output.push_back(byte);
             }
-            *part = part.after_byte(byte);
+            *part = next;
             used += 1;
         }
         Pin::new(&mut self.input).consume(used);
@@ -185,7 +220,12 @@ impl<R: AsyncRead + Unpin> AsyncRead for RequestReader<'_, R> {
                 *this.framing.0.lock() = part.after_data(length - data.limit());
                 return Poll::Ready(Ok(()));
             }
-            ready!(this.poll_lines(context))?;
+            if this.excess().is_none() {
+                ready!(this.poll_lines(context))?;
+            }
+            if this.output.is_empty() && this.excess().is_some() {
+                return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
+            }
         }
         let count = this.output.len().min(buffer.remaining());
         buffer.put_slice(&this.output.make_contiguous()[..count]);

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{MatchedPath, Request};
 use axum::handler::Handler;
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{MethodFilter, MethodRouter, on};
+use tracing::Instrument;
 
 #[cfg(not(feature = "sql"))]
 use self::{no_sql as enrich, no_sql as query, no_sql as schema};
@@ -20,6 +21,7 @@ use super::{
     realtime, status,
 };
 use crate::access::Scope;
+use crate::config::check_name;
 
 struct Route {
     method: &'static str,
@@ -69,6 +71,7 @@ fn table() -> Vec<Route> {
         route(DELETE, "/api/streams/{stream}", ADMIN, manage::delete),
         route(POST, "/api/streams/{stream}/events", PUBLISH, publish::publish),
         route(DELETE, "/api/streams/{stream}/events", ADMIN, manage::delete_events),
+        route(DELETE, "/api/streams/{stream}/types", ADMIN, manage::delete_types),
         route(GET, "/api/streams/{stream}/events", QUERY, metadata::events),
         route(GET, "/api/streams/{stream}/events/{partition}/{offset}", QUERY, metadata::event),
         route(
@@ -165,11 +168,20 @@ async fn wrong_method(method: Method, uri: Uri) -> ApiError {
 async fn record_request(request: Request, next: Next) -> Response {
     let route =
         request.extensions().get::<MatchedPath>().map_or("(none)", MatchedPath::as_str).to_owned();
-    let method = request.method().clone();
-    let response = next.run(request).await;
+    let id = request_id(request.headers());
+    let span = tracing::info_span!("request", id, method = %request.method(), route);
+    let response = next.run(request).instrument(span.clone()).await;
     let status = response.status().as_u16();
-    tracing::debug!(%method, route, status, "answered a request");
+    span.in_scope(|| tracing::debug!(status, "answered a request"));
     metrics::counter!("weir_http_requests_total", "route" => route, "status" => status.to_string())
         .increment(1);
     response
+}
+
+/// The proxy's id for the request, so that its log and weir's can be joined, or else a new one.
+fn request_id(headers: &HeaderMap) -> String {
+    match headers.get("x-request-id").and_then(|id| id.to_str().ok()) {
+        Some(id) if check_name(id).is_ok() => id.to_owned(),
+        _ => format!("{:016x}", fastrand::u64(..)),
+    }
 }

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
 
+use super::compress::Compressor;
 use super::sink::{FrameSink, never_evict};
 use crate::access::Permit;
 use crate::feed::Chunk;
@@ -24,6 +25,7 @@ pub struct RowDelivery {
     pub is_following: bool,
     /// A space is sent after this long without a row.
     pub heartbeat: Option<Duration>,
+    pub compressor: Option<Box<Compressor>>,
     pub caller_permit: Permit,
     /// Fires when a queued query needs the place of one whose client has stalled.
     pub slot_wanted: Arc<Notify>,
@@ -42,9 +44,11 @@ impl RowDelivery {
             is_complete = self.send_rows(sink, shutdown) => is_complete,
             () = client_left => false,
         };
+        let mut last = Chunk::default();
+        let is_complete = is_complete && self.compress(&mut last, true).await.is_ok();
         // Release the permit first, since the client may send its next query at once.
         drop(self);
-        if !is_complete || sink.finish(&Chunk::default(), &mut never_evict).await.is_err() {
+        if !is_complete || sink.finish(&last, &mut never_evict).await.is_err() {
             sink.abort().await;
         }
     }
@@ -76,8 +80,18 @@ impl RowDelivery {
                 shutdown.run_until_cancelled(tokio::time::sleep_until(send_at)).await;
             }
             chunk.replace([bytes]);
+            if self.compress(&mut chunk, false).await.is_err() {
+                break;
+            }
         }
         false
+    }
+
+    async fn compress(&mut self, chunk: &mut Chunk, is_last: bool) -> io::Result<()> {
+        if let Some(compressor) = self.compressor.take() {
+            self.compressor = Some(compressor.compress(chunk, is_last).await?);
+        }
+        Ok(())
     }
 }
 
@@ -98,6 +112,7 @@ mod tests {
             rows: Box::pin(rows),
             is_following: false,
             heartbeat: None,
+            compressor: None,
             caller_permit: Permit::unlimited(),
             slot_wanted: Arc::default(),
         }

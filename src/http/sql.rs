@@ -9,12 +9,17 @@ use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::json::Json;
-use super::negotiate::{NDJSON_TYPES, quality};
+use super::negotiate::{self, NDJSON_TYPES, quality};
 use super::options::value::{self, Params};
 use super::row_delivery::RowDelivery;
 use super::{ApiError, App, ErrorCode, body, handover};
 use crate::access::Caller;
-use crate::sql::{self, RowFormat, Set, SqlError};
+use crate::event::request_json;
+use crate::sql::{self, OutputOptions, Param, RowFormat, Set, SqlError};
+
+const QUERY_MEMBERS: [&str; 7] =
+    ["set", "sql", "index", "tombstones", "params", "types", "escape_formulas"];
+const ARROW_TYPE: &str = "application/vnd.apache.arrow.stream";
 
 pub async fn schema(
     State(app): State<Arc<App>>,
@@ -23,12 +28,9 @@ pub async fn schema(
 ) -> Result<Json, ApiError> {
     let set = body::read_params(request, &app.config, &["set"]).await?.get("set", set)?;
     let tables = app.engine.tables(app.visible_streams(&caller), set.unwrap_or_default()).await?;
-    let tables = tables.into_iter().map(|(name, columns)| {
-        let columns = columns.iter().map(|column| {
-json!({"col_name": column.name, "data_type": column.type_name(), "comment": ""})
-});
-        (name, columns.collect::<Value>())
-    });
+    let tables = tables
+        .into_iter()
+        .map(|(name, columns)| (name, columns.iter().map(describe).collect::<Value>()));
     Ok(Json(tables.collect()))
 }
 
@@ -38,15 +40,17 @@ pub async fn query(
     request: Request,
 ) -> Result<Response, ApiError> {
     let format = format(request.headers());
-    let params =
-        body::read_params(request, &app.config, &["set", "sql", "index", "tombstones"]).await?;
+    let encodings = negotiate::encodings(request.headers());
+    let params = body::read_params(request, &app.config, &QUERY_MEMBERS).await?;
     let request = sql::Request {
         streams: app.visible_streams(&caller),
+        identity: identity(&caller),
         sql: text(&params)?,
+        params: params.get("params", placeholder_values)?.unwrap_or_default(),
         set: params.get("set", set)?.unwrap_or_default(),
         uses_indexes: params.get("index", value::flag)?.unwrap_or(true),
         has_tombstones: params.get("tombstones", value::flag)?.unwrap_or(false),
-        format: Some(format),
+        output: Some(output_options(format, &params)?),
     };
     let caller_permit = app.access.connection_permit(&caller)?;
     let answer = app.engine.query(request).await?;
@@ -55,8 +59,13 @@ pub async fn query(
         RowFormat::Json => "application/json",
         RowFormat::Ndjson => "application/x-ndjson; charset=utf-8",
         RowFormat::Csv => "text/csv; charset=utf-8",
+        RowFormat::Arrow => ARROW_TYPE,
     };
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    let compressor = encodings.compressor(false, app.compressors.clone().try_acquire_owned().ok());
+    if let Some(compressor) = &compressor {
+        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static(compressor.name()));
+    }
     headers.insert("weir-records-planned", answer.head.records_planned.into());
     if answer.head.records_undecodable > 0 {
         headers.insert("weir-records-undecodable", answer.head.records_undecodable.into());
@@ -75,8 +84,14 @@ pub async fn query(
     let has_heartbeat = is_following && answer.head.format == RowFormat::Ndjson;
     let heartbeat = has_heartbeat.then_some(app.config.heartbeat.0);
     let slot_wanted = app.engine.slot_wanted.clone();
-    let delivery =
-        RowDelivery { rows: Box::pin(answer), is_following, heartbeat, caller_permit, slot_wanted };
+    let delivery = RowDelivery {
+        rows: Box::pin(answer),
+        is_following,
+        heartbeat,
+        compressor,
+        caller_permit,
+        slot_wanted,
+    };
     Ok(handover::response(headers, delivery))
 }
 
@@ -96,14 +111,64 @@ pub async fn enrich(
     });
     let request = sql::Request {
         streams,
+        identity: identity(&caller),
         sql: sql.clone(),
+        params: sql::Params::new(),
         set: set.unwrap_or(if is_archive_down { Set::Hot } else { Set::Merged }),
         uses_indexes: true,
         has_tombstones: false,
-        format: None,
+        output: None,
     };
     let _permit = app.access.connection_permit(&caller)?;
     Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(request).await?})))
+}
+
+fn describe(column: &sql::Column) -> Value {
+    json!({"col_name": column.name, "data_type": column.type_name(), "comment": ""})
+}
+
+fn identity(caller: &Caller) -> String {
+    caller.name().unwrap_or("anonymous").to_owned()
+}
+
+fn output_options(format: RowFormat, params: &Params) -> Result<OutputOptions, ApiError> {
+    let has_types = params.get("types", value::flag)?.unwrap_or(false);
+    if has_types && format == RowFormat::Csv {
+        return Err(ApiError::invalid(
+            "types: CSV has no place for them; ask for JSON, NDJSON or Arrow",
+        ));
+    }
+    let escapes_formulas = params.get("escape_formulas", value::flag)?.unwrap_or(true);
+    Ok(OutputOptions { format, has_types, escapes_formulas })
+}
+
+fn placeholder_values(value: &Value) -> Result<sql::Params, String> {
+    match value {
+        Value::Array(items) => (1..)
+            .zip(items)
+            .map(|(number, item): (u64, _)| Ok((number.to_string(), param(item)?)))
+            .collect(),
+        Value::Object(members) if request_json::long_number(value).is_none() => {
+            members.iter().map(|(name, item)| Ok((name.clone(), param(item)?))).collect()
+        }
+        _ => Err("give a list for ? and $1, or an object for $name".to_owned()),
+    }
+}
+
+fn param(value: &Value) -> Result<Param, String> {
+    if let Some(digits) = request_json::long_number(value) {
+        return Ok(Param::Number(digits.to_owned()));
+    }
+    Ok(match value {
+        Value::Null => Param::Null,
+        Value::Bool(flag) => Param::Boolean(*flag),
+        Value::Number(number) => Param::Number(number.to_string()),
+        Value::String(text) => Param::Text(text.clone()),
+        Value::Array(items) => Param::List(items.iter().map(param).collect::<Result<_, _>>()?),
+        Value::Object(_) => {
+            return Err("a value cannot be an object; send its JSON as a string".to_owned());
+        }
+    })
 }
 
 fn text(params: &Params) -> Result<String, ApiError> {
@@ -123,8 +188,11 @@ fn set(value: &Value) -> Result<Set, String> {
 
 fn format(headers: &HeaderMap) -> RowFormat {
     let offers = NDJSON_TYPES.map(|name| (name, RowFormat::Ndjson)).into_iter();
-    let offers =
-        offers.chain([("text/csv", RowFormat::Csv), ("application/json", RowFormat::Json)]);
+    let offers = offers.chain([
+        ("text/csv", RowFormat::Csv),
+        (ARROW_TYPE, RowFormat::Arrow),
+        ("application/json", RowFormat::Json),
+    ]);
     let accepted = offers.filter_map(|(name, format)| {
         Some((quality(headers, header::ACCEPT, name).filter(|quality| *quality > 0.0)?, format))
     });

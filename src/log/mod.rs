@@ -195,7 +195,8 @@ pub async fn blocking<T: Send + 'static, E: From<LogError> + Send + 'static>(
     call: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, E> {
     let failed = |error| LogError::Unavailable(format!("a call to the log failed: {error}"));
-    tokio::task::spawn_blocking(call).await.map_err(failed)?
+    let span = tracing::Span::current();
+    tokio::task::spawn_blocking(move || span.in_scope(call)).await.map_err(failed)?
 }
 
 /// Closing a Kafka consumer blocks without a deadline, so readers are dropped on another thread.

@@ -1,9 +1,12 @@
 //! Records, as they are read and as they are appended.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::decode_error::DecodeError;
 use super::position::{Epoch, Offset, Partition};
+use crate::event::schema::Declared;
 use crate::event::{Envelope, Event, Headers, Member, ScanError, Tags, time};
 
 /// A reader's move to the offset `next`: over one record, or over offsets that hold none, such as
@@ -32,6 +35,8 @@ pub struct Record<'a> {
     pub undecoded: Option<&'a Undecoded>,
     /// The value's top-level members, if a decoder has listed them. It then needs no scan.
     pub members: &'a [Member],
+    /// The types that the value's schema declares.
+    pub declared: Option<&'a Arc<Declared>>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,6 +83,7 @@ impl<'a> Record<'a> {
             headers,
             undecoded: None,
             members: &[],
+            declared: None,
         }
     }
 

@@ -5,6 +5,7 @@
 //! |--------------------------------------|--------------------------------------------|
 //! | `index/<id>`                         | `{"field", "transformerFunction"}`         |
 //! | `source_field`                       | the path, as a JSON string                 |
+//! | `discovery_restarts`                 | how often an admin has had types inferred anew |
 //! | `first_partitions/<topic id>/<count>` | the count; a topic's lowest count wins |
 //! | `application/<key>`                  | the JSON, as it was put                    |
 //! | `state/<stream>`                     | `{"key", "version", "deleted"}`, as put    |
@@ -22,6 +23,7 @@ use crate::log::{LogError, TopicSnapshot};
 
 const INDEX: &str = "index/";
 const SOURCE_FIELD: &str = "source_field";
+const DISCOVERY_RESTARTS: &str = "discovery_restarts";
 const APPLICATION: &str = "application/";
 const MAX_KEY_BYTES: usize = 256;
 
@@ -135,6 +137,25 @@ impl Sidecar {
         self.catalog.refresh().await?.set(SOURCE_FIELD, Some(value.into())).await
     }
 
+    pub fn schema_job(&self) -> Job {
+        Job::Schema(self.discovery_restarts())
+    }
+
+    /// Makes every replica forget the types that it has found, and read the log again.
+    pub async fn restart_discovery(&self) -> Result<(), LogError> {
+        let mut guard = self.catalog.refresh().await?;
+        let restarts = self.discovery_restarts().wrapping_add(1);
+        guard.set(DISCOVERY_RESTARTS, Some(restarts.to_string().into())).await?;
+        self.wake.notify_one();
+        Ok(())
+    }
+
+    fn discovery_restarts(&self) -> u64 {
+        let entries = self.catalog.entries();
+        let stored = entries.get(DISCOVERY_RESTARTS);
+        stored.and_then(|count| serde_json::from_slice(count).ok()).unwrap_or(0)
+    }
+
     pub async fn application_value(&self, key: &str) -> Result<Option<Bytes>, LogError> {
         drop(self.catalog.refresh().await?);
         Ok(self.catalog.entries().get(&format!("{APPLICATION}{key}")).cloned())
@@ -188,7 +209,7 @@ impl Sidecar {
     }
 
     pub(super) fn jobs(&self) -> Vec<Job> {
-        let mut jobs = vec![Job::Schema, Job::Tally(self.source_field()), Job::Profile];
+        let mut jobs = vec![self.schema_job(), Job::Tally(self.source_field()), Job::Profile];
         if self.context.config.sidecar.similar_window > 0 {
             jobs.push(Job::Similar);
         }

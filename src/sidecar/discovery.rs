@@ -9,22 +9,27 @@ use super::processor::{Processor, ScannedRecord};
 use super::store::{StoreSnapshot, WriteBatch, key};
 use super::{ProcessedRanges, Progress};
 
+const SCHEMA: u8 = b's';
+const DECLARED: u8 = b'd';
+
 pub struct Discovery {
-    key: Vec<u8>,
+    id: u64,
     found: Discovered,
     committed: Arc<Discovered>,
 }
 
 impl Discovery {
     pub fn load(id: u64, stored: &StoreSnapshot) -> Result<Self, StoreError> {
-        let key = key(id, b's', &[]);
-        let found: Discovered = stored.load(&key)?;
-        Ok(Self { key, committed: Arc::new(found.clone()), found })
+        let mut found: Discovered = stored.load(&key(id, SCHEMA, &[]))?;
+        found
+            .decode_declared(stored.get(&key(id, DECLARED, &[]))?.as_deref().unwrap_or_default())?;
+        Ok(Self { id, committed: Arc::new(found.clone()), found })
     }
 
     fn save(&mut self, writes: &mut WriteBatch) -> Result<(), StoreError> {
         self.committed = Arc::new(self.found.clone());
-        writes.save(self.key.clone(), &self.found)
+        writes.put(key(self.id, DECLARED, &[]), &self.found.encode_declared()?);
+        writes.save(key(self.id, SCHEMA, &[]), &self.found)
     }
 }
 
@@ -34,6 +39,7 @@ impl Processor for Discovery {
         self.found.bytes += item.record.value_bytes() as u64;
         if let Some(event) = item.event {
             self.found.schema.observe(event);
+            self.found.schema.declared.observe(item.record.declared);
         }
     }
 

@@ -13,10 +13,14 @@ pub fn encode(epochs: &Epochs) -> Result<Vec<u8>, StoreError> {
 }
 
 /// No bytes mean no epochs, which is what earlier releases stored.
-pub fn decode(bytes: &[u8]) -> Result<Vec<(Partition, Epoch)>, StoreError> {
-    match bytes {
+pub fn take(bytes: &mut &[u8]) -> Result<Vec<(Partition, Epoch)>, StoreError> {
+    match *bytes {
         [] => Ok(Vec::new()),
-        [VERSION, epochs @ ..] => Ok(postcard::from_bytes(epochs)?),
+        [VERSION, stored @ ..] => {
+            let (epochs, rest) = postcard::take_from_bytes(stored)?;
+            *bytes = rest;
+            Ok(epochs)
+        }
         [version, ..] => {
             Err(StoreError::InvalidValue(format!("leader epochs in format {version}")))
         }
@@ -25,7 +29,7 @@ pub fn decode(bytes: &[u8]) -> Result<Vec<(Partition, Epoch)>, StoreError> {
 
 pub fn load(stored: &StoreSnapshot) -> Result<Epochs, StoreError> {
     let bytes = stored.get(&key(NAMESPACE_OWNER, b'e', &[]))?;
-    Ok(decode(bytes.as_deref().unwrap_or_default())?.into_iter().collect())
+    Ok(take(&mut bytes.as_deref().unwrap_or_default())?.into_iter().collect())
 }
 
 pub fn save(epochs: &Epochs, writes: &mut WriteBatch) -> Result<(), StoreError> {

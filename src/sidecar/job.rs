@@ -16,7 +16,8 @@ pub type ProcessedRanges = PerPartition<Range<Offset>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Job {
-    Schema,
+    /// Field discovery, with the number of times that an admin has had it start anew.
+    Schema(u64),
     /// Counts, sizes and times, in total and for each value of the source field.
     Tally(Option<Path>),
     /// Sketches of every field.
@@ -32,7 +33,8 @@ impl Job {
     /// The prefix of the job's keys in the store. It is the same on every replica.
     pub fn id(&self) -> u64 {
         let name = match self {
-            Self::Schema => "schema".to_owned(),
+            Self::Schema(0) => "schema".to_owned(),
+            Self::Schema(restarts) => format!("schema {restarts}"),
             Self::Tally(None) => "tally".to_owned(),
             Self::Tally(Some(source)) => format!("tally {source}{}", revision(source)),
             Self::Profile => "profile".to_owned(),

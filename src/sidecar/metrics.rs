@@ -48,7 +48,7 @@ impl Drop for SidecarMetrics {
 
 fn gauges_of(stream: &str, job: &Job) -> Vec<Gauge> {
     let name = match job {
-        Job::Schema => "schema",
+        Job::Schema(_) => "schema",
         Job::Tally(_) => "stats",
         Job::Profile => "fields",
         Job::Similar => "similar",

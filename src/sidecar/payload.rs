@@ -16,7 +16,8 @@ pub enum Payload {
 
 impl Payload {
     /// The store's format number, the payload, and the leader epochs in which it matched the log.
-    /// The epochs come last, where releases that do not know of them ignore them.
+    /// The epochs, and then a schema's declared types, come last, where releases that do not know of
+    /// them ignore them.
     pub fn encode(&self, epochs: &Epochs) -> Result<Vec<u8>, StoreError> {
         let own = epochs.iter().filter(|(partition, _)| match self {
             Self::Block { partition: own, .. } => partition == own,
@@ -24,13 +25,21 @@ impl Payload {
         });
         let mut bytes = postcard::to_extend(self, vec![FORMAT])?;
         bytes.extend(epochs::encode(&own.collect())?);
+        if let Self::Schema { discovered, .. } = self {
+            bytes.extend(discovered.encode_declared()?);
+        }
         Ok(bytes)
     }
 
     /// `None` for another format.
     pub fn decode(bytes: &[u8]) -> Option<(Self, ByPartition<Epoch>)> {
-        let (payload, rest) = postcard::take_from_bytes(bytes.strip_prefix(&[FORMAT])?).ok()?;
-        Some((payload, epochs::decode(rest).ok()?.into_iter().collect()))
+        let (mut payload, mut rest) =
+            postcard::take_from_bytes::<Self>(bytes.strip_prefix(&[FORMAT])?).ok()?;
+        let epochs = epochs::take(&mut rest).ok()?.into_iter().collect();
+        if let Self::Schema { discovered, .. } = &mut payload {
+            discovered.decode_declared(rest).ok()?;
+        }
+        Some((payload, epochs))
     }
 
     /// For each partition that it describes, the offset after the last record.
@@ -49,6 +58,7 @@ impl Payload {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::event::schema::{Primitive, Type};
 
     /// Stored in users' metadata topics, so these bytes never change.
     const WITHOUT_EPOCHS: &[u8] = &[1, 0, 2, 5, 60, 1, 9];
@@ -65,5 +75,21 @@ mod tests {
         assert_eq!(Payload::decode(WITH_EPOCHS).unwrap().1, [(Partition(2), Epoch(7))].into());
         // As earlier releases read it.
         assert!(postcard::from_bytes::<Payload>(&WITH_EPOCHS[1..]).is_ok());
+    }
+
+    #[test]
+    fn a_schema_with_declared_types_keeps_its_bytes() {
+        // `d` has had only dates, and the record `r` declares that and the decimal `p`.
+        let schema = [1, 1, 1, 9, 0, 1, 1, b'd', 0x80, 0x10, 0, 0, 0, 9, 90, 1, 0];
+        let declared = [1, 3, 1, b'r', 2, 1, b'd', 2, 5, 0, 1, b'p', 2, 4, 9, 2, 0, 0];
+        let stored = [&schema[..], &declared].concat();
+        let (payload, _) = Payload::decode(&stored).unwrap();
+        assert_eq!(payload.encode(&Epochs::default()).unwrap(), stored);
+        let Payload::Schema { discovered, .. } = payload else { panic!("it is no schema") };
+        let price = Primitive::Decimal { precision: 9, scale: 2 };
+        assert_eq!(
+            discovered.schema.sql_columns(&[]),
+            [("d".into(), Type::converted(Primitive::Date)), ("p".into(), Type::converted(price))]
+        );
     }
 }

@@ -42,6 +42,11 @@ impl Progress {
         self.namespace.read().without(self.unchecked.clone())
     }
 
+    pub fn schema_job(&self) -> Job {
+        let running = self.jobs.iter().find(|job| matches!(job, Job::Schema(_)));
+        running.cloned().unwrap_or(Job::Schema(0))
+    }
+
     pub fn tally_job(&self) -> Job {
         self.jobs
             .iter()

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::Sidecar;
 use crate::articles::StreamProfile;
 use crate::config::Config;
-use crate::event::StateKey;
+use crate::event::{StateKey, request_json};
 use crate::log::LogError;
 
 const PREFIX: &str = "state/";
@@ -58,7 +58,7 @@ impl Sidecar {
             self.stored_state_settings(stream),
             given,
         )?;
-        let value = Value::Object(settings).to_string();
+        let value = request_json::json_text(&Value::Object(settings));
         guard.set(&format!("{PREFIX}{stream}"), Some(value.into())).await?;
         self.wake.notify_one();
         Ok(())
@@ -79,7 +79,10 @@ impl Sidecar {
     pub fn stored_state_settings(&self, stream: &str) -> Settings {
         let entries = self.catalog.entries();
         let stored = entries.get(&format!("{PREFIX}{stream}"));
-        stored.and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default()
+        match stored.map(|json| request_json::parse(json)) {
+            Some(Ok(Value::Object(settings))) => settings,
+            _ => Settings::default(),
+        }
     }
 }
 

@@ -5,17 +5,21 @@
 //! only its worker. The server finds and reads the records, and sends the worker the columns that
 //! it needs.
 
+mod builder;
+mod convert;
 mod decode;
 mod enrich;
+mod offender;
 mod open_table;
 mod pool;
 mod protocol;
 mod query;
+mod query_log;
 mod scan;
-mod stopwatch;
 mod table;
 #[cfg(test)]
 mod tests;
+mod types;
 pub mod worker;
 
 use std::io;
@@ -29,15 +33,15 @@ use futures_util::future::try_join_all;
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 pub use self::pool::WorkerPool;
-pub use self::protocol::{QueryError, RowFormat};
+pub use self::protocol::{OutputOptions, Param, Params, QueryError, RowFormat};
 use self::query::Query;
 pub use self::table::Column;
 use crate::config::{Config, Span};
 use crate::event::schema::Schema;
 use crate::log::LogError;
-use crate::sidecar::Job;
 use crate::streams::Stream;
 
 /// How long a listing of the tables waits for field discovery.
@@ -67,16 +71,19 @@ pub enum Set {
 pub struct Request {
     /// The streams that the query may read.
     pub streams: Vec<Arc<Stream>>,
+    /// Who asks, for the query log.
+    pub identity: String,
     pub sql: String,
+    pub params: Params,
     pub set: Set,
     pub uses_indexes: bool,
     /// Whether tombstones are rows too.
     pub has_tombstones: bool,
     /// `None` to enrich the query instead of running it.
-    pub format: Option<RowFormat>,
+    pub output: Option<OutputOptions>,
 }
 
-/// The result of a query that has produced its first row, or has started to follow changes.
+/// The result of a query that has produced its first rows, or has started to follow changes.
 /// Dropping it stops the query.
 pub struct ResultStream {
     pub head: ResultHead,
@@ -130,12 +137,12 @@ impl Engine {
         let columns = |stream: Arc<Stream>| async move {
             let mut schema = Schema::default();
             if let Ok(topic) = stream.topic.refresh().await {
-                let progress =
-                    stream.sidecar.wait_for_job(&Job::Schema, &topic, SCHEMA_TIMEOUT).await;
+                let job = stream.sidecar.schema_job();
+                let progress = stream.sidecar.wait_for_job(&job, &topic, SCHEMA_TIMEOUT).await;
                 let archived_offsets = open_table::archived_offsets(&stream, &topic, set).await?;
                 schema = open_table::schema(progress.as_deref(), archived_offsets.as_deref());
             }
-            Ok((stream.name.clone(), table::columns(&schema)))
+            Ok((stream.name.clone(), table::columns(&schema, &stream.pinned_types)))
         };
         try_join_all(streams.into_iter().map(columns)).await
     }
@@ -144,11 +151,8 @@ impl Engine {
         let (head_sender, head_receiver) = oneshot::channel();
         let (sender, chunks) = mpsc::channel(1);
         let engine = self.clone();
-        let task = self
-            .workers
-            .runtime
-            .spawn(async move { Query::answer(&engine, request, head_sender, sender).await });
-        let task = AbortOnDropHandle::new(task);
+        let answer = async move { Query::answer(&engine, request, head_sender, sender).await };
+        let task = AbortOnDropHandle::new(self.workers.runtime.spawn(answer.in_current_span()));
         let head = head_receiver
             .await
             .map_err(|_| SqlError::Engine("the query was lost".to_owned()))??;
@@ -157,7 +161,8 @@ impl Engine {
 
     pub async fn enrich(self: &Arc<Self>, request: Request) -> Result<String, SqlError> {
         let engine = self.clone();
-        let task = self.workers.runtime.spawn(async move { Query::enrich(&engine, request).await });
+        let enrich = async move { Query::enrich(&engine, request).await };
+        let task = self.workers.runtime.spawn(enrich.in_current_span());
         AbortOnDropHandle::new(task).await.map_err(|error| SqlError::Engine(error.to_string()))?
     }
 }

@@ -12,9 +12,9 @@ use crate::event::schema::Schema;
 use crate::log::{
     self, LogError, OffsetRanges, OffsetSet, Partition, PartitionState, TopicId, TopicSnapshot,
 };
+use crate::sidecar::Progress;
 use crate::sidecar::index::{Candidates, Predicate};
 use crate::sidecar::state::StateReader;
-use crate::sidecar::{Job, Progress};
 use crate::streams::Stream;
 use crate::topic::{ArchivedOffsets, Selection};
 
@@ -100,6 +100,7 @@ impl OpenTable {
         });
         let mut columns = table::columns(
             stream.expected_schema(&schema(progress.as_deref(), archived_offsets.as_deref())),
+            &stream.pinned_types,
         );
         table::add_optional_columns(&mut columns, has_tombstones);
         let table = Table {
@@ -158,7 +159,8 @@ impl OpenTable {
         for range in self.stream.topic.faults.unreadable() {
             let partition = range.partition;
             let Some(in_log) = self.topic.last_known(partition) else { continue };
-            let is_discovered = progress.reached(&Job::Schema, partition) > range.offsets.start;
+            let is_discovered =
+                progress.reached(&progress.schema_job(), partition) > range.offsets.start;
             let blocked =
                 if is_discovered { range.offsets.clone() } else { range.offsets.start..in_log.end };
             let blocked = OffsetSet::from(blocked)
@@ -224,21 +226,23 @@ async fn wait_for_discovery(
     topic.all_offsets()?;
     let deadline = Instant::now() + timeout;
     loop {
+        let job = stream.sidecar.schema_job();
         // Discovery may meet a bad batch during the wait.
         let mut readable = topic.clone();
         for range in stream.topic.faults.unreadable() {
             if range.partition.0 < readable.partitions.count()
                 && let PartitionState::Online(offsets) = &mut readable.partitions[range.partition]
                 && stream.sidecar.progress(topic).is_none_or(|progress| {
-                    progress.reached(&Job::Schema, range.partition) <= range.offsets.start
+                    progress.reached(&job, range.partition) <= range.offsets.start
                 })
             {
                 offsets.end = range.offsets.start.clamp(offsets.start, offsets.end);
             }
         }
         let wait = deadline.saturating_duration_since(Instant::now()).min(FAULT_CHECK_INTERVAL);
-        if let Some(progress) = stream.sidecar.wait_for_job(&Job::Schema, &readable, wait).await
-            && progress.lag(&Job::Schema, &readable) == 0
+        if let Some(progress) = stream.sidecar.wait_for_job(&job, &readable, wait).await
+            && progress.schema_job() == job
+            && progress.lag(&job, &readable) == 0
         {
             return Ok(progress);
         }
@@ -246,7 +250,7 @@ async fn wait_for_discovery(
             return Err(LogError::Changed(stream.topic.name.to_string()));
         }
         if Instant::now() >= deadline {
-            let behind = stream.sidecar.lag(&Job::Schema, topic);
+            let behind = stream.sidecar.lag(&job, topic);
             return Err(LogError::Unavailable(format!(
                 "field discovery in \"{}\" is still {behind} records behind; try again later",
                 stream.name

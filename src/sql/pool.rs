@@ -17,6 +17,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::protocol::{
     LENGTH_PREFIX_BYTES, WorkerRequest, WorkerResponse, decode_lengths, encode_frame_head,
+    out_of_memory,
 };
 use super::{QueryError, SqlError, worker};
 use crate::config::{Size, Sql};
@@ -182,7 +183,14 @@ impl Worker {
             .iter()
             .any(|marker| stderr.contains(marker))
         {
-            QueryError::new(worker::out_of_memory(self.memory)).into()
+            QueryError::new(out_of_memory(self.memory)).into()
+        } else if stderr.starts_with("panicked") {
+            tracing::warn!(said = stderr, "an SQL worker has failed");
+            let cause = stderr.lines().last().unwrap_or_default();
+            QueryError::new(format!(
+                "the SQL engine cannot run this query ({cause}); write it another way"
+            ))
+            .into()
         } else {
             tracing::warn!(said = stderr, "an SQL worker has died");
             SqlError::Engine(stderr.lines().last().unwrap_or("its process was killed").to_owned())

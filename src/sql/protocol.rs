@@ -4,27 +4,36 @@
 //! A frame has two big-endian `u32` lengths, a postcard message, and a payload of Arrow data or
 //! rendered rows.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::table::{Column, Table};
+use crate::config::Size;
 use crate::sidecar::index::{Input, Predicate};
 
 /// A message from the server to a worker.
 #[derive(Serialize, Deserialize)]
 pub enum WorkerRequest {
-    /// Runs a query, or enriches it if `format` is `None`.
-    Query { sql: String, format: Option<RowFormat>, streams: Vec<StreamName> },
+    Query(QueryRequest),
     /// Answers `NeedsTables`.
     Tables(Vec<Table>),
     /// Answers `Pull`. The payload is an Arrow batch.
-    Batch { reader: u64, rows: usize },
+    Batch {
+        reader: u64,
+        rows: usize,
+    },
     /// The reader has no more batches.
-    End { reader: u64 },
+    End {
+        reader: u64,
+    },
     /// Computes index keys with a transformer function.
-    Transform { expression: String, inputs: Vec<Input> },
+    Transform {
+        expression: String,
+        inputs: Vec<Input>,
+    },
 }
 
 /// A message from a worker to the server.
@@ -59,6 +68,37 @@ pub enum WorkerResponse {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct QueryRequest {
+    pub sql: String,
+    pub params: Params,
+    /// `None` to enrich the query instead of running it.
+    pub output: Option<OutputOptions>,
+    pub streams: Vec<StreamName>,
+}
+
+/// The values of a query's placeholders, by name. Those of a list are named from 1 on.
+pub type Params = BTreeMap<String, Param>;
+
+#[derive(Serialize, Deserialize)]
+pub enum Param {
+    Null,
+    Boolean(bool),
+    /// As JSON.
+    Number(String),
+    Text(String),
+    List(Vec<Param>),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct OutputOptions {
+    pub format: RowFormat,
+    /// Whether JSON and NDJSON start with the columns and their types.
+    pub has_types: bool,
+    /// Whether CSV has a `'` before text that a spreadsheet would run.
+    pub escapes_formulas: bool,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct StreamName {
     pub stream: String,
     pub topic: String,
@@ -77,6 +117,8 @@ pub enum RowFormat {
     Json,
     Ndjson,
     Csv,
+    /// Arrow's IPC stream.
+    Arrow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,7 +131,7 @@ pub enum ScanMode {
     Following,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ScanPlan {
     pub id: u64,
     /// An index into the tables.
@@ -111,16 +153,37 @@ pub struct EnrichTarget {
 }
 
 /// An error that is caused by the user's query.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct QueryError {
     pub message: String,
     /// The line and column, counted in characters from 1.
     pub position: Option<(u64, u64)>,
+    /// The value at which it failed, so that the server can name a record that has it.
+    pub value: Option<String>,
 }
 
 impl QueryError {
     pub fn new(message: impl ToString) -> Self {
-        Self { message: message.to_string(), position: None }
+        Self { message: message.to_string(), position: None, value: None }
+    }
+
+    pub fn with_value(self, value: &str) -> Self {
+        Self { value: Some(value.to_owned()), ..self }
+    }
+}
+
+impl std::error::Error for QueryError {}
+
+pub fn out_of_memory(limit: Size) -> String {
+    format!("the query needs more memory than the limit of {limit} (sql.memory)")
+}
+
+/// The start of a value, for an error's message.
+pub fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 80;
+    match text.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
     }
 }
 

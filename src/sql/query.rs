@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,18 +16,27 @@ use metrics::{Gauge, gauge};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout_at};
+use tracing::Instrument;
 
 use super::open_table::{OpenTable, TableOptions};
 use super::pool::{RequestSender, Worker};
-use super::protocol::{StreamName, TableName, WorkerRequest, WorkerResponse};
+use super::protocol::{
+    QueryError, QueryRequest, StreamName, TableName, WorkerRequest, WorkerResponse,
+};
+use super::query_log::QueryLog;
 use super::scan::{Reader, Scan};
-use super::stopwatch::Stopwatch;
-use super::{Engine, Request, ResultHead, SqlError, enrich};
+use super::{Engine, Request, ResultHead, SqlError, enrich, offender};
 use crate::streams::Stream;
 
 /// The wait for field discovery ends this long before the deadline, so that the client gets its
 /// specific error instead of a general timeout.
 const DISCOVERY_MARGIN: Duration = Duration::from_millis(20);
+/// The first rows are held back this long, or up to this size, so that a query that fails soon
+/// after them still gets its status and its error.
+const HOLD_ROWS_FOR: Duration = Duration::from_millis(500);
+const HOLD_ROWS_BYTES: usize = 1 << 20;
+/// How long a failed query looks for a record with the value that it failed at.
+const OFFENDER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a queued query looks for a stalled client to disconnect.
 const EVICTION_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -44,6 +54,7 @@ pub struct Query<'a> {
     /// asked for.
     readers: HashMap<u64, (Arc<Semaphore>, AbortHandle)>,
     tasks: JoinSet<Result<(), SqlError>>,
+    records_read: Arc<AtomicU64>,
 }
 
 /// Counts a query as admitted, running or following, in both the limit and its gauge.
@@ -62,27 +73,24 @@ impl<'a> Query<'a> {
         chunks: mpsc::Sender<Option<Bytes>>,
     ) {
         let mut head_sender = Some(head_sender);
-        let mut stopwatch = Stopwatch::start();
+        let mut log = QueryLog::start(&request);
         let run = async {
-            Self::begin(engine, request)
-                .await?
-                .stream_rows(&mut head_sender, &chunks, &mut stopwatch)
-                .await
+            let query = Self::begin(engine, request, log.records_read.clone()).await?;
+            query.stream_rows(&mut head_sender, &chunks, &mut log).await
         };
         let outcome = run.await;
-        stopwatch.stop(outcome.as_ref().err());
+        log.stop(outcome.as_ref().err());
         match (outcome, head_sender) {
             (Ok(()), _) => drop(chunks.send(None).await),
             (Err(error), Some(head_sender)) => drop(head_sender.send(Err(error))),
-            (Err(error), None) => {
-                tracing::info!(%error, "a query failed after its first row, and its response is aborted")
-            }
+            // The channel closes without its end mark, which aborts the response.
+            (Err(_), None) => {}
         }
     }
 
     pub async fn enrich(engine: &'a Engine, request: Request) -> Result<String, SqlError> {
         let sql = request.sql.clone();
-        let mut query = Self::begin(engine, request).await?;
+        let mut query = Self::begin(engine, request, Arc::default()).await?;
         match query.next().await? {
             (WorkerResponse::EnrichTargets(targets), _) => {
                 engine.workers.release(query.worker);
@@ -92,8 +100,13 @@ impl<'a> Query<'a> {
         }
     }
 
-    async fn begin(engine: &'a Engine, request: Request) -> Result<Self, SqlError> {
-        let Request { streams, sql, set, uses_indexes, has_tombstones, format } = request;
+    async fn begin(
+        engine: &'a Engine,
+        request: Request,
+        records_read: Arc<AtomicU64>,
+    ) -> Result<Self, SqlError> {
+        let Request { streams, sql, params, set, uses_indexes, has_tombstones, output, .. } =
+            request;
         let limits = &engine.config.sql;
         let deadline = Instant::now() + limits.timeout.0;
         let busy = || {
@@ -114,10 +127,8 @@ impl<'a> Query<'a> {
             stream: stream.name.clone(),
             topic: stream.topic.name.to_string(),
         });
-        worker
-            .requests
-            .send(WorkerRequest::Query { sql, format, streams: names.collect() }, Vec::new())
-            .await;
+        let query = QueryRequest { sql, params, output, streams: names.collect() };
+        worker.requests.send(WorkerRequest::Query(query), Vec::new()).await;
         Ok(Self {
             engine,
             worker,
@@ -129,16 +140,17 @@ impl<'a> Query<'a> {
             scans: HashMap::new(),
             readers: HashMap::new(),
             tasks: JoinSet::new(),
+            records_read,
         })
     }
 
-    /// Forwards the worker's rows to the client. The head is sent only with the first row, so that
+    /// Forwards the worker's rows to the client. The head is sent only with the first rows, so that
     /// an early failure still gets its own HTTP status.
     async fn stream_rows(
         mut self,
         head_sender: &mut Option<HeadSender>,
         chunks: &mpsc::Sender<Option<Bytes>>,
-        stopwatch: &mut Stopwatch,
+        log: &mut QueryLog,
     ) -> Result<(), SqlError> {
         let head = match self.next().await? {
             (WorkerResponse::Planned { format, is_following }, _) => {
@@ -160,42 +172,72 @@ impl<'a> Query<'a> {
                 "weir_queries_following",
             )];
             self.deadline = None;
-            stopwatch.outcome = None;
+            log.start_following();
         }
-        let scans: Vec<_> = self.scans.values().cloned().collect();
-        let mut send_head = || {
-            if let Some(head_sender) = head_sender.take() {
-                let records_undecodable = scans.iter().map(|scan| scan.undecodable()).sum();
-                let _ = head_sender.send(Ok(ResultHead { records_undecodable, ..head }));
-            }
-        };
-        if self.deadline.is_none() {
-            send_head();
+        let mut rows = Vec::new();
+        let mut is_done = !head.is_following && self.hold_first_rows(&mut rows).await?;
+        if let Some(head_sender) = head_sender.take() {
+            let records_undecodable = self.scans.values().map(|scan| scan.undecodable()).sum();
+            let _ = head_sender.send(Ok(ResultHead { records_undecodable, ..head }));
         }
         loop {
-            match self.next().await? {
-                (WorkerResponse::Rows, rows) => {
-                    send_head();
-                    let _ =
-                        with_deadline(self.deadline, self.engine, chunks.send(Some(rows))).await?;
-                }
-                (WorkerResponse::Done, _) => {
-                    send_head();
-                    self.engine.workers.release(self.worker);
-                    return Ok(());
-                }
-                // The worker is not reused, because parts of the query may still be running.
-                (WorkerResponse::Failed(error), _) => return Err(error.into()),
-                (response, _) => return Err(self.into_error(response)),
+            for rows in rows.drain(..) {
+                let _ = with_deadline(self.deadline, self.engine, chunks.send(Some(rows))).await?;
             }
+            if is_done {
+                self.engine.workers.release(self.worker);
+                return Ok(());
+            }
+            let response = self.next().await?;
+            is_done = self.take_rows(response, &mut rows).await?;
         }
+    }
+
+    /// Returns whether the query is done.
+    async fn hold_first_rows(&mut self, rows: &mut Vec<Bytes>) -> Result<bool, SqlError> {
+        let mut response = self.next().await?;
+        let until = Instant::now() + HOLD_ROWS_FOR;
+        while !self.take_rows(response, rows).await? {
+            if rows.iter().map(Bytes::len).sum::<usize>() >= HOLD_ROWS_BYTES {
+                return Ok(false);
+            }
+            let Ok(next) = timeout_at(until, self.next()).await else { return Ok(false) };
+            response = next?;
+        }
+        Ok(true)
+    }
+
+    /// Returns whether the query is done. After an error the worker is not reused, because parts of
+    /// the query may still be running.
+    async fn take_rows(
+        &mut self,
+        (response, payload): (WorkerResponse, Bytes),
+        rows: &mut Vec<Bytes>,
+    ) -> Result<bool, SqlError> {
+        match response {
+            WorkerResponse::Rows => {
+                rows.push(payload);
+                Ok(false)
+            }
+            WorkerResponse::Done => Ok(true),
+            WorkerResponse::Failed(error) => Err(self.with_offender(error).await.into()),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    async fn with_offender(&mut self, mut error: QueryError) -> QueryError {
+        let Some(value) = &error.value else { return error };
+        self.tasks.abort_all();
+        let search = offender::find(self.scans.values().cloned().collect(), value);
+        if let Ok(Some(place)) = tokio::time::timeout(OFFENDER_TIMEOUT, search).await {
+            error.message += &format!(". The value is in {place}");
+        }
+        error
     }
 
     /// Turns a failure or an unexpected message from the worker into an error.
     fn into_error(self, response: WorkerResponse) -> SqlError {
-        let WorkerResponse::Failed(mut error) = response else {
-            return SqlError::Engine("it spoke out of turn".to_owned());
-        };
+        let WorkerResponse::Failed(mut error) = response else { return out_of_turn() };
         // A column may be unknown because the records that have it cannot be decoded.
         for table in &self.tables {
             if let Some(record) = table.stream.sidecar.scanner.last_undecodable() {
@@ -228,7 +270,9 @@ impl<'a> Query<'a> {
                     WorkerResponse::NeedsTables(wanted) => self.open_tables(&wanted).await?,
                     WorkerResponse::Scan(plan) => {
                         let table = self.tables[plan.table].clone();
-                        self.scans.insert(plan.id, Arc::new(Scan::plan(table, plan).await?));
+                        let (id, records_read) = (plan.id, self.records_read.clone());
+                        self.scans
+                            .insert(id, Arc::new(Scan::plan(table, plan, records_read).await?));
                     }
                     WorkerResponse::Pull { reader, scan, lane } => self.pull(reader, scan, lane),
                     WorkerResponse::Close { reader } => {
@@ -266,16 +310,16 @@ impl<'a> Query<'a> {
         let (demand, _) = self.readers.entry(id).or_insert_with(|| {
             let demand = Arc::new(Semaphore::new(0));
             let reader = Reader::new(scan.clone(), lane);
-            let task = self.tasks.spawn(send_batches(
-                reader,
-                id,
-                demand.clone(),
-                self.worker.requests.clone(),
-            ));
+            let send = send_batches(reader, id, demand.clone(), self.worker.requests.clone());
+            let task = self.tasks.spawn(send.in_current_span());
             (demand, task)
         });
         demand.add_permits(1);
     }
+}
+
+fn out_of_turn() -> SqlError {
+    SqlError::Engine("its worker sent an unexpected message".to_owned())
 }
 
 async fn wait_to_run(engine: &Engine) -> Option<SemaphorePermit<'_>> {

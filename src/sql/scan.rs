@@ -10,7 +10,8 @@ use datafusion::arrow::array::RecordBatch;
 use super::decode::Decoder;
 use super::open_table::{self, OpenTable};
 use super::protocol::{ScanMode, ScanPlan};
-use super::{QueryError, Set, SqlError, table};
+use super::table::{self, Column, Origin};
+use super::{QueryError, Set, SqlError};
 use crate::event::{Event, Path};
 use crate::log::{LogError, Offset, OffsetSet, Partition, Record, Step, TopicSnapshot};
 use crate::sidecar::state::{Keep, KeptOffsets, StateSkip};
@@ -31,6 +32,8 @@ pub struct Scan {
     pub selection: Selection,
     /// How many of the records read so far could not be decoded.
     undecodable: Arc<AtomicU64>,
+    /// By all the query's scans.
+    records_read: Arc<AtomicU64>,
 }
 
 /// Reads one lane of a scan.
@@ -57,13 +60,18 @@ struct Slice {
     has_tombstones: bool,
     decoder: Decoder,
     rows_left: usize,
+    records_read: u64,
     scanner: Arc<RecordScanner>,
     undecodable: Arc<AtomicU64>,
     failure: Option<QueryError>,
 }
 
 impl Scan {
-    pub async fn plan(table: Arc<OpenTable>, plan: ScanPlan) -> Result<Self, SqlError> {
+    pub async fn plan(
+        table: Arc<OpenTable>,
+        plan: ScanPlan,
+        records_read: Arc<AtomicU64>,
+    ) -> Result<Self, SqlError> {
         let mut within = table.offsets_matching(&plan.predicate).await?;
         if plan.mode == ScanMode::Following {
             if table.set == Set::Cold {
@@ -80,11 +88,35 @@ impl Scan {
         let wanted = Arc::new(table::wanted(&plan.columns, &table.stream.sidecar.scanner.filter));
         let selection = table.select(&plan.predicate, within).await?;
         table.check_readable(&selection)?;
-        let scan = Self { table, plan, wanted, selection, undecodable: Arc::default() };
+        let scan =
+            Self { table, plan, wanted, selection, undecodable: Arc::default(), records_read };
         if scan.plan.mode == ScanMode::Following {
             scan.reject_gaps()?;
         }
         Ok(scan)
+    }
+
+    /// The same records in one lane, with the partition and the offset as two more columns.
+    pub fn with_positions(&self) -> Self {
+        let mut plan = ScanPlan { limit: None, mode: ScanMode::Parallel(1), ..self.plan.clone() };
+        let positions = [Origin::Partition, Origin::Offset];
+        plan.columns.extend(positions.map(|origin| Column {
+            name: String::new(),
+            origin,
+            is_hidden: true,
+        }));
+        Self {
+            table: self.table.clone(),
+            plan,
+            wanted: self.wanted.clone(),
+            selection: self.selection.clone(),
+            undecodable: Arc::default(),
+            records_read: self.records_read.clone(),
+        }
+    }
+
+    pub fn stream_name(&self) -> &str {
+        &self.table.stream.name
     }
 
     pub fn undecodable(&self) -> u64 {
@@ -196,6 +228,9 @@ impl Reader {
         }
         let (mut slice, outcome) =
             self.topic_reader.read(&self.snapshot, ranges, &self.options, slice).await;
+        self.scan
+            .records_read
+            .fetch_add(std::mem::take(&mut slice.records_read), Ordering::Relaxed);
         if let Err(error) = outcome {
             self.recover(error, &mut slice.selection).await?;
         }
@@ -307,6 +342,7 @@ impl Slice {
             has_tombstones,
             decoder,
             rows_left,
+            records_read: 0,
             scanner,
             undecodable,
             failure: None,
@@ -331,6 +367,7 @@ impl Slice {
 impl Sink for Slice {
     fn take(&mut self, step: Step) -> ControlFlow<()> {
         let is_selected = self.selection.advance(&step);
+        self.records_read += u64::from(is_selected && step.record.is_some());
         if is_selected
             && let Some(record) = step.record
             && self.kept.contains(step.partition, record.offset)

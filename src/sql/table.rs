@@ -8,7 +8,8 @@ use datafusion::arrow::datatypes::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::event::schema::{Schema, Type};
+use super::types::{UTC, arrow_type, type_name};
+use crate::event::schema::{PinnedType, Primitive, Schema, Type};
 use crate::event::{Path, RecordFilter};
 use crate::sidecar::index::Definition;
 use crate::topic::{FieldNeed, Wanted};
@@ -16,7 +17,6 @@ use crate::topic::{FieldNeed, Wanted};
 pub const PARTITION: &str = "kafka_partition";
 pub const OFFSET: &str = "kafka_offset";
 pub const TIMESTAMP: &str = "kafka_timestamp";
-pub const UTC: &str = "+00:00";
 const KEY: &str = "kafka_key";
 const HEADERS: &str = "kafka_headers";
 const TOMBSTONE: &str = "kafka_tombstone";
@@ -59,17 +59,21 @@ pub enum Origin {
 
 impl Table {
     pub fn has_dotted_names(&self) -> bool {
-        fn has_dot(name: &str, kind: &Type) -> bool {
-            name.contains('.')
-                || matches!(kind, Type::Struct(fields) if fields.iter().any(|(name, kind)| has_dot(name, kind)))
-        }
-        self.columns.iter().any(
-            |column| matches!(&column.origin, Origin::Field(name, kind) if has_dot(name, kind)),
-        )
+        let has_dot = |name: &String| name.contains('.');
+        let has_dotted_member = |kind: &Type| match kind {
+            Type::Map { .. } => true,
+            _ => kind.members().iter().any(|(name, _)| has_dot(name)),
+        };
+        self.columns.iter().any(|column| has_dot(&column.name)) || self.has_type(&has_dotted_member)
+    }
+
+    /// Whether the test holds for a type in any column.
+    pub fn has_type(&self, test: &impl Fn(&Type) -> bool) -> bool {
+        self.columns.iter().filter_map(Column::field_type).any(|kind| kind.any(test))
     }
 }
 
-pub fn columns(schema: &Schema) -> Vec<Column> {
+pub fn columns(schema: &Schema, pinned: &[PinnedType]) -> Vec<Column> {
     let built_in = [
         (PARTITION, Origin::Partition),
         (OFFSET, Origin::Offset),
@@ -81,7 +85,7 @@ pub fn columns(schema: &Schema) -> Vec<Column> {
     let built_in: Vec<_> = built_in
         .map(|(name, origin)| Column { name: name.to_owned(), origin, is_hidden: false })
         .collect();
-    let fields = schema.columns();
+    let fields = schema.sql_columns(pinned);
     let columns = fields.iter().map(|(field, kind)| {
         let mut name = field.clone();
         // Add underscores to a field that has the name of a built-in column, so both are visible.
@@ -118,7 +122,7 @@ pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
                 }
             }
             Type::Array(element) => add(path, element, needs),
-            kind => needs.push(FieldNeed { path, is_verbatim: *kind == Type::Mixed }),
+            kind => needs.push(FieldNeed { path, is_verbatim: needs_original(kind) }),
         }
     }
     let mut needs: Vec<_> = gate
@@ -137,17 +141,21 @@ pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
     Wanted { skips_envelope: !needs_envelope, members: (!has(Origin::Others)).then_some(needs) }
 }
 
+/// Whether the archive's typed columns may have lost something that the type keeps.
+fn needs_original(kind: &Type) -> bool {
+    match kind {
+        Type::Mixed(_) => !kind.is_strings(),
+        Type::Map { .. } => true,
+        // A double would round the digits of a decimal or an epoch time.
+        Type::Converted(conversion) => conversion.to != Primitive::Double,
+        _ => false,
+    }
+}
+
 impl Column {
     /// Returns the name that Spark uses for the column's type.
     pub fn type_name(&self) -> String {
-        match &self.origin {
-            Origin::Field(_, kind) => kind.to_string(),
-            Origin::Others | Origin::Key => "string".to_owned(),
-            Origin::Partition | Origin::Offset => "bigint".to_owned(),
-            Origin::Timestamp => "timestamp".to_owned(),
-            Origin::Headers => "map<string,string>".to_owned(),
-            Origin::Tombstone => "boolean".to_owned(),
-        }
+        type_name(self.field().data_type())
     }
 
     pub fn field_type(&self) -> Option<&Type> {
@@ -180,19 +188,4 @@ pub fn headers_builder() -> MapBuilder<StringBuilder, StringBuilder> {
 
 pub fn arrow_schema(columns: &[Column]) -> SchemaRef {
     Arc::new(ArrowSchema::new(columns.iter().map(Column::field).collect::<Fields>()))
-}
-
-pub fn arrow_type(kind: &Type) -> DataType {
-    match kind {
-        Type::Text | Type::Time | Type::Mixed => DataType::Utf8,
-        Type::BigInt => DataType::Int64,
-        Type::Double => DataType::Float64,
-        Type::Boolean => DataType::Boolean,
-        Type::Struct(fields) => DataType::Struct(arrow_fields(fields)),
-        Type::Array(element) => DataType::new_list(arrow_type(element), true),
-    }
-}
-
-pub fn arrow_fields(fields: &[(String, Type)]) -> Fields {
-    fields.iter().map(|(name, kind)| Field::new(name, arrow_type(kind), true)).collect()
 }

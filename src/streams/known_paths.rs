@@ -1,27 +1,28 @@
 //! Which paths a request to `articles` may name: the schema's, the configured ones, and those
-//! found in the stream.
+//! found in the stream. A filter must not compare one that holds an object.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::articles::{self, StreamProfile};
 use crate::config::Config;
-use crate::event::Path;
 use crate::event::schema::{Occurrence, Schema};
-use crate::sidecar::{Job, Progress, Sidecar};
-use crate::spelling::nearest;
+use crate::event::{Filter, Path};
+use crate::sidecar::Sidecar;
+use crate::spelling::hint;
 use crate::topic::Topic;
 
 /// How long a request waits for discovery to reach the log's end.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "\"{path}\" is not in the article schema, in extra_fields or in the stream; the nearest is \"{nearest}\""
-)]
-pub struct UnknownPath {
-    path: String,
-    nearest: String,
+pub enum PathProblem {
+    #[error("\"{path}\" is not in the article schema, in extra_fields or in the stream{hint}")]
+    Unknown { path: String, hint: String },
+    #[error(
+        "filters: \"{path}\" holds an object, which no value can be compared with; filter on one of its members, such as \"{member}\", or use the op exists"
+    )]
+    ComparesObject { path: String, member: String },
 }
 
 pub struct KnownPaths {
@@ -56,47 +57,79 @@ impl KnownPaths {
         &self,
         topic: &Topic,
         sidecar: &Sidecar,
-        paths: impl Iterator<Item = &Path>,
-    ) -> Result<(), UnknownPath> {
-        let is_declared = |path: &String| {
-            // A name from Wikimedia's Avro would match nothing, even under an open object.
-            let is_public = !self.may_be_avro || articles::public_path(path).as_ref() == Some(path);
-            path.is_empty()
-                || self.declared.contains(path)
-                || (is_public && self.open.iter().any(|prefix| path.starts_with(prefix)))
+        fields: &[Path],
+        filter: &Filter,
+    ) -> Result<(), PathProblem> {
+        let mut undeclared = dotted(fields.iter().chain(filter.paths()));
+        undeclared.retain(|path| !self.is_declared(path));
+        let compared = dotted(filter.compared_paths());
+        let check = |found: &Schema| -> Result<(), PathProblem> {
+            undeclared.iter().try_for_each(|path| self.check_is_found(path, found))?;
+            compared.iter().try_for_each(|path| self.check_is_comparable(path, found))
         };
-        let undeclared: Vec<String> = paths
-            .filter(|path| !path.is_in_envelope())
-            .map(Path::dotted)
-            .filter(|path| !is_declared(path))
-            .collect();
-        if undeclared.is_empty() {
+
+        // Most requests pass by what is known already, and need not wait for the log.
+        let known = topic.status().live.and_then(|live| sidecar.progress(&live.snapshot));
+        let first_outcome = match known {
+            Some(progress) => check(progress.schema()),
+            None => check(&Schema::default()),
+        };
+        if first_outcome.is_ok() {
             return Ok(());
         }
         // If the log is away, opening the subscription will say so.
         let Ok(topic) = topic.refresh().await else { return Ok(()) };
-        let unknown = |progress: &Progress| {
-            undeclared
-                .iter()
-                .find(|path| progress.schema().find(path) == Occurrence::Never)
-                .cloned()
-        };
-        if sidecar.progress(&topic).is_some_and(|progress| unknown(&progress).is_none()) {
+        let job = sidecar.schema_job();
+        match sidecar.wait_for_job(&job, &topic, DISCOVERY_TIMEOUT).await {
+            Some(progress) if progress.has_reached(&job, &topic) && topic.all_offsets().is_ok() => {
+                check(progress.schema())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_declared(&self, path: &str) -> bool {
+        // A name from Wikimedia's Avro would match nothing, even under an open object.
+        let is_public = !self.may_be_avro || articles::public_path(path).as_deref() == Some(path);
+        path.is_empty()
+            || self.declared.contains(path)
+            || (is_public && self.open.iter().any(|prefix| path.starts_with(prefix)))
+    }
+
+    fn check_is_found(&self, path: &str, found: &Schema) -> Result<(), PathProblem> {
+        if found.find(path) != Occurrence::Never {
             return Ok(());
         }
-        let progress = sidecar.wait_for_job(&Job::Schema, &topic, DISCOVERY_TIMEOUT).await;
-        let complete = progress.filter(|progress| {
-            progress.has_reached(&Job::Schema, &topic) && topic.all_offsets().is_ok()
-        });
-        let Some((path, progress)) =
-            complete.and_then(|progress| Some((unknown(&progress)?, progress)))
-        else {
-            return Ok(());
-        };
-        let found = progress.schema().paths();
-        let meant = articles::public_path(&path).unwrap_or_else(|| path.clone());
-        let nearest =
-            nearest(&meant, self.declared.iter().chain(&found).map(String::as_str)).to_owned();
-        Err(UnknownPath { path, nearest })
+        let meant = articles::public_path(path).unwrap_or_else(|| path.to_owned());
+        let found = found.paths();
+        let hint = hint(&meant, self.declared.iter().chain(&found).map(String::as_str));
+        Err(PathProblem::Unknown { path: path.to_owned(), hint })
     }
+
+    /// What the stream has at the path overrules the article schema.
+    fn check_is_comparable(&self, path: &str, found: &Schema) -> Result<(), PathProblem> {
+        let is_object = match found.find(path) {
+            Occurrence::Occurs => found.holds_only_objects(path),
+            Occurrence::Never => self.schema.holds_only_objects(path),
+            Occurrence::Unlisted => false,
+        };
+        if !is_object {
+            return Ok(());
+        }
+        let member = scalar_member(self.schema, path).or_else(|| scalar_member(found, path));
+        let member = member.unwrap_or_else(|| format!("{path}.NAME"));
+        Err(PathProblem::ComparesObject { path: path.to_owned(), member })
+    }
+}
+
+/// Leaves out the record's key and headers, which no schema describes.
+fn dotted<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<String> {
+    paths.filter(|path| !path.is_in_envelope()).map(Path::dotted).collect()
+}
+
+/// The first path under `object` that a filter can compare.
+fn scalar_member(schema: &Schema, object: &str) -> Option<String> {
+    let prefix = format!("{object}.");
+    let mut paths = schema.paths().into_iter();
+    paths.find(|path| path.starts_with(&prefix) && !schema.holds_only_objects(path))
 }

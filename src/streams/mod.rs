@@ -15,12 +15,12 @@ use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 
 use self::known_paths::KnownPaths;
-pub use self::known_paths::UnknownPath;
+pub use self::known_paths::PathProblem;
 pub use self::publish::{EventProblem, PublishError, Routing};
 use crate::articles;
 use crate::config::{Config, ConfigError, DEFAULT_PARTITIONS, StreamConfig};
-use crate::event::Path;
-use crate::event::schema::Schema;
+use crate::event::schema::{PinnedType, Schema};
+use crate::event::{Filter, Path};
 use crate::feed::{Feed, FeedContext};
 use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
 use crate::sidecar::index::Transformer;
@@ -48,6 +48,7 @@ pub struct Stream {
     pub reader: TopicReader,
     pub feed: Arc<Feed>,
     pub sidecar: Arc<Sidecar>,
+    pub pinned_types: Vec<PinnedType>,
     config: Arc<Config>,
     log: Arc<dyn Log>,
     /// Only `articles` has a schema to check paths against.
@@ -211,6 +212,7 @@ impl Streams {
 
     fn serve(&self, name: &str, topic_name: &str) -> Result<(), LogError> {
         let filter = standing::filter(&self.config, name).map_err(refused)?;
+        let pinned_types = pinned_types(&self.config, name).map_err(refused)?;
         let mut siblings = self.all();
         siblings.retain(|other| *other.topic.name == *topic_name);
         let topic = match siblings.first() {
@@ -252,6 +254,7 @@ impl Streams {
             topic,
             reader,
             sidecar,
+            pinned_types,
             config: self.config.clone(),
             log: self.log.clone(),
             round_robin: AtomicU32::new(0),
@@ -285,13 +288,23 @@ impl Stream {
         }
     }
 
-    /// Catches a mistyped path, which would otherwise silently select nothing.
-    pub async fn check_paths(&self, paths: impl Iterator<Item = &Path>) -> Result<(), UnknownPath> {
+    /// Catches a mistyped path or a compared object, which would silently select nothing.
+    pub async fn check_paths(&self, fields: &[Path], filter: &Filter) -> Result<(), PathProblem> {
         match &self.known_paths {
-            Some(known) => known.check(&self.topic, &self.sidecar, paths).await,
+            Some(known) => known.check(&self.topic, &self.sidecar, fields, filter).await,
             None => Ok(()),
         }
     }
+}
+
+fn pinned_types(config: &Config, stream: &str) -> Result<Vec<PinnedType>, ConfigError> {
+    let columns = config.streams.get(stream).into_iter().flat_map(|stream| &stream.columns);
+    let parse = |(path, kind): (&String, &String)| {
+        PinnedType::parse(path, kind).map_err(|problem| {
+            ConfigError::new(format!("streams.{stream}.columns.{path}"), problem)
+        })
+    };
+    columns.map(parse).collect()
 }
 
 fn refused(error: ConfigError) -> LogError {

@@ -1,8 +1,10 @@
 //! Whole records, copied out of a reader so that they can be kept and shared.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::event::Event;
+use crate::event::schema::Declared;
 use crate::log::{
     Cut, DecodeErrorKind, Epoch, Headers, Offset, Partition, Record, Step, Undecoded,
 };
@@ -33,6 +35,7 @@ struct StoredRecord {
     value: Option<Range<usize>>,
     headers: Range<usize>,
     undecoded: Option<Box<Undecoded>>,
+    declared: Option<Arc<Declared>>,
 }
 
 /// Turns a reader's steps into blocks, in their order of arrival.
@@ -104,6 +107,7 @@ impl Block {
             headers: Headers(bytes(&stored.headers)),
             undecoded: stored.undecoded.as_deref(),
             members: &[],
+            declared: stored.declared.as_ref(),
         }
     }
 
@@ -122,6 +126,7 @@ impl Block {
             key_json: record.key_json.map(&mut copy),
             value: record.value.map(&mut copy),
             undecoded: record.undecoded.cloned().map(Box::new),
+            declared: record.declared.cloned(),
         });
     }
 

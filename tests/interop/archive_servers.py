@@ -7,8 +7,9 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,17 @@ class Server:
             self._process.send_signal(self.stop_signal)
             self._process.wait()
             self._process = None
+
+
+def run(kind: Callable[[Path], Server]) -> Iterator[Server]:
+    """The body of a fixture: a server in a folder of its own, which is not started yet."""
+    # Not under pytest's own folder, which is closed to the user that PostgreSQL runs as.
+    with tempfile.TemporaryDirectory(prefix="weir-interop.") as home:
+        server = kind(Path(home))
+        try:
+            yield server
+        finally:
+            server.stop()
 
 
 class SeaweedFS(Server):

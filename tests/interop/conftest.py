@@ -6,7 +6,7 @@ import pytest
 from harness import CACHE, ROOT, Weir
 
 # Markers of tests that run only with the option of the same name.
-OPTIONAL = {"spark": "Spark", "old_brokers": "Kafka 2.7 and 3.7"}
+OPTIONAL = {"spark": "Spark", "trino": "Trino", "old_brokers": "Kafka 2.7 and 3.7"}
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,7 @@
 """PyIceberg reads an archive in a local directory."""
 
 import json
+from functools import partial
 
 import pytest
 from archives import (
@@ -14,6 +15,8 @@ from archives import (
     rows_of,
     wait_archived,
 )
+from awkward_fields import NAMED, SUBSTITUTES, weirs_answers, write_awkward
+from pyiceberg.expressions import EqualTo
 from pyiceberg.transforms import DayTransform
 from topics import new_topic
 
@@ -158,10 +161,14 @@ def test_a_changed_type_loses_no_value(archive, weir, topic):
 
     rows = by_id(table)
     assert [rows[n]["total"] for n in (1, 2, 3)] == [5, None, 7]
+    assert [rows[n]["total__double"] for n in (1, 2, 3)] == [None, 5.5, 7]
     assert [rows[n]["tags"] for n in (1, 2, 3)] == [["a"], None, ["b"]]
+    assert [rows[n]["tags__string"] for n in (1, 2, 3)] == [None, '{"a":1}', '["b"]']
+    assert rows[2]["customer"] == {"zip": None, "zip__string": "N-150"}
+    assert rows[3]["customer__string"] == "Ada"
+    assert table.schema().find_field("total__double").doc == 'Holds the field "total"'
     assert untyped(rows[1]) == []
-    assert sorted(untyped(rows[2])) == ["customer.zip", "tags", "total"]
-    assert untyped(rows[3]) == ["customer"]
+    assert {"customer.zip", "tags", "total", "total__double"} < set(untyped(rows[2]))
     assert records_of(table) == topic.records
 
     everything = "SELECT * FROM orders ORDER BY id"
@@ -170,3 +177,52 @@ def test_a_changed_type_loses_no_value(archive, weir, topic):
     expire(weir, "orders", topic)
     assert query(weir, everything, "COLD") == hot
     assert replay(weir, "orders", topic) == lines
+
+
+def test_a_field_without_one_type_is_text(archive):
+    scores = {f"user{n}": n for n in range(201)}
+    archive([{"id": 1, "name": "Ada", "later": None}])
+    table = archive([{"id": 2, "name": 5, "later": 2, "list": [1, "a"], "scores": scores}])
+
+    row = by_id(table)[2]
+    assert (row["name"], row["later"], row["list"]) == ("5", 2, ["1", "a"])
+    assert json.loads(row["scores"]) == scores
+    assert sorted(untyped(row)) == ["list", "name", "scores"]
+
+
+def test_a_rounded_number_is_marked(archive):
+    table = archive(
+        [b'{"id":1,"total":0.30000000000000004}', b'{"id":2,"total":1.0000000000000000001}']
+    )
+
+    rows = by_id(table)
+    assert (rows[1]["total"], untyped(rows[1])) == (0.1 + 0.2, [])
+    assert (rows[2]["total"], untyped(rows[2])) == (1, ["total"])
+
+
+def test_unusual_names_have_columns(weir, topic, tmp_path):
+    write_awkward(weir, "orders", topic)
+    table = local_table(tmp_path / "archive", "orders")
+
+    for field, value in NAMED.items():
+        column = SUBSTITUTES.get(field, field)
+        found = table.scan(EqualTo(column, value), selected_fields=("id", column)).to_arrow()
+        assert found.to_pylist() == [{"id": 2, column: value}]
+    assert by_id(table)[2]["http"] == {"X-Id": 2}
+    assert table.schema().find_field("log_level").doc == 'Holds the field "log.level"'
+    hot = weirs_answers(partial(query, weir), "orders")
+    assert weirs_answers(partial(query, weir, which="COLD"), "orders") == hot
+
+    # The dropped column keeps earlier releases from reading these.
+    assert any("weir_fence" in schema.column_names for schema in table.schemas().values())
+    assert "weir_fence" not in table.schema().column_names
+
+
+def test_nested_fields_leave_room_for_shallow_ones(archive):
+    wide = {f"f{n}": n for n in range(150)}
+    archive([{"id": 1, "deep": dict.fromkeys("abcd", wide), "user": {"id": 7}, "created_at": "x"}])
+    table = archive([{"id": 2, "updated_at": "y", "owner": {"id": 8}}])
+
+    rows = by_id(table)
+    assert (rows[1]["created_at"], rows[1]["user"], rows[1]["deep"]["a"]) == ("x", {"id": 7}, wide)
+    assert (rows[2]["updated_at"], rows[2]["owner"]) == ("y", '{"id":8}')

@@ -2,17 +2,15 @@
 
 import sqlite3
 import subprocess
-import tempfile
 import time
 import uuid
 from contextlib import closing
 from http.client import IncompleteRead
-from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 import pytest
-from archive_servers import PostgreSQL, SeaweedFS
+from archive_servers import PostgreSQL, SeaweedFS, run
 from archives import (
     NO_HEARTBEAT,
     NO_RING,
@@ -38,16 +36,6 @@ ICEBERG_JARS = (
     "org.xerial:sqlite-jdbc:3.54.1.0",
     "org.postgresql:postgresql:42.7.15",
 )
-
-
-def run(kind):
-    # Not under pytest's own folder, which is closed to the user that PostgreSQL runs as.
-    with tempfile.TemporaryDirectory(prefix="weir-interop.") as home:
-        server = kind(Path(home))
-        try:
-            yield server
-        finally:
-            server.stop()
 
 
 @pytest.fixture(scope="module")

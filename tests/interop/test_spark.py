@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from urllib.error import HTTPError
 
 import pytest
@@ -22,6 +23,7 @@ from archives import (
     subscribe,
     wait_archived,
 )
+from awkward_fields import check_awkward, weirs_answers, write_awkward
 from harness import eventually
 from spark import Spark
 from topics import new_topic
@@ -46,7 +48,7 @@ def write_orders(topic, count, day):
             "name": f"order {n}",
             "total": n % 100 + 0.25,
             "paid": n % 4 > 0,
-            # Spark could neither compact nor delete if these became columns.
+            # Spark could neither compact nor delete if columns had these names.
             "_file": "orders.csv",
             "_deleted": False,
             "customer": {"address": address} | ({"level": n % 5} if day else {}),
@@ -110,6 +112,21 @@ def test_spark_gives_weirs_rows(weir, spark, topic):
     rows = spark.sql(enriched)
     assert [row["id"] for row in rows] == [2500]
     assert rows == query(weir, sql, "COLD")
+
+
+def test_unusual_names_and_siblings_outlast_compaction(start_replica, topic, tmp_path):
+    weir = start_replica("data")
+    write_awkward(weir, "orders", topic)
+    hot = weirs_answers(partial(query, weir), "orders")
+    with closing(Spark(tmp_path / "archive", tmp_path)) as spark:
+        check_awkward(spark.sql, "weir.weir.orders", quote="`", first=0)
+        spark.sql(
+            """CALL weir.system.rewrite_data_files(
+               table => 'weir.weir.orders', options => map('rewrite-all', 'true'))"""
+        )
+        check_awkward(spark.sql, "weir.weir.orders", quote="`", first=0)
+    eventually("weir has noticed", lambda: listed(weir, "orders")["archive"]["files"] == 1)
+    assert weirs_answers(partial(query, weir, which="COLD"), "orders") == hot
 
 
 def test_weir_goes_on_through_maintenance(weir, start_replica, spark, topic, tmp_path):

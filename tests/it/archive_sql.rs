@@ -4,7 +4,7 @@ use crate::support::*;
 
 on_both_logs!(merged_sees_each_record_once_while_all_moves, indexes_and_times_narrow_cold_scans);
 
-/// Members that come late, change their type, grow too large or cannot be columns.
+/// Members that come late, change their type, grow too large or need substitute names.
 fn awkward_value(random: &mut fastrand::Rng, member: usize, round: usize) -> String {
     let usual = [
         "7",
@@ -112,7 +112,8 @@ async fn new_members_and_changed_types_lose_no_value() {
 async fn small_members_are_read_without_the_bodies() {
     let world = Archived::new(Backend::Embedded, 2).await;
     let body = || std::iter::repeat_with(fastrand::alphanumeric).take(20_000).collect::<String>();
-    world.publish("", lines((0..300).map(|n| json!({"page": {"size": n, "body": body()}})))).await;
+    let page = |n| json!({"page": {"size": n, "body": body()}, "@version": 1});
+    world.publish("", lines((0..300).map(page))).await;
     let archived = world.weir.until_archived().await["archive"]["bytes"].as_f64().unwrap();
     assert!(archived < 300.0 * 20_000.0, "bodies are stored once");
 
@@ -120,6 +121,8 @@ async fn small_members_are_read_without_the_bodies() {
         column(&world.weir.rows_in("COLD", "SELECT sum(page.size) FROM events").await.0),
         [44_850]
     );
+    let versions = r#"SELECT sum("@version") FROM events"#;
+    assert_eq!(column(&world.weir.rows_in("COLD", versions).await.0), [300]);
     assert!(world.weir.metric(&["weir_archive_read_bytes_total"]).await < archived / 50.0);
     assert_eq!(
         column(&world.weir.rows_in("COLD", "SELECT sum(length(page.body)) FROM events").await.0),
@@ -222,4 +225,36 @@ async fn sparse_lists_cost_the_archiver_little_memory() {
     assert!(world.weir.peak_resident_mib() < before + 100);
     let sql = "SELECT cardinality(list) FROM events WHERE kafka_offset < 2";
     assert_eq!(column(&world.weir.rows_in("COLD", sql).await.0), [1, 1300]);
+}
+
+#[tokio::test]
+async fn substitute_columns_never_pass_for_fields_of_their_names() {
+    let world = Archived::new(Backend::Embedded, 1).await;
+    // Each is a commit, so the later fields find their names taken.
+    let events = [
+        json!({"price": 10, "log.level": "info", "id": 1, "ID": 2, "items": [{"n": 1}]}),
+        json!({"price": 10.5, "@timestamp": "now", "items": [{"n": 1.5, "a.b": 1}]}),
+        json!({"price__double": 7.5, "log_level": "own", "ID_2": 3, "items": [{"a_b": 2}]}),
+        json!({"price": "free", "log": {"level": "nested"}, "items": [{"n__double": 2.5}]}),
+    ];
+    for event in events {
+        world.publish("", event.to_string()).await;
+        world.weir.until_archived().await;
+    }
+    for (field, values) in [
+        ("price", json!(["10", "10.5", null, "free"])),
+        ("price__double", json!([null, null, 7.5, null])),
+        (r#""@timestamp""#, json!([null, "now", null, null])),
+        (r#""log.level""#, json!(["info", null, null, null])),
+        ("log_level", json!([null, null, "own", null])),
+        (r#""ID_2""#, json!([null, null, 3, null])),
+        ("items[1].n", json!([1.0, 1.5, null, null])),
+        ("items[1].n__double", json!([null, null, null, 2.5])),
+        ("items[1].a_b", json!([null, null, 2, null])),
+    ] {
+        let sql = format!("SELECT {field} AS v FROM events ORDER BY kafka_offset");
+        let cold = world.weir.rows_in("COLD", &sql).await.0;
+        assert_eq!(cold, world.weir.rows(&sql).await, "{sql}");
+        assert_eq!(json!(column(&cold)), values, "{sql}");
+    }
 }

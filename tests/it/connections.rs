@@ -196,3 +196,41 @@ async fn more_clients_than_descriptors_are_refused_quickly_and_weir_recovers() {
     assert_eq!(late.events(1).await[0]["n"], 1);
     assert!(!weir.log().contains("Too many open files"), "{}", weir.log());
 }
+
+#[tokio::test]
+async fn a_head_over_its_limits_gets_the_usual_error_body() {
+    let world = World::new(Backend::Embedded, 1).await;
+    let with_query = |query: String| format!("GET /healthz?{query} HTTP/1.1\r\n\r\n");
+    let with_headers = |headers: String| format!("GET /healthz HTTP/1.1\r\n{headers}\r\n");
+    let long_header = |bytes: usize| with_headers(format!("X: {}\r\n", "x".repeat(bytes)));
+    let within_limits = [
+        with_query("x".repeat(65_000)),
+        long_header(130_000),
+        with_headers("X: y\r\n".repeat(100)),
+    ];
+    for (request, status, code, cause) in [
+        (with_query("x".repeat(66_000)), 414, "uri_too_long", "JSON body"),
+        (with_query("x".repeat(200_000)), 414, "uri_too_long", "64 KiB"),
+        // Each of these becomes three bytes.
+        (with_query(">".repeat(22_000)), 414, "uri_too_long", "64 KiB"),
+        (long_header(132_000), 431, "headers_too_large", "128 KiB"),
+        (with_headers("X: y\r\n".repeat(101)), 431, "headers_too_large", "100 headers"),
+    ] {
+        let mut connection = Connection::open(&world.weir);
+        // Each request of a connection is counted by itself.
+        for earlier in &within_limits {
+            connection.send(earlier);
+            let (status, length) = connection.head();
+            assert_eq!(status, 200);
+            connection.take(length.unwrap());
+        }
+        connection.send(&request);
+        let (found, length) = connection.head();
+        let error: Value = serde_json::from_str(&connection.take(length.unwrap())).unwrap();
+        assert_eq!(
+            (found, &error["status"], &error["code"]),
+            (status, &json!(status), &json!(code))
+        );
+        assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
+    }
+}

@@ -59,7 +59,13 @@ mod settings;
 #[cfg(feature = "sql")]
 mod sql;
 #[cfg(feature = "sql")]
+mod sql_answers;
+#[cfg(feature = "sql")]
 mod sql_limits;
+#[cfg(feature = "sql")]
+mod sql_tools;
+#[cfg(feature = "sql")]
+mod sql_types;
 mod standing;
 mod starting;
 mod state;

@@ -140,3 +140,26 @@ async fn slow_uploads_of_unknown_length_hold_up_nobody() {
     eventually("the upload is stored", async || world.read(json!({"since": 0})).await.len() == 2)
         .await;
 }
+
+#[tokio::test]
+async fn what_is_often_taken_for_json_is_named() {
+    let world = World::new(Backend::Embedded, 1).await;
+    for (body, status, cause) in [
+        ("name,age\nRex,3\n", 400, "line 1: this looks like CSV"),
+        ("\u{feff}id;name\r\n1;Rex\r\n", 400, "line 1: this looks like CSV"),
+        ("\"name\",\"age\"\n\"Rex\",3\n", 422, "line 1: this looks like CSV"),
+        ("{}\n{\"a\": NaN}", 400, "line 2: malformed JSON: JSON has no NaN"),
+        ("{\"a\": [1, nan]}", 400, "no NaN"),
+        ("{\"a\": -Infinity}", 400, "no Infinity"),
+        ("{\"a\": undefined}", 400, "no undefined"),
+        ("{\"a\": None}", 400, "None is null"),
+        ("{\"a\": True}", 400, "lower case"),
+        ("[{'a': 1, 'b': 2}]", 400, "double quotes, not single"),
+        ("{\"a\": 'x'}", 400, "double quotes, not single"),
+        ("{\"a\": 1},{\"a\": 2}", 400, "expected a value"),
+        ("{\"a\": 1, \"b\": }", 400, "expected a value"),
+    ] {
+        let call = world.weir.call("POST", "/api/streams/events/events").body(body);
+        call.expect_error(status, &[cause]).await;
+    }
+}

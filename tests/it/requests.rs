@@ -54,7 +54,7 @@ async fn each_mistake_is_named() {
         (json!({"fields": ["a..b"]}), &["fields", "a..b"]),
         (json!({"fields": ["*.name"]}), &["fields", "*.name"]),
         (json!({"fields": many(json!("a"))}), &["256", "255"]),
-        (json!({"filters": many(json!("a=1"))}), &["256", "255"]),
+        (json!({"filters": many(json!("a=1"))}), &["256", "255", "one filter with a list"]),
         (json!({"filters": [{"field": "a"}]}), &["\"a\"", "value"]),
         (json!({"filters": ["at>-1h"]}), &["\"at\"", "since"]),
         (json!({"filters": [{"value": 1}]}), &["filters", "field"]),
@@ -148,4 +148,87 @@ async fn behind_a_proxy_a_quiet_body_starts_with_a_heartbeat() {
         let mut reply = call.header("x-forwarded-for", "192.0.2.1").open().await;
         assert_eq!(reply.chunk().await.unwrap(), heartbeat);
     }
+}
+
+#[tokio::test]
+async fn a_name_is_suggested_only_if_it_is_close() {
+    let world = World::new(Backend::Embedded, 1).await;
+    for (path, suggestion) in [
+        ("/v2/events?sinse=0", Some("since")),
+        ("/v2/events?colour=red", None),
+        (r#"/v2/events?filters={"field":"a","Value":1}"#, Some("value")),
+        (r#"/v2/events?filters={"field":"a","equals":1}"#, None),
+        ("/v2/articles?fields=nmae", Some("name")),
+        ("/v2/articles?fields=title", None),
+    ] {
+        let error = world.weir.call("GET", path).send().await.json().await;
+        let message = error["message"].as_str().unwrap();
+        let rest = message.split_once("did you mean \"").map(|(_, rest)| rest);
+        assert_eq!(rest.and_then(|rest| rest.split('"').next()), suggestion, "{message}");
+    }
+}
+
+#[tokio::test]
+async fn since_after_until_is_refused_except_in_a_resume() {
+    let world = World::new(Backend::Embedded, 1).await;
+    world.publish("", numbered(0..2, 0)).await;
+    let cause = ["since: it is after until, by 1h;"];
+    for since in [json!("-1h"), json!({"0": "-1h"})] {
+        world.sse(json!({"since": since, "until": "-2h"})).expect_error(422, &cause).await;
+    }
+    let stats = world.weir.call("GET", "/api/streams/events/stats?since=-1h&until=-2h");
+    stats.expect_error(422, &cause).await;
+
+    let cursor = world.browser("since=0").open().await.expect("position").await.id;
+    for options in [
+        json!({"since": "-2h", "until": "-2h"}),
+        json!({"since": "-1h", "until": "-2h", "cursor": cursor}),
+        json!({"since": "-1h", "until": "-2h", "offsets": {"0": 0}}),
+    ] {
+        assert!(world.ndjson(options).open().await.all_events().await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn on_articles_a_filter_must_not_compare_an_object() {
+    let world = World::new(Backend::Embedded, 1).await;
+    let ask = |query: &str| world.weir.call("GET", &format!("/v2/articles?limit=0&{query}"));
+    let publish =
+        |event: &'static str| world.weir.call("POST", "/api/streams/articles/events").body(event);
+    let way_out = ["\"is_part_of\" holds an object", "\"is_part_of.identifier\"", "exists"];
+    ask("filters=is_part_of=x").expect_error(422, &way_out).await;
+    ask(r#"filters={"any":["name=a","is_part_of!=x"]}"#).expect_error(422, &way_out).await;
+    let look_up = world.weir.call("GET", "/v2/articles/Otter?filters=is_part_of=x");
+    look_up.expect_error(422, &way_out).await;
+    ask("filters=categories*=x").expect_error(422, &["\"categories.name\""]).await;
+    ask(r#"filters={"field":"is_part_of","op":"exists"}&fields=is_part_of"#).open().await;
+    ask("filters=version.tags=x").open().await;
+
+    publish(r#"{"is_part_of": "x", "notes": [{"text": "x"}], "unset": null}"#).open().await;
+    ask("filters=is_part_of=x").open().await;
+    ask("filters=unset=x").open().await;
+    ask("filters=notes=x").expect_error(422, &["\"notes.text\""]).await;
+}
+
+#[tokio::test]
+async fn a_long_number_is_read_and_quoted_as_it_was_written() {
+    const LONG: &str = "123456789012345678901234567890";
+    let world = World::new(Backend::Embedded, 1).await;
+    let post = |body: String| world.weir.call("POST", "/v2/events").body(body);
+    for option in ["limit", "offsets", "filters", "fields", "cursor", "parts"] {
+        let cause = format!("{option}: {LONG} is not");
+        post(format!(r#"{{"{option}":{LONG}}}"#)).expect_error(422, &[cause.as_str()]).await;
+    }
+    post(LONG.to_owned()).expect_error(422, &["must be a JSON object"]).await;
+
+    world.publish("time_field=at", r#"{"at": 1700000000123} {"at": 1700000000124}"#).await;
+    for (since, count) in [("1700000000.123", 2), ("1700000000.123000001", 1)] {
+        let call = post(format!(r#"{{"since":{since},"until":"now"}}"#));
+        assert_eq!(call.open().await.all_events().await.len(), count, "{since}");
+    }
+
+    let deleted = format!(r#""deleted":{{"field":"v","value":{LONG}}}"#);
+    let put = world.weir.call("PUT", "/api/streams/events");
+    let entry = put.body(format!(r#"{{"key":"id",{deleted}}}"#)).open().await.text().await;
+    assert!(entry.contains(&deleted), "{entry}");
 }

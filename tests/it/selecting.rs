@@ -107,3 +107,30 @@ async fn fields_keep_order_spelling_array_lengths_and_the_tags() {
         assert_eq!(call.open().await.text().await, expected + "\n");
     }
 }
+
+#[tokio::test]
+async fn a_filter_keeps_all_the_digits_of_a_number() {
+    let world = World::new(Backend::Embedded, 1).await;
+    let events = r#"
+        {"n":0,"v":123456789012345678901234567890}
+        {"n":1,"v":123456789012345678901234567891}
+        {"n":2,"v":0.1234567890123456789012}
+        {"n":3,"v":0.1234567890123456789013}"#;
+    world.publish("", events).await;
+    for (op, value, expected) in [
+        ("eq", "123456789012345678901234567891", vec![1]),
+        ("eq", "0.1234567890123456789012", vec![2]),
+        ("eq", "[123456789012345678901234567890,0.1234567890123456789013]", vec![0, 3]),
+        ("gt", "123456789012345678901234567890", vec![1]),
+        ("lt", "0.1234567890123456789013", vec![2]),
+    ] {
+        let filter = format!(r#"{{"field":"v","op":"{op}","value":{value}}}"#);
+        let body = format!(r#"{{"since":0,"until":"now","filters":[{filter}]}}"#);
+        for call in [
+            world.weir.call("POST", "/v2/events").body(body),
+            world.browser(&format!("since=0&until=now&filters={filter}")),
+        ] {
+            assert_eq!(numbers(&call.open().await.all_events().await), expected, "{filter}");
+        }
+    }
+}

@@ -119,8 +119,14 @@ async fn queries_queue_and_stop_when_their_clients_leave() {
 async fn a_deadline_or_a_late_failure_never_passes_for_the_end() {
     let world = World::with(Backend::Embedded, 1, &[("WEIR_SQL_TIMEOUT", "4s")]).await;
     world.weir.query(ENDLESS).expect_error(504, &["4s", "sql.timeout"]).await;
+    // The first rows are held back.
+    world
+        .weir
+        .query("SELECT 1 / (value - 9000) FROM range(10000)")
+        .expect_error(422, &["zero"])
+        .await;
     for sql in [
-        "SELECT 1 / (value - 100000) FROM range(200000)",
+        "SELECT 1 / (value - 1000000) FROM range(2000000)",
         "SELECT value FROM range(1000000000000) WHERE value < 50000",
     ] {
         let mut reply = world.weir.query(sql).header("accept", "text/csv").open().await;
@@ -131,8 +137,9 @@ async fn a_deadline_or_a_late_failure_never_passes_for_the_end() {
 #[tokio::test]
 async fn without_chunks_a_failed_query_resets_the_connection() {
     let world = World::new(Backend::Embedded, 1).await;
-    for (divisor, is_complete) in [("value - 100000", false), ("value + 1", true)] {
-        let body = json!({"sql": format!("SELECT 1 / ({divisor}) FROM range(200000)")}).to_string();
+    for (divisor, is_complete) in [("value - 1000000", false), ("value + 1", true)] {
+        let body =
+            json!({"sql": format!("SELECT 1 / ({divisor}) FROM range(1100000)")}).to_string();
         let mut socket = TcpStream::connect(&world.weir.address).unwrap();
         write!(
             socket,

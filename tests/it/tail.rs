@@ -1,6 +1,7 @@
 //! `weir tail`.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -8,6 +9,8 @@ use crate::support::process::weir_command;
 use crate::support::*;
 
 on_both_logs!(killed_at_any_moment_it_leaves_each_event_in_the_file_once);
+
+const RESUMING: &str = "resuming from the checkpoint, not from --since 0\n";
 
 fn tail(world: &World, arguments: &str) -> Command {
     let mut command = weir_command();
@@ -33,6 +36,21 @@ fn numbers(ndjson: &[u8]) -> Vec<u64> {
     let mut numbers: Vec<_> = events.map(|event| event["n"].as_u64().unwrap()).collect();
     numbers.sort_unstable();
     numbers
+}
+
+/// Fails unless the whole file is gzip.
+fn gzipped_numbers(file: &Path) -> Vec<u64> {
+    let mut text = Vec::new();
+    let mut decoder = flate2::read::MultiGzDecoder::new(std::fs::File::open(file).unwrap());
+    decoder.read_to_end(&mut text).unwrap();
+    numbers(&text)
+}
+
+/// Runs a command that must fail with all these pieces in its message.
+fn expect_refusal(world: &World, arguments: &str, pieces: &[&str]) {
+    let (status, events, said) = run(&mut tail(world, arguments));
+    assert!(status != 0 && events.is_empty(), "{arguments}: {said}");
+    assert!(pieces.iter().all(|piece| said.contains(piece)), "{arguments}: {said}");
 }
 
 async fn killed_at_any_moment_it_leaves_each_event_in_the_file_once(backend: Backend) {
@@ -113,7 +131,7 @@ async fn it_takes_the_request_options_and_names_mistakes() {
             vec![1, 3],
         ),
         ("--since 0 --parts 0 --limit 2 --checkpoint at.json", vec![0, 2]),
-        ("--since 0 --parts 0 --limit 2 --checkpoint at.json", vec![4, 6]),
+        ("--parts 0 --limit 2 --checkpoint at.json", vec![4, 6]),
     ] {
         assert_eq!(run(&mut tail(&world, options)), (0, wanted, String::new()), "{options}");
     }
@@ -165,7 +183,10 @@ async fn a_recreated_topic_is_reported_and_read_from_its_start() {
     let (status, events, said) = run(&mut tail(&world, &format!("{options} --strict")));
     assert!(status == 1 && events.is_empty() && said.contains("recreated"), "{said}");
     let gap = "gap: the topic was recreated; partition 0 starts again at offset 0\n";
-    assert_eq!(run(&mut tail(&world, options)), (0, vec![10, 11, 12, 13], gap.to_owned()));
+    assert_eq!(
+        run(&mut tail(&world, options)),
+        (0, vec![10, 11, 12, 13], format!("{RESUMING}{gap}"))
+    );
 }
 
 #[tokio::test]
@@ -280,4 +301,108 @@ async fn it_takes_the_options_for_state_and_order_and_values_from_a_file() {
         let (status, _, said) = run(&mut tail(&world, arguments));
         assert!(status != 0 && said.contains(cause), "{arguments}: {said}");
     }
+}
+
+#[tokio::test]
+async fn a_resume_says_that_its_start_does_not_apply() {
+    let world = World::new(Backend::Embedded, 1).await;
+    world.publish("", numbered(0..6, 0)).await;
+    let options = "--since 0 --limit 2 --checkpoint at.json";
+    assert_eq!(run(&mut tail(&world, options)), (0, vec![0, 1], String::new()));
+    assert_eq!(run(&mut tail(&world, options)), (0, vec![2, 3], RESUMING.to_owned()));
+    let (status, events, said) =
+        run(&mut tail(&world, "--since -1h --limit 2 --checkpoint at.json"));
+    assert_eq!((status, events), (0, vec![4, 5]));
+    assert!(said.contains("not from --since -1h"), "{said}");
+}
+
+#[tokio::test]
+async fn a_repeated_export_must_say_whether_to_overwrite_or_to_append() {
+    let world = World::new(Backend::Embedded, 1).await;
+    world.publish("", numbered(0..2, 0)).await;
+    let written = || numbers(&std::fs::read(world.dir.path().join("out")).unwrap());
+    let export = "--since 0 --until now -o out";
+    assert_eq!(run(&mut tail(&world, export)).0, 0);
+    world.publish("", numbered(2..3, 0)).await;
+    expect_refusal(&world, export, &["first event already", "--overwrite", "--append"]);
+    expect_refusal(&world, &format!("{export} --overwrite --checkpoint at.json"), &["both files"]);
+    expect_refusal(&world, &format!("{export} --overwrite --append"), &["--append"]);
+    expect_refusal(&world, "--since -1h --until -2h -o out --overwrite", &["after until, by 1h"]);
+    // A live start cannot repeat anything.
+    assert_eq!(run(&mut tail(&world, "--limit 0 -o out")), (0, vec![], String::new()));
+    assert_eq!(written(), [0, 1]);
+    // Nor does the next range.
+    assert_eq!(run(&mut tail(&world, "--last 1 --limit 1 -o out")), (0, vec![], String::new()));
+    assert_eq!(written(), [0, 1, 2]);
+
+    assert_eq!(run(&mut tail(&world, &format!("{export} --overwrite"))).0, 0);
+    assert_eq!(written(), [0, 1, 2]);
+    assert_eq!(run(&mut tail(&world, &format!("{export} --append"))).0, 0);
+    assert_eq!(written(), [0, 0, 1, 1, 2, 2]);
+
+    let mut follower = tail(&world, "--since 0 -o out").stderr(Stdio::piped()).spawn().unwrap();
+    let said = BufReader::new(follower.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    follower.kill().unwrap();
+    follower.wait().unwrap();
+    assert!(said.starts_with("warning: out is not empty"), "{said}");
+}
+
+#[tokio::test]
+async fn a_name_in_gz_gets_gzip_and_other_packings_are_refused() {
+    let world = World::new(Backend::Embedded, 1).await;
+    let file = world.dir.path().join("out.gz");
+    let export = "--since 0 --until now -o out.gz --append";
+    assert_eq!(run(&mut tail(&world, export)).0, 0);
+    assert!(file.metadata().unwrap().len() > 0 && gzipped_numbers(&file).is_empty());
+    // Enough for several members.
+    world.publish("", numbered(0..3000, 1000)).await;
+    assert_eq!(run(&mut tail(&world, export)).0, 0);
+    assert!(gzipped_numbers(&file) == (0..3000).collect::<Vec<_>>());
+
+    let whole = std::fs::read(&file).unwrap();
+    for (content, cause) in [(&whole[..whole.len() - 20], "damaged"), (&b"{}\n"[..], "not gzip")] {
+        std::fs::write(&file, content).unwrap();
+        expect_refusal(&world, export, &[cause]);
+        assert!(std::fs::read(&file).unwrap() == content);
+    }
+    for suffix in [".zst", ".XZ", ".tar.gz"] {
+        let cause = format!("cannot write {} files", suffix.to_lowercase());
+        expect_refusal(&world, &format!("--limit 0 -o other{suffix}"), &[cause.as_str()]);
+        assert!(!world.dir.path().join(format!("other{suffix}")).exists());
+    }
+}
+
+#[tokio::test]
+async fn gzip_is_whole_again_after_a_kill_in_the_middle_of_a_member() {
+    let world = World::new(Backend::Embedded, 2).await;
+    let file = world.dir.path().join("out.gz");
+    let options = "--since 0 --checkpoint at.json -o out.gz --limit 100";
+    let checkpoint =
+        || std::fs::read_to_string(world.dir.path().join("at.json")).unwrap_or_default();
+    world.publish("", numbered(0..5, 0)).await;
+    let mut child = tail(&world, options).spawn().unwrap();
+    eventually("all is saved", async || checkpoint().contains("\"events\": 5")).await;
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert_eq!(gzipped_numbers(&file), [0, 1, 2, 3, 4]);
+
+    let whole = std::fs::read(&file).unwrap();
+    let mut appender = std::fs::File::options().append(true).open(&file).unwrap();
+    appender.write_all(&whole[..20]).unwrap();
+    world.publish("", numbered(5..8, 0)).await;
+    assert_eq!(run(&mut tail(&world, &format!("{options} --until now"))).0, 0);
+    assert_eq!(gzipped_numbers(&file), (0..8).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn a_filter_keeps_all_the_digits_of_a_number() {
+    let world = World::new(Backend::Embedded, 1).await;
+    let id = |last_digit: u64| format!("12345678901234567890123456789{last_digit}");
+    let events: Vec<_> = (0..3).map(|n| format!(r#"{{"n":{n},"id":{}}}"#, id(n))).collect();
+    world.publish("", events.join("\n")).await;
+    let filter = format!(r#"{{"field":"id","value":{}}}"#, id(1));
+    let options = format!("--since 0 --until now --checkpoint at.json --filter {filter}");
+    assert_eq!(run(&mut tail(&world, &options)), (0, vec![1], String::new()));
+    let saved = std::fs::read_to_string(world.dir.path().join("at.json")).unwrap();
+    assert!(!saved.contains("u0000"), "{saved}");
 }

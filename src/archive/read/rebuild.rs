@@ -12,7 +12,9 @@ use super::fetch::Fetcher;
 use super::file::{OpenFile, column};
 use super::json::Column;
 use crate::archive::error::Result;
-use crate::archive::layout::{ANY_PATH, IS_EVENT, UNTYPED, is_reserved};
+use crate::archive::layout::{
+    ANY_PATH, IS_EVENT, UNTYPED, is_plain_name, is_reserved, looks_rewritten,
+};
 use crate::topic::FieldNeed;
 
 struct Leaf<'a> {
@@ -79,6 +81,9 @@ fn leaves_for(file: &OpenFile, needs: &[FieldNeed]) -> Option<Vec<usize>> {
     }
     let mut chosen = Vec::new();
     for need in needs {
+        if may_be_renamed(&need.path, &all) {
+            return None;
+        }
         let common_prefix = |leaf: &Leaf| {
             leaf.path.iter().zip(&need.path).take_while(|(own, wanted)| own == wanted).count()
         };
@@ -106,6 +111,18 @@ fn leaves_for(file: &OpenFile, needs: &[FieldNeed]) -> Option<Vec<usize>> {
         chosen.push(index);
     }
     Some(chosen)
+}
+
+/// Whether an engine that compacted the file may have stored this path under another name, or
+/// another path under this one.
+fn may_be_renamed(path: &[String], leaves: &[Leaf]) -> bool {
+    if path.iter().any(|name| looks_rewritten(name)) {
+        return true;
+    }
+    // A name with a dot is never a column's, so the rows that have it list it as untyped.
+    let is_unusual = |name: &String| !is_plain_name(name) && !name.contains('.');
+    let is_in_file = |leaf: &Leaf| leaf.path.get(..path.len()).is_some_and(|start| start == path);
+    path.iter().any(is_unusual) && !leaves.iter().any(is_in_file)
 }
 
 fn collect_leaves<'a>(

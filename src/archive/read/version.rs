@@ -13,6 +13,7 @@ use super::data_file::{CoveredOffsets, DataFile};
 use super::fetch::Fetcher;
 use super::file::Row;
 use crate::archive::error::Result;
+use crate::archive::layout::FENCE;
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::articles;
 use crate::event::RecordFilter;
@@ -244,5 +245,5 @@ pub(super) fn add_span(ranges: &mut Vec<Range<Offset>>, range: Range<Offset>) {
 fn has_original_columns(table: &Table) -> bool {
     let current = table.metadata().current_schema();
     let mut ever = table.metadata().schemas_iter().flat_map(|schema| schema.field_id_to_name_map());
-    ever.all(|(id, name)| current.name_by_field_id(*id) == Some(name))
+    ever.all(|(id, name)| name == FENCE || current.name_by_field_id(*id) == Some(name))
 }

@@ -9,13 +9,13 @@ use iceberg::table::Table;
 use iceberg::transaction::AddColumn;
 
 use super::commit::{CommitConflict, GuardedCatalog};
-use super::evolution;
 use super::files::{FileSet, FinishedFile};
 use super::log_checks::{epoch_ends, refresh_same_topic, truncations};
 use super::row::Row;
+use super::{evolution, planner};
 use crate::archive::error::Result;
 use crate::archive::headers;
-use crate::archive::layout::{GENERATION, HEADERS};
+use crate::archive::layout::{FENCE, GENERATION, HEADERS};
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::stream::StreamArchive;
 use crate::event::time::now_ms;
@@ -257,7 +257,8 @@ impl Batch {
         let scanner = self.archive.scanner.clone();
         let observe = move || {
             let events = rows.iter().filter_map(|row| {
-                scanner.scan_unfiltered(ReadFor::Archive, row.partition, &row.record()).ok()
+                let event = scanner.scan_unfiltered(ReadFor::Archive, row.partition, &row.record());
+                Some((event.ok()?, row.declared.as_ref()))
             });
             evolution::observe(&mut fields, &scanner.filter, events);
             (rows, fields)
@@ -268,10 +269,13 @@ impl Batch {
         if rows.iter().any(|row| !row.headers.is_empty()) {
             self.require_column(catalog, HEADERS, headers::column_type()).await?;
         }
-        let additions = evolution::additions(self.table.metadata().current_schema(), &self.fields);
-        if !additions.is_empty() {
+        let plan = planner::plan(self.table.metadata().current_schema(), &self.fields);
+        if plan.has_unusual_names {
+            self.require_column(catalog, FENCE, PrimitiveType::Boolean.into()).await?;
+        }
+        if !plan.additions.is_empty() {
             self.close_files().await?;
-            self.table = catalog.add_columns(&self.table, additions).await?;
+            self.table = catalog.add_columns(&self.table, plan.additions).await?;
         }
         let mut files = self.files.take().map_or_else(|| FileSet::new(&self.table), Ok)?;
         let encode = move || files.add(rows, max_depth).map(|finished| (files, finished));
@@ -370,6 +374,7 @@ impl Sink for RowBuffer {
                 headers: record.headers.0.to_vec(),
                 value: record.value.map(<[u8]>::to_vec),
                 undecoded: record.undecoded.cloned(),
+                declared: record.declared.cloned(),
             });
         }
         ControlFlow::Continue(())

@@ -19,7 +19,7 @@ use iceberg::{
 use crate::archive::catalog::with_timeout;
 use crate::archive::error::Result;
 use crate::archive::failpoint;
-use crate::archive::layout::HEADERS;
+use crate::archive::layout::{FENCE, HEADERS};
 use crate::archive::properties::{self, DiscoveredFields, TableProgress};
 use crate::archive::shared::Shared;
 use crate::log::OffsetRanges;
@@ -56,9 +56,12 @@ impl GuardedCatalog {
     /// row lists its fields that have no column.
     pub async fn add_columns(&self, table: &Table, additions: Vec<AddColumn>) -> Result<Table> {
         let transaction = Transaction::new(table);
-        let update = additions
+        let mut update = additions
             .into_iter()
             .fold(transaction.update_schema(), |update, addition| update.add_column(addition));
+        if table.metadata().current_schema().field_by_name(FENCE).is_some() {
+            update = update.delete_column(FENCE);
+        }
         let outcome = self.commit(table, update.apply(transaction)?).await;
         self.may_have_updated.store(false, Ordering::Relaxed);
         match outcome.as_ref().map_err(|error| error.downcast_ref::<Error>().map(Error::kind)) {

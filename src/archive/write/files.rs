@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use bytes::Bytes;
 use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Int64Array, LargeBinaryArray, RecordBatch, StringArray,
+    ArrayRef, BooleanArray, Int64Array, LargeBinaryArray, RecordBatch, StringArray, new_null_array,
 };
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -135,6 +135,8 @@ impl FileSet {
                 layout::UNTYPED => {
                     Arc::new(untyped.iter().map(Option::as_deref).collect::<StringArray>())
                 }
+                // Left by a replica that stopped between two changes of the schema.
+                layout::FENCE => new_null_array(field.data_type(), rows.len()),
                 name => {
                     let column = if layout::is_reserved(name) { None } else { typed.next() };
                     return column

@@ -10,6 +10,8 @@ mod commit;
 mod evolution;
 mod files;
 mod log_checks;
+mod names;
+mod planner;
 mod row;
 mod schedule;
 

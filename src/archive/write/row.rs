@@ -1,6 +1,9 @@
 //! One record, copied out of the log and waiting to be written.
 
+use std::sync::Arc;
+
 use crate::event::Event;
+use crate::event::schema::Declared;
 use crate::log::{Headers, Offset, Partition, Record, Undecoded};
 
 pub struct Row {
@@ -15,6 +18,7 @@ pub struct Row {
     pub headers: Vec<u8>,
     pub value: Option<Vec<u8>>,
     pub undecoded: Option<Undecoded>,
+    pub declared: Option<Arc<Declared>>,
 }
 
 impl Row {

@@ -10,6 +10,7 @@ use ureq::Agent;
 
 use super::message::{Frame, FrameKind, Message};
 use crate::cli::client::{Server, unexpected_response, with_hint};
+use crate::event::request_json::json_text;
 use crate::outbound;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
@@ -83,7 +84,7 @@ impl Connection {
             .post(&self.agent, &self.url)
             .header("accept", "text/event-stream")
             .content_type("application/json");
-        let (head, mut body) = match request.send(self.body.to_string()) {
+        let (head, mut body) = match request.send(json_text(&self.body)) {
             Ok(response) => response.into_parts(),
             Err(error @ (ureq::Error::BadUri(_) | ureq::Error::Http(_))) => {
                 return Err(Failure::Fatal(anyhow!("--url or --key: {error}")));

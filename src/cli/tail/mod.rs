@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod connection;
+mod gzip;
 mod message;
 mod output;
 mod request;
@@ -22,6 +23,7 @@ use self::output::Output;
 use self::request::Request;
 use self::status::Status;
 use super::client::Server;
+use super::print_stderr;
 use crate::config::{ARTICLES, Span, check_name};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -31,13 +33,13 @@ const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-With --checkpoint, a second run goes on where the first ended, and the options that say where to
-start are ignored. With --output as well, each event is in the file exactly once, however a run
-ends. Gaps are reported on standard error.
+With --checkpoint, a second run goes on where the first ended, and warns that the options that say
+where to start do not apply. With --output as well, each event is in the file exactly once, however
+a run ends. Gaps are reported on standard error.
 
 Examples:
   weir tail --fields name,url --filter in_language.identifier=de
-  weir tail --since -1h --until now > last-hour.ndjson
+  weir tail --since -1h --until now --overwrite --output last-hour.ndjson.gz
   weir tail --since 0 --latest --filter name=@titles.txt
   weir tail --parallel 10 --checkpoint articles.json --output articles.ndjson --strict")]
 pub struct Args {
@@ -49,9 +51,15 @@ pub struct Args {
     /// Keep the position in this file, and resume from it
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
-    /// Append to this file [default: standard output]
+    /// Write to this file, in gzip if its name ends in .gz [default: standard output]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Replace what the output file has
+    #[arg(long, requires = "output", conflicts_with = "append")]
+    overwrite: bool,
+    /// Add to what the output file has, even if that repeats events
+    #[arg(long, requires = "output")]
+    append: bool,
     /// Share the stream among this many connections
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=10))]
     parallel: u8,
@@ -67,6 +75,8 @@ struct Tail<'a> {
     checkpoint: Option<Checkpoint>,
     state: State,
     output: Output,
+    /// Whether the first event is still to be looked for in the output.
+    may_repeat: bool,
     status: Status,
 }
 
@@ -83,13 +93,28 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if args.parallel > 1 && args.request.is_ordered() {
         bail!("--parallel: --order time and --last need all events on one connection");
     }
+    if args.overwrite && args.checkpoint.is_some() {
+        bail!(
+            "--overwrite: a run with --checkpoint goes on with its file; to start anew, remove both files"
+        );
+    }
     let checkpoint = args.checkpoint.as_deref().map(Checkpoint::lock).transpose()?;
     let fresh = State::new(&args.stream, &args.request.parts());
     let state =
         checkpoint.as_ref().map_or(Ok(fresh.clone()), |checkpoint| checkpoint.load(fresh))?;
-    let output = Output::open(args.output.as_deref(), state.output.as_ref())?;
-    let mut tail =
-        Tail { args, checkpoint, status: Status::new(output.is_terminal()), state, output };
+    let mut output = Output::open(args.output.as_deref())?;
+    let may_repeat = check_start(args, &state, &output)?;
+    if !args.overwrite {
+        output.keep(state.output.as_ref())?;
+    }
+    let mut tail = Tail {
+        args,
+        checkpoint,
+        status: Status::new(output.is_terminal()),
+        state,
+        output,
+        may_repeat,
+    };
 
     let (sender, messages) = mpsc::sync_channel(8);
     forward_signals(sender.clone())?;
@@ -110,6 +135,29 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
 }
 
+/// A start in the past does not apply to a resume, and may repeat what the output has already.
+/// Neither must go unnoticed. Returns whether the run must fail if it does repeat.
+fn check_start(args: &Args, state: &State, output: &Output) -> anyhow::Result<bool> {
+    let start = args.request.start_flags();
+    if start.is_empty() {
+        return Ok(false);
+    }
+    if !state.needs_start() {
+        print_stderr(format_args!("resuming from the checkpoint, not from {start}"));
+        return Ok(false);
+    }
+    if args.overwrite || args.append || !output.has_content()? {
+        return Ok(false);
+    }
+    if args.request.is_bounded() && args.checkpoint.is_none() {
+        return Ok(true);
+    }
+    // A follower that its supervisor starts again must not stay down.
+    let name = output.name();
+    print_stderr(format_args!("warning: {name} is not empty, and {start} may repeat its events"));
+    Ok(false)
+}
+
 impl Tail<'_> {
     /// Returns the signal that ended it, if one did.
     fn follow(
@@ -127,7 +175,7 @@ impl Tail<'_> {
         // written. Changed fields or filters need one too, because the server checks paths only in
         // requests without a cursor.
         let is_new = self.state.needs_start();
-        let selection = args.request.selection();
+        let selection = args.request.selection()?;
         if is_new || self.state.selection != selection {
             let parts = args.request.parts();
             connect(0, args.request.initial_body(&parts, is_new))?;
@@ -137,6 +185,10 @@ impl Tail<'_> {
                 return Ok(Some(signal));
             }
             self.state.selection = selection;
+        }
+        // Only now, so that a request that weir refuses leaves the file as it was.
+        if args.overwrite {
+            self.output.clear()?;
         }
         self.save(false)?;
         let assignments = self.state.assignments(args.parallel.into());
@@ -199,6 +251,12 @@ impl Tail<'_> {
     fn handle_frame(&mut self, connection: usize, frame: &Frame) -> anyhow::Result<()> {
         self.status.observe(connection, frame);
         if frame.kind == FrameKind::Message {
+            if std::mem::take(&mut self.may_repeat) && self.output.has_line(&frame.data)? {
+                bail!(
+                    "--output: {} has this run's first event already; give --overwrite to replace the file, or --append to add to it anyway",
+                    self.output.name()
+                );
+            }
             self.output.write_line(&frame.data)?;
             if self.args.request.limit.is_some() {
                 self.state.events += 1;
@@ -207,12 +265,13 @@ impl Tail<'_> {
         Ok(())
     }
 
-    /// Saves the checkpoint. The output is synced first, so that the checkpoint is never ahead of
-    /// it.
+    /// Completes the output and saves the checkpoint. The output is synced first, so that the
+    /// checkpoint is never ahead of it.
     fn save(&mut self, is_last: bool) -> anyhow::Result<()> {
         if self.state.needs_start() {
             return Ok(());
         }
+        self.output.complete(is_last)?;
         let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
         self.state.output = self.output.sync(is_last)?;
         checkpoint.save(&self.state)

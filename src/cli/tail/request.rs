@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::event::request_json::{self, json_text};
 use crate::event::{Condition, Op};
 
 #[derive(clap::Args)]
@@ -65,8 +66,29 @@ impl Request {
             || self.order.as_ref().is_some_and(|order| order.trim().eq_ignore_ascii_case("time"))
     }
 
-    pub fn selection(&self) -> Value {
-        json!({"fields": self.fields, "filters": self.filter})
+    /// Whether the run ends by itself.
+    pub fn is_bounded(&self) -> bool {
+        self.until.is_some() || self.limit.is_some()
+    }
+
+    /// The flags that say where to start, with their values. Empty for a live start.
+    pub fn start_flags(&self) -> String {
+        let text = |value: &Value| value.as_str().map_or_else(|| json_text(value), str::to_owned);
+        let flags = [
+            ("--cursor", self.cursor.clone()),
+            ("--offsets", self.offsets.as_ref().map(text)),
+            ("--last", self.last.map(|count| count.to_string())),
+            ("--since-per-partition", self.since_per_partition.as_ref().map(text)),
+            ("--since", self.since.as_ref().map(text)),
+        ];
+        let given =
+            flags.into_iter().filter_map(|(flag, value)| Some(format!("{flag} {}", value?)));
+        given.collect::<Vec<_>>().join(" ")
+    }
+
+    /// For the checkpoint. It matters only for its paths, so long numbers may be rounded.
+    pub fn selection(&self) -> serde_json::Result<Value> {
+        serde_json::from_str(&json_text(&json!({"fields": self.fields, "filters": self.filter})))
     }
 
     /// A request that returns only a cursor: for the start options if `has_start`, or else for now.
@@ -111,9 +133,12 @@ impl Request {
 }
 
 fn object(text: &str) -> Result<Value, String> {
-    serde_json::from_str(text)
-        .map(Value::Object)
-        .map_err(|error| format!("not a JSON object such as '{{\"3\": 120}}': {error}"))
+    let problem = "not a JSON object such as '{\"3\": 120}'";
+    match request_json::parse(text.as_bytes()) {
+        Ok(value) if request_json::as_object(&value).is_some() => Ok(value),
+        Ok(_) => Err(problem.to_owned()),
+        Err(error) => Err(format!("{problem}: {error}")),
+    }
 }
 
 fn time_or_map(text: &str) -> Result<Value, String> {
@@ -122,7 +147,7 @@ fn time_or_map(text: &str) -> Result<Value, String> {
 
 /// Parses one `--filter` into a JSON array of filters.
 fn filters(text: &str) -> Result<Value, String> {
-    let parse = || serde_json::from_str::<Value>(text).map_err(|error| error.to_string());
+    let parse = || request_json::parse(text.as_bytes()).map_err(|error| error.to_string());
     match text.trim_start().chars().next() {
         Some('[') => parse(),
         Some('{') => Ok(json!([parse()?])),

@@ -5,7 +5,8 @@ use std::str::FromStr;
 use serde_json::{Map, Number, Value};
 
 use crate::event::path::{Path, split_quoted};
-use crate::spelling::nearest;
+use crate::event::request_json::{json_text, long_number};
+use crate::spelling::hint;
 
 /// Longer operators come first, because the shorter ones are their prefixes.
 const OPERATORS: [(&str, Op); 10] = [
@@ -135,12 +136,7 @@ impl Condition {
             Some(other) => return Err(format!("ignore_case: {other} is not true or false")),
             None => false,
         };
-        Ok(Some(Self {
-            path,
-            op,
-            values: values.iter().map(Value::to_string).collect(),
-            ignores_case,
-        }))
+        Ok(Some(Self { path, op, values: values.iter().map(json_text).collect(), ignores_case }))
     }
 }
 
@@ -153,7 +149,7 @@ impl Clause {
     fn parse(item: &Value) -> Result<Self, String> {
         let condition = match item {
             Value::String(text) => Condition::from_short_form(text)?,
-            Value::Object(object) => {
+            Value::Object(object) if long_number(item).is_none() => {
                 check_members(object)?;
                 if let Some(list) = given(object, "any") {
                     return Self::parse_group("any", list, object).map(Self::Any);
@@ -215,9 +211,9 @@ fn check_members(object: &Map<String, Value>) -> Result<(), String> {
     let Some(unknown) = object.keys().find(|name| !MEMBERS.contains(&name.as_str())) else {
         return Ok(());
     };
-    let nearest = nearest(unknown, MEMBERS.into_iter());
+    let hint = hint(unknown, MEMBERS.into_iter());
     let all = MEMBERS.join(", ");
-    Err(format!("unknown member \"{unknown}\"; did you mean \"{nearest}\"? Known: {all}"))
+    Err(format!("unknown member \"{unknown}\"{hint} (known: {all})"))
 }
 
 fn given<'a>(object: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {

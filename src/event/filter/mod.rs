@@ -177,6 +177,12 @@ impl Filter {
         self.nested_tests().map(|(path, _)| path)
     }
 
+    /// The path of each test that looks at a value, and not only at whether there is one.
+    pub fn compared_paths(&self) -> impl Iterator<Item = &Path> {
+        let tests = self.nested_tests();
+        tests.filter(|(_, test)| !matches!(test.kind, TestKind::Exists(_))).map(|(path, _)| path)
+    }
+
     /// The paths that have an equality test, each with the keys of the accepted values. Every
     /// matching event has one of those among its [`Filter::keys`] for that path.
     pub fn required_keys(&self) -> impl Iterator<Item = (&Path, Vec<u64>)> {

@@ -108,7 +108,12 @@ impl TestKind {
             (_, [value]) if time::is_span_ago(&value.text) => {
                 "cannot take a span such as -1h; give an RFC 3339 time, or use since"
             }
-            (_, [value]) => return Ok(Self::Compare(op, Operand(value.clone().into_owned()))),
+            (_, [value]) => {
+                return Ok(Self::Compare(
+                    op,
+                    Operand(value.clone().into_owned().with_loose_time()),
+                ));
+            }
             _ => "can take a list with eq, ne, prefix, contains or matches only",
         };
         Err(problem.to_owned())
@@ -130,7 +135,8 @@ fn value_set(condition: &Condition, is_folded: bool) -> ValueSet {
 }
 
 fn is_ordered(value: &Scalar, op: Op, wanted: &Scalar) -> bool {
-    value.compare(wanted).is_some_and(|order| match op {
+    let by_time = wanted.instant().and_then(|wanted| Some(value.time()?.cmp(&wanted)));
+    by_time.or_else(|| value.compare(wanted)).is_some_and(|order| match op {
         Op::Lt => order.is_lt(),
         Op::Lte => order.is_le(),
         Op::Gt => order.is_gt(),

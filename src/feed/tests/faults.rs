@@ -187,7 +187,7 @@ async fn many_replaying_clients_cause_few_fetches() {
     log.produce(0, 100);
     let replica = Replica::start(&log, config()).await;
     let snapshot = replica.refresh().await;
-    in_time("the sidecar", replica.stream.sidecar.wait_for_job(&Job::Schema, &snapshot, NEVER))
+    in_time("the sidecar", replica.stream.sidecar.wait_for_job(&Job::Schema(0), &snapshot, NEVER))
         .await;
     let sent = log.records_sent();
 

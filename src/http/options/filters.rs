@@ -13,9 +13,11 @@ pub fn parse(value: &Value, limits: &Limits) -> Result<Filter, String> {
     let conditions = Clause::conditions(&clauses);
     if conditions.len() > limits.filters {
         return Err(format!(
-            "{} are over the limit of {} (limits.filters)",
+            "{} are over the limit of {} (limits.filters); for many values of one field, give one \
+             filter with a list of up to {}, such as {{\"field\": \"id\", \"value\": [1, 2, 3]}}",
             conditions.len(),
-            limits.filters
+            limits.filters,
+            limits.filter_values
         ));
     }
     let values: usize = conditions.iter().map(|condition| condition.values.len()).sum();

@@ -12,8 +12,8 @@ use serde_json::{Map, Value};
 use self::value::Params;
 use super::ApiError;
 use crate::config::Limits;
-use crate::event::Path;
 use crate::event::time::now_ms;
+use crate::event::{Path, request_json};
 use crate::feed::{Cursor, CursorError, Format, Include, Options, Parts};
 
 pub const NAMES: [&str; 19] = [
@@ -127,7 +127,7 @@ pub fn parse(
         Ok(())
     })?;
     params.get("since", |value| {
-        if value.is_object() {
+        if request_json::as_object(value).is_some() {
             options.since_per_partition = value::per_partition(value, time)?;
         } else {
             options.since = Some(time(value)?);
@@ -139,6 +139,11 @@ pub fn parse(
             .get("since_per_partition", |value| value::per_partition(value, time))?
             .unwrap_or_default(),
     );
+    // A resume repeats its first request's times, and a relative `since` has moved on by then.
+    if options.cursor.is_none() && options.offsets.is_empty() {
+        let earliest = options.since_per_partition.values().copied().chain(options.since).min();
+        value::check_time_order(earliest, options.until)?;
+    }
     Ok(options)
 }
 

@@ -4,11 +4,12 @@ use axum::http::StatusCode;
 use serde_json::{Map, Value};
 
 use super::value::{self, Params};
+use crate::event::request_json;
 use crate::http::ApiError;
 
 /// These may stand alone, for true.
-const FLAGS: [&str; 7] =
-    ["strict", "compress", "control", "compact", "latest", "tombstone", "tombstones"];
+const FLAGS: [&str; 8] =
+    ["strict", "compress", "control", "compact", "latest", "tombstone", "tombstones", "types"];
 
 /// Parses the query string, and rejects any option that is not in `names`.
 pub fn params(query: &str, names: &[&str]) -> Result<Params, ApiError> {
@@ -35,7 +36,7 @@ fn parse(query: &str) -> Result<Map<String, Value>, ApiError> {
             _ if name == "key" && !text.is_empty() => Value::from(&*text),
             "" | "null" => Value::Null,
             json if json.starts_with(['{', '[']) => {
-                serde_json::from_str(json).map_err(|error| {
+                request_json::parse(json.as_bytes()).map_err(|error| {
                     ApiError::new(
                         StatusCode::BAD_REQUEST,
                         format!("{name}: malformed JSON: {error}"),

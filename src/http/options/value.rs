@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::event::{Path, time};
+use crate::event::{Path, request_json, time};
 use crate::feed::Until;
 use crate::http::ApiError;
 use crate::log::{Cut, Offset, Partition};
-use crate::spelling::nearest;
+use crate::spelling::hint;
 
 /// A request's named parameters. Unknown names are rejected, and null counts as absent.
 pub struct Params(Map<String, Value>);
@@ -26,10 +27,10 @@ impl Params {
                     "unknown {kind} \"{unknown}\"; this takes none"
                 )));
             }
-            let nearest = nearest(unknown, names.iter().copied());
+            let hint = hint(unknown, names.iter().copied());
             let all = names.join(", ");
             return Err(ApiError::invalid(format!(
-                "unknown {kind} \"{unknown}\"; did you mean \"{nearest}\"? Known: {all}"
+                "unknown {kind} \"{unknown}\"{hint} (known: {all})"
             )));
         }
         object.retain(|_, value| !value.is_null());
@@ -138,6 +139,20 @@ pub fn time(value: &Value, now_ms: i64) -> Result<i64, String> {
     time::parse_bound(&to_text(value), now_ms).map_err(|error| error.to_string())
 }
 
+/// Refuses a range that ends before it starts, which would pass for one without events.
+pub fn check_time_order(since_ms: Option<i64>, until: Option<Until>) -> Result<(), ApiError> {
+    // `now` is exempt, since the client's clock may be ahead of the server's.
+    if let (Some(since_ms), Some(Until::Time(until_ms))) = (since_ms, until)
+        && since_ms > until_ms
+    {
+        let span = humantime::format_duration(Duration::from_millis(since_ms.abs_diff(until_ms)));
+        return Err(ApiError::invalid(format!(
+            "since: it is after until, by {span}; give the earlier time as since"
+        )));
+    }
+    Ok(())
+}
+
 /// The items of an array or a comma-separated string. Any other value is a list of one.
 pub fn list(value: &Value) -> Vec<Value> {
     match value {
@@ -160,7 +175,7 @@ pub fn per_partition<T>(
     value: &Value,
     read: impl Fn(&Value) -> Result<T, String>,
 ) -> Result<BTreeMap<Partition, T>, String> {
-    let entries = value.as_object().ok_or_else(|| {
+    let entries = request_json::as_object(value).ok_or_else(|| {
         format!("{value} is not a JSON object with partitions as names, such as {{\"3\": 10}}")
     })?;
     let entry = |(name, value): (&String, &Value)| {
@@ -174,6 +189,7 @@ pub fn per_partition<T>(
     entries.iter().filter(|(_, value)| !value.is_null()).map(entry).collect()
 }
 
-fn to_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned())
+/// A string's text, or any other value's JSON.
+pub fn to_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| request_json::json_text(value), |text| text.trim().to_owned())
 }

@@ -8,6 +8,7 @@ use super::output::Bounds;
 use super::registry::{Format, Registry, SchemaUnavailable};
 use crate::articles::{self, Visibility};
 use crate::config::KeyFormat;
+use crate::event::schema::Declared;
 use crate::event::{Event, Member};
 use crate::log::{DecodeError, DecodeErrorKind, PayloadError, Record, Undecoded};
 
@@ -20,6 +21,7 @@ pub struct RecordDecoder {
     value: Vec<u8>,
     /// Its top-level members, if the decoder has listed them.
     members: Vec<Member>,
+    declared: Option<Arc<Declared>>,
     /// The top-level fields that the reader needs. Others may be left out.
     pub(super) wanted: Option<Arc<[String]>>,
     last_format: Option<(SchemaId, Arc<Format>)>,
@@ -49,6 +51,7 @@ impl RecordDecoder {
             bounds,
             value: Vec::new(),
             members: Vec::new(),
+            declared: None,
             wanted: None,
             last_format: None,
             undecoded: None,
@@ -90,6 +93,7 @@ impl RecordDecoder {
     ) -> Result<Record<'a>, SchemaUnavailable> {
         self.key.decode(&record, self.registry.as_deref(), &self.topic)?;
         self.members.clear();
+        self.declared = None;
         let article = record.value.unwrap_or_default();
         let outcome = match articles::write_public_json(article, &mut self.value) {
             Visibility::Public => Ok(()),
@@ -110,7 +114,10 @@ impl RecordDecoder {
     fn apply<'a>(&'a mut self, outcome: Outcome, record: Record<'a>) -> Record<'a> {
         let record = Record { key_json: self.key.json(), ..record };
         match outcome {
-            Ok(()) => Record { value: Some(&self.value), members: &self.members, ..record },
+            Ok(()) => {
+                let declared = self.declared.as_ref();
+                Record { value: Some(&self.value), members: &self.members, declared, ..record }
+            }
             Err(reason) => Record { undecoded: Some(self.undecoded.insert(reason)), ..record },
         }
     }
@@ -146,12 +153,20 @@ impl RecordDecoder {
             Format::Json if source == IdSource::Header => Err(misfit(PayloadError::Mismatch)),
             Format::Json => {
                 payload.clone_into(&mut self.value);
+                self.declared = None;
                 Ok(())
             }
             Format::Protobuf(codec) => {
-                codec.decode(payload, self.bounds, &mut self.value).map_err(misfit)
+                let declared =
+                    codec.decode(payload, self.bounds, &mut self.value).map_err(misfit)?;
+                self.declared = Some(declared);
+                Ok(())
             }
             Format::Avro(codec) => {
+                // Counting references for each record would make readers contend.
+                if self.declared.as_ref().is_none_or(|last| !Arc::ptr_eq(last, &codec.declared)) {
+                    self.declared = Some(codec.declared.clone());
+                }
                 let Self { bounds, wanted, value, members, .. } = self;
                 let decoded = codec
                     .decode_fields(payload, *bounds, wanted.as_deref(), value, members)

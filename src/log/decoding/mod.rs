@@ -32,8 +32,9 @@ use super::{
 use crate::articles;
 use crate::config::{Config, ConfigError};
 
-/// Raise it when a record decodes to other JSON than before, so that derived data is built anew.
-pub const VERSION: u32 = 2;
+/// Raise it when a record decodes to other JSON or types than before, so that derived data is built
+/// anew.
+pub const VERSION: u32 = 3;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// How many times `limits.record` a decoded value may take.

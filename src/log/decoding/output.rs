@@ -4,13 +4,13 @@ use base64::Engine;
 use jiff::SignedDuration;
 use serde::Serialize;
 
+use crate::event::time::NANOS_PER_DAY;
 use crate::event::write_quoted;
 use crate::log::decode_error::PayloadError;
 
 pub type Result<T = ()> = std::result::Result<T, PayloadError>;
 
 pub const NANOS_PER_SECOND: i128 = 1_000_000_000;
-pub const NANOS_PER_DAY: i128 = 86_400 * NANOS_PER_SECOND;
 
 #[derive(Clone, Copy)]
 pub struct Bounds {

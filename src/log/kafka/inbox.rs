@@ -39,6 +39,8 @@ pub struct OwnedStep {
     headers: Vec<u8>,
 }
 
+// Nearly all are steps, which a box would cost an allocation each.
+#[allow(clippy::large_enum_variant)]
 pub enum Received {
     Step(OwnedStep),
     Nothing,

@@ -44,7 +44,7 @@ impl Exporter {
             *self = Self { scope: Some((progress.opened, metadata_topic_id)), ..Self::default() };
         }
         let processed =
-            progress.processed_by_job.get(&Job::Schema.id()).cloned().unwrap_or_default();
+            progress.processed_by_job.get(&progress.schema_job().id()).cloned().unwrap_or_default();
         let jobs_agree = [progress.tally_job(), Job::Profile]
             .iter()
             .all(|job| progress.processed_by_job.get(&job.id()) == Some(&processed));
@@ -125,11 +125,11 @@ impl ExportBatch {
         }
         if is_full
             && progress.unchecked.is_empty()
-            && let Some(processed) = progress.processed_by_job.get(&Job::Schema.id())
+            && let Some(processed) = progress.processed_by_job.get(&progress.schema_job().id())
         {
             let ends = processed.map(|_, covered| covered.end);
             let discovered = (*progress.discovered).clone();
-            let name = format!("{}/{:016x}/schema", self.identity, Job::Schema.id());
+            let name = format!("{}/{:016x}/schema", self.identity, progress.schema_job().id());
             let value = Payload::Schema { ends, discovered }.encode(&progress.epochs)?;
             self.add(name, Some(value), progress)?;
             self.delete_expired(processed, progress)?;

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::event::{Event, Filter, KAFKA_KEY, Path, Scalar};
-use crate::sidecar::revision::revision;
 
+/// Raise it when a value gets other keys than before, so that indexes are built anew.
+const FORMAT: u32 = 3;
 const MAX_TRANSFORMER_BYTES: usize = 1024;
 
 static KEY_PATH: LazyLock<Path> = LazyLock::new(|| Path::exact(&["event", KAFKA_KEY]));
@@ -36,7 +37,7 @@ impl Definition {
 
     /// Of its job.
     pub fn id(&self) -> u64 {
-        xxh3_64((self.name() + revision(&self.field)).as_bytes())
+        xxh3_64(format!("{}-{FORMAT}", self.name()).as_bytes())
     }
 
     /// Of its entry in the catalog, which is the same in every release.

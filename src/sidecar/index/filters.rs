@@ -19,15 +19,14 @@ impl Sidecar {
         let comparisons = filter.required_comparisons().map(|(path, op, values)| {
             let indexes =
                 progress.indexes.iter().map(|(index, _)| index).filter(|index| index.covers(path));
-            match indexes.min_by_key(|index| index.transformer.is_some()) {
-                Some(index) if index.transformer.is_some() => {
-                    self.transformed_predicate(index, op, &values)
-                }
+            match indexes.clone().find(|index| index.transformer.is_none()) {
                 Some(index) => Predicate::or(values.iter().map(|value| Predicate::Keys {
                     index: index.id(),
                     ranges: matching_key_ranges(op, value),
                 })),
-                None => Predicate::All,
+                None => Predicate::and(
+                    indexes.map(|index| self.transformed_predicate(index, op, &values)),
+                ),
             }
         });
         let choices = filter.choices().iter().map(|branches| {
@@ -63,8 +62,7 @@ impl Sidecar {
 /// The keys of every stored value that `Scalar::compare` can relate to this one.
 fn matching_key_ranges(op: Op, wanted: &Scalar) -> Vec<KeyRange> {
     let as_text = Key::text(&wanted.text);
-    let by_meaning =
-        wanted.number().map(Key::number).or_else(|| wanted.boolean().map(Key::boolean));
+    let by_meaning = Key::of_number(wanted).or_else(|| wanted.boolean().map(Key::boolean));
     let keys = match wanted.instant().map(Key::instant) {
         _ if op == Op::Prefix => vec![as_text],
         Some(instant) if op == Op::Eq => vec![instant],

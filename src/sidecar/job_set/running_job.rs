@@ -149,7 +149,7 @@ fn new_processor(
     stored: &StoreSnapshot,
 ) -> Result<Option<Box<dyn Processor>>, StoreError> {
     Ok(Some(match job {
-        Job::Schema => Box::new(Discovery::load(job.id(), stored)?),
+        Job::Schema(_) => Box::new(Discovery::load(job.id(), stored)?),
         Job::Tally(source) => Box::new(Levels::<Tally>::new(job.id(), source.clone())),
         Job::Profile => Box::new(Levels::<Profile>::new(job.id(), ())),
         Job::Similar => Box::new(Builder::for_similar_events(job.id(), stored)?),

@@ -54,7 +54,7 @@ fn index() -> Job {
 }
 
 fn jobs() -> [Job; 3] {
-    [Job::Schema, TALLY, index()]
+    [Job::Schema(0), TALLY, index()]
 }
 
 /// The first partition has this epoch and end. The second stays in epoch 1, and ends at 60.
@@ -187,7 +187,7 @@ async fn an_invalid_value_discards_one_job() {
 async fn a_backlog_leaves_out_what_cannot_be_read_and_passes_skipped_offsets() {
     let fixture = Fixture::new();
     let mut job_set = fixture.filled();
-    job_set.sync_jobs(&[Job::Schema, TALLY, Job::Profile], true).unwrap();
+    job_set.sync_jobs(&[Job::Schema(0), TALLY, Job::Profile], true).unwrap();
     job_set.skip_expired(&snapshot(1, 60), &ArchiveState::Known(Arc::default()));
     let backlog = job_set.backlog(&|partition, _| partition != FIRST);
     assert_eq!(backlog, [(SECOND, Offset(0)..Offset(60))].into());

@@ -117,7 +117,7 @@ async fn the_log_sends_a_new_record_once_for_sidecar_archiver_and_following_scan
     let wait_for_sidecar = async || {
         let snapshot = replica.refresh().await;
         let sidecar = &replica.stream.sidecar;
-        in_time("the sidecar", sidecar.wait_for_job(&Job::Schema, &snapshot, NEVER)).await;
+        in_time("the sidecar", sidecar.wait_for_job(&Job::Schema(0), &snapshot, NEVER)).await;
     };
     let mut scan = TableScan::plan(&replica, Set::Hot, ScanMode::Following).await.unwrap();
     scan.take(20).await.unwrap();

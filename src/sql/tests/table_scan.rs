@@ -34,7 +34,7 @@ impl TableScan {
         columns.retain(|column| COLUMNS.contains(&&*column.name));
         let predicate = Predicate::Tag(Tag::Offset, 0..i128::MAX);
         let plan = ScanPlan { id: 0, table: 0, columns, predicate, limit: None, mode };
-        let scan = Scan::plan(Arc::new(table), plan).await?;
+        let scan = Scan::plan(Arc::new(table), plan, Arc::default()).await?;
         Ok(Self(Reader::new(Arc::new(scan), 0)))
     }
 

@@ -1,10 +1,15 @@
 //! Names the result's columns as the query wrote them, and makes the names unique.
 
-use datafusion::common::DFSchema;
+use std::ops::ControlFlow;
+
+use datafusion::common::{DFSchema, SchemaError};
+use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Distinct, Expr, Ident, OrderBy, OrderByKind, Query, SelectItem, SetExpr,
+    AccessExpr, Expr, Ident, Query, SelectItem, SetExpr, Statement, visit_expressions_mut,
 };
 
+use super::ast;
+use super::functions::values::NAMED;
 use crate::sql::table::PSEUDO_COLUMNS;
 
 /// The short name and the full name of each item in the select list. `None` is a wildcard.
@@ -50,26 +55,31 @@ pub fn name_inner_columns(items: &mut [SelectItem]) {
     }
 }
 
-/// Replaces `ORDER BY` terms with their aliases, because after `DISTINCT` DataFusion can sort by a
-/// path only through its alias.
-pub fn order_by_aliases(order_by: &mut OrderBy, body: &SetExpr) {
-    let (OrderByKind::Expressions(terms), SetExpr::Select(select)) = (&mut order_by.kind, body)
-    else {
-        return;
-    };
-    if select.distinct != Some(Distinct::Distinct) {
-        return;
-    }
-    for term in terms.iter_mut() {
-        for item in &select.projection {
-            if let SelectItem::ExprWithAlias { expr, alias } = item
-                && *expr == term.expr
-            {
-                term.expr = Expr::Identifier(alias.clone());
-                break;
-            }
+/// Whether planning may have failed only because DataFusion gives two expressions the same name. Its
+/// names leave out casts and parentheses.
+pub fn is_clash(error: &DataFusionError) -> bool {
+    match error.find_root() {
+        DataFusionError::SchemaError(error, _) => {
+            !matches!(**error, SchemaError::FieldNotFound { .. })
         }
+        DataFusionError::Plan(message) => {
+            message.contains("unique expression names") || message.contains("SELECT DISTINCT")
+        }
+        _ => false,
     }
+}
+
+/// Makes casts and parentheses part of DataFusion's names.
+pub fn tell_apart(statement: &mut Statement) {
+    let _ = visit_expressions_mut(statement, |expr| {
+        let label = match expr {
+            Expr::Cast { kind, data_type, .. } => format!("{kind:?} {data_type}"),
+            Expr::Nested(inner) if matches!(**inner, Expr::BinaryOp { .. }) => String::new(),
+            _ => return ControlFlow::<()>::Continue(()),
+        };
+        *expr = ast::call(NAMED.name, [ast::take(expr), ast::text(label)]);
+        ControlFlow::Continue(())
+    });
 }
 
 fn label(item: &SelectItem) -> Option<(String, String)> {

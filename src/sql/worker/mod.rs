@@ -1,17 +1,25 @@
 //! The worker process, which runs DataFusion. Its only I/O is a socket to the server.
 
+mod ast;
+mod catalog;
 mod column_names;
 mod connection;
+mod converted_keys;
+mod corrections;
 mod error;
+mod functions;
+mod json_encoding;
 mod names;
 mod output;
 mod plan;
 mod provider;
 mod prune;
 mod pushdown;
-mod statement;
+mod syntax;
+mod time_patterns;
 mod timestamps;
 mod transform;
+mod typed;
 
 use std::io;
 use std::sync::Arc;
@@ -19,11 +27,13 @@ use std::sync::Arc;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::optimizer::Optimizer;
 use datafusion::prelude::SessionConfig;
 use rlimit::Resource;
 
 use self::connection::Connection;
+use self::corrections::Corrections;
 use self::transform::Transformers;
 use super::protocol::{WorkerRequest, WorkerResponse};
 use crate::config::Size;
@@ -43,10 +53,6 @@ struct Session {
     transformers: Arc<Transformers>,
     threads: usize,
     memory: Size,
-}
-
-pub fn out_of_memory(limit: Size) -> String {
-    format!("the query needs more memory than the limit of {limit} (sql.memory)")
 }
 
 /// Serves requests until the server closes the socket.
@@ -77,9 +83,7 @@ pub fn run(memory: Size) -> anyhow::Result<()> {
     let serve = async move {
         while let Some(request) = requests.recv().await {
             let outcome = match request {
-                WorkerRequest::Query { sql, format, streams } => {
-                    session.query(&sql, format, &streams, &mut requests).await
-                }
+                WorkerRequest::Query(query) => session.query(&query, &mut requests).await,
                 WorkerRequest::Transform { expression, inputs } => {
                     session.transformers.keys(&expression, &inputs).map(WorkerResponse::Keys)
                 }
@@ -100,7 +104,9 @@ fn new_state(memory: Size) -> datafusion::error::Result<SessionState> {
     options.sql_parser.map_string_types_to_utf8view = false;
     // This optimization has known bugs with structs.
     options.optimizer.enable_leaf_expression_pushdown = false;
-    options.execution.time_zone = Some(super::table::UTC.to_owned());
+    // It drops the groups whose minimum or maximum is null.
+    options.optimizer.enable_topk_aggregation = false;
+    options.execution.time_zone = Some(super::types::UTC.to_owned());
     // Spilling is disabled, so reserve no memory for it.
     options.execution.sort_spill_reservation_bytes = 0;
     let environment = RuntimeEnvBuilder::new()
@@ -109,12 +115,21 @@ fn new_state(memory: Size) -> datafusion::error::Result<SessionState> {
             DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
         )
         .build_arc()?;
-    Ok(SessionStateBuilder::new()
+    let mut rules = Optimizer::new().rules;
+    // It makes a row out of none.
+    rules.retain(|rule| rule.name() != "eliminate_group_by_constant");
+    let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(environment)
         .with_default_features()
-        .with_analyzer_rule(Arc::new(timestamps::ClampTimestamps))
-        .build())
+        .with_optimizer_rules(rules)
+        .with_analyzer_rule(Arc::new(Corrections))
+        .build();
+    state.register_expr_planner(Arc::new(Corrections))?;
+    for function in functions::all() {
+        state.register_udf(function)?;
+    }
+    Ok(state)
 }
 
 /// Lets the address space grow by at most `max_growth` bytes, and forbids opening or writing files.

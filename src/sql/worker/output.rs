@@ -1,94 +1,151 @@
-//! Renders a query's rows as JSON, NDJSON or CSV.
+//! Renders a query's rows as JSON, NDJSON, CSV or Arrow.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
-use datafusion::arrow::error::ArrowError;
-use datafusion::arrow::json::writer::{
-    Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder,
-};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures_util::{FutureExt, StreamExt};
+use serde_json::{Value, json};
 
 use super::connection::Connection;
+use super::json_encoding;
 use crate::event::{escape_line_separators, walk};
-use crate::sql::protocol::{RowFormat, WorkerResponse};
+use crate::sql::protocol::{OutputOptions, RowFormat, WorkerResponse};
+use crate::sql::types::type_name;
 
 const CHUNK_BYTES: usize = 128 << 10;
 
 pub struct Output<'a> {
     connection: &'a Connection,
-    format: RowFormat,
-    names: Vec<String>,
-    options: EncoderOptions,
+    options: OutputOptions,
+    /// With the names that the client sees.
+    schema: SchemaRef,
+    json: EncoderOptions,
+    arrow: Option<StreamWriter<Vec<u8>>>,
     has_rows: bool,
     chunk: Vec<u8>,
 }
 
+/// The schema of a result with these names for its columns.
+pub fn result_schema(names: Vec<String>, planned: &Schema) -> SchemaRef {
+    let fields = names.into_iter().zip(planned.fields()).map(|(name, field)| {
+        // Older Arrow libraries lack string views.
+        let kind = if field.data_type().is_string() { &DataType::Utf8 } else { field.data_type() };
+        Field::new(name, kind.clone(), true)
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
 impl<'a> Output<'a> {
-    pub fn new(connection: &'a Connection, format: RowFormat, names: Vec<String>) -> Self {
-        let options = EncoderOptions::default()
-            .with_explicit_nulls(true)
-            .with_timestamp_format("%Y-%m-%dT%H:%M:%S%.fZ".to_owned())
-            .with_encoder_factory(Arc::new(NonFinite));
-        Self { connection, format, names, options, has_rows: false, chunk: Vec::new() }
+    pub fn new(
+        connection: &'a Connection,
+        options: OutputOptions,
+        schema: SchemaRef,
+        has_local_times: bool,
+    ) -> Self {
+        let json = json_encoding::options(has_local_times);
+        Self { connection, options, schema, json, arrow: None, has_rows: false, chunk: Vec::new() }
     }
 
     pub async fn write_all(mut self, mut batches: SendableRecordBatchStream) -> Result<()> {
+        self.write_start()?;
         loop {
-            // Flush before waiting, so that finished rows reach the client at once.
+            // Flush before waiting, so that finished rows reach the client at once. The start waits
+            // for a row, since the server sends the status with it.
             let next = match batches.next().now_or_never() {
                 Some(next) => next,
                 None => {
-                    self.flush();
+                    if self.has_rows {
+                        self.flush();
+                    }
                     batches.next().await
                 }
             };
             let Some(batch) = next.transpose()? else { break };
-            self.write(&batch)?;
+            if batch.num_rows() > 0 {
+                self.write(&batch)?;
+            }
         }
-        match (self.format, self.has_rows) {
-            (RowFormat::Json, true) => self.chunk.extend(b"]\n"),
-            (RowFormat::Json, false) => self.chunk.extend(b"[]\n"),
-            (RowFormat::Csv, false) => self.write_header()?,
-            _ => {}
+        if let Some(writer) = self.arrow.take() {
+            self.chunk.extend(writer.into_inner()?);
+        } else if self.options.format == RowFormat::Json {
+            self.chunk.extend(if self.options.has_types { &b"]}\n"[..] } else { b"]\n" });
         }
         self.flush();
         Ok(())
     }
 
+    fn write_start(&mut self) -> Result<()> {
+        let schema = self.schema.clone();
+        let describe =
+            |field: &Field| json!({"name": field.name(), "type": type_name(field.data_type())});
+        let columns: Value = schema.fields().iter().map(|field| describe(field)).collect();
+        match (self.options.format, self.options.has_types) {
+            (RowFormat::Json, false) => self.chunk.push(b'['),
+            (RowFormat::Json, true) => {
+                self.chunk.extend(format!("{{\"columns\":{columns},\n\"rows\":[").bytes())
+            }
+            (RowFormat::Ndjson, false) => {}
+            (RowFormat::Ndjson, true) => {
+                self.chunk.extend(format!("{{\"columns\":{columns}}}\n").bytes())
+            }
+            (RowFormat::Csv, _) => {
+                let names =
+                    schema.fields().iter().map(|field| self.text_cell(field.name().clone().into()));
+                self.write_record(names.collect())?;
+            }
+            (RowFormat::Arrow, _) => self.arrow = Some(StreamWriter::try_new(Vec::new(), &schema)?),
+        }
+        Ok(())
+    }
+
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let options = self.options.clone();
+        let Some(writer) = &mut self.arrow else { return self.write_text(batch) };
+        let columns = batch.columns().iter().zip(self.schema.fields());
+        let columns = columns.map(|(column, field)| cast(column, field.data_type()));
+        let columns = columns.collect::<Result<_, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        writer.write(&RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            columns,
+            &options,
+        )?)?;
+        self.chunk.append(writer.get_mut());
+        self.has_rows = true;
+        self.flush();
+        Ok(())
+    }
+
+    fn write_text(&mut self, batch: &RecordBatch) -> Result<()> {
+        let options = self.json.clone();
         let fields = batch.schema_ref().fields();
         let encoders = fields
             .iter()
             .zip(batch.columns())
             .map(|(field, column)| make_encoder(field, column, &options));
         let mut encoders = encoders.collect::<Result<Vec<_>, _>>()?;
-        let keys: Vec<_> = self
-            .names
-            .iter()
-            .map(|name| format!("{}:", serde_json::Value::from(&**name)))
-            .collect();
+        let names = self.schema.fields().iter();
+        let keys: Vec<_> =
+            names.map(|field| format!("{}:", Value::from(&**field.name()))).collect();
         for row in 0..batch.num_rows() {
-            let is_first = !std::mem::replace(&mut self.has_rows, true);
-            match self.format {
-                RowFormat::Csv if is_first => self.write_header()?,
-                RowFormat::Json => self.chunk.extend(if is_first { &b"["[..] } else { b",\n" }),
-                _ => {}
-            }
-            if self.format == RowFormat::Csv {
+            if self.options.format == RowFormat::Csv {
                 let cells = encoders
                     .iter_mut()
                     .zip(fields)
-                    .map(|(encoder, field)| cell(encoder, row, field.data_type()));
-                self.write_record(cells)?;
+                    .map(|(encoder, field)| self.cell(encoder, row, field.data_type()));
+                self.write_record(cells.collect())?;
             } else {
+                if self.options.format == RowFormat::Json && self.has_rows {
+                    self.chunk.extend(b",\n");
+                }
                 self.write_object(&keys, &mut encoders, row);
             }
+            self.has_rows = true;
             if self.chunk.len() >= CHUNK_BYTES {
                 self.flush();
             }
@@ -109,44 +166,48 @@ impl<'a> Output<'a> {
                 encoder.encode(row, &mut self.chunk)
             }
         }
-        self.chunk.extend(if self.format == RowFormat::Ndjson { &b"}\n"[..] } else { b"}" });
+        self.chunk.extend(if self.options.format == RowFormat::Ndjson {
+            &b"}\n"[..]
+        } else {
+            b"}"
+        });
     }
 
-    fn write_header(&mut self) -> Result<()> {
-        self.write_record(
-            self.names.clone().into_iter().map(|name| escape_formula(name.into_bytes())),
-        )
-    }
-
-    fn write_record(&mut self, cells: impl Iterator<Item = Vec<u8>>) -> Result<()> {
+    fn write_record(&mut self, cells: Vec<Vec<u8>>) -> Result<()> {
         let mut writer =
             csv::WriterBuilder::new().buffer_capacity(1024).from_writer(&mut self.chunk);
         writer.write_record(cells).map_err(std::io::Error::from)?;
         Ok(writer.flush()?)
     }
 
-    fn flush(&mut self) {
-        if !self.chunk.is_empty() {
-            let escaped = match self.format {
-                RowFormat::Csv => None,
-                RowFormat::Json | RowFormat::Ndjson => escape_line_separators(&self.chunk),
-            };
-            self.connection.send(&WorkerResponse::Rows, escaped.as_ref().unwrap_or(&self.chunk));
-            self.chunk.clear();
+    /// Renders a CSV cell. Null is empty, and an object or array is written as JSON.
+    fn cell(&self, encoder: &mut NullableEncoder, row: usize, kind: &DataType) -> Vec<u8> {
+        let mut json = Vec::new();
+        if !encoder.is_null(row) {
+            encoder.encode(row, &mut json);
+        }
+        match json.first() {
+            Some(b'"') if kind.is_numeric() => walk::unquote(&json).into_owned(),
+            Some(b'"') => self.text_cell(walk::unquote(&json).into_owned()),
+            _ => json,
         }
     }
-}
 
-/// Renders a CSV cell. Null is empty, and an object or array is written as JSON.
-fn cell(encoder: &mut NullableEncoder, row: usize, kind: &DataType) -> Vec<u8> {
-    let mut json = Vec::new();
-    if !encoder.is_null(row) {
-        encoder.encode(row, &mut json);
+    fn text_cell(&self, text: Vec<u8>) -> Vec<u8> {
+        if self.options.escapes_formulas { escape_formula(text) } else { text }
     }
-    match json.first() {
-        Some(b'"') if kind.is_numeric() => walk::unquote(&json).into_owned(),
-        Some(b'"') => escape_formula(walk::unquote(&json).into_owned()),
-        _ => json,
+
+    fn flush(&mut self) {
+        let send = |bytes: &[u8]| self.connection.send(&WorkerResponse::Rows, bytes);
+        match self.options.format {
+            _ if self.chunk.is_empty() => {}
+            RowFormat::Arrow => self.chunk.chunks(CHUNK_BYTES).for_each(send),
+            RowFormat::Csv => send(&self.chunk),
+            RowFormat::Json | RowFormat::Ndjson => {
+                send(escape_line_separators(&self.chunk).as_ref().unwrap_or(&self.chunk));
+            }
+        }
+        self.chunk.clear();
     }
 }
 
@@ -159,40 +220,4 @@ fn escape_formula(mut text: Vec<u8>) -> Vec<u8> {
         text.insert(0, b'\'');
     }
     text
-}
-
-/// Writes NaN and the infinities as strings. JSON has no such numbers, and Arrow would write null.
-#[derive(Debug)]
-struct NonFinite;
-
-struct Floats(ArrayRef);
-
-impl EncoderFactory for NonFinite {
-    fn make_default_encoder<'a>(
-        &self,
-        _: &'a FieldRef,
-        array: &'a dyn Array,
-        _: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        if !array.data_type().is_floating() {
-            return Ok(None);
-        }
-        let floats = cast(array, &DataType::Float64)?;
-        if floats.as_primitive::<Float64Type>().values().iter().all(|value| value.is_finite()) {
-            return Ok(None);
-        }
-        Ok(Some(NullableEncoder::new(Box::new(Floats(floats)), array.nulls().cloned())))
-    }
-}
-
-impl Encoder for Floats {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let value = match self.0.as_primitive::<Float64Type>().value(row) {
-            f64::INFINITY => "Infinity".into(),
-            f64::NEG_INFINITY => "-Infinity".into(),
-            value if value.is_nan() => "NaN".into(),
-            value => serde_json::Value::from(value),
-        };
-        out.extend(value.to_string().bytes());
-    }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::statement::is_word;
+use super::syntax::is_word;
 use crate::event::schema::Type;
 use crate::sql::table::{Origin, Table};
 

@@ -7,11 +7,13 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::{InList, ScalarFunction};
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, Operator};
 
+use super::converted_keys;
+use super::functions::times::INSTANT;
 use super::timestamps::{is_within_bounds, unclamped};
 use super::transform::{self, Transformers, key_of, nanos_of};
 use crate::event::schema::Type;
 use crate::event::{KAFKA_HEADERS, KAFKA_KEY, Op};
-use crate::sidecar::index::{Definition, Key, Predicate, Tag};
+use crate::sidecar::index::{Definition, Key, KeyRange, Predicate, Tag};
 use crate::sql::table::{Origin, Table};
 
 const MAX_DEPTH: usize = 48;
@@ -142,11 +144,18 @@ impl<'a> PredicateBuilder<'a> {
         if !is_true || op == Op::Ne {
             return None;
         }
+        if let Some(time) = instant_argument(subject) {
+            return self.time_lookup(self.field(time)?, op, instant_of(value)?);
+        }
         let (inner, cast) = match subject {
             Expr::Cast(cast) => (unclamped(&cast.expr), Some(cast.field.data_type())),
             _ => (subject, None),
         };
         match (self.field(inner), cast) {
+            (Some((path, Type::Converted(conversion))), None) => {
+                let ranges = converted_keys::ranges(conversion, op, value)?;
+                self.any_of_ranges(&path, ranges)
+            }
             (Some(field), None) => self.key_lookup(field, op, value),
             (Some((path, Type::Time)), Some(DataType::Timestamp(TimeUnit::Nanosecond, _))) => self
                 .plain_lookup(
@@ -157,7 +166,7 @@ impl<'a> PredicateBuilder<'a> {
             (Some((path, Type::BigInt)), Some(DataType::Float64)) => {
                 self.plain_lookup(&path, op, &key_of(value)?)
             }
-            (Some(field @ (_, Type::Text | Type::Time)), Some(kind)) if kind.is_string() => {
+            (Some(field), Some(kind)) if field.1.is_strings() && kind.is_string() => {
                 self.key_lookup(field, op, value)
             }
             _ => None,
@@ -169,6 +178,10 @@ impl<'a> PredicateBuilder<'a> {
     /// of value units in one tag unit, and the value.
     fn tag(&self, subject: &Expr, value: &ScalarValue) -> Option<(Tag, i128, i128)> {
         use TimeUnit::{Microsecond, Millisecond, Nanosecond};
+        if let Some(time) = instant_argument(subject) {
+            let is_timestamp = self.origin(&time.try_as_col()?.name)? == &Origin::Timestamp;
+            return is_timestamp.then_some((Tag::Timestamp, 1_000_000, instant_of(value)?));
+        }
         let (column, cast) = match subject {
             Expr::Cast(cast) => (cast.expr.try_as_col()?, Some(cast.field.data_type())),
             _ => (subject.try_as_col()?, None),
@@ -198,7 +211,7 @@ impl<'a> PredicateBuilder<'a> {
         self.key_lookup((path, element), Op::Eq, value)
     }
 
-    /// Uses a plain index on the field or, for equality, an index with a transformer.
+    /// Uses a plain index on the field or, for equality, all indexes with a transformer.
     fn key_lookup(
         &self,
         (path, kind): FieldPath,
@@ -212,16 +225,30 @@ impl<'a> PredicateBuilder<'a> {
         if op != Op::Eq {
             return None;
         }
-        self.indexes(&path).find_map(|index| {
+        let lookups = self.indexes(&path).filter_map(|index| {
             let key = self.transformers.key_for_equality(index.transformer.as_ref()?, &input)?;
             Some(look_up(index, op, &key))
-        })
+        });
+        Some(Predicate::and(lookups))
+    }
+
+    fn time_lookup(&self, (path, kind): FieldPath, op: Op, nanos: i128) -> Option<Predicate> {
+        match kind {
+            Type::Time => self.plain_lookup(&path, op, &Key::instant(nanos)),
+            Type::Converted(conversion) if conversion.to.is_time() => {
+                self.any_of_ranges(&path, converted_keys::time_ranges(op, nanos))
+            }
+            _ => None,
+        }
+    }
+
+    fn any_of_ranges(&self, path: &[&str], ranges: Vec<KeyRange>) -> Option<Predicate> {
+        let index = self.indexes(path).find(|index| index.transformer.is_none())?;
+        Some(Predicate::Keys { index: index.id(), ranges })
     }
 
     fn plain_lookup(&self, path: &[&str], op: Op, key: &Key) -> Option<Predicate> {
-        self.indexes(path)
-            .find(|index| index.transformer.is_none())
-            .map(|index| look_up(index, op, key))
+        self.any_of_ranges(path, vec![key.range(op)])
     }
 
     /// Uses an index whose transformer function is the same expression as the subject.
@@ -297,6 +324,10 @@ impl<'a> PredicateBuilder<'a> {
                 steps.iter().try_fold(self.field(base)?, |(mut path, kind), step| {
                     match (kind, step.as_literal()?.try_as_str()) {
                         (Type::Array(element), None) => Some((path, &**element)),
+                        (Type::Map { value, .. }, Some(Some(key))) => {
+                            path.push(key);
+                            Some((path, &**value))
+                        }
                         (Type::Struct(fields), Some(Some(name))) => {
                             let (name, kind) = fields.iter().find(|(field, _)| field == name)?;
                             path.push(name);
@@ -309,6 +340,17 @@ impl<'a> PredicateBuilder<'a> {
             _ => None,
         }
     }
+}
+
+fn instant_argument(expr: &Expr) -> Option<&Expr> {
+    match expr {
+        Expr::ScalarFunction(call) if call.name() == INSTANT.name => call.args.first(),
+        _ => None,
+    }
+}
+
+fn instant_of(value: &ScalarValue) -> Option<i128> {
+    if let ScalarValue::Decimal128(nanos, ..) = value { *nanos } else { None }
 }
 
 fn look_up(index: &Definition, op: Op, key: &Key) -> Predicate {

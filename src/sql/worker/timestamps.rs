@@ -8,16 +8,12 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::array::{Array, AsArray, StringArray};
 use datafusion::arrow::datatypes::DataType::{self, Timestamp, Utf8};
 use datafusion::arrow::datatypes::TimeUnit::Nanosecond;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ScalarUDF, Volatility, create_udf,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, ScalarUDF, Volatility, create_udf,
 };
-use datafusion::optimizer::AnalyzerRule;
 
 use crate::event::time::rfc3339_nanos_from_bytes;
 
@@ -27,9 +23,6 @@ const LATEST: &str = "2262-04-11T00:00:00Z";
 
 static CLAMP: LazyLock<ScalarUDF> =
     LazyLock::new(|| create_udf(NAME, vec![Utf8], Utf8, Volatility::Immutable, Arc::new(clamp)));
-
-#[derive(Debug)]
-pub struct ClampTimestamps;
 
 /// Returns the argument of a clamp call, or any other expression unchanged.
 pub fn unclamped(expr: &Expr) -> &Expr {
@@ -46,28 +39,8 @@ pub fn is_within_bounds(nanos: i128) -> bool {
     earliest < Some(nanos) && Some(nanos) < latest
 }
 
-impl AnalyzerRule for ClampTimestamps {
-    fn name(&self) -> &str {
-        "clamp_instants"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewritten = plan.transform_up_with_subqueries(|node| {
-            let schema = merge_schema(&node.inputs());
-            let names = NamePreserver::new(&node);
-            node.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(expr
-                    .transform_up(|part| Ok(clamp_operands(part, &schema)))?
-                    .update_data(|expr| name.restore(expr)))
-            })
-        });
-        Ok(rewritten?.data)
-    }
-}
-
 /// Clamps only the operands of comparisons, where the clamped value never reaches the result.
-fn clamp_operands(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+pub fn clamp_operands(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let operands = match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.swap().is_some() => {
             vec![left, right]

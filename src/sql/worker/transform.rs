@@ -1,6 +1,7 @@
 //! Compiles transformer functions, and turns their results into keys.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
@@ -13,11 +14,13 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::sql::sqlparser::ast::ExprWithAlias;
+use datafusion::sql::sqlparser::ast::{ExprWithAlias, VisitMut};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use parking_lot::Mutex;
 
-use super::statement;
+use super::functions::times::unit_nanos;
+use super::names::Resolver;
+use super::{corrections, error, syntax};
 use crate::config::Size;
 use crate::event::schema::Type;
 use crate::sidecar::index::{Input, Key, UNKNOWN};
@@ -48,7 +51,7 @@ pub fn field() -> Expr {
 /// column has mixed types or the value has another type.
 pub fn input(kind: &Type, value: &ScalarValue) -> Option<Input> {
     match (kind, value) {
-        (Type::Text | Type::Time, _) => Some(Input::Text(value.try_as_str()??.to_owned())),
+        _ if kind.is_strings() => Some(Input::Text(value.try_as_str()??.to_owned())),
         (Type::BigInt, ScalarValue::Int64(integer)) => integer.map(Input::BigInt),
         (Type::Double, ScalarValue::Float64(float)) => float.map(Input::Double),
         (Type::Boolean, ScalarValue::Boolean(flag)) => flag.map(Input::Boolean),
@@ -62,30 +65,31 @@ pub fn key_of(value: &ScalarValue) -> Option<Key> {
         ScalarValue::Boolean(flag) => flag.map(Key::boolean),
         ScalarValue::Date32(days) => days.map(|days| Key::number(days.into())),
         _ if value.data_type().is_string() => Some(Key::text(value.try_as_str()??.as_bytes())),
-        _ if value.data_type().is_integer() || value.data_type().is_floating() => {
+        _ if value.data_type().is_integer() => value.to_string().parse().ok().map(Key::integer),
+        _ if value.data_type().is_floating() => {
             let ScalarValue::Float64(Some(number)) = value.cast_to(&DataType::Float64).ok()? else {
                 return None;
             };
             // Arrow puts -0.0 below 0.0, and the two share a key.
-            let is_float_zero = number == 0.0 && value.data_type().is_floating();
             if number.is_nan() {
                 return None;
             }
-            Some(if is_float_zero { Key::number(number).inexact() } else { Key::number(number) })
+            Some(if number == 0.0 { Key::number(number).inexact() } else { Key::number(number) })
         }
         _ => nanos_of(value).map(Key::instant),
     }
 }
 
 pub fn nanos_of(value: &ScalarValue) -> Option<i128> {
-    let (count, unit) = match value {
-        ScalarValue::TimestampSecond(count, _) => (count, 1_000_000_000),
-        ScalarValue::TimestampMillisecond(count, _) => (count, 1_000_000),
-        ScalarValue::TimestampMicrosecond(count, _) => (count, 1000),
-        ScalarValue::TimestampNanosecond(count, _) => (count, 1),
-        _ => return None,
+    let (ScalarValue::TimestampSecond(count, _)
+    | ScalarValue::TimestampMillisecond(count, _)
+    | ScalarValue::TimestampMicrosecond(count, _)
+    | ScalarValue::TimestampNanosecond(count, _)) = value
+    else {
+        return None;
     };
-    count.map(|count| i128::from(count) * unit)
+    let DataType::Timestamp(unit, _) = value.data_type() else { return None };
+    count.map(|count| i128::from(count) * unit_nanos(unit))
 }
 
 fn scalar(input: &Input) -> ScalarValue {
@@ -192,7 +196,7 @@ impl Transformers {
 
 impl Compiled {
     fn new(state: &SessionState, expression: &str, input: DataType) -> Result<Self, QueryError> {
-        let mut tokens = statement::tokenize(expression)?;
+        let mut tokens = syntax::tokenize(expression)?;
         let is_field = |token: &Token| matches!(token, Token::Placeholder(name) if name.eq_ignore_ascii_case(FIELD));
         let mut uses_field = false;
         for token in &mut tokens {
@@ -204,11 +208,13 @@ impl Compiled {
         if !uses_field {
             return Err(QueryError::new(format!("it must use {FIELD}, as in UPPER({FIELD})")));
         }
-        let mut parser = statement::parser(tokens.clone());
-        let expr = parser.parse_expr()?;
-        parser.expect_token(&Token::EOF)?;
+        let mut expr = syntax::parse_expr(&tokens)?;
+        // It must come out as it does in a query.
+        if let ControlFlow::Break(error) = expr.visit(&mut Resolver::default()) {
+            return Err(error);
+        }
 
-        let to_query_error = |error| QueryError::from_datafusion(&error, &tokens, Size(0));
+        let to_query_error = |error| error::explain(&error, &tokens, state, Size(0));
         let schema = Arc::new(Schema::new(vec![Field::new(FIELD, input, true)]));
         let columns = Arc::new(DFSchema::try_from(schema.clone()).map_err(to_query_error)?);
         let logical = state
@@ -225,7 +231,8 @@ impl Compiled {
         let simplifier = ExprSimplifier::new(context.build());
         let logical = simplifier
             .coerce(logical, &columns)
-            .and_then(|expr| simplifier.simplify(expr))
+            .and_then(|expr| corrections::correct(expr, &columns))
+            .and_then(|expr| simplifier.simplify(expr.data))
             .map_err(to_query_error)?;
         Ok(Self {
             physical: state

@@ -14,7 +14,9 @@ SELECT id FROM bookings WHERE time > DATE '2023-07-31';
 SELECT id FROM bookings WHERE due = DATE '2023-07-30';
 SELECT id FROM bookings WHERE kafka_timestamp > DATE '2023-08-01' - INTERVAL '6 hours';
 SELECT count(*) FROM bookings WHERE kafka_timestamp < DATE '9999-12-31';
-SELECT id, TRY_CAST(expires AS TIMESTAMP) IS NULL FROM bookings;
+SELECT id, TRY_CAST(expires AS TIMESTAMP(6)) IS NULL FROM bookings;
+--> duckdb: SELECT id, TRY_CAST(expires AS TIMESTAMP) IS NULL FROM bookings
+--> dialect: holds any year
 SELECT id, extract(year FROM expires) FROM bookings ORDER BY id;
 SELECT id, extract(hour FROM to_timestamp(time) AT TIME ZONE 'Asia/Tokyo') FROM bookings;
 --> duckdb: SELECT id, extract(hour FROM time AT TIME ZONE 'Asia/Tokyo') FROM bookings

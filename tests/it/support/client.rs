@@ -123,6 +123,14 @@ impl Reply {
         rest
     }
 
+    pub async fn bytes(mut self) -> Vec<u8> {
+        while let Some(chunk) = self.chunk().await {
+            self.buffer.extend_from_slice(&chunk);
+        }
+        assert!(!self.was_aborted);
+        self.buffer.to_vec()
+    }
+
     /// All that has not been read yet, however the response ends.
     pub async fn rest(&mut self) -> String {
         while let Some(chunk) = self.chunk().await {

@@ -3,7 +3,9 @@
 use apache_avro::Schema;
 use num_bigint::BigInt;
 
-use crate::log::decoding::output::{NANOS_PER_DAY, format_time};
+use crate::event::schema::Primitive;
+use crate::event::time::NANOS_PER_DAY;
+use crate::log::decoding::output::format_time;
 
 /// Converting a number to digits takes time with the square of its length.
 const MAX_DECIMAL_BYTES: usize = 512;
@@ -43,6 +45,16 @@ impl Temporal {
             _ => return None,
         };
         Some(Self { nanos_each, layout })
+    }
+
+    pub fn column_type(self) -> Primitive {
+        match (self.layout, self.nanos_each) {
+            ("%F", _) => Primitive::Date,
+            ("%FT%T#Z", 1) => Primitive::NanoTimestamp,
+            ("%FT%T#Z", _) => Primitive::Timestamp,
+            ("%FT%T#", 1000..) => Primitive::LocalTimestamp,
+            _ => Primitive::String,
+        }
     }
 
     /// `None` for a time outside its day, or the years 0 to 9999. That stays a number.

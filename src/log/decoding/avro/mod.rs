@@ -3,9 +3,12 @@
 //! `apache-avro` parses the schemas. Its decoder is not used, because it bounds neither the depth
 //! nor the size of what a few crafted bytes expand to, and builds a tree on the way.
 
+mod declared;
 mod logical;
 mod plan;
 mod schema;
+
+use std::sync::Arc;
 
 use self::plan::{Field, Node, Plan};
 pub use self::schema::allow_any_name;
@@ -13,6 +16,7 @@ use super::input::{take, take_array, take_index, take_varint, unzigzag};
 use super::output::{Bounds, Output, Result, descend};
 use crate::articles;
 use crate::event::Member;
+use crate::event::schema::Declared;
 use crate::log::decode_error::PayloadError::{Mismatch, TooLarge};
 
 /// The most JSON that a number, a time or a pair of brackets takes, with its comma.
@@ -20,7 +24,10 @@ const MAX_SCALAR_BYTES: usize = 48;
 /// The most JSON that one byte of a string takes: `\u0000`.
 const MAX_ESCAPE_BYTES: usize = 6;
 
-pub struct Codec(Plan);
+pub struct Codec {
+    plan: Plan,
+    pub declared: Arc<Declared>,
+}
 
 /// What the decoder has found, besides the JSON.
 pub struct Decoded {
@@ -47,7 +54,8 @@ impl Codec {
     pub fn new(schema: &str, referenced: &[&str]) -> anyhow::Result<Self> {
         let (root, named) = schema::parse(schema, referenced)?;
         let is_article = root.name().is_some_and(|name| name.fullname(None) == articles::AVRO_NAME);
-        Plan::new(&root, &named, is_article).map(Self)
+        let plan = Plan::new(&root, &named, is_article)?;
+        Ok(Self { declared: Arc::new(declared::of(&plan)), plan })
     }
 
     /// Returns how many bytes of the input are left over.
@@ -66,7 +74,7 @@ impl Codec {
     ) -> Result<Decoded> {
         members.clear();
         let mut decoder = Decoder {
-            records: &self.0.records,
+            records: &self.plan.records,
             input,
             output: Output::new(json, bounds.bytes),
             top_depth: bounds.depth.saturating_sub(1),
@@ -75,7 +83,7 @@ impl Codec {
             is_internal: false,
             scratch: Vec::new(),
         };
-        let outcome = decoder.value(&self.0.root, bounds.depth);
+        let outcome = decoder.value(&self.plan.root, bounds.depth);
         let decoded =
             Decoded { unread_bytes: decoder.input.len(), is_internal: decoder.is_internal };
         match outcome {
@@ -117,7 +125,7 @@ impl<'a> Decoder<'a> {
                 let bytes = self.bytes(*size)?;
                 self.output.base64(bytes)
             }
-            Node::Decimal { size, scale } => {
+            Node::Decimal { size, scale, .. } => {
                 let digits = logical::decimal(self.bytes(*size)?, *scale).ok_or(TooLarge)?;
                 self.output.raw(digits.as_bytes());
                 Ok(())

@@ -31,6 +31,7 @@ pub enum Node {
     Bytes(Option<usize>),
     Decimal {
         size: Option<usize>,
+        precision: usize,
         scale: usize,
     },
     Temporal(Temporal),
@@ -138,7 +139,7 @@ impl<'a> Compiler<'a> {
             binary @ (Schema::Bytes | Schema::Fixed(_)) => Node::Bytes(fixed_size(binary)),
             Schema::Decimal(decimal) => {
                 let size = fixed_size(self.resolve(&decimal.inner)?);
-                Node::Decimal { size, scale: decimal.scale }
+                Node::Decimal { size, precision: decimal.precision, scale: decimal.scale }
             }
             Schema::Map(map) => Node::Map(Box::new(self.node(&map.types, None, false)?)),
             other => Node::Temporal(Temporal::of(other).context("it has an unknown type")?),

@@ -18,7 +18,7 @@ struct Writer<'a> {
 
 /// The well-known types that have a JSON form of their own.
 #[derive(Clone, Copy)]
-enum WellKnown {
+pub enum WellKnown {
     Any,
     Timestamp,
     Duration,
@@ -217,7 +217,7 @@ impl Writer<'_> {
 }
 
 impl WellKnown {
-    fn of(message: &MessageDescriptor) -> Option<Self> {
+    pub fn of(message: &MessageDescriptor) -> Option<Self> {
         Some(match message.full_name().strip_prefix("google.protobuf.")? {
             "Any" => Self::Any,
             "Timestamp" => Self::Timestamp,

@@ -1,36 +1,55 @@
 //! Lets `log.level` find a column or a member that is named "log.level".
 
-use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-};
+use datafusion::sql::sqlparser::ast::{DataType, Ident};
 
 use super::Resolver;
+use super::paths::Typed;
+use crate::sql::worker::ast;
+use crate::sql::worker::typed;
+use crate::sql::worker::typed::operand::{ANY_VALUE, Operand};
 
 /// A longer path is taken as it is written, since each dot doubles the spellings to try.
 const MAX_SEGMENTS: usize = 8;
 
-impl Resolver<'_> {
+impl<'t> Resolver<'t> {
     /// If some of the path's dots are part of names, returns an expression with the first value
     /// that any spelling has.
-    pub(super) fn with_dotted_names(&mut self, path: &[Ident]) -> Option<Expr> {
-        if path.len() > MAX_SEGMENTS
+    pub(super) fn with_dotted_names(&mut self, path: &[Ident]) -> Option<Typed<'t>> {
+        if !(2..=MAX_SEGMENTS).contains(&path.len())
             || !self.tables.iter().any(|(_, table)| table.has_dotted_names())
         {
             return None;
         }
-        let mut found = spellings(path);
-        found.retain_mut(|spelling| {
-            let resolved = self.resolve(&mut spelling.iter_mut().collect::<Vec<_>>());
+        let mut found = Vec::new();
+        let mut is_only_as_written = true;
+        for spelling in spellings(path) {
             let is_as_written = spelling.len() == path.len();
-            resolved
-                .is_ok_and(|column| column.kind.is_some() || (is_as_written && column.length > 0))
-        });
-        if found.iter().all(|spelling| spelling.len() == path.len()) {
+            if let Ok(Some((expr, kind))) = self.resolve_spelling(spelling)
+                && (kind.is_some() || is_as_written)
+            {
+                found.push((expr, kind));
+                is_only_as_written &= is_as_written;
+            }
+        }
+        if is_only_as_written {
             return None;
         }
-        let mut exprs: Vec<_> = found.into_iter().map(path_expr).collect();
-        if exprs.len() == 1 { exprs.pop() } else { Some(coalesce(exprs)) }
+        if found.len() == 1 { found.pop() } else { Some(first_value(found)) }
     }
+}
+
+fn first_value(mut spellings: Vec<Typed>) -> Typed {
+    let primitive = |(_, kind): &Typed| kind.and_then(|kind| kind.primitive());
+    let is_alike = spellings.windows(2).all(|pair| primitive(&pair[0]) == primitive(&pair[1]));
+    let mut values: Vec<_> =
+        spellings.iter_mut().map(|(expr, kind)| Operand::new(*kind, expr)).collect();
+    let kind = if is_alike {
+        typed::choice(&mut values)
+    } else {
+        values.iter_mut().for_each(|value| value.cast(DataType::Varchar(None)));
+        Some(&*ANY_VALUE)
+    };
+    (ast::call("coalesce", spellings.into_iter().map(|(expr, _)| expr)), kind)
 }
 
 /// Each way to join neighbours that are not in quotes. The path as written comes first.
@@ -49,30 +68,4 @@ fn spellings(path: &[Ident]) -> Vec<Vec<Ident>> {
         }
     }
     all
-}
-
-fn path_expr(path: Vec<Ident>) -> Expr {
-    match <[Ident; 1]>::try_from(path) {
-        Ok([name]) => Expr::Identifier(name),
-        Err(path) => Expr::CompoundIdentifier(path),
-    }
-}
-
-fn coalesce(exprs: Vec<Expr>) -> Expr {
-    let args = exprs.into_iter().map(|expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)));
-    let args = FunctionArgumentList {
-        duplicate_treatment: None,
-        args: args.collect(),
-        clauses: Vec::new(),
-    };
-    Expr::Function(Function {
-        name: vec![Ident::new("coalesce")].into(),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(args),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
 }

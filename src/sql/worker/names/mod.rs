@@ -1,27 +1,36 @@
 //! Makes names in a query case-insensitive, by rewriting them to the tables' spelling. DataFusion
 //! itself matches either exactly or in lower case. Unknown names are left for DataFusion to report.
+//!
+//! The same walk finds the type of each expression, and has `typed/` rewrite it for that.
 
 mod dotted;
+mod joins;
+mod ordering;
+mod outputs;
 mod paths;
 mod scope;
 mod sources;
 mod table_names;
 mod wildcard;
 
-use std::collections::HashMap;
 use std::mem::{replace, take};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, GroupByExpr, OrderBy, Query, Select, TableWithJoins, VisitMut, VisitorMut, With,
+    Expr, FunctionArguments, GroupByExpr, NamedWindowExpr, OrderBy, Query, Select, TableWithJoins,
+    UnaryOperator, VisitMut, VisitorMut, With,
 };
-use datafusion::sql::sqlparser::tokenizer::Span;
+use datafusion::sql::sqlparser::tokenizer::{Span, TokenWithSpan};
 
+use self::paths::{Typed, is_path};
 use self::scope::{NamedColumn, Scope, Source};
 pub use self::table_names::table_names;
-use super::column_names::{name_inner_columns, order_by_aliases};
-use super::statement::{self, READ_ONLY};
-use crate::event::schema::Type;
+use super::column_names::name_inner_columns;
+use super::syntax::READ_ONLY;
+use super::typed::operand::Types;
+use super::typed::subquery::Place;
+use super::typed::{calls, order, subquery};
+use super::{ast, typed};
 use crate::sql::QueryError;
 use crate::sql::protocol::{StreamName, TableName};
 use crate::sql::table::Table;
@@ -37,6 +46,7 @@ pub struct Resolver<'t> {
     pub needs_aliases: bool,
     /// Whether the query uses columns by position, without naming them.
     pub has_positional_columns: bool,
+    uses_row_order: bool,
     sources_seen: usize,
     ctes: Vec<Source<'t>>,
     scopes: Vec<Scope<'t>>,
@@ -44,8 +54,11 @@ pub struct Resolver<'t> {
     selects: Vec<DeferredClauses>,
     /// The output columns of the query that was visited last.
     outputs: Vec<NamedColumn<'t>>,
-    /// The names that are already resolved, with the type of each.
-    resolved: HashMap<Span, Option<&'t Type>>,
+    /// Whether that query uses a column of an outer one.
+    was_correlated: bool,
+    types: Types<'t>,
+    /// One for each expression that is being visited.
+    exprs: Vec<OpenExpr<'t>>,
 }
 
 /// One occurrence of a stream in the query. Each is registered as a separate table, so that it gets
@@ -68,12 +81,21 @@ struct OpenQuery<'t> {
     first_scope: Option<Scope<'t>>,
 }
 
+struct OpenExpr<'t> {
+    /// A path is resolved as a whole, and taken out so that its parts are not visited.
+    path: Option<Typed<'t>>,
+    /// Where its parts stand.
+    inside: Place,
+}
+
 /// The clauses that are taken out of a `SELECT`, so that they too can be visited in scope order.
 struct DeferredClauses {
     from: Vec<TableWithJoins>,
     group_by: GroupByExpr,
     having: Option<Expr>,
     qualify: Option<Expr>,
+    selection: Option<Expr>,
+    written_names: Vec<Option<String>>,
 }
 
 fn to_flow<T>(outcome: Result<T, QueryError>) -> ControlFlow<QueryError, T> {
@@ -81,8 +103,17 @@ fn to_flow<T>(outcome: Result<T, QueryError>) -> ControlFlow<QueryError, T> {
 }
 
 impl<'t> Resolver<'t> {
-    pub fn new(streams: &'t [StreamName], tables: &'t [(TableName, Table)]) -> Self {
-        Self { streams, tables, ..Self::default() }
+    pub fn new(
+        streams: &'t [StreamName],
+        tables: &'t [(TableName, Table)],
+        tokens: &[TokenWithSpan],
+    ) -> Self {
+        Self {
+            streams,
+            tables,
+            uses_row_order: ordering::uses_row_order(tokens),
+            ..Self::default()
+        }
     }
 
     /// Keeps the scope of a query's first `SELECT`, which determines its output columns and the
@@ -91,8 +122,52 @@ impl<'t> Resolver<'t> {
         if let Some(query) =
             self.queries.last_mut().filter(|query| query.depth == self.scopes.len())
         {
-            query.first_scope.get_or_insert(scope);
+            let Some(first) = &mut query.first_scope else {
+                query.first_scope = Some(scope);
+                return;
+            };
+            // A later branch of a `UNION`.
+            first.is_correlated |= scope.is_correlated;
+            for ((_, kind), (_, other)) in first.outputs.iter_mut().zip(scope.outputs) {
+                *kind = typed::either(*kind, other);
+            }
         }
+    }
+
+    /// Inside an aggregate and in `GROUP BY`, a column comes before an alias of the same name.
+    fn prefer_inputs(&mut self, is_start: bool) {
+        if let Some(scope) = self.scopes.last_mut() {
+            let count = &mut scope.input_preferences;
+            *count = if is_start { *count + 1 } else { count.saturating_sub(1) };
+        }
+    }
+
+    fn place(&self) -> Place {
+        self.exprs.last().map_or(Place::Value, |parent| parent.inside)
+    }
+
+    fn visit_condition(&mut self, condition: &mut Option<Expr>) -> Flow {
+        self.exprs.push(OpenExpr { path: None, inside: Place::Conjunct });
+        if let Some(condition) = condition {
+            condition.visit(self)?;
+            self.types.operand(condition).read_as_boolean();
+        }
+        self.exprs.pop();
+        Flow::Continue(())
+    }
+
+    /// Lets a column named `current_date` come before the function.
+    fn prefer_column(&mut self, expr: &mut Expr) -> Result<(), QueryError> {
+        if let Expr::Function(function) = expr
+            && function.args == FunctionArguments::None
+        {
+            let mut names = [table_names::dotted_name(&function.name)];
+            if self.find_column(&mut names)?.is_some() {
+                let [name] = names;
+                *expr = Expr::Identifier(name);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -111,6 +186,7 @@ impl VisitorMut for Resolver<'_> {
             first_scope: None,
         };
         self.queries.push(opened);
+        self.exprs.push(OpenExpr { path: None, inside: Place::Condition });
         for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             let earlier_ctes = self.ctes.len();
             let placeholder = self.aliased(Some(&cte.alias), Vec::new());
@@ -118,6 +194,7 @@ impl VisitorMut for Resolver<'_> {
                 self.ctes.push(placeholder);
             }
             cte.query.visit(self)?;
+            ordering::keep_order(&mut cte.query, self.uses_row_order);
             self.ctes.truncate(earlier_ctes);
             let columns = take(&mut self.outputs);
             let source = self.aliased(Some(&cte.alias), columns);
@@ -137,11 +214,17 @@ impl VisitorMut for Resolver<'_> {
         };
         self.scopes.push(first_scope.unwrap_or_default());
         order_by.visit(self)?;
+        let Scope { outputs, is_correlated, .. } = self.scopes.pop().unwrap_or_default();
         if let Some(order_by) = &mut order_by {
-            order_by_aliases(order_by, &query.body);
+            to_flow(ordering::rewrite(order_by, &mut query.body, &outputs, &self.types))?;
         }
-        self.outputs = self.scopes.pop().unwrap_or_default().outputs;
-        self.record_first_scope(Scope { sources: Vec::new(), outputs: self.outputs.clone() });
+        self.record_first_scope(Scope {
+            outputs: outputs.clone(),
+            is_correlated,
+            ..Scope::default()
+        });
+        (self.outputs, self.was_correlated) = (outputs, is_correlated);
+        self.exprs.pop();
         self.ctes.truncate(cte_count);
         query.with = with;
         query.order_by = order_by;
@@ -152,7 +235,6 @@ impl VisitorMut for Resolver<'_> {
         if select.into.is_some() {
             return Flow::Break(QueryError::at(select.select_token.0.span, READ_ONLY));
         }
-        self.has_positional_columns |= select.projection.is_empty();
         name_inner_columns(&mut select.projection);
         self.scopes.push(Scope::default());
         let mut from = take(&mut select.from);
@@ -163,21 +245,33 @@ impl VisitorMut for Resolver<'_> {
             group_by,
             having: select.having.take(),
             qualify: select.qualify.take(),
+            selection: select.selection.take(),
+            written_names: outputs::written_names(&select.projection),
         });
         Flow::Continue(())
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> Flow {
-        let Some((clauses, mut scope)) = self.selects.pop().zip(self.scopes.pop()) else {
-            return Flow::Continue(());
-        };
+        let Some(clauses) = self.selects.pop() else { return Flow::Continue(()) };
+        select.selection = clauses.selection;
+        self.visit_condition(&mut select.selection)?;
+        for window in &mut select.named_window {
+            if let NamedWindowExpr::WindowSpec(window) = &mut window.1 {
+                to_flow(order::rewrite_window(window, &self.types))?;
+            }
+        }
+        let mut scope = self.scopes.pop().unwrap_or_default();
         select.from = clauses.from;
         select.group_by = clauses.group_by;
         select.having = clauses.having;
         select.qualify = clauses.qualify;
         scope.outputs = to_flow(self.output_columns(&mut select.projection, &scope))?;
+        outputs::keep_written_names(&mut select.projection, clauses.written_names);
+        outputs::show_join_keys(&mut select.projection, &scope);
         self.scopes.push(scope);
+        self.prefer_inputs(true);
         select.group_by.visit(self)?;
+        self.prefer_inputs(false);
         select.having.visit(self)?;
         select.qualify.visit(self)?;
         if let Some(scope) = self.scopes.pop() {
@@ -187,7 +281,64 @@ impl VisitorMut for Resolver<'_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
-        statement::balance(expr);
-        to_flow(self.resolve_expr(expr))
+        ast::balance(expr);
+        negate_in_place(expr);
+        to_flow(self.prefer_column(expr))?;
+        self.exprs.push(OpenExpr { path: None, inside: self.place().inside(expr) });
+        if is_path(expr) {
+            let path = self.resolve_path(ast::take(expr))?;
+            if let Some(open) = self.exprs.last_mut() {
+                open.path = Some(path);
+            }
+        } else if matches!(expr, Expr::Function(function) if calls::is_aggregate(function)) {
+            self.prefer_inputs(true);
+        }
+        Flow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        let Some(open) = self.exprs.pop() else { return Flow::Continue(()) };
+        if matches!(expr, Expr::Function(function) if calls::is_aggregate(function)) {
+            self.prefer_inputs(false);
+        }
+        let first_output = self.outputs.first().and_then(|(_, kind)| *kind);
+        let kind = match (open.path, &*expr) {
+            (Some((path, kind)), _) => {
+                *expr = path;
+                kind
+            }
+            (_, Expr::Subquery(_)) => first_output,
+            (_, Expr::InSubquery { .. }) => {
+                let (place, is_correlated) = (self.place(), self.was_correlated);
+                to_flow(subquery::rewrite_in(
+                    expr,
+                    first_output,
+                    place,
+                    is_correlated,
+                    &self.types,
+                ))?;
+                None
+            }
+            (_, Expr::Exists { subquery, .. }) if self.was_correlated => {
+                to_flow(subquery::check_correlated_exists(subquery))?;
+                None
+            }
+            _ => to_flow(typed::rewrite(expr, &self.types))?,
+        };
+        self.types.set(expr, kind);
+        Flow::Continue(())
+    }
+}
+
+/// Turns `NOT (x IN (SELECT ...))` into `x NOT IN (SELECT ...)`.
+fn negate_in_place(expr: &mut Expr) {
+    let Expr::UnaryOp { op: UnaryOperator::Not, expr: inner } = expr else { return };
+    let mut inner = &mut **inner;
+    while let Expr::Nested(nested) = inner {
+        inner = nested;
+    }
+    if let Expr::InSubquery { negated, .. } = inner {
+        *negated = !*negated;
+        *expr = ast::take(inner);
     }
 }

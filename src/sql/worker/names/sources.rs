@@ -3,14 +3,13 @@
 use std::mem::take;
 
 use datafusion::sql::sqlparser::ast::{
-    Ident, JoinConstraint, JoinOperator, ObjectName, ObjectNamePart, TableAlias, TableFactor,
-    TableWithJoins, VisitMut,
+    Ident, ObjectName, ObjectNamePart, TableAlias, TableFactor, TableWithJoins, VisitMut,
 };
 
 use super::scope::{NamedColumn, Source, find_by_name};
 use super::table_names::{dotted_name, find_stream, is_latest, latest_argument};
-use super::{Flow, Resolver, StreamRef, to_flow};
-use crate::spelling::nearest;
+use super::{Flow, Resolver, StreamRef, joins, ordering, to_flow};
+use crate::spelling;
 use crate::sql::QueryError;
 use crate::sql::protocol::TableName;
 use crate::sql::table::Table;
@@ -19,18 +18,10 @@ impl<'t> Resolver<'t> {
     pub(super) fn add_sources(&mut self, from: &mut TableWithJoins) -> Flow {
         self.add_source(&mut from.relation)?;
         for join in &mut from.joins {
-            use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
             self.add_source(&mut join.relation)?;
             join.join_operator.visit(self)?;
-            if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
-            | FullOuter(on) = &mut join.join_operator
-                && let JoinConstraint::Using(names) = on
-            {
-                for part in names.iter_mut().flat_map(|name| &mut name.0) {
-                    if let ObjectNamePart::Identifier(name) = part {
-                        to_flow(self.resolve(&mut [name]))?;
-                    }
-                }
+            if let Some(scope) = self.scopes.last_mut() {
+                to_flow(joins::resolve_keys(&mut join.join_operator, scope))?;
             }
         }
         Flow::Continue(())
@@ -38,13 +29,6 @@ impl<'t> Resolver<'t> {
 
     fn add_source(&mut self, factor: &mut TableFactor) -> Flow {
         let source = match factor {
-            // DataFusion would silently ignore the sample clause.
-            TableFactor::Table { sample: Some(_), .. }
-            | TableFactor::Derived { sample: Some(_), .. } => {
-                return Flow::Break(QueryError::new(
-                    "TABLESAMPLE is not supported; use WHERE random() < 0.1",
-                ));
-            }
             TableFactor::NestedJoin { table_with_joins, .. } => {
                 return self.add_sources(table_with_joins);
             }
@@ -56,6 +40,7 @@ impl<'t> Resolver<'t> {
             }
             TableFactor::Derived { subquery, alias, .. } => {
                 subquery.visit(self)?;
+                ordering::keep_order(subquery, self.uses_row_order);
                 let columns = take(&mut self.outputs);
                 self.aliased(alias.as_ref(), columns)
             }
@@ -104,15 +89,7 @@ impl<'t> Resolver<'t> {
             let wanted = find_stream(&stream_name, self.streams)?
                 .map(|stream| TableName { stream, is_latest });
             let Some(table) = self.tables.iter().position(|(name, _)| Some(*name) == wanted) else {
-                let nearest =
-                    nearest(&written.value, self.streams.iter().map(|name| &*name.stream));
-                return Err(QueryError::at(
-                    written.span,
-                    format!(
-                        "there is no table \"{}\"; the nearest stream is \"{nearest}\"",
-                        written.value
-                    ),
-                ));
+                return Err(self.no_table(&written));
             };
             let (TableName { stream, .. }, Table { columns, .. }) = &self.tables[table];
             hidden.extend(
@@ -133,6 +110,20 @@ impl<'t> Resolver<'t> {
         };
         *name = vec![Ident::with_quote_and_span('"', written.span, known_as)].into();
         Ok(Source { name: None, columns, hidden })
+    }
+
+    fn no_table(&self, written: &Ident) -> QueryError {
+        let names = || self.streams.iter().flat_map(|name| [&*name.stream, &*name.topic]);
+        // The parser ends a name at a hyphen.
+        let is_cut = |name: &&str| {
+            name.strip_prefix(&written.value).is_some_and(|rest| rest.starts_with(['-', '.']))
+        };
+        let hint = match (names().find(is_cut), spelling::closest(&written.value, names())) {
+            (Some(name), _) => format!("; write \"{name}\" in double quotes"),
+            (_, Some(name)) => format!("; did you mean \"{name}\"?"),
+            _ => "; SHOW TABLES lists them".to_owned(),
+        };
+        QueryError::at(written.span, format!("there is no table \"{}\"{hint}", written.value))
     }
 
     pub(super) fn aliased(

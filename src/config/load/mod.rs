@@ -1,10 +1,13 @@
 //! Reads the TOML file and applies `WEIR_*` environment variables on top.
 
+mod dotted_name;
+
 use std::path::Path;
 
 use toml::{Table, Value};
 
 use super::Config;
+use crate::spelling::hint;
 
 const PROPERTY_PREFIX: &str = "WEIR_KAFKA_PROPERTIES_";
 /// Variables for command-line flags, which have no key in the file.
@@ -69,13 +72,14 @@ impl Config {
             }
             let known = settings.iter().map(|(known, _)| known.as_str()).chain(FLAG_VARIABLES);
             let nearest = known
+                .clone()
                 .min_by_key(|known| strsim::damerau_levenshtein(known, name))
                 .unwrap_or_default();
             let section = nearest.split_inclusive('_').take(2).collect::<String>();
             let is_typo =
                 strsim::damerau_levenshtein(nearest, name) <= 2 || name.starts_with(&section);
             return if is_typo && !is_kubernetes_variable(name) {
-                Err(format!("no such setting; did you mean {nearest}?"))
+                Err(format!("no such setting{}", hint(name, known)))
             } else {
                 Ok(false)
             };
@@ -108,8 +112,13 @@ fn read_file(path: &Path) -> Result<Config, ConfigError> {
     };
     let document =
         toml::Deserializer::parse(&text).map_err(|error| describe(String::new(), &error))?;
-    serde_path_to_error::deserialize(document)
-        .map_err(|error| describe(format!("{}: ", error.path()), error.inner()))
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let mut described = describe(format!("{}: ", error.path()), error.inner());
+        if let Some(hint) = dotted_name::hint(&text, error.path()) {
+            described.problem.push_str(&hint);
+        }
+        described
+    })
 }
 
 /// Removes the quoted value from a serde type error in sections where it could be a secret.

@@ -1,15 +1,19 @@
 //! Splits NDJSON, JSON arrays and concatenated or pretty-printed objects into events.
 
+mod advice;
+
+use std::fmt;
 use std::ops::Range;
 
-use super::scan::{BOM, ScanErrorKind, is_space, object_length};
+use super::scan::{BOM, ScanError, ScanErrorKind, is_space, object_length};
 
-#[derive(Debug, thiserror::Error)]
-#[error("line {line}: {kind}{}", if self.line == self.event_line { String::new() } else { format!(", in the event that starts on line {}", self.event_line) })]
+#[derive(Debug)]
 pub struct SplitError {
     pub kind: ScanErrorKind,
     pub line: u64,
     pub event_line: u64,
+    /// Says more than `kind`, for a mistake that is a common one.
+    advice: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,7 +90,10 @@ impl Splitter {
             Err(error) if error.kind == ScanErrorKind::Truncated => {
                 return Err(self.error(error.kind, &[]));
             }
-            Err(error) => return Err(self.error(error.kind, &rest[..error.at])),
+            Err(error) => {
+                let advice = self.advice(rest, error);
+                return Err(SplitError { advice, ..self.error(error.kind, &rest[..error.at]) });
+            }
         };
         let found = (*at..*at + length, self.line);
         self.line += count_lines(&rest[..length]);
@@ -98,9 +105,34 @@ impl Splitter {
     }
 
     fn error(&self, kind: ScanErrorKind, consumed: &[u8]) -> SplitError {
-        SplitError { kind, line: self.line + count_lines(consumed), event_line: self.line }
+        let line = self.line + count_lines(consumed);
+        SplitError { kind, line, event_line: self.line, advice: None }
+    }
+
+    fn advice(&self, rest: &[u8], error: ScanError) -> Option<&'static str> {
+        if self.state == State::Outside
+            && let Some(advice) = advice::for_other_format(rest)
+        {
+            return Some(advice);
+        }
+        advice::for_other_language(rest, error)
     }
 }
+
+impl fmt::Display for SplitError {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self.advice {
+            Some(advice) => write!(formatter, "line {}: {advice}", self.line)?,
+            None => write!(formatter, "line {}: {}", self.line, self.kind)?,
+        }
+        if self.line != self.event_line {
+            write!(formatter, ", in the event that starts on line {}", self.event_line)?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for SplitError {}
 
 fn count_lines(text: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', text).count() as u64
