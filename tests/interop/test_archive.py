@@ -226,3 +226,32 @@ def test_nested_fields_leave_room_for_shallow_ones(archive):
     rows = by_id(table)
     assert (rows[1]["created_at"], rows[1]["user"], rows[1]["deep"]["a"]) == ("x", {"id": 7}, wide)
     assert (rows[2]["updated_at"], rows[2]["owner"]) == ("y", '{"id":8}')
+
+
+def test_the_small_values_that_have_no_column(archive, weir):
+    """The exceptions that docs/archive.md lists."""
+    page, long_name = "x" * 5000, "n" * 257
+    first = {"page": page, "items": [{f"f{n}": n for n in range(20)}], "deep": {"a": 1}}
+    archive([{"id": 0, **first}])
+    wide = {f"f{n}": n for n in range(150)}
+    archive([{"id": 1, "wide": dict.fromkeys("abcd", wide)}])
+    fields = [
+        {"page": "short"},
+        {"items": [{"f0": 1}] * 3},
+        {"empty": {}},
+        {"none": []},
+        {long_name: 1},
+        {"deep": {"late": 1}},
+    ]
+    archive([{"id": n, **field} for n, field in enumerate(fields, 2)])
+    table = archive([{"id": 8} | {f"top{n}": n for n in range(497)}])
+
+    rows = by_id(table)
+    assert [untyped(rows[n]) for n in range(2, 9)] == [
+        [path] for path in ("page", "items", "empty", "none", long_name, "deep.late", "top496")
+    ]
+    assert not rows[3]["items"]
+    assert not {"page", "empty", "none", long_name, "top496"} & set(rows[8])
+    assert rows[8]["top495"] == 495
+    sql = "SELECT page, items, deep.late, top496 FROM orders ORDER BY id"
+    assert query(weir, sql, "COLD") == query(weir, sql)

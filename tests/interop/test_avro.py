@@ -106,6 +106,24 @@ def test_each_avro_type_becomes_plain_json(serve, encode, topic):
     assert list(event["change"]) == ["_type", "id"]
 
 
+def test_declared_types_hold_in_sql_but_not_in_the_archives_columns(serve, encode, topic, tmp_path):
+    schema = record("Types", absent=optional("string"), **{name: kind for name, kind, *_ in TYPES})
+    topic.write(encode(schema, [{name: written for name, _, written, _ in TYPES}]))
+    weir = serve("types")
+    wait_archived(weir, "types", topic)
+
+    def answer(weir, which):
+        return weir.call("POST", "/api/query", {"sql": "SELECT * FROM types", "set": which})
+
+    hot = answer(weir, "HOT")
+    assert b"1234567890123456789012345678901234.5678" in hot and b'"absent":null' in hot
+    expire(weir, "types", topic)
+    assert answer(serve("types"), "COLD") == hot
+
+    (row,) = rows_of(local_table(tmp_path / "archive", "types"))
+    assert (row["fortune"], row["day"]) == (1.2345678901234568e33, "1969-07-20")
+
+
 def test_each_record_is_read_with_the_schema_that_wrote_it(serve, encode, topic):
     first = record("Order", id="int", note=optional("string"))
     second = record("Order", coupon=optional("string"), id="long")

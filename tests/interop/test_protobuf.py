@@ -244,6 +244,8 @@ def test_every_route_works_on_orders_with_imports(serve, encode, topic, tmp_path
     assert sorted((row["id"], row["customer"]["display_name"]) for row in rows) == [
         (order.id, order.customer.display_name) for order in orders
     ]
+    # The archive's columns follow the JSON, and not the declared types.
+    assert (rows[0]["cents"], rows[0]["lines"][1]["quantity"]) == (str(2**53 + 1), None)
 
     lines = replay(weir, "orders", topic)
     expire(weir, "orders", topic)

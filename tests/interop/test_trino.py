@@ -138,6 +138,14 @@ def test_unusual_names_and_siblings_outlast_compaction(weir, trino, stream, topi
     assert weirs_answers(partial(query, weir, which="COLD"), stream) == hot
 
 
+def test_shallow_fields_have_columns_after_many_nested_ones(weir, trino, stream, topic):
+    wide = {f"f{n}": n for n in range(150)}
+    topic.write([{"deep": dict.fromkeys("abcd", wide), "user": {"id": 7}, "created_at": "x"}])
+    wait_archived(weir, stream, topic)
+    sql = f'SELECT created_at, "user".id AS id, deep.a.f149 AS n FROM {stream}'
+    assert trino.sql(sql) == query(weir, sql, "COLD") == [{"created_at": "x", "id": 7, "n": 149}]
+
+
 def test_weir_goes_on_through_maintenance(weir, trino, stream, topic):
     write_orders(weir, stream, topic, days=[0, 1])
     everything = f"SELECT * FROM {stream} ORDER BY id"
@@ -170,3 +178,8 @@ def test_deleting_single_rows_stops_reading_until_compaction(weir, trino, stream
 
     trino.sql(f"ALTER TABLE {stream} EXECUTE optimize")
     assert query(weir, around, "COLD") == [{"id": 6}, {"id": 8}]
+
+    # Also of a file that is alone in its day, and too large to be compacted otherwise.
+    trino.sql(f"DELETE FROM {stream} WHERE id = 8")
+    trino.sql(f"ALTER TABLE {stream} EXECUTE optimize(file_size_threshold => '1kB')")
+    assert query(weir, around, "COLD") == [{"id": 6}]
