@@ -77,6 +77,9 @@ SELECT date_trunc('hour', "@timestamp") AS hour, count(*) FROM logs GROUP BY hou
 SELECT date_trunc('week', created_at), date_trunc('month', created_at), count(*) FROM github GROUP BY 1, 2;
 SELECT id, extract(year FROM time), extract(hour FROM time), date_part('dow', time), date_part('doy', seen) FROM bookings;
 SELECT id, extract(epoch FROM time) - 1690000000 FROM bookings;
+SELECT id, to_timestamp(time) FROM bookings;
+--> duckdb: SELECT id, time FROM bookings
+--> dialect: `to_timestamp`
 SELECT extract(hour FROM time AT TIME ZONE 'Europe/Berlin'), count(*) FROM bookings GROUP BY 1;
 SELECT CAST(time AT TIME ZONE 'America/Los_Angeles' AS DATE), count(*) FROM bookings GROUP BY 1;
 SELECT source.lsn, to_timestamp(CAST(floor(ts_ms / 1000.0) AS BIGINT)) FROM changes;

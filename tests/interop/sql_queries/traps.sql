@@ -72,6 +72,7 @@ SELECT count(*) FROM bookings WHERE 99 NOT IN (SELECT retries FROM spans);
 SELECT span_id FROM spans a WHERE kind NOT IN (SELECT retries FROM spans b WHERE b.span_id > a.span_id);
 SELECT span_id FROM spans a WHERE kind NOT IN (SELECT retries FROM spans b WHERE b.trace_id = a.trace_id);
 SELECT span_id FROM spans WHERE retries NOT IN (1, 2, 5, 6) OR retries NOT IN (3, 4, 7, 8);
+SELECT span_id FROM spans WHERE NOT (retries IN (1, 2, 5, 6) AND retries IN (3, 4, 7, 8));
 SELECT count(*) FROM spans WHERE retries IN (1, 2, 5, 6) AND retries NOT IN (2, NULL, 7, 8);
 SELECT span_id FROM spans p WHERE EXISTS (SELECT count(*) FROM spans c WHERE c.parent_id = p.span_id);
 SELECT span_id FROM spans p WHERE EXISTS (SELECT 1 FROM spans c WHERE c.parent_id = p.span_id LIMIT 1 OFFSET 1);
