@@ -1,6 +1,8 @@
 // Requests to weir. Paths are relative, so that the console works under a proxy's prefix.
 
-import { parse, plain } from "./json.js";
+import { parse, plain, stringify } from "./json.js";
+import { setClockBy } from "./time.js";
+import { watched } from "./waiting.js";
 
 const KEY_ITEM = "weir.key";
 
@@ -29,6 +31,14 @@ export class ApiError extends Error {
 }
 
 /**
+ * Whether the same request may succeed later.
+ * @param {unknown} error
+ */
+export function isPassing(error) {
+  return error instanceof ApiError && [0, 408, 429, 502, 503, 504].includes(error.status);
+}
+
+/**
  * @typedef {object} Options
  * @property {string} [method] GET, or POST if there is a body
  * @property {object} [body]
@@ -46,15 +56,17 @@ export async function send(path, { method, body, accept, key, signal } = {}) {
   const secret = key ?? storedKey();
   if (secret) headers.set("Authorization", `Bearer ${secret}`);
   if (body) headers.set("Content-Type", "application/json");
-  const response = await fetch(path, {
+  const request = fetch(path, {
     method: method ?? (body ? "POST" : "GET"),
-    body: JSON.stringify(body),
+    body: body && stringify(body),
     cache: "no-store",
     headers,
     signal,
-  }).catch((error) => {
+  });
+  const response = await watched(request).catch((error) => {
     throw signal?.aborted ? error : new ApiError(0, { message: "weir cannot be reached" });
   });
+  setClockBy(response);
   if (response.ok) return response;
 
   if (response.status === 401 && key === undefined) credentials.dispatchEvent(new Event("refused"));
@@ -68,7 +80,10 @@ export async function send(path, { method, body, accept, key, signal } = {}) {
  * @param {Options} [options]
  */
 export async function call(path, options) {
-  return plain(parse(await (await send(path, options)).text()));
+  const text = await (await send(path, options)).text().catch((error) => {
+    throw options?.signal?.aborted ? error : new ApiError(0, { message: "the connection broke" });
+  });
+  return plain(parse(text));
 }
 
 /**

@@ -37,7 +37,8 @@ export function columnChart({ title, describe, scale = compact, hint = "", slots
   let columns = [];
   let [active, width, indent] = [-1, 1, 0];
   const shapes = svg("svg", { preserveAspectRatio: "none", "aria-hidden": "true" });
-  const caption = h("p", { class: "note readout" }, hint);
+  let resting = hint;
+  const caption = h("p", { class: "note readout" }, resting);
   const [axis, ticks] = [div("axis"), div("ticks")];
   const plot = h(
     "div",
@@ -71,7 +72,7 @@ export function columnChart({ title, describe, scale = compact, hint = "", slots
     columns[active]?.classList.add("active");
     const pointed = points[active];
     const reading = pointed && `${pointed.name}: ${describe(pointed.value)}`;
-    fill(caption, reading ? h("strong", {}, reading) : hint);
+    fill(caption, reading ? h("strong", {}, reading) : resting);
     plot.ariaValueNow = String(Math.max(active, 0));
     plot.ariaValueText = reading ?? null;
   }
@@ -119,7 +120,13 @@ export function columnChart({ title, describe, scale = compact, hint = "", slots
     point(active);
   }
 
-  return { element: div("chart", caption, axis, plot, ticks), show };
+  /** @param {string} text goes before the hint */
+  function caveat(text) {
+    resting = `${text} ${hint}`.trim();
+    point(active);
+  }
+
+  return { element: div("chart", caption, axis, plot, ticks), show, caveat };
 }
 
 /**

@@ -4,6 +4,7 @@
 
 const ICONS = {
   alert: "M12 8v5m0 3.5v.01M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18",
+  back: "m15 6-6 6 6 6",
   chevron: "m9 6 6 6-6 6",
   close: "M6 6l12 12M18 6 6 18",
   code: "m8 7-5 5 5 5m8-10 5 5-5 5",

@@ -1,29 +1,30 @@
-// The latest events, newest first. Only the rows in sight exist, so a flood costs no more to draw.
+// The list of events, newest first. Only the rows in sight exist, so a flood costs no more to draw.
 
 import { div, fill, h, newId, span } from "./dom.js";
+import { NewestEvents } from "./newest-events.js";
+import { serverNow } from "./time.js";
 
 /** @typedef {import("./event.js").StreamEvent} StreamEvent */
 
-export const MOST_EVENTS = 1000;
-const MOST_CHARACTERS = 64_000_000;
 const ROW_HEIGHT = 56;
 const SPARE_ROWS = 2;
 
 /** @param {StreamEvent} event */
-function rowOf({ digest: { partition, offset, time, title, pairs } }) {
-  const isToday = time.startsWith(new Date().toISOString().slice(0, 10));
+function rowOf({ tags: { partition, offset, time }, digest: { title, key, pairs, isBare } }) {
+  const isToday = time.startsWith(new Date(serverNow()).toISOString().slice(0, 10));
+  const shownTime = isToday ? time.slice(11, -1) : time.slice(0, -5).replace("T", " ");
   const values = pairs.map(([path, value]) =>
     span("", span("name", path), " ", h("bdi", {}, value)),
   );
   const row = h(
     "div",
-    { class: "event", role: "option", id: newId() },
-    h("bdi", { class: "title" }, title),
-    h(
-      "time",
-      { datetime: time },
-      time.slice(isToday ? 11 : 0, isToday ? -1 : -5).replace("T", " "),
+    { class: isBare ? "event bare" : "event", role: "option", id: newId() },
+    div(
+      "row",
+      h("bdi", { class: "title" }, title),
+      key && h("bdi", { class: "key", title: "The record's key" }, key),
     ),
+    h("time", { datetime: time }, `${shownTime} UTC`),
     span("pairs", ...values),
     span("place", `p${partition} #${offset}`),
   );
@@ -32,10 +33,9 @@ function rowOf({ digest: { partition, offset, time, title, pairs } }) {
 }
 
 export class EventList {
-  /** @type {StreamEvent[]} oldest first */
-  #events = [];
-  #characters = 0;
-  #addedSinceDraw = 0;
+  events = new NewestEvents();
+  /** @type {{event: StreamEvent, place: number} | undefined} the first row of the last draw */
+  #anchor;
   /** @type {Map<StreamEvent, HTMLElement>} */
   #rows = new Map();
   /** @type {StreamEvent | undefined} */
@@ -71,45 +71,12 @@ export class EventList {
     new ResizeObserver(on.change).observe(this.element);
   }
 
-  get length() {
-    return this.#events.length;
-  }
-
-  get isFull() {
-    return this.length >= MOST_EVENTS || this.#characters >= MOST_CHARACTERS;
-  }
-
-  /** @param {StreamEvent} event */
-  add(event) {
-    while (this.isFull) this.#characters -= this.#events.shift()?.text.length ?? 0;
-    this.#events.push(event);
-    this.#characters += event.text.length;
-    this.#addedSinceDraw++;
-  }
-
-  /**
-   * Returns the events that it has removed.
-   * @param {(event: StreamEvent) => boolean} isGone
-   */
-  remove(isGone) {
-    const removed = this.#events.filter(isGone);
-    this.#events = this.#events.filter((event) => !isGone(event));
-    for (const event of removed) this.#characters -= event.text.length;
-    return removed;
-  }
-
   get selected() {
     return this.#selected;
   }
 
-  /** A replay comes partition by partition. */
-  sortByTime() {
-    this.#events.sort((a, b) => Date.parse(a.digest.time) - Date.parse(b.digest.time));
-  }
-
   clear() {
-    this.#events = [];
-    this.#characters = 0;
+    this.events = new NewestEvents();
     this.element.scrollTop = 0;
     this.deselect();
   }
@@ -120,19 +87,19 @@ export class EventList {
   }
 
   draw() {
-    const { element, length } = this;
+    const { element, events } = this;
+    const { length } = events;
     this.#sheet.style.height = `${length * ROW_HEIGHT}px`;
     // What is being read further down stays where it is.
-    if (element.scrollTop > 0 && this.#addedSinceDraw > 0) {
-      element.scrollTop += this.#addedSinceDraw * ROW_HEIGHT;
-    }
-    this.#addedSinceDraw = 0;
+    const moved = events.placeOf(this.#anchor?.event) - (this.#anchor?.place ?? 0);
+    if (element.scrollTop > 0 && moved > 0) element.scrollTop += moved * ROW_HEIGHT;
 
     const first = Math.max(Math.floor(element.scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
     const end = first + Math.ceil(element.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS;
+    this.#anchor = first < length ? { event: events.at(first), place: first } : undefined;
     const rows = new Map();
     for (let place = first; place < Math.min(end, length); place++) {
-      const event = this.#events[length - 1 - place];
+      const event = events.at(place);
       const row = this.#rows.get(event) ?? rowOf(event);
       row.ariaSelected = String(event === this.#selected);
       row.ariaPosInSet = String(place + 1);
@@ -169,11 +136,12 @@ export class EventList {
 
   /** @param {KeyboardEvent} event */
   #onKey(event) {
-    const { element, length } = this;
+    const { element, events } = this;
+    const { length } = events;
     const page = Math.floor(element.clientHeight / ROW_HEIGHT);
-    const index = this.#selected ? this.#events.indexOf(this.#selected) : -1;
-    const place = index < 0 ? Math.ceil(element.scrollTop / ROW_HEIGHT) : length - 1 - index;
-    const step = index < 0 ? 0 : 1;
+    const selected = events.placeOf(this.#selected);
+    const place = selected < 0 ? Math.ceil(element.scrollTop / ROW_HEIGHT) : selected;
+    const step = selected < 0 ? 0 : 1;
     const wanted = new Map([
       ["Enter", place],
       ["ArrowDown", place + step],
@@ -188,7 +156,7 @@ export class EventList {
     const next = Math.min(Math.max(wanted, 0), length - 1);
     const lowest = (next + 1) * ROW_HEIGHT - element.clientHeight;
     element.scrollTop = Math.min(Math.max(element.scrollTop, lowest), next * ROW_HEIGHT);
-    this.#addedSinceDraw = 0;
-    this.#open(this.#events[length - 1 - next]);
+    this.#anchor = undefined;
+    this.#open(events.at(next));
   }
 }

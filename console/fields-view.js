@@ -1,18 +1,27 @@
 // The Fields view: each field's type, coverage and distribution, and its index.
 
-import { call, indexesOf, streamPath } from "./api.js";
+import { TYPING_KEPT_EVERY } from "./address.js";
+import { ApiError, call, indexesOf, streamPath } from "./api.js";
 import { meter } from "./charts.js";
 import { distinctOf, distributionOf, glanceAt } from "./distribution.js";
 import { button, div, fill, h, icon, span } from "./dom.js";
-import { count, counted, percent, SECOND, size } from "./format.js";
-import { adviceOn, empty, failure, loading, messageOf, warning } from "./states.js";
-import { poll } from "./tasks.js";
+import { count, counted, percent, SECOND, size, utc } from "./format.js";
+import { pathOf } from "./paths.js";
+import { adviceOn, empty, loadInto, messageOf, warning } from "./states.js";
+import { poll, throttled } from "./tasks.js";
+import { serverNow } from "./time.js";
 
 const INDEX_REST = 2 * SECOND;
 const LISTED_VALUES = "10";
 const COLUMNS = ["Field", "Type", "Coverage", "Distinct", "Distribution", "Index"];
 /** Lag that a busy stream's index has in passing. */
 const SLIGHT_LAG = 100;
+
+/** @param {Index} index */
+function progressOf({ record_lag: lag }) {
+  if (lag === null) return "Topic away";
+  return lag > SLIGHT_LAG ? `${count(lag)} to go` : "Indexed";
+}
 
 /**
  * A field's index, and the button that makes or drops it.
@@ -22,10 +31,12 @@ const SLIGHT_LAG = 100;
  */
 function indexControl({ stream, access, signal }, path, refresh) {
   const [state, trouble] = [span("badge good"), div("trouble")];
+  const origin = span("note");
   const toggle = button({ class: "small", onclick, disabled: !access.scopes.includes("admin") });
   /** @type {Index | undefined} */
   let index;
   let isBusy = false;
+  let isInConfig = false;
 
   async function onclick() {
     if (isBusy) return;
@@ -40,7 +51,9 @@ function indexControl({ stream, access, signal }, path, refresh) {
       await call("api/index", { ...change, signal });
       await refresh();
     } catch (error) {
-      fill(trouble, h("p", { role: "alert" }, `${messageOf(error)} ${adviceOn(error)}`));
+      isInConfig = Boolean(index) && error instanceof ApiError && error.status === 422;
+      const advice = !isInConfig && ` ${adviceOn(error)}`;
+      fill(trouble, h("p", { role: "alert" }, messageOf(error), advice));
     }
     isBusy = false;
   }
@@ -49,15 +62,16 @@ function indexControl({ stream, access, signal }, path, refresh) {
   function show(indexes) {
     const wasIndexed = toggle.hasChildNodes() ? Boolean(index) : undefined;
     index = indexes.find((each) => each.field === path && each.transformerFunction === null);
-    const lag = index?.record_lag ?? 0;
-    fill(state, index && (lag > SLIGHT_LAG ? `${count(lag)} to go` : "Indexed"));
+    fill(state, index && progressOf(index));
+    toggle.hidden = Boolean(index && (index.in_config || isInConfig));
+    fill(origin, toggle.hidden && "in config");
     state.title = index ? size(index.bytes) : "";
     if (wasIndexed === Boolean(index)) return;
     fill(toggle, !index && icon("index"), index ? "Drop" : "Index");
     toggle.ariaLabel = `${index ? "Drop the index on" : "Index"} ${path}`;
   }
 
-  return { element: div("index", state, toggle), trouble, show };
+  return { element: div("index", state, origin, toggle), trouble, show };
 }
 
 /**
@@ -97,10 +111,11 @@ function rowsOf(field, events, stream, index) {
  * @param {Context} context
  * @param {Fields} answer
  * @param {Index[]} indexes
+ * @param {() => void} reload
  */
-function tableOf(context, { fields, events, truncated, record_lag: lag }, indexes) {
+function tableOf(context, { fields, events, truncated, record_lag: lag }, indexes, reload) {
   const { stream, access, params, remember, signal } = context;
-  const controls = fields.map(({ path }) => indexControl(context, path, refresh));
+  const controls = fields.map((field) => indexControl(context, pathOf(field), refresh));
   const bodies = fields.map((field, at) => rowsOf(field, events, stream, controls[at]));
   const head = h("tr", {}, ...COLUMNS.map((title) => h("th", { scope: "col" }, title)));
   const table = h("table", { class: "fields" }, h("thead", {}, head), ...bodies);
@@ -113,8 +128,15 @@ function tableOf(context, { fields, events, truncated, record_lag: lag }, indexe
     placeholder: "Find a field",
     value: params.get("find") ?? "",
     oninput: narrow,
-    onchange: () => remember(new URLSearchParams(search.value ? { find: search.value } : {})),
+    onchange: keep,
   });
+  search.addEventListener("input", throttled(TYPING_KEPT_EVERY, keep));
+
+  function keep() {
+    if (search.value) params.set("find", search.value);
+    else params.delete("find");
+    remember(params);
+  }
 
   async function refresh() {
     const current = await indexesOf(stream, signal);
@@ -133,40 +155,44 @@ function tableOf(context, { fields, events, truncated, record_lag: lag }, indexe
   poll(INDEX_REST, signal, refresh, (error) =>
     fill(stale, warning(`Indexes may be out of date: ${messageOf(error)} ${adviceOn(error)}`)),
   );
-  const extent = `${counted(fields.length, "field")} in ${counted(events, "event")}.`;
+  const extent = `${counted(fields.length, "field")} in the log's ${counted(events, "event")}, as of ${utc(serverNow())}.`;
   const rights = !access.scopes.includes("admin") && " Indexing needs a key with the admin scope.";
   const heading = div("", h("h1", {}, "Fields"), h("p", { class: "note" }, extent, rights));
   return [
-    div("row spread wrap", heading, search),
+    div(
+      "row spread wrap",
+      heading,
+      div("row find", search, button({ onclick: reload }, "Refresh")),
+    ),
     stale,
     truncated &&
       warning("The stream has more fields than weir keeps figures for. Use SQL for them."),
-    lag > 0 && warning(`${counted(lag, "record")} not counted yet. Reload later to include them.`),
+    lag > 0 && warning(`${counted(lag, "record")} not counted yet. Refresh later to include them.`),
     div("card", table, noMatch),
   ];
 }
 
 /** @param {Context} context */
 export function fieldsView(context) {
-  const { stream, signal } = context;
+  const { stream } = context;
   const page = div("page");
 
-  async function load() {
-    fill(page, loading("Reading the fields' summaries…"));
-    try {
-      /** @type {[Fields, Index[]]} */
-      const [answer, indexes] = await Promise.all([
-        call(streamPath(stream, "fields", { top: LISTED_VALUES }), { signal }),
-        indexesOf(stream, signal),
-      ]);
-      if (answer.fields.length > 0) return fill(page, ...tableOf(context, answer, indexes));
-      const again = button({ onclick: load }, "Look again");
-      fill(page, empty("No fields yet", "They are found in events. Publish some first.", again));
-    } catch (error) {
-      fill(page, failure("The fields cannot be shown", error, load));
-    }
+  /** @param {AbortSignal} signal */
+  async function load(signal) {
+    /** @type {[Fields, Index[]]} */
+    const [answer, indexes] = await Promise.all([
+      call(streamPath(stream, "fields", { top: LISTED_VALUES }), { signal }),
+      indexesOf(stream, signal),
+    ]);
+    if (answer.fields.length > 0) return tableOf({ ...context, signal }, answer, indexes, reload);
+    const advice =
+      answer.record_lag > 0
+        ? `weir has ${counted(answer.record_lag, "record")} left to read.`
+        : "They are found in events, and the log has none.";
+    return [empty("No fields yet", advice, button({ onclick: reload }, "Look again"))];
   }
 
-  load();
+  const texts = { waiting: "Reading the fields' summaries…", failed: "The fields cannot be shown" };
+  const reload = loadInto(page, context.signal, texts, load);
   return page;
 }

@@ -47,10 +47,27 @@ export function duration(milliseconds) {
 }
 
 /**
+ * In the shortest unit of time that has at least one.
+ * @param {number} number
+ * @param {number} milliseconds
+ */
+export function rate(number, milliseconds) {
+  const units = Object.entries({ s: SECOND, min: MINUTE, h: HOUR, day: DAY });
+  for (const [unit, length] of units) {
+    const each = (number * length) / milliseconds;
+    if (each >= 1 || number === 0) return `${count(each)}/${unit}`;
+  }
+  return `${Number(((number * DAY) / milliseconds).toPrecision(2))}/day`;
+}
+
+/**
  * Such as `2026-01-02 03:04:05`, which weir takes back as a time.
  * @param {number | string} time
  */
 export const dateTime = (time) => new Date(time).toISOString().replace("T", " ").slice(0, -5);
+
+/** @param {number | string} time */
+export const utc = (time) => `${dateTime(time)} UTC`;
 
 /** @param {number} time */
 export const clock = (time) => dateTime(time).slice(-8);

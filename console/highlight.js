@@ -37,6 +37,3 @@ export function highlight(code, grammar) {
   fragment.append(code.slice(done));
   return fragment;
 }
-
-/** @param {string} word */
-export const isSqlWord = (word) => SQL_WORDS.includes(word.toLowerCase());

@@ -56,5 +56,5 @@ function branches(members, depth) {
   return [...nodes, more(`… ${count(rest.length)} more`, () => branches(rest, depth + 1))];
 }
 
-/** @param {Map<string, Json>} members */
-export const jsonTree = (members) => div("tree", ...branches([...members], 0));
+/** @param {Map<string, Json> | Json[]} members */
+export const jsonTree = (members) => div("tree", ...branches([...members.entries()], 0));

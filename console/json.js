@@ -93,14 +93,17 @@ export function plain(json) {
 }
 
 /**
- * @param {Json} json
+ * Takes ordinary values too. A member that is undefined is left out.
+ * @param {unknown} json
+ * @param {(scalar: unknown) => string} spell for text, booleans, null and ordinary numbers
  * @returns {string}
  */
-export function stringify(json) {
-  if (json instanceof Map) {
-    const members = [...json].map(([name, item]) => `${JSON.stringify(name)}:${stringify(item)}`);
-    return `{${members.join(",")}}`;
-  }
-  if (Array.isArray(json)) return `[${json.map(stringify).join(",")}]`;
-  return json instanceof Digits ? json.text : JSON.stringify(json);
+export function stringify(json, spell = JSON.stringify) {
+  if (json instanceof Digits || typeof json === "bigint") return String(json);
+  if (typeof json !== "object" || json === null) return spell(json);
+  if (Array.isArray(json)) return `[${json.map((item) => stringify(item, spell)).join(",")}]`;
+  const members = (json instanceof Map ? [...json] : Object.entries(json))
+    .filter(([, item]) => item !== undefined)
+    .map(([name, item]) => `${JSON.stringify(name)}:${stringify(item, spell)}`);
+  return `{${members.join(",")}}`;
 }

@@ -1,23 +1,26 @@
 // The shell: finds out what may be seen, and shows the view that `#/STREAM/VIEW?PARAMS` names.
 
-import { ApiError, call, credentials, storedKey, storeKey } from "./api.js";
+import { addressOf, currentAddress, lastAddressOf, writeAddress } from "./address.js";
+import { call, credentials, storedKey, storeKey } from "./api.js";
 import { button, fill, h, icon, span } from "./dom.js";
 import { fieldsView } from "./fields-view.js";
+import { filesView, hasFiles } from "./files-view.js";
 import { askForKey } from "./key.js";
 import { overviewView } from "./overview-view.js";
-
+import { recordsView } from "./records-view.js";
 import { sqlView } from "./sql-view.js";
-import { empty, failure, loading } from "./states.js";
+import { empty, loadInto } from "./states.js";
 import { streamView } from "./stream-view.js";
-import { Latest } from "./tasks.js";
 import { themeButton } from "./theme.js";
-import { addressOf } from "./widgets.js";
+import { waitingNotice } from "./waiting.js";
 
 const VIEWS = [
   { id: "stream", title: "Stream", scope: "stream", build: streamView },
+  { id: "records", title: "Records", scope: "query", build: recordsView },
   { id: "overview", title: "Overview", scope: "query", build: overviewView },
   { id: "fields", title: "Fields", scope: "query", build: fieldsView },
   { id: "sql", title: "SQL", scope: "query", build: sqlView },
+  { id: "files", title: "Files", scope: "stream", build: filesView, suits: hasFiles },
 ];
 
 /** @param {string} id */
@@ -27,12 +30,17 @@ const main = byId("view");
 const picker = /** @type {HTMLSelectElement} */ (byId("stream"));
 const links = VIEWS.map(({ title }) => h("a", {}, title));
 const keyButton = button({ class: "quiet", hidden: true, onclick: offerKey });
-const visit = new Latest();
-/** Each view's last state, by its bare address, so that a look at another view loses nothing. */
-const lastParams = new Map();
+let hasKeyChanged = false;
+let needsKey = false;
+
+function onKeyChange() {
+  hasKeyChanged = true;
+  needsKey = false;
+  show();
+}
 
 function offerKey() {
-  askForKey("A key decides which streams you see, and what you may do with them.", show);
+  askForKey("A key decides which streams you see, and what you may do with them.", onKeyChange);
 }
 
 /**
@@ -45,7 +53,7 @@ function locked(title, nextStep) {
 
 function demandKey() {
   const reason = "This weir shows its streams only with a key.";
-  askForKey(reason, show);
+  askForKey(reason, onKeyChange);
   return locked("A key is needed", reason);
 }
 
@@ -57,32 +65,60 @@ function showIdentity(identity) {
 }
 
 /**
+ * @param {string} name
+ * @param {Access} access
+ */
+function unknownStream(name, access) {
+  byId("views").hidden = true;
+  if (!access.asks_for_key) {
+    return empty(`There is no stream “${name}”`, "Pick another one at the top.");
+  }
+  const advice = "It does not exist, or needs another key. Pick another stream at the top.";
+  return locked(`“${name}” is not open to you`, advice);
+}
+
+/**
  * @param {Access} access
  * @param {Stream[]} streams
  * @param {AbortSignal} signal
  */
 function route(access, streams, signal) {
-  const [, name, viewId, query] = /^#\/([^/]*)\/([^?]*)\??(.*)/.exec(location.hash) ?? [];
   const allowed = VIEWS.filter(({ scope }) => access.scopes.includes(scope));
+  /** @param {string} name */
+  const find = (name) => (name ? streams.find((each) => each.name === name) : streams[0]);
+  // A new key may be for other streams than the one that was open.
+  if (hasKeyChanged && !find(currentAddress().stream)) {
+    history.pushState(null, "", addressOf(streams[0].name, allowed[0].id));
+  }
+  hasKeyChanged = false;
+  const { stream: name, view: viewId, params } = currentAddress();
   const view = VIEWS.find(({ id }) => id === viewId) ?? allowed[0];
-  const stream = name ? streams.find((each) => each.name === name) : streams[0];
+  const stream = find(name);
 
   fill(picker, ...streams.map((each) => h("option", {}, each.name)));
   picker.value = stream?.name ?? "";
   picker.hidden = false;
-  picker.onchange = () => (location.hash = addressOf(picker.value, view.id));
-  if (!stream) return empty(`There is no stream “${name}”`, "Pick another one at the top.");
-
-  /** @param {URLSearchParams} params */
-  const remember = (params) => {
-    history.replaceState(null, "", addressOf(stream.name, view.id, params));
-    lastParams.set(addressOf(stream.name, view.id), params);
-    VIEWS.forEach(({ id }, index) => {
-      links[index].href = addressOf(stream.name, id, lastParams.get(addressOf(stream.name, id)));
-      links[index].ariaCurrent = id === view.id ? "page" : null;
-    });
+  picker.onchange = () => {
+    const next = view.suits ? allowed[0] : view;
+    location.hash = lastAddressOf(picker.value, next.id);
   };
-  const params = new URLSearchParams(query);
+  if (!stream) return unknownStream(name, access);
+
+  let address = location.hash;
+  /** @type {Context["remember"]} */
+  const remember = (state, isNewEntry = false) => {
+    // A view may be late, and must not write over the next one's address.
+    if (signal.aborted || location.hash !== address) return false;
+    writeAddress(stream.name, view.id, state, isNewEntry);
+    const hasChanged = location.hash !== address;
+    address = location.hash;
+    VIEWS.forEach(({ id, suits }, index) => {
+      links[index].href = lastAddressOf(stream.name, id);
+      links[index].ariaCurrent = id === view.id ? "page" : null;
+      links[index].hidden = suits ? !suits(stream) : false;
+    });
+    return hasChanged;
+  };
   remember(params);
   byId("views").hidden = false;
   document.title = `${stream.name} · ${view.title} · weir`;
@@ -90,14 +126,12 @@ function route(access, streams, signal) {
   if (!allowed.includes(view)) {
     return locked(`${view.title} is not open to you`, `Use a key with the ${view.scope} scope.`);
   }
-  if (stream.error) {
-    return failure("This stream is away", new ApiError(503, { message: stream.error }), show);
-  }
   return view.build({ stream, access, params, remember, signal });
 }
 
 /** @param {AbortSignal} signal */
 async function load(signal) {
+  if (needsKey) return demandKey();
   /** @type {Access} */
   const access = await call("api/access", { signal });
   if (access.asks_for_key) showIdentity(access.identity);
@@ -121,28 +155,23 @@ async function load(signal) {
   return demandKey();
 }
 
-async function show() {
-  const signal = visit.start();
-  fill(main, loading("Loading…"));
-  try {
-    fill(main, await load(signal));
-  } catch (error) {
-    if (!signal.aborted) fill(main, failure("The console cannot load", error, show));
-  }
-}
-
 credentials.addEventListener("refused", () => {
   if (storedKey()) {
     storeKey(null);
-    askForKey("weir no longer accepts the key. Enter another one.", show);
-    show();
+    askForKey("weir no longer accepts the key. Enter another one.", onKeyChange);
   } else {
-    visit.stop();
+    needsKey = true;
     showIdentity(null);
-    fill(main, demandKey());
   }
+  show();
 });
-addEventListener("hashchange", show);
+addEventListener("hashchange", () => {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  show();
+});
 fill(byId("views"), ...links);
 byId("tools").append(keyButton, themeButton());
-show();
+waitingNotice.role = "status";
+main.before(waitingNotice);
+const texts = { waiting: "Loading…", failed: "The console cannot load" };
+const show = loadInto(main, undefined, texts, async (signal) => [await load(signal)]);

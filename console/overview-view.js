@@ -1,17 +1,21 @@
 // The Overview: how much a stream holds, where it came from, and what is following it.
 
+import { addressOf } from "./address.js";
 import { ApiError, call, indexesOf, refreshed, streamPath } from "./api.js";
 import { barList, columnChart } from "./charts.js";
 import { div, fill, h } from "./dom.js";
 import * as format from "./format.js";
 import { adviceOn, empty, failure, loading, messageOf, warning } from "./states.js";
 import { Latest, poll } from "./tasks.js";
+import { serverNow } from "./time.js";
 import { loadTimeline } from "./timeline.js";
-import { addressOf, figures, segments } from "./widgets.js";
+import { figures, segments } from "./widgets.js";
 
 const { count, counted, percent, size, SECOND, MINUTE, HOUR, DAY } = format;
 
 const REST = 3 * SECOND;
+/** Figures that are older than this are marked. */
+const FRESH_FOR = 10 * SECOND;
 const MOST_SAMPLES = 40;
 const MOST_SOURCES = 6;
 const REACHES = new Map([
@@ -75,7 +79,7 @@ function gaugePanel(title, describe) {
     fill(note, value !== null && describe(value));
     fill(rest, details);
     if (value === null) return;
-    const at = Date.now();
+    const at = serverNow();
     samples = [...samples, { at, value, name: `${format.clock(at)} UTC` }].slice(-MOST_SAMPLES);
     chart.show(samples);
   }
@@ -87,19 +91,23 @@ function gaugePanel(title, describe) {
  * @param {Timeline} timeline
  * @param {Stream} stream
  */
-function tilesOf({ stats, span }, stream) {
-  const events = stats.records - stats.opaque;
-  const perSecond = (events * SECOND) / span;
-  const rate =
-    perSecond >= 1 ? `${count(perSecond)}/s` : `${count(Math.round(perSecond * 3600))}/h`;
-  const newest = stats.last_time && format.dateTime(stats.last_time).split(" ");
-  const mean = stats.records > 0 ? `${size(stats.bytes / stats.records)} a record` : "";
+function tilesOf({ stats, totals, first, last }, stream) {
+  const events = totals.records - totals.opaque;
+  // Time from before the log's start would lower the rate.
+  const hasExpired = Object.entries(stream.start).some(([at, start]) => {
+    return start > 0 && stats.from[at] <= start;
+  });
+  const oldest = Math.min(Date.parse(stats.first_time ?? ""), last - MINUTE);
+  const span = last - (hasExpired && oldest > first ? oldest : first);
+  const newest =
+    totals.records > 0 && stats.last_time && format.dateTime(stats.last_time).split(" ");
+  const mean = totals.records > 0 ? `${size(totals.bytes / totals.records)} a record` : "";
   const others =
-    stats.opaque > 0 ? `and ${counted(stats.opaque, "other record")}` : "in this range";
+    totals.opaque > 0 ? `and ${counted(totals.opaque, "other record")}` : "in this range";
   return figures("tiles", [
     ["Events", count(events), others],
-    ["Size", size(stats.bytes), mean],
-    ["Mean rate", rate, `over ${format.duration(span)}`],
+    ["Size", size(totals.bytes), mean],
+    ["Mean rate", format.rate(events, span), `over ${format.duration(span)}`],
     ["Newest", newest ? newest[1] : "None", newest ? `${newest[0]}, UTC` : ""],
     ["Partitions", count(stream.partitions), `topic ${stream.topic}`],
   ]);
@@ -148,11 +156,11 @@ function indexLagsOf(indexes, stream) {
 /** @param {Stream["archive"]} archive */
 function archiveOf(archive) {
   if (!archive) return empty("No archive", "Start weir with --archive to keep what expires.");
-  if ("error" in archive) return warning(`${messageOf(archive.error)} See weir's log.`);
+  if (archive.error) return warning(`${messageOf(archive.error)} See weir's log.`);
   return figures("", [
     ["Table", archive.table],
-    ["Size", size(archive.bytes)],
-    ["Files", count(archive.files)],
+    ["Size", size(archive.bytes ?? 0)],
+    ["Files", count(archive.files ?? 0)],
   ]);
 }
 
@@ -165,10 +173,11 @@ export function overviewView({ stream, params, remember, signal }) {
   const clients = gaugePanel("Connected clients", (number) => counted(number, "client"));
   const indexLag = gaugePanel("Index lag", recordsText);
   const archiveLag = gaugePanel("Archive lag", recordsText);
-  const [tiles, notice] = [div("whole"), div("")];
+  const [tiles, notice, asOf] = [div("whole"), div("stack tight"), h("p", { class: "note" })];
   const panels = [events, bytes, balance, sources, clients, indexLag, archiveLag];
   const grid = div("panels", tiles, ...panels.map(({ element }) => element));
   const watching = new Latest(signal);
+  let loadedAt = 0;
 
   /** @param {Timeline} timeline */
   function showTotals({ stats, interval, points }) {
@@ -208,50 +217,82 @@ export function overviewView({ stream, params, remember, signal }) {
       }),
     ]);
     current.throwIfAborted();
-    const { records, record_lag: lag } = timeline.stats;
+    const { records } = timeline.totals;
+    const lag = timeline.stats.record_lag;
+    const strays = timeline.stats.records - records;
     fill(tiles, tilesOf(timeline, now));
     showTotals(timeline);
     fill(sources.note, shares && `by ${shares.field}`);
     fill(sources.body, sourcesOf(shares));
     clients.show(now.clients, h("p", { class: "note" }, "Open /v2 responses on this replica."));
-    const lags = indexes.map((index) => index.record_lag ?? 0);
+    const lags = indexes.flatMap((index) => index.record_lag ?? []);
     indexLag.show(lags.length > 0 ? Math.max(...lags) : null, indexLagsOf(indexes, now));
     const { archive } = now;
-    archiveLag.show(archive && "table" in archive ? archive.record_lag : null, archiveOf(archive));
+    archiveLag.show(archive?.error ? null : (archive?.record_lag ?? null), archiveOf(archive));
 
     const advice = reach ? "Choose a longer one." : "Publish some, and the charts will follow.";
     fill(
       notice,
       lag > 0 && warning(`weir has ${recordsText(lag)} left to count. The figures will catch up.`),
       lag === 0 && records === 0 && warning(`There are no events in this range. ${advice}`),
+      strays > 0 &&
+        warning(
+          `${recordsText(strays)} written in this range, but stamped outside it, ` +
+            "count only in Partition balance and Sources.",
+        ),
     );
+    loadedAt = serverNow();
+    const since = reach ? `since ${format.utc(timeline.first)}` : "without the archive";
+    fill(asOf, `The log's records ${since}, as of ${format.utc(loadedAt)}.`);
+    grid.classList.remove("stale");
     grid.hidden = false;
   }
 
+  /** @param {string} cause */
+  function markStale(cause) {
+    grid.classList.add("stale");
+    fill(notice, warning(`These figures are from ${format.utc(loadedAt)}. ${cause}`));
+  }
+
+  function checkAge() {
+    const isOld = !grid.hidden && serverNow() - loadedAt > FRESH_FOR;
+    if (isOld && !grid.classList.contains("stale")) {
+      markStale("Newer ones have not come yet.");
+    }
+  }
+
   /** @param {string} range */
-  function choose(range) {
+  function watch(range) {
     const current = watching.start();
-    remember(new URLSearchParams({ range }));
+    grid.hidden = true;
+    fill(asOf);
+    fill(notice, loading("Adding up the stream…"));
     poll(
       REST,
       current,
       () => load(REACHES.get(range) ?? null, current),
       (error) => {
-        const stale = `These figures are out of date: ${messageOf(error)} ${adviceOn(error)}`;
-        const retry = () => choose(range);
-        fill(notice, grid.hidden ? failure("No figures", error, retry) : warning(stale));
+        if (!grid.hidden) return markStale(`${messageOf(error)} ${adviceOn(error)}`);
+        const retry = () => watch(range);
+        fill(notice, failure("No figures", error, retry));
       },
     );
   }
 
+  /** @param {string} range */
+  function choose(range) {
+    remember(new URLSearchParams({ range }), true);
+    watch(range);
+  }
+
   const ranges = [...REACHES.keys()];
   const range = ranges.find((each) => each === params.get("range")) ?? "All";
-  grid.hidden = true;
-  fill(notice, loading("Adding up the stream…"));
-  choose(range);
+  watch(range);
+  const ageing = setInterval(checkAge, SECOND);
+  signal.addEventListener("abort", () => clearInterval(ageing));
   const heading = div(
     "row spread wrap",
-    h("h1", {}, "Overview"),
+    div("", h("h1", {}, "Overview"), asOf),
     segments("Range", ranges, range, choose),
   );
   return div("page", heading, notice, grid);

@@ -2,14 +2,17 @@
 
 import { call, streamPath } from "./api.js";
 import { button, div, fill, h, icon, iconButton, span } from "./dom.js";
-import { count, counted, label, MINUTE } from "./format.js";
-import { OPERATORS } from "./request.js";
+import { describeFilter, filterText, OPERATORS } from "./filters.js";
+import { count, counted, MINUTE } from "./format.js";
+import { listable, pathOf, pathsIn } from "./paths.js";
+import { BEGINNING, isFiltered, paramsOf, wantsTombstones } from "./request.js";
 import { suggestingInput } from "./suggest.js";
 import { poll } from "./tasks.js";
 import { disclosure } from "./widgets.js";
 
 const SUGGESTED_VALUES = "50";
-const BEGINNING = "0";
+const KEY = { value: "event.kafka_key", hint: "key" };
+const HEADER = { value: "event.kafka_headers.", hint: "and its name" };
 const STARTS = [
   { value: "-5m", hint: "five minutes ago" },
   { value: "-1h", hint: "an hour ago" },
@@ -36,10 +39,14 @@ function section(title, submit, ...children) {
 /** @param {string} name */
 const addButton = (name) => h("button", { class: "square", "aria-label": name }, icon("plus"));
 
-/** @param {Filter} filter */
-function describe({ field, op, value }) {
-  if (op === "exists") return `${field} ${value === "false" ? "is absent" : "exists"}`;
-  return `${field} ${OPERATORS.get(op)} ${label(value)}`;
+/**
+ * @param {string} text
+ * @param {(isChecked: boolean) => void} onToggle
+ */
+function checkbox(text, onToggle) {
+  /** @type {HTMLInputElement} */
+  const input = h("input", { type: "checkbox", onchange: () => onToggle(input.checked) });
+  return { input, element: h("label", { class: "row" }, input, text) };
 }
 
 /**
@@ -51,23 +58,36 @@ export function requestForm({ stream, access, signal }, onChange) {
   let request;
   /** @type {Field[]} */
   let known = [];
-  const paths = () => known.map(({ path, type }) => ({ value: path, hint: type }));
+  const paths = () => known.map((each) => ({ value: pathOf(each), hint: each.type }));
 
   const field = suggestingInput(
     { label: "Field to keep", placeholder: "" },
-    () => paths().filter(({ value }) => !request.fields.includes(value)),
+    () =>
+      paths()
+        .map(({ value, hint }) => ({ value: listable(value), hint }))
+        .filter(({ value }) => !request.fields.includes(value)),
     addField,
   );
   const subject = suggestingInput(
     { label: "Field to filter on", placeholder: "Field" },
-    paths,
-    () => operand.input.focus(),
+    () => [...paths(), KEY, HEADER],
+    () => subject.input.value === HEADER.value || operand.input.focus(),
   );
   const operators = [...OPERATORS].map(([value, text]) => h("option", { value }, text));
   const operator = h("select", { "aria-label": "Operator" }, ...operators);
   const operand = suggestingInput({ label: "Value", placeholder: "Value" }, values, addFilter);
-  const since = suggestingInput({ label: "From", placeholder: "Recent events" }, () => STARTS);
-  const until = suggestingInput({ label: "Until", placeholder: "Keep following" }, () => ENDS);
+  const since = suggestingInput({ label: "From", placeholder: "The newest events" }, () => STARTS);
+  const until = suggestingInput({ label: "Until", placeholder: "" }, () => ENDS);
+  /** @type {HTMLInputElement} */
+  const search = h("input", {
+    type: "search",
+    "aria-label": "Text to search for",
+    placeholder: "Text in any field or the key",
+    oninput: () => search.value === "" && request.search && find(),
+  });
+  const latest = checkbox("Current state only", (isOn) => onChange({ latest: isOn || null }));
+  const tombstones = checkbox("Tombstones", (isOn) => onChange({ tombstones: isOn }));
+  const tombstoneNote = h("p", { class: "note" }, "Tombstones pass every filter on the value.");
   const [fieldChips, filterChips] = [div("chips"), div("chips")];
   const toLive = button({ onclick: backToLive }, "Back to live");
   const summary = span("note");
@@ -76,27 +96,32 @@ export function requestForm({ stream, access, signal }, onChange) {
 
   function values() {
     if (operator.value === "exists") return [{ value: "true" }, { value: "false" }];
-    const top = known.find(({ path }) => path === subject.input.value.trim())?.top ?? [];
-    return top.map((entry) => ({ value: String(entry.value), hint: count(entry.count) }));
+    const found = known.find((each) => pathOf(each) === subject.input.value.trim());
+    const sign = found?.error?.top ? "≥ " : "";
+    const top = found?.top ?? [];
+    return top.map((entry) => ({ value: String(entry.value), hint: sign + count(entry.count) }));
+  }
+
+  function find() {
+    onChange({ search: search.value.trim() });
   }
 
   function addField() {
-    const added = field.input.value.split(",").map((path) => path.trim());
+    const added = pathsIn(field.input.value);
     field.input.value = "";
-    onChange({ fields: [...new Set([...request.fields, ...added.filter(Boolean)])] });
+    onChange({ fields: [...new Set([...request.fields, ...added])] });
   }
 
   function addFilter() {
     const op = operator.value;
     const value = operand.input.value || (op === "exists" ? "true" : "");
-    const filter = { field: subject.input.value.trim(), op, value };
-    if (!filter.field) return subject.input.focus();
+    const path = subject.input.value.trim();
+    if (!path) return subject.input.focus();
     subject.input.value = operand.input.value = "";
-    onChange({ filters: [...request.filters, filter] });
+    onChange({ filters: [...request.filters, filterText(path, op, value)] });
   }
 
   function jump() {
-    if (until.input.value.trim()) since.input.value = since.input.value.trim() || BEGINNING;
     onChange({ since: since.input.value.trim(), until: until.input.value.trim() });
   }
 
@@ -123,20 +148,27 @@ export function requestForm({ stream, access, signal }, onChange) {
   function show(shown) {
     if (shown.since !== request?.since) since.input.value = shown.since;
     if (shown.until !== request?.until) until.input.value = shown.until;
+    if (shown.search !== request?.search) search.value = shown.search;
     request = shown;
+    latest.input.checked = Boolean(request.latest);
+    latest.element.hidden = !stream.state && !request.latest;
+    tombstones.input.checked = wantsTombstones(request);
+    tombstones.input.disabled = Boolean(request.latest);
+    tombstoneNote.hidden = !wantsTombstones(request) || !isFiltered(request);
+    until.input.placeholder = request.latest ? "now" : "Keep following";
     const { fields, filters } = request;
     const keptChips = fields.map((path, at) =>
       chip(path, { fields: fields.toSpliced(at, 1) }, field.input),
     );
     const testChips = filters.map((filter, at) =>
-      chip(describe(filter), { filters: filters.toSpliced(at, 1) }, subject.input),
+      chip(describeFilter(filter), { filters: filters.toSpliced(at, 1) }, subject.input),
     );
     field.input.placeholder = fields.length > 0 ? "Another field" : "All fields";
     fill(fieldChips, ...keptChips);
     fill(filterChips, ...testChips);
     toLive.hidden = !request.since && !request.until;
-    const settings = fields.length + filters.length + Number(!toLive.hidden);
-    fill(summary, settings > 0 ? counted(settings, "option") : "everything");
+    const settings = paramsOf(request).size;
+    fill(summary, settings > 0 ? counted(settings, "option") : "no options");
   }
 
   async function learnFields() {
@@ -155,6 +187,7 @@ export function requestForm({ stream, access, signal }, onChange) {
   }
 
   const sections = [
+    section("Search", find, search),
     section("Fields", addField, fieldChips, div("row", field.element, addButton("Add field"))),
     section(
       "Filters",
@@ -170,6 +203,12 @@ export function requestForm({ stream, access, signal }, onChange) {
       div("row", span("caption", "Until"), until.element),
       h("p", { class: "note" }, "Like -15m or 2026-01-02 03:04:05 (UTC)"),
       div("row", h("button", {}, "Jump"), toLive),
+    ),
+    section(
+      "Show",
+      () => {},
+      div("row wrap switches", latest.element, tombstones.element),
+      tombstoneNote,
     ),
     trouble,
   ];

@@ -3,6 +3,7 @@
 import { storedKey } from "./api.js";
 import { div, fill, h } from "./dom.js";
 import { highlight } from "./highlight.js";
+import { Digits, stringify } from "./json.js";
 import { copyButton, openDialog, segments } from "./widgets.js";
 
 /** @typedef {{url: string, options: object, needsKey: boolean}} Call */
@@ -19,16 +20,34 @@ const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 /** @param {(string | false)[]} parts */
 const command = (parts) => parts.filter(Boolean).join(" \\\n  ");
 
+/** @param {unknown} scalar */
+function inPython(scalar) {
+  if (typeof scalar === "boolean") return scalar ? "True" : "False";
+  return scalar === null ? "None" : JSON.stringify(scalar);
+}
+
 /**
- * Options hold only strings, lists and objects, so their JSON is Python and JavaScript too.
+ * JavaScript would round a long number, which weir also takes as text.
+ * @param {unknown} value
+ * @returns {unknown}
+ */
+function withoutRounding(value) {
+  if (value instanceof Digits) return /\d{16}/.test(value.text) ? value.text : value;
+  if (Array.isArray(value)) return value.map(withoutRounding);
+  if (!(value instanceof Map)) return value;
+  return new Map([...value].map(([name, member]) => [name, withoutRounding(member)]));
+}
+
+/**
  * @param {object} options
  * @param {string} indent
+ * @param {(value: unknown) => string} write
  */
-function literal(options, indent) {
+function literal(options, indent, write) {
   const members = Object.entries(options).map(
-    ([name, value]) => `${indent}"${name}": ${JSON.stringify(value)},\n`,
+    ([name, value]) => `${indent}"${name}": ${write(value)},\n`,
   );
-  return members.length > 0 ? `{\n${members.join("")}}` : "{}";
+  return `{\n${members.join("")}}`;
 }
 
 /** @param {Call} call */
@@ -37,7 +56,7 @@ function curl({ url, options, needsKey }) {
     `curl -N ${shellQuoted(url)}`,
     `-H 'Accept: ${NDJSON}'`,
     needsKey && CURL_KEY,
-    `-d ${shellQuoted(JSON.stringify(options))}`,
+    `-d ${shellQuoted(stringify(options))}`,
   ]);
 }
 
@@ -48,7 +67,7 @@ function python({ url, options, needsKey }) {
 ${needsKey ? "import os\n" : ""}import urllib.request
 
 url = ${JSON.stringify(url)}
-options = ${literal(options, "    ")}
+options = ${literal(options, "    ", (value) => stringify(value, inPython))}
 headers = {"Accept": "${NDJSON}"}
 ${needsKey ? key : ""}
 request = urllib.request.Request(url, json.dumps(options).encode(), headers)
@@ -63,7 +82,7 @@ with urllib.request.urlopen(request) as response:
 function javaScript({ url, options, needsKey }) {
   const key = 'headers.Authorization = "Bearer " + process.env.WEIR_KEY;\n';
   return `const url = ${JSON.stringify(url)};
-const options = ${literal(options, "  ")};
+const options = ${literal(options, "  ", (value) => stringify(withoutRounding(value)))};
 const headers = { Accept: "${NDJSON}" };
 ${needsKey ? key : ""}
 async function main() {
@@ -89,7 +108,7 @@ const LANGUAGES = {
 
 /**
  * @param {Stream} stream
- * @param {object} options
+ * @param {Record<string, unknown>} options
  */
 export function openSnippets(stream, options) {
   const call = { url: absolute(`v2/${stream.name}`), options, needsKey: storedKey() !== null };
@@ -100,7 +119,8 @@ export function openSnippets(stream, options) {
   function choose(language) {
     const { write, needs } = LANGUAGES[language];
     fill(code, highlight(write(call), "script"));
-    fill(note, needs, call.needsKey && " Put your key in the variable WEIR_KEY first.");
+    const key = call.needsKey && " Put your key in the variable WEIR_KEY first.";
+    fill(note, needs, key, "last" in options && " It starts with the newest events as it runs.");
   }
 
   choose("curl");

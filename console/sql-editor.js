@@ -6,20 +6,26 @@ import { highlight } from "./highlight.js";
 /**
  * @param {string} sql
  * @param {() => void} onRun
+ * @param {() => void} onEdit
  */
-export function sqlEditor(sql, onRun) {
+export function sqlEditor(sql, onRun, onEdit) {
   const copy = h("pre", { "aria-hidden": "true" });
   const area = h("textarea", {
     "aria-label": "Query",
     autocapitalize: "off",
     spellcheck: "false",
-    oninput: paint,
+    oninput,
     onkeydown,
   });
 
   // The copy gives both their height, and would drop a last empty line.
   function paint() {
     fill(copy, highlight(`${area.value}\n`, "sql"));
+  }
+
+  function oninput() {
+    paint();
+    onEdit();
   }
 
   /** @param {KeyboardEvent} event */
@@ -29,11 +35,17 @@ export function sqlEditor(sql, onRun) {
     onRun();
   }
 
-  /** @param {string} text */
-  function insert(text) {
-    area.setRangeText(text, area.selectionStart, area.selectionEnd, "end");
+  /** @param {string} name */
+  function insert(name) {
+    const { value, selectionStart: start, selectionEnd: end } = area;
+    // Two quoted names that touch would be one name.
+    let text = name;
+    if (/["\]]/.test(value.charAt(start - 1))) text = `, ${text}`;
+    else if (/\w/.test(value.charAt(start - 1))) text = ` ${text}`;
+    if (value.charAt(end) === '"') text = `${text}, `;
+    area.setRangeText(text, start, end, "end");
     area.focus();
-    paint();
+    oninput();
   }
 
   /**

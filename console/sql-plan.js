@@ -8,9 +8,9 @@ import { highlight } from "./highlight.js";
 import { loading, messageOf } from "./states.js";
 import { copyButton } from "./widgets.js";
 
-/** @typedef {{sql: string, set: string, index: boolean}} Query */
+/** @typedef {{sql: string, set: string, index: boolean, tombstones: boolean}} Query */
 
-const EXPLAINS = /^(?:\s|--.*\n|\/\*[^]*?\*\/)*explain\b/i;
+const READS_NO_RECORDS = /^(?:\s|--.*\n|\/\*[^]*?\*\/)*(?:explain|show|describe)\b/i;
 
 /** @param {Response} response */
 export const plannedBy = (response) => Number(response.headers.get("Weir-Records-Planned"));
@@ -71,7 +71,7 @@ function card(title, content) {
  * @param {AbortSignal} signal
  */
 export function planCards(query, planned, signal) {
-  if (EXPLAINS.test(query.sql)) return [];
+  if (READS_NO_RECORDS.test(query.sql)) return [];
   return [
     card("Records planned", comparison(query, planned, signal)),
     card("Enriched SQL", enriched(query, signal)),

@@ -1,7 +1,8 @@
 // What stands in for content that is loading, empty or failed.
 
 import { ApiError } from "./api.js";
-import { button, div, h, icon, span } from "./dom.js";
+import { button, div, fill, h, icon, span } from "./dom.js";
+import { keepTrying, Latest } from "./tasks.js";
 
 const ADVICE = new Map([
   [0, "Check that weir is running, and your connection to it."],
@@ -57,6 +58,37 @@ export function failure(title, error, retry) {
     h("p", {}, adviceOn(error)),
     retry && button({ onclick: () => retry() }, "Try again"),
   );
+}
+
+/**
+ * Fills an element with what a task builds, and tries again by itself while weir is away. Returns
+ * a function that loads it anew.
+ * @param {Element} element
+ * @param {AbortSignal | undefined} parent
+ * @param {{waiting: string, failed: string}} texts
+ * @param {(signal: AbortSignal) => Promise<Child[]>} build
+ */
+export function loadInto(element, parent, { waiting, failed }, build) {
+  const runs = new Latest(parent);
+  async function load() {
+    const signal = runs.start();
+    let shownCause = "";
+    /** @param {unknown} error */
+    function showFailure(error) {
+      if (signal.aborted || messageOf(error) === shownCause) return;
+      shownCause = messageOf(error);
+      fill(element, failure(failed, error, load));
+    }
+    fill(element, loading(waiting));
+    try {
+      const content = await keepTrying(signal, () => build(signal), showFailure);
+      if (!signal.aborted) fill(element, ...content);
+    } catch (error) {
+      showFailure(error);
+    }
+  }
+  load();
+  return load;
 }
 
 /**

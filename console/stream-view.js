@@ -1,63 +1,46 @@
 // The Stream view: a request, the events that it brings, and one of them in full.
 
-import { refreshed } from "./api.js";
-import { columnChart } from "./charts.js";
+import { ApiError } from "./api.js";
 import { button, div, fill, h, icon, oncePerFrame, span } from "./dom.js";
 import { StreamEvent } from "./event.js";
+import { openDownload } from "./event-download.js";
 import { EventList } from "./event-list.js";
+import { extentOf } from "./extent.js";
 import { Feed } from "./feed.js";
-import { count, counted, dateTime, SECOND } from "./format.js";
+import { count, counted, rate, SECOND } from "./format.js";
 import { gapNotice, takesBack } from "./gaps.js";
+import { historyStrip } from "./history-strip.js";
 import { inspector } from "./inspector.js";
-import { optionsOf, paramsOf, recentOffsets, requestIn } from "./request.js";
+import { outOfOrderNotice } from "./out-of-order.js";
+import * as requests from "./request.js";
 import { requestForm } from "./request-form.js";
+import { searchFor } from "./search.js";
 import { openSnippets, publishExample } from "./snippets.js";
 import { empty, failure, loading, messageOf, warning } from "./states.js";
-import { Latest, poll } from "./tasks.js";
-import { loadTimeline } from "./timeline.js";
+import { searchNotice, skippedNotice } from "./stream-notices.js";
+import { keepTrying, Latest } from "./tasks.js";
+import { serverNow } from "./time.js";
 
 /** Nobody reads faster, and the frames between are left to scrolling and typing. */
 const ARRIVALS_DRAWN_EVERY = SECOND / 8;
 const RATE_SECONDS = 5;
-const TIMELINE_REST = 10 * SECOND;
 
 /** @typedef {"Connecting" | "Catching up" | "Live" | "Reconnecting" | "Paused" | "Ended" | "Failed"} Phase */
-
-/**
- * The stream's history, where a column leads to its events.
- * @param {Context} context
- * @param {(change: Partial<StreamRequest>) => void} onPick
- */
-function historyStrip({ stream, signal }, onPick) {
-  let interval = 0;
-  const chart = columnChart({
-    title: "History of the stream",
-    hint: "Pick a column to jump to its time",
-    describe: (records) => counted(records, "record"),
-    onPick: ({ at }) => {
-      const until = at + interval < Date.now() ? dateTime(at + interval) : "now";
-      onPick({ since: dateTime(at), until });
-    },
-  });
-  const element = h("div", { class: "history" }, chart.element);
-  async function load() {
-    const timeline = await loadTimeline(stream, null, signal);
-    interval = timeline.interval;
-    element.hidden = timeline.stats.records === 0;
-    chart.show(timeline.points("records"));
-  }
-  // The list has its own way of saying that weir is away.
-  poll(TIMELINE_REST, signal, load, () => (element.hidden = true));
-  return element;
-}
+/** @typedef {{cursor?: string, earlier: number}} Page where it starts, and after how many events */
 
 class StreamView {
   /** @type {Phase} */
   #phase = "Connecting";
   /** @type {Feed | undefined} */
   #feed;
-  #received = 0;
-  #isPausedToInspect = false;
+  /** @type {Record<string, unknown> | undefined} */
+  #options;
+  /** @type {Page[]} up to the one that is shown */
+  #pages = [];
+  /** @type {import("./extent.js").Progress} */
+  #progress = { earlier: 0, isPageFull: false, hasDropped: false };
+  #hidesTombstones = false;
+  #isPausedToLook = false;
   /** @type {{at: number, received: number}[]} */
   #samples = [];
   #hasUndrawn = false;
@@ -65,38 +48,51 @@ class StreamView {
 
   #status = h("span", { class: "status", role: "status" });
   #tally = span("note tally");
+  #back = button({ onclick: () => this.#openPage(this.#pages.slice(0, -1)) }, "Previous page");
   #toggle = button({ onclick: () => this.#onToggle() });
+  #download = button({ onclick: () => this.#offerDownload() }, icon("download"), "Download");
+  #code = button({ onclick: () => this.#offerCode() }, icon("code"), "Code");
   #notice = div("");
+  #ignored = div("");
+  #searched = div("");
+  #warnings = div("");
+  #extent = div("note extent");
   #placeholder = div("placeholder");
   #gaps = gapNotice();
-  #skipped = div("gaps");
   #list = new EventList({ change: this.#redraw, open: (event) => this.#inspect(event) });
 
   /** @param {Context} context */
   constructor(context) {
     const change = this.#change.bind(this);
     this.context = context;
-    this.request = requestIn(context.params);
+    this.request = requests.requestIn(context.params);
     this.reading = new Latest(context.signal);
+    this.checking = new Latest(context.signal);
     this.form = requestForm(context, change);
     this.inspector = inspector(context, () => this.#closeInspector());
+    this.skipped = skippedNotice(context);
+    this.outOfOrder = outOfOrderNotice(context, change);
 
-    const onclick = () => openSnippets(context.stream, optionsOf(this.request));
-    const toolbar = div(
-      "row toolbar",
-      this.#status,
-      this.#tally,
-      this.#toggle,
-      button({ onclick }, icon("code"), "Code"),
+    fill(
+      this.#warnings,
+      this.#gaps.element,
+      this.skipped.element,
+      this.outOfOrder.element,
+      this.#searched,
     );
+    new MutationObserver(() => this.#drawExtent()).observe(this.#warnings, {
+      childList: true,
+      subtree: true,
+    });
+
+    const buttons = div("row wrap", this.#back, this.#toggle, this.#download, this.#code);
     const feed = h(
       "section",
       { class: "card feed", "aria-label": "Stream" },
-      toolbar,
+      div("row wrap toolbar", this.#status, this.#tally, buttons),
       context.access.scopes.includes("query") && historyStrip(context, change),
-      this.#notice,
-      this.#gaps.element,
-      this.#skipped,
+      div("notices", this.#notice, this.#ignored, this.#warnings),
+      this.#extent,
       div("events-frame", this.#list.element, this.#placeholder),
     );
     this.element = div("stream-view", this.form.element, feed, this.inspector.element);
@@ -104,83 +100,136 @@ class StreamView {
       part.addEventListener("keydown", ({ key }) => key === "Escape" && this.#closeInspector());
     }
 
+    const unknown = requests.unknownNamesIn(context.params).join(", ");
+    fill(this.#ignored, unknown && warning(`The console ignores this in the address: ${unknown}.`));
     const sampler = setInterval(() => this.#sample(), SECOND);
     context.signal.addEventListener("abort", () => clearInterval(sampler));
-    this.#change({});
+    this.#start();
+  }
+
+  get #received() {
+    return this.#list.events.length + this.#list.events.dropped;
   }
 
   /** @param {Partial<StreamRequest>} change */
   #change(change) {
     this.request = { ...this.request, ...change };
-    this.context.remember(paramsOf(this.request));
-    this.form.show(this.request);
+    this.context.remember(requests.paramsOf(this.request), true);
+    fill(this.#ignored);
+    this.#start();
+  }
+
+  #start() {
+    this.#options = undefined;
+    this.form.show(this.#effectiveRequest());
+    this.outOfOrder.start(this.request, this.checking.start());
+    this.skipped.clear();
+    fill(this.#searched);
+    this.#openPage([{ earlier: 0 }]);
+  }
+
+  #effectiveRequest() {
+    const { request } = this;
+    if (!this.#hidesTombstones) return request;
+    return { ...request, tombstones: request.tombstones ?? false };
+  }
+
+  /** @param {Page[]} pages */
+  #openPage(pages) {
+    this.#pages = pages;
+    const { earlier } = pages[pages.length - 1];
+    this.#progress = { earlier, isPageFull: false, hasDropped: false };
+    this.#feed = undefined;
     this.inspector.hide();
     this.#list.clear();
     this.#gaps.clear();
-    fill(this.#skipped);
-    this.#feed = undefined;
-    this.#received = 0;
     this.#read();
   }
 
   async #read() {
     const signal = this.reading.start();
-    this.#isPausedToInspect = false;
+    this.#isPausedToLook = false;
     this.#enter("Connecting");
     try {
-      this.#feed ??= await this.#newFeed(signal);
-      await this.#feed.read(signal);
+      await keepTrying(
+        signal,
+        () => this.#prepare(signal),
+        (cause) => this.#enter("Reconnecting", cause),
+      );
+      await this.#feed?.read(signal);
       if (!signal.aborted) this.#enter("Ended");
     } catch (error) {
-      if (!signal.aborted) this.#enter("Failed", error);
+      if (!signal.aborted) this.#onRefusal(error);
     }
   }
 
   /** @param {AbortSignal} signal */
-  async #newFeed(signal) {
+  async #prepare(signal) {
     const { request, context } = this;
-    const options = optionsOf(request);
-    if (!request.since) {
-      options.offsets = recentOffsets(await refreshed(context.stream, signal), request);
+    if (!this.#options) {
+      const search = request.search ? await searchFor(context, request.search, signal) : undefined;
+      signal.throwIfAborted();
+      this.#options = requests.optionsOf(this.#effectiveRequest(), context.stream, search?.filter);
+      fill(this.#searched, search && searchNotice(search));
     }
-    signal.throwIfAborted();
-    return new Feed(context.stream, options, {
+    this.#feed ??= new Feed(context.stream, this.#options, this.#pages.at(-1)?.cursor, {
       event: (text) => this.#onEvent(text),
-      position: (behind) => {
-        if (this.#phase !== "Live") this.#enter(behind > 0 ? "Catching up" : "Live");
-      },
+      position: (position) => this.#onPosition(position),
       gaps: (gaps) => this.#onGaps(gaps),
-      warning: (text) =>
-        fill(this.#skipped, warning(`Not every record is shown: ${messageOf(text)}`)),
+      warning: this.skipped.add,
+      released: () => this.#enter("Connecting"),
       dropped: (cause) => this.#enter("Reconnecting", cause),
     });
   }
 
+  /** @param {unknown} error */
+  #onRefusal(error) {
+    const request = this.#effectiveRequest();
+    const isByDefault = request.tombstones === null && requests.wantsTombstones(request);
+    // weir refuses to include tombstones where a standing filter hides them all.
+    if (isByDefault && error instanceof ApiError && /tombstones/.test(error.message)) {
+      this.#hidesTombstones = true;
+      this.#start();
+    } else {
+      this.#enter("Failed", error);
+    }
+  }
+
+  /** @param {Position} position */
+  #onPosition({ behind, looked_back_to: lookedBackTo }) {
+    this.#progress.lookedBackTo ??= lookedBackTo;
+    this.#progress.openedAt ??= serverNow();
+    if (this.#phase === "Live") return;
+    this.#enter(behind > 0 || this.#options?.until ? "Catching up" : "Live");
+  }
+
   /** @param {Gap[]} gaps */
   #onGaps(gaps) {
+    const { events, selected } = this.#list;
     this.#gaps.add(gaps);
-    const removed = this.#list.remove((event) => gaps.some((gap) => takesBack(gap, event.digest)));
-    if (removed.length === 0) return;
-    if (removed.some((event) => event === this.#list.selected)) this.#closeInspector();
-    this.#received -= removed.length;
+    events.remove((event) => gaps.some((gap) => takesBack(gap, event.tags)));
+    if (selected && events.placeOf(selected) < 0) this.#closeInspector();
     this.#samples = [];
     this.#redraw();
   }
 
   /** @param {string} text */
   #onEvent(text) {
-    this.#list.add(new StreamEvent(text));
-    this.#received++;
+    const { events } = this.#list;
+    // Reading on would drop the very events that were jumped to. The next page starts with this one.
+    if (this.request.since && this.#progress.backlog === undefined && events.isFull) {
+      this.#progress.isPageFull = true;
+      return this.#pause();
+    }
+    const event = new StreamEvent(text, this.request.fields);
+    events.add(event);
+    this.outOfOrder.check(event.tags.time);
+    if (events.dropped > 0 && !this.#progress.hasDropped) {
+      this.#progress.hasDropped = true;
+      this.#drawExtent();
+    }
     if (!this.#hasUndrawn) setTimeout(this.#redraw, ARRIVALS_DRAWN_EVERY);
     this.#hasUndrawn = true;
-    // Reading on would push out the very events that were jumped to.
-    const hasJustFilled = this.#list.isFull && this.#received === this.#list.length;
-    if (hasJustFilled && this.#phase !== "Live" && this.request.since) {
-      this.#pause();
-      this.#list.sortByTime();
-      const advice = "Resume to read on, or narrow the time or the filters.";
-      fill(this.#notice, warning(`Paused at ${counted(this.#received, "event")}. ${advice}`));
-    }
   }
 
   /**
@@ -188,19 +237,22 @@ class StreamView {
    * @param {unknown} [cause]
    */
   #enter(phase, cause) {
-    const hasCaughtUp = phase === "Live" || phase === "Ended";
-    if (hasCaughtUp && this.#phase !== "Live") this.#list.sortByTime();
+    if (phase === "Live" || phase === "Ended") this.#progress.backlog ??= this.#received;
     if (phase !== this.#phase) this.#samples = [];
     this.#phase = phase;
     this.#status.dataset.phase = phase;
     fill(this.#status, phase);
-    const isPaused = phase === "Paused";
-    fill(this.#toggle, icon(isPaused ? "play" : "pause"), isPaused ? "Resume" : "Pause");
+    if (this.#progress.isPageFull) fill(this.#toggle, "Next page");
+    else if (phase === "Paused") fill(this.#toggle, icon("play"), "Resume");
+    else fill(this.#toggle, icon("pause"), "Pause");
     this.#toggle.disabled = phase === "Ended" || phase === "Failed";
+    this.#back.hidden = this.#pages.length < 2;
     const promise = "The console keeps trying, and goes on where it stopped.";
     fill(this.#notice, phase === "Reconnecting" && warning(`${messageOf(cause)} ${promise}`));
     fill(this.#placeholder, this.#standIn(cause));
-    this.#redraw();
+    this.#drawExtent();
+    // The status must not run ahead of the rows.
+    this.#draw();
   }
 
   /**
@@ -208,25 +260,26 @@ class StreamView {
    * @param {unknown} cause
    */
   #standIn(cause) {
-    const isFiltered = this.request.filters.length > 0;
-    switch (this.#phase) {
-      case "Failed":
-        return failure("The stream cannot be read", cause, () => this.#read());
-      case "Paused":
-        return empty("Paused", "Resume to see events.");
-      case "Ended":
-        return empty("No events in this time", "Widen the time, or remove a filter.");
-      case "Live":
-        return isFiltered
-          ? empty("No match yet", "Wait for one, remove a filter, or jump to an earlier time.")
-          : empty(
-              "Waiting for events",
-              "They appear as they are written. If weir may publish to this stream, try:",
-              h("pre", { class: "code" }, publishExample(this.context.stream.name)),
-            );
-      default:
-        return loading("Reading the stream…");
+    const { lookedBackTo } = this.#progress;
+    if (this.#phase === "Failed") {
+      return failure("The stream cannot be read", cause, () => this.#read());
     }
+    if (this.#phase === "Paused") return empty("Paused", "Resume to see events.");
+    if (this.#phase !== "Live" && this.#phase !== "Ended") return loading("Reading the stream…");
+    if (lookedBackTo) {
+      return empty("None among the newest records", "Read from the beginning to search them all.");
+    }
+    if (this.#phase === "Ended") {
+      return empty("No events in this time", "Widen the time, or remove a filter.");
+    }
+    if (requests.isFiltered(this.request)) {
+      return empty("No match yet", "Wait for one, remove a filter, or change the time.");
+    }
+    return empty(
+      "Waiting for events",
+      "They appear as they are written. If weir may publish to this stream, try:",
+      h("pre", { class: "code" }, publishExample(this.context.stream.name)),
+    );
   }
 
   #pause() {
@@ -235,16 +288,27 @@ class StreamView {
   }
 
   #onToggle() {
-    if (this.#phase === "Paused") this.#read();
-    else this.#pause();
+    const { isPageFull, earlier } = this.#progress;
+    if (isPageFull) {
+      const next = { cursor: this.#feed?.cursor, earlier: earlier + this.#received };
+      this.#openPage([...this.#pages, next]);
+    } else if (this.#phase === "Paused") {
+      this.#read();
+    } else {
+      this.#pause();
+    }
+  }
+
+  /** Holds the list still while an event or a dialog is open. Returns whether it was moving. */
+  #pauseToLook() {
+    if (["Paused", "Ended", "Failed"].includes(this.#phase)) return false;
+    this.#pause();
+    return (this.#isPausedToLook = true);
   }
 
   /** @param {StreamEvent} event */
   #inspect(event) {
-    if (!["Paused", "Ended", "Failed"].includes(this.#phase)) {
-      this.#pause();
-      this.#isPausedToInspect = true;
-    }
+    this.#pauseToLook();
     this.inspector.show(event);
   }
 
@@ -253,7 +317,23 @@ class StreamView {
     this.inspector.hide();
     this.#list.deselect();
     this.#list.element.focus();
-    if (this.#isPausedToInspect) this.#read();
+    if (this.#isPausedToLook) this.#read();
+  }
+
+  #offerDownload() {
+    const { stream, signal } = this.context;
+    const wasMoving = this.#pauseToLook();
+    const extent = this.#extent.firstChild?.textContent ?? "";
+    const dialog = openDownload(stream, this.#list.events.newestFirst(), extent);
+    if (wasMoving) dialog.addEventListener("close", () => this.#read(), { signal });
+  }
+
+  #offerCode() {
+    const options = { ...this.#options };
+    // The list has grown by the events that came since it was opened.
+    const last = requests.lastOf(this.request);
+    if (last !== null) options.last = Math.max(last, this.#list.events.length);
+    openSnippets(this.context.stream, options);
   }
 
   #sample() {
@@ -262,17 +342,32 @@ class StreamView {
     this.#redraw();
   }
 
+  #drawExtent() {
+    const change = this.#change.bind(this);
+    const isCurrent = this.#phase === "Live" || this.#phase === "Ended";
+    const hasWarnings = this.#warnings.querySelector(".warning") !== null;
+    const isRetrying = this.#phase === "Reconnecting";
+    const progress = { ...this.#progress, isCurrent, hasWarnings, isRetrying };
+    fill(this.#extent, ...extentOf(this.request, this.context.stream, progress, change));
+    this.#extent.hidden = this.#phase === "Failed";
+  }
+
   #draw() {
+    const { length, dropped } = this.#list.events;
+    const { earlier } = this.#progress;
     const parts = [counted(this.#received, "event")];
+    if (earlier > 0) parts.push(`after ${count(earlier)} earlier`);
     const [first, last] = [this.#samples[0], this.#samples.at(-1)];
-    if (last && last !== first && ["Live", "Catching up"].includes(this.#phase)) {
-      parts.push(`${count(((last.received - first.received) * SECOND) / (last.at - first.at))}/s`);
+    if (last && last.received > first.received && this.#phase === "Live") {
+      parts.push(rate(last.received - first.received, last.at - first.at));
     }
-    if (this.#received > this.#list.length) parts.push(`latest ${count(this.#list.length)} kept`);
+    if (dropped > 0) parts.push(`newest ${count(length)} listed`);
     this.#hasUndrawn = false;
     this.#list.draw();
     fill(this.#tally, parts.join(" · "));
-    this.#placeholder.hidden = this.#list.length > 0 && this.#phase !== "Failed";
+    this.#download.disabled = length === 0;
+    this.#code.disabled = !this.#options;
+    this.#placeholder.hidden = length > 0 && this.#phase !== "Failed";
   }
 }
 

@@ -1,7 +1,8 @@
 // A stream's totals over time, in intervals that suit a chart.
 
-import { call, streamPath } from "./api.js";
-import { clock, dateTime, DAY, HOUR, MINUTE, SECOND } from "./format.js";
+import { ApiError, call, streamPath } from "./api.js";
+import { clock, dateTime, DAY, HOUR, MINUTE, SECOND, utc } from "./format.js";
+import { serverNow } from "./time.js";
 
 const MOST_COLUMNS = 100;
 const SHORTEST_SPAN = MINUTE;
@@ -23,40 +24,95 @@ function tickOf(time, interval) {
 }
 
 /**
+ * @param {number} time
+ * @param {number} interval
+ */
+const floor = (time, interval) => Math.floor(time / interval) * interval;
+
+/** @param {number} span */
+const intervalFor = (span) =>
+  INTERVALS.find((each) => span / each <= MOST_COLUMNS) ?? Math.max(...INTERVALS);
+
+/**
  * @param {Stream} stream
- * @param {number | null} reach how far back from now, or null for all that is kept
+ * @param {Record<string, string>} range
+ * @param {number} interval
+ * @param {AbortSignal} signal
+ * @returns {Promise<Stats>}
+ */
+function statsBy(stream, range, interval, signal) {
+  const query = { ...range, interval: `${interval / SECOND}s` };
+  return call(streamPath(stream, "stats", query), { signal });
+}
+
+/**
+ * @param {Stream} stream
+ * @param {AbortSignal} signal
+ */
+async function loadAll(stream, signal) {
+  /** @param {Stats} stats */
+  function extentOf({ first_time: oldest, last_time: newest }) {
+    const last = newest ? Date.parse(newest) : serverNow();
+    return { first: Math.min(oldest ? Date.parse(oldest) : last, last - SHORTEST_SPAN), last };
+  }
+  const before = extentOf(await call(streamPath(stream, "stats"), { signal }));
+  const interval = intervalFor(before.last - before.first);
+  const stats = await statsBy(stream, {}, interval, signal);
+  return { stats, range: {}, interval, ...extentOf(stats) };
+}
+
+/**
+ * The range starts with an interval, so that no interval is partly in it.
+ * @param {Stream} stream
+ * @param {number} reach
+ * @param {number} interval
+ * @param {AbortSignal} signal
+ * @returns {ReturnType<typeof loadAll>}
+ */
+async function loadRecent(stream, reach, interval, signal) {
+  const first = floor(serverNow() - reach, interval);
+  const range = { since: new Date(first).toISOString() };
+  try {
+    const stats = await statsBy(stream, range, interval, signal);
+    return { stats, range, interval, first, last: serverNow() };
+  } catch (error) {
+    // Old timestamps among the new records can fill more intervals than weir lists.
+    const longer = INTERVALS.find((each) => each >= 4 * interval);
+    if (!longer || !(error instanceof ApiError && error.status === 422)) throw error;
+    return loadRecent(stream, reach, longer, signal);
+  }
+}
+
+/**
+ * `stats` covers the offsets that the time picks, and `totals` only the records stamped within it.
+ * @param {Stream} stream
+ * @param {number | null} reach how far back from now, or null for all that the log keeps
  * @param {AbortSignal} signal
  */
 export async function loadTimeline(stream, reach, signal) {
-  /** @type {Record<string, string>} */
-  const range = reach ? { since: `-${reach / SECOND}s` } : {};
-  /** @type {Stats} */
-  const extent = await call(streamPath(stream, "stats", range), { signal });
-  const now = Date.now();
-  const newest = extent.last_time ? Date.parse(extent.last_time) : now;
-  const oldest = extent.first_time ? Date.parse(extent.first_time) : now;
-  const last = reach ? Math.max(newest, now) : newest;
-  const first = Math.min(oldest, last - (reach ?? SHORTEST_SPAN));
-  const interval =
-    INTERVALS.find((each) => (last - first) / each <= MOST_COLUMNS) ?? Math.max(...INTERVALS);
-
-  /** @type {Stats} */
-  const stats = await call(
-    streamPath(stream, "stats", { ...range, interval: `${interval / SECOND}s` }),
-    { signal },
-  );
-  const totals = new Map(stats.timeline?.map((entry) => [Date.parse(entry.time), entry]));
+  const loaded = reach
+    ? await loadRecent(stream, reach, intervalFor(reach), signal)
+    : await loadAll(stream, signal);
+  const { stats, interval, first, last } = loaded;
+  const start = floor(first, interval);
+  const entries = (stats.timeline ?? [])
+    .map((entry) => ({ ...entry, at: Date.parse(entry.time) }))
+    .filter(({ at }) => at >= start && at <= last);
+  /** @param {keyof Totals} measure */
+  const sum = (measure) => entries.reduce((total, entry) => total + entry[measure], 0);
+  const totals = { records: sum("records"), bytes: sum("bytes"), opaque: sum("opaque") };
+  const byTime = new Map(entries.map((entry) => [entry.at, entry]));
 
   /** @param {keyof Totals} measure */
   function points(measure) {
-    const start = Math.floor(first / interval) * interval;
-    const length = Math.min(Math.floor((last - start) / interval), MOST_COLUMNS + 1) + 1;
+    // A record that came between the two requests may lie far outside the columns.
+    const length = Math.min(Math.floor((last - start) / interval) + 1, 2 * MOST_COLUMNS);
     return Array.from({ length }, (_, index) => {
       const at = start + index * interval;
-      const value = totals.get(at)?.[measure] ?? 0;
-      return { at, value, tick: tickOf(at, interval), name: `${dateTime(at)} UTC` };
+      const value = byTime.get(at)?.[measure] ?? 0;
+      return { at, value, tick: tickOf(at, interval), name: utc(at) };
     });
   }
 
-  return { stats, range, interval, points, span: last - first };
+  return { ...loaded, totals, points };
 }

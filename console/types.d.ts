@@ -17,8 +17,27 @@ interface Stream {
   start: Cut;
   end: Cut;
   clients: number;
-  archive?: { table: string; record_lag: number; bytes: number; files: number } | { error: string };
-  error?: string;
+  /** It has only `error` until the archive has answered. */
+  archive?: {
+    table?: string;
+    start?: Cut;
+    record_lag?: number;
+    bytes?: number;
+    files?: number;
+    error?: string;
+  };
+  state?: { key: string | string[]; deleted: unknown };
+}
+
+interface Position {
+  behind: number;
+  looked_back_to?: string;
+}
+
+interface ExportedFile {
+  identifier: string;
+  date_modified: string;
+  chunks?: string[];
 }
 
 interface Gap {
@@ -38,6 +57,7 @@ interface Stats extends Totals {
   first_time: string | null;
   last_time: string | null;
   partitions: Record<string, Totals>;
+  from: Cut;
   timeline?: (Totals & { time: string })[];
   record_lag: number;
 }
@@ -50,7 +70,7 @@ interface Field {
   min: Scalar | null;
   max: Scalar | null;
   top: { value: Scalar; count: number }[];
-  quantiles: { p50: number; p90: number; p99: number } | null;
+  quantiles: Record<"p50" | "p90" | "p99", number | bigint> | null;
   length?: { min: number; max: number; mean: number };
   error?: { distinct: number; top: number; quantiles: number };
 }
@@ -71,6 +91,7 @@ interface Sources {
 interface Similar {
   similar: (Place & { score: number; shared: { field: string; value: Scalar }[] })[];
   window: { records: number };
+  record_lag: number;
 }
 
 interface Index {
@@ -78,6 +99,7 @@ interface Index {
   field: string;
   transformerFunction: string | null;
   record_lag: number | null;
+  in_config?: boolean;
   bytes: number;
 }
 
@@ -88,18 +110,16 @@ interface Place {
   offset: number | bigint;
 }
 
-interface Filter {
-  field: string;
-  op: string;
-  value: string;
-}
-
-/** What the Stream view asks of /v2. An empty time is absent. */
+/** What the Stream view asks of /v2. Empty text and null are absent. */
 interface StreamRequest {
   fields: string[];
-  filters: Filter[];
+  filters: string[];
+  search: string;
   since: string;
   until: string;
+  last: string;
+  latest: true | null;
+  tombstones: boolean | null;
 }
 
 /** What a view is given. */
@@ -108,8 +128,8 @@ interface Context {
   access: Access;
   /** The view's own state, from the address. */
   params: URLSearchParams;
-  /** Writes that state to the address. */
-  remember(params: URLSearchParams): void;
+  /** Writes that state to the address, and returns whether that changed it. */
+  remember(params: URLSearchParams, isNewEntry?: boolean): boolean;
   /** Aborted when the view is left. */
   signal: AbortSignal;
 }

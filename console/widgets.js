@@ -104,14 +104,3 @@ export function figures(classes, entries) {
   );
   return h("dl", { class: `figures ${classes}` }, ...groups);
 }
-
-/**
- * The address of a view of a stream.
- * @param {string} stream
- * @param {string} view
- * @param {URLSearchParams | Record<string, string>} params
- */
-export function addressOf(stream, view, params = {}) {
-  const query = String(new URLSearchParams(params));
-  return `#/${stream}/${view}${query && `?${query}`}`;
-}

@@ -5,8 +5,12 @@ Tests import this plugin before pytest could rewrite its assertions: PYTEST_DONT
 
 from __future__ import annotations
 
+import csv
 import json
+import signal
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +35,12 @@ PETS = [
 # Chromium logs these for each request that is refused or cut off.
 FAILED_REQUEST = "Failed to load resource"
 
+# Playwright keeps every page visible.
+SET_HIDDEN = """(value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
+
 
 def wait_for_summaries(weir: Weir, stream: str, headers: dict[str, str] | None = None) -> None:
     """Metadata routes wait only briefly for the sidecar, which a slow machine can outlast."""
@@ -39,6 +49,37 @@ def wait_for_summaries(weir: Weir, stream: str, headers: dict[str, str] | None =
         "the summaries are complete",
         lambda: json.loads(weir.call("GET", path, None, headers))["record_lag"] == 0,
     )
+
+
+def ago(**span: float) -> str:
+    return (datetime.now(UTC) - timedelta(**span)).isoformat()
+
+
+def add_stream(
+    weir: Weir, stream: str, events: list[Any], query: str = "", **settings: Any
+) -> None:
+    weir.call("PUT", f"/api/streams/{stream}", {"partitions": 1, **settings})
+    weir.publish(stream, events, query)
+    wait_for_summaries(weir, stream)
+
+
+def clients_of(weir: Weir) -> int:
+    return sum(stream["clients"] for stream in weir.json("GET", "/api/streams"))
+
+
+def csv_rows(path: Path) -> list[list[str]]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+@contextmanager
+def frozen(weir: Weir) -> Iterator[None]:
+    """Requests are neither answered nor refused."""
+    weir.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        weir.process.send_signal(signal.SIGCONT)
 
 
 class Console:
@@ -51,6 +92,10 @@ class Console:
         self.status = page.locator(".status")
         self.tally = page.locator(".tally")
         self.titles = page.locator(".event .title")
+        self.extent = page.locator(".extent")
+        self.main = page.get_by_role("main")
+        self.alert = page.get_by_role("alert")
+        self.cells = self.panel("Rows").locator("td")
         self.inspector = page.get_by_role("complementary", name="Event")
         page.on("request", lambda request: self.requested.append(request.url))
         page.on("pageerror", lambda error: self.errors.append(str(error)))
@@ -70,6 +115,16 @@ class Console:
     def open(self, root: str, address: str = "") -> None:
         self.roots.add(f"{root}/")
         self.page.goto(f"{root}/#/{address}" if address else f"{root}/")
+
+    def new_tab(self) -> Console:
+        """Its errors and requests count as this tab's."""
+        tab = Console(self.page.context.new_page())
+        tab.errors, tab.requested, tab.roots = self.errors, self.requested, self.roots
+        tab._expected_failures = self._expected_failures
+        return tab
+
+    def set_hidden(self, is_hidden: bool) -> None:
+        self.page.evaluate(SET_HIDDEN, is_hidden)
 
     def button(self, name: str) -> Locator:
         return self.page.get_by_role("button", name=name, exact=True)
@@ -96,6 +151,23 @@ class Console:
         self.field("From").fill(since)
         self.field("Until").fill(until)
         self.field("Until").press("Enter")
+
+    def search(self, text: str) -> None:
+        self.field("Text to search for").fill(text)
+        self.field("Text to search for").press("Enter")
+
+    def downloaded_by(self, button: str) -> tuple[str, Path]:
+        """The file's name, and where it is."""
+        with self.page.expect_download() as download:
+            self.button(button).click()
+        return download.value.suggested_filename, download.value.path()
+
+    def listed(self) -> list[Any]:
+        """All of the list's events, of which the page holds only those in sight."""
+        self.button("Download").click()
+        _, path = self.downloaded_by("Download NDJSON")
+        self.page.keyboard.press("Escape")
+        return [json.loads(line) for line in path.read_text().splitlines()]
 
     def run_query(self, sql: str) -> None:
         self.field("Query").fill(sql)

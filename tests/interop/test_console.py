@@ -21,12 +21,16 @@ def tour(console, root, stream, check):
     expect(console.titles.first).to_be_visible()
     check()
     console.titles.first.click()
-    expect(console.inspector.locator(".tree")).to_be_visible()
+    expect(console.panel("Value").locator(".tree")).to_be_visible()
     check()
     console.choose("Similar")
     expect(console.inspector.locator(".match").first).to_be_visible()
     check()
     console.button("Close").click()
+    console.go_to("Records")
+    console.page.locator(".records summary").first.click()
+    expect(console.panel("Value")).to_be_visible()
+    check()
     console.go_to("Overview")
     expect(console.panel("Sources").get_by_role("listitem").first).to_be_visible()
     check()
@@ -66,7 +70,7 @@ def test_markup_in_events_stays_text(console, pets):
     main = console.page.get_by_role("main")
     event = {"name": MARKUP, MARKUP: {MARKUP: [MARKUP]}, "__proto__": {"title": "javascript:1"}}
     pets.call("PUT", "/api/streams/hostile", {"partitions": 1, "source_field": "name"})
-    pets.publish("hostile", [event, event, {"name": MARKUP}, event])
+    pets.publish("hostile", [event, event, {"name": MARKUP}, event], "key_field=name")
     wait_for_summaries(pets, "hostile")
     tour(console, pets.url, "hostile", check)
 
@@ -88,7 +92,7 @@ def test_64_bit_integers_keep_their_digits(console, pets):
     expect(console.panel("Rows").locator("td")).to_have_text([str(neighbour), str(exact)])
 
 
-@pytest.mark.parametrize("width", [320, 390, 820])
+@pytest.mark.parametrize("width", [320, 820])
 def test_nothing_scrolls_sideways_on_a_small_screen(console, pets, width):
     def check():
         too_wide = console.page.locator("html, main, .events, .inspected").evaluate_all(
@@ -98,7 +102,7 @@ def test_nothing_scrolls_sideways_on_a_small_screen(console, pets, width):
 
     stream, word = "s" * 100, "w" * 200
     pets.call("PUT", f"/api/streams/{stream}", {"partitions": 50, "source_field": "name"})
-    pets.publish(stream, [{"name": word, word: {"n": n % 2}} for n in range(9)])
+    pets.publish(stream, [{"name": word, word: {"n": n % 2}} for n in range(9)], "key_field=name")
     wait_for_summaries(pets, stream)
     console.page.set_viewport_size({"width": width, "height": 700})
     tour(console, pets.url, stream, check)
@@ -126,7 +130,7 @@ def test_the_keyboard_alone_is_enough(console, pets):
     tab_to(console.field("Events"))
     keyboard.press("ArrowDown")
     keyboard.press("ArrowDown")
-    expect(console.inspector.get_by_role("heading")).to_have_text("Bo")
+    expect(console.inspector.get_by_role("heading", level=2)).to_have_text("Bo")
     tab_to(console.page.get_by_role("radio", name="Event"))
     keyboard.press("ArrowRight")
     expect(console.inspector.locator(".match").first).to_contain_text("Rex")

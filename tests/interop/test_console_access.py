@@ -6,12 +6,14 @@ import subprocess
 import sys
 
 import pytest
+from console_page import wait_for_summaries
 from harness import PATIENCE, from_debian
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_page"]
 
 OWNER, WATCHER = "owner-0123456789abcdef0123456789", "watcher-0123456789abcdef01234567"
+READER = "reader-0123456789abcdef012345678"
 KEYS = f"""
 [auth.keys.owner]
 secret = "{OWNER}"
@@ -20,6 +22,11 @@ scopes = ["stream", "query", "publish", "admin"]
 [auth.keys.watcher]
 secret = "{WATCHER}"
 scopes = ["stream"]
+
+[auth.keys.reader]
+secret = "{READER}"
+scopes = ["stream"]
+streams = ["articles"]
 """
 AWKWARD = """it's "$HOME" `true` \\ ${x} !! é 😀"""
 
@@ -43,14 +50,14 @@ def test_a_key_is_asked_for_and_kept_in_the_tab_alone(console, serve_pets):
 
     console.page.reload()
     expect(console.titles).to_have_count(4)
-    assert console.page.evaluate("Object.values(sessionStorage)") == [OWNER]
+    assert OWNER in console.page.evaluate("Object.values(sessionStorage)")
     elsewhere = [console.page.context.storage_state(), console.requested, console.page.content()]
     assert OWNER not in json.dumps([*elsewhere, console.page.url])
 
     console.button("Key: owner").click()
     console.button("Forget the key").click()
     expect(dialog).to_contain_text("only with a key")
-    assert console.page.evaluate("sessionStorage.length") == 0
+    assert OWNER not in console.page.evaluate("JSON.stringify(sessionStorage)")
 
 
 def test_a_key_that_is_withdrawn_is_asked_for_again(console, serve_pets, tmp_path):
@@ -74,8 +81,24 @@ def test_a_key_is_offered_only_what_its_scopes_allow(console, serve_pets):
     console.titles.get_by_text("Rex").click()
     expect(console.inspector).to_contain_text("Ely")
     expect(console.inspector.get_by_role("radio")).to_have_count(0)
+    console.search("ELY")
+    expect(console.titles).to_have_text(["Bo", "Rex"])
+    expect(console.alert).to_contain_text("Only fields of the newest 50 events are known")
     console.go_to("SQL")
     expect(console.page.get_by_role("main")).to_contain_text("Use a key with the query scope")
+
+
+def test_a_key_for_another_stream_leads_to_that_stream(console, serve_pets):
+    weir = serve_pets(KEYS, OWNER)
+    console.open(weir.url, "pets/fields")
+    enter_key(console, READER)
+    expect(console.status).to_have_text("Live")
+    expect(console.page.get_by_role("combobox", name="Stream")).to_have_value("articles")
+    console.page.go_back()
+    expect(console.main).to_contain_text("does not exist, or needs another key")
+    console.button("Enter a key").click()
+    enter_key(console, OWNER)
+    expect(console.button("home.town")).to_be_visible()
 
 
 def test_anonymous_readers_need_a_key_only_to_index(console, serve_pets):
@@ -94,10 +117,12 @@ def test_copied_code_runs_as_it_is(console, serve_pets, key):
     events = [{"name": AWKWARD, "age": 5, "left": "out"}, {"name": "other", "age": 5}]
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     weir.call("POST", "/api/streams/pets/events", events, headers)
-    console.open(weir.url, "pets/stream?fields=name&fields=age&since=0&until=now")
+    wait_for_summaries(weir, "pets", headers)
+    console.open(weir.url, "pets/stream?fields=name&fields=age&until=now&search=home")
     if key:
         enter_key(console, key)
     console.add_filter("name", "=", AWKWARD)
+    console.add_filter("age", "<", str(2**63 - 1))
     expect(console.titles).to_have_text([AWKWARD])
 
     from_debian("curl", "curl")

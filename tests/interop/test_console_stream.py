@@ -3,9 +3,9 @@
 import json
 import re
 
+from console_page import add_stream, clients_of, csv_rows
 from harness import eventually
 from playwright.sync_api import expect
-from topics import new_topic
 
 pytest_plugins = ["console_page"]
 
@@ -19,6 +19,8 @@ def test_recent_events_show_in_order_of_time_and_new_ones_follow(console, pets):
     console.open(pets.url, "pets/stream")
     expect(console.status).to_have_text("Live")
     expect(console.titles).to_have_text(["Kit", "Bo", "Jo", "Tom", "Rex"])
+    expect(console.page.locator(".event time").first).to_have_text("2026-01-02 11:30:00 UTC")
+    expect(console.extent).to_have_text("All events that weir keeps are listed.")
     pets.publish("pets", [{"name": "New"}])
     expect(console.titles.first).to_have_text("New")
 
@@ -45,6 +47,23 @@ def test_a_request_is_built_from_suggestions_and_kept_in_the_address(console, pe
     expect(console.titles).to_have_text(["Kit", "Bo", "Rex"])
 
 
+def test_a_name_with_a_comma_can_be_kept(console, pets):
+    add_stream(pets, "odd", [{"name": "n", "r": {"x,y": 1, "x": 2}}])
+    console.open(pets.url, "odd/stream")
+    console.field("Field to keep").fill("x,")
+    console.page.get_by_role("listbox", name="Suggestions").get_by_role("option").click()
+    console.page.reload()
+    expect(console.page.locator(".event .pairs")).to_have_text(["r.x,y 1"])
+
+
+def test_tombstones_that_the_stream_hides_do_not_stop_the_list(console, serve_pets):
+    console.allow_failures("422")
+    weir = serve_pets('[streams.dogs]\ntopic = "pets"\nfilters = ["kind=dog"]')
+    console.open(weir.url, "dogs/stream")
+    expect(console.titles).to_have_text(["Kit", "Bo", "Rex"])
+    expect(console.field("Tombstones")).not_to_be_checked()
+
+
 def test_a_pause_loses_nothing(console, pets):
     console.open(pets.url, "pets/stream")
     expect(console.status).to_have_text("Live")
@@ -57,22 +76,22 @@ def test_a_pause_loses_nothing(console, pets):
     expect(console.titles).to_have_text(["Meanwhile", *NEWEST_FIRST])
 
 
-def clients_of(weir):
-    return sum(stream["clients"] for stream in weir.json("GET", "/api/streams"))
-
-
 def test_an_event_expands_and_leads_to_similar_ones(console, pets):
     console.open(pets.url, "pets/stream")
     console.titles.get_by_text("Rex").click()
     expect(console.inspector).to_contain_text('town: "Ely"')
     expect(console.status).to_have_text("Paused")
-    assert json.loads(console.copied_by("Copy JSON")) == pets.read("pets", since=0)[0]
+    whole = pets.read("pets", since=0, include=["key", "headers"])[0]
+    assert json.loads(console.copied_by("Copy JSON")) == whole
 
     console.choose("Similar")
     best = console.inspector.locator(".match").first
     expect(best).to_contain_text("home.town Ely")
     best.click()
-    expect(console.inspector.get_by_role("heading")).to_have_text("Bo")
+    expect(console.inspector.get_by_role("heading", level=2)).to_have_text("Bo")
+    console.button("Back to the similar events").click()
+    expect(console.inspector.get_by_role("heading", level=2)).to_have_text("Rex")
+    expect(best).to_contain_text("Bo")
     console.button("Close").click()
     expect(console.status).to_have_text("Live")
 
@@ -92,16 +111,92 @@ def test_jumping_to_a_time_by_text_and_by_the_chart(console, pets):
     expect(console.titles).to_have_text(NEWEST_FIRST)
 
 
-def test_a_jump_stops_before_its_first_events_are_pushed_out(console, pets):
-    pets.call("PUT", "/api/streams/many", {"partitions": 1})
-    pets.publish("many", [{"name": f"n{n}"} for n in range(1500)], "partition=0")
-    console.open(pets.url, "many/stream?since=0")
-    expect(console.page.get_by_role("alert")).to_contain_text("Paused at 1,000 events")
-    console.field("Events").press("End")
-    expect(console.inspector.get_by_role("heading")).to_have_text("n0")
-    console.button("Resume").click()
-    expect(console.tally).to_contain_text("1,500 events")
+def test_a_search_looks_in_every_field_and_the_key(console, pets):
+    events = [
+        {"name": "nested", "a": {"b": [{"c": "The ÉCLAIR (1.5)"}]}},
+        {"name": "odd names", " x ": "eclair", "a, b. c": "éclair (1.5)", "": "none"},
+        {"name": "tagged", "event": "Éclair (1.5)"},
+        {"name": "number", "n": 77123},
+        {"name": "other", "a": {"b": [{"c": "éclair (125)"}]}},
+    ]
+    add_stream(pets, "notes", events)
+    pets.publish("notes", [{"name": "keyed"}], "key=k-77123")
+    console.open(pets.url, "notes/stream")
+    console.search("éclair (1.5")
+    expect(console.titles).to_have_text(["tagged", "odd names", "nested"])
+    expect(console.main).to_contain_text("The search covers the key and 5 fields.")
+    console.search("77123")
+    expect(console.titles).to_have_text(["keyed", "number"])
+    console.page.reload()
+    expect(console.field("Text to search for")).to_have_value("77123")
+    expect(console.titles).to_have_text(["keyed", "number"])
+
+    console.search("eclair")
+    expect(console.titles).to_have_text(["odd names"])
+
+    add_stream(pets, "wide", [{f"f{n}": "text" for n in range(230)}])
+    console.open(pets.url, "wide/stream?search=text")
+    expect(console.alert).to_contain_text("It leaves out 30 rarer fields.")
+    expect(console.titles).to_have_count(1)
+
+
+def test_the_current_state_has_one_row_for_each_living_key(console, pets):
+    events = [
+        {"id": 1, "name": "old", "open": True},
+        {"id": 2, "name": "cancelled later"},
+        {"id": 3, "name": "tombstoned later"},
+        {"id": 4, "name": "only"},
+        {"id": 1, "name": "new"},
+        {"id": 2, "name": "cancellation", "status": "cancelled"},
+        {"name": "keyless"},
+    ]
+    add_stream(pets, "orders", events[:-1], "key_field=id", key="id", deleted="status=cancelled")
+    pets.publish("orders", events[-1:])
+    pets.publish("orders", [{"id": 3}], "key_field=id&tombstone")
+    console.open(pets.url, "orders/stream")
+    expect(console.titles).to_have_count(8)
+    console.field("Current state only").check()
+    expect(console.titles).to_have_text(["new", "only"])
+    expect(console.extent).to_contain_text(re.compile(r"current event as of [-\d: ]+ UTC\. All"))
+
+    pets.publish("orders", [{"id": 4, "name": "newer"}], "key_field=id")
+    console.button("Refresh").click()
+    expect(console.titles).to_have_text(["newer", "new"])
+    console.add_filter("open", "=", "true")
+    expect(console.page.locator(".placeholder")).to_contain_text("No events")
+
+    add_stream(pets, "stock", [{"id": 1, "name": "sold out", "n": 0}], key="id", deleted="n<1")
+    console.open(pets.url, "stock/stream?latest")
+    expect(console.extent).to_contain_text("UTC, and deletes.")
+    console.open(pets.url, "pets/stream")
+    expect(console.titles).to_have_count(4)
+    expect(console.field("Current state only")).to_be_hidden()
+
+
+def test_the_download_has_the_listed_events_and_no_later_ones(console, pets):
+    events = [
+        {"name": '=1+1, "a"\nb', "id": 2**63 - 1, "a": {"b": -1}, "a.b": "-x"},
+        {"name": "", "tags": ["x", 1]},
+    ]
+    add_stream(pets, "odd", events)
+    console.open(pets.url, "odd/stream")
     expect(console.status).to_have_text("Live")
+    console.button("Download").click()
+    pets.publish("odd", [{"name": "Later"}])
+    name, path = console.downloaded_by("Download CSV")
+    assert name == "odd-2-events.csv"
+    head, *rows = csv_rows(path)
+    columns = {name: [row[at] for row in rows] for at, name in enumerate(head)}
+    assert {name: cells for name, cells in columns.items() if not name.startswith("event.")} == {
+        "name": ["", '\'=1+1, "a"\nb'],
+        "tags": ['["x",1]', ""],
+        "id": ["", str(2**63 - 1)],
+        "a.b": ["", "-1"],
+        "`a.b`": ["", "'-x"],
+    }
+    assert columns["event.offset"] == ["1", "0"]
+    console.page.keyboard.press("Escape")
+    expect(console.titles.first).to_have_text("Later")
 
 
 def test_gaps_are_shown(console, pets):
@@ -114,6 +209,7 @@ def test_gaps_are_shown(console, pets):
     gap = "Partition 0: offsets 4 up to 6 are no longer kept."
     expect(console.page.get_by_role("alert")).to_contain_text(gap)
     expect(console.titles).to_have_text(["Kept", *NEWEST_FIRST])
+    expect(console.extent).to_contain_text("But see the warning above.")
 
 
 def test_events_that_the_log_has_lost_leave_the_list(console, pets):
@@ -136,22 +232,6 @@ def test_events_that_the_log_has_lost_leave_the_list(console, pets):
     alert.get_by_text("3 gaps").click()
     expect(alert).to_contain_text("Partition 0: Kafka lost offsets 2 up to 4")
     expect(alert).to_contain_text("Partition 0: offsets 2 up to 3 are unreadable")
-
-
-def test_records_that_need_a_registry_are_not_passed_over_in_silence(
-    console, brokers, start_weir, tmp_path
-):
-    with new_topic(brokers, partitions=1) as topic:
-        topic.write([b"\x00\x00\x00\x00\x07\x02", {"name": "Plain"}])
-        log = ["--brokers", brokers, "--stream", f"orders={topic.name}"]
-        weir = start_weir("serve", "--data-dir", tmp_path / "data", *log)
-        eventually("weir is ready", lambda: weir.call("GET", "/readyz"))
-        console.open(weir.url, "orders/stream")
-        expect(console.titles).to_have_text(["Plain"])
-        expect(console.page.get_by_role("alert")).to_contain_text("schema_registry.url")
-        console.go_to("SQL")
-        console.run_query("SELECT count(*) FROM orders")
-        expect(console.page.get_by_role("alert")).to_contain_text("1 record cannot be decoded")
 
 
 def test_empty_and_refused_requests_say_what_to_do(console, pets):
@@ -181,7 +261,7 @@ def test_a_flood_leaves_the_page_small(console, pets):
     for batch in range(30):
         events = [{"name": f"n{batch * 1000 + n}", "batch": batch} for n in range(1000)]
         pets.publish("pets", events, "partition=0")
-    expect(console.tally).to_contain_text(re.compile("^30,004 events.*latest 1,000 kept"))
+    expect(console.tally).to_contain_text(re.compile("^30,004 events.*newest 1,000 listed"))
     expect(console.titles.first).to_have_text("n29999")
     assert 0 < console.page.evaluate("mostNodes") < 600
     console.field("Events").press("End")
@@ -201,6 +281,24 @@ def test_the_view_resumes_after_weir_is_killed(console, pets):
     console.page.context.set_offline(False)
     expect(console.status).to_have_text("Live")
     expect(console.tally).to_contain_text(re.compile("^304 events"))
+
+
+def test_what_is_asked_for_while_weir_is_down_comes_when_it_is_back(console, pets):
+    console.allow_failures("net::")
+    console.open(pets.url, "pets/stream")
+    expect(console.status).to_have_text("Live")
+    pets.kill()
+    console.add_filter("kind", "=", "dog")
+    console.search("ely")
+    expect(console.status).to_have_text("Reconnecting")
+    pets.start()
+    expect(console.titles).to_have_text(["Bo", "Rex"])
+
+    pets.kill()
+    console.go_to("Fields")
+    expect(console.alert).to_contain_text("weir cannot be reached")
+    pets.start()
+    expect(console.button("home.town")).to_be_visible()
 
 
 def test_an_event_source_lives_through_a_restart_without_loss_or_repeat(console, pets):

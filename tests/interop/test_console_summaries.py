@@ -3,7 +3,7 @@
 import re
 import urllib.request
 
-from console_page import wait_for_summaries
+from console_page import add_stream, ago, frozen, wait_for_summaries
 from playwright.sync_api import expect
 
 pytest_plugins = ["console_page"]
@@ -62,6 +62,74 @@ def test_the_overview_says_when_its_figures_are_stale(console, pets):
     expect(console.page.get_by_role("alert")).to_contain_text("Check that weir is running")
     pets.start()
     expect(console.page.get_by_role("alert")).to_have_count(0)
+
+
+def test_figures_do_not_pass_as_current_while_weir_hangs(console, pets):
+    tiles = console.page.locator(".tiles")
+    console.page.clock.install()
+    console.open(pets.url, "pets/overview")
+    expect(tiles).to_be_visible()
+    with frozen(pets):
+        console.page.clock.fast_forward("30:00")
+        expect(console.alert).to_contain_text(re.compile(r"These figures are from [-\d: ]+ UTC"))
+        console.choose("1h")
+        expect(tiles).to_be_hidden()
+        expect(console.page.locator(".waiting")).to_contain_text("A request is waiting for weir")
+    # The browser's clock is half an hour ahead now, which must not move the range.
+    pets.publish("pets", [{"at": ago(minutes=45)}, {"at": ago(minutes=1)}], "time_field=at")
+    expect(console.page.locator(".waiting")).to_be_empty()
+    expect(tiles.locator("dd").first).to_have_text("2in this range")
+
+
+def test_a_range_counts_by_timestamp_after_a_backfill(console, pets):
+    console.allow_failures("422")
+    # These fill more intervals than one answer of weir's may have.
+    backfill = [{"at": ago(days=30, seconds=10 * n)} for n in range(10_500)]
+    events = [{"at": ago(minutes=2)}, *backfill, {"at": ago(minutes=1)}]
+    add_stream(pets, "late", events, "time_field=at", source_field="kind")
+    console.open(pets.url, "late/overview?range=15m")
+    expect(console.page.locator(".tiles dd").first).to_have_text("2in this range")
+    expect(console.alert).to_contain_text("10,500 records written in this range, but stamped")
+
+
+def test_figures_are_neither_rounded_to_nothing_nor_falsely_exact(console, pets):
+    events = [
+        {"at": ago(days=29 - n), "id": 2**63 - 30 + n, "tags": ["all", f"a{n}", f"b{n % 2}"]}
+        for n in range(30)
+    ]
+    add_stream(pets, "slow", events, "time_field=at", source_field="kind")
+    console.open(pets.url, "slow/overview")
+    expect(console.page.locator(".tiles dd").nth(2)).to_have_text("1/dayover 29 days")
+    console.go_to("Fields")
+    console.button("tags").click()
+    values = console.page.get_by_role("listitem")
+    expect(values.first).to_have_text("all30 · 100%")
+    expect(values.nth(1)).to_have_text("b015 · 50%")
+    console.button("tags").click()
+    console.button("id").click()
+    details = console.page.locator(".distribution")
+    expect(details).to_contain_text(f"Least{2**63 - 30}Median≈ 9.22337203685478e+18")
+
+    add_stream(pets, "many", [{"n": n, "m": n if n % 2 else 0} for n in range(5000)])
+    console.open(pets.url, "many/fields")
+    expect(row_of(console, "n")).to_contain_text("median ≈")
+    console.button("m").click()
+    expect(values.first).to_contain_text("0≥ 2,")
+
+
+def test_an_index_from_config_cannot_be_dropped(console, serve_pets):
+    console.allow_failures("422")
+    weir = serve_pets('[streams.articles]\nindexes = [{ field = "name" }]')
+    weir.publish("articles", [{"name": "Ely"}])
+    wait_for_summaries(weir, "articles")
+    console.open(weir.url, "articles/fields")
+    expect(row_of(console, "name")).to_contain_text("Indexed")
+    drop = console.button("Drop the index on name")
+    if "in_config" not in weir.json("GET", "/api/index")[0]:
+        console.page.once("dialog", lambda question: question.accept())
+        drop.click()
+    expect(row_of(console, "name").get_by_text("in config", exact=True)).to_be_visible()
+    expect(drop).to_be_hidden()
 
 
 def test_an_empty_stream_says_what_to_do(console, pets):
