@@ -9,7 +9,7 @@ info:
     A request's `Content-Type` is not looked at. Every `GET` route also answers `HEAD`. An unknown
     route is 404, and a wrong method 405 with `Allow`, both with an `Error` body. A request that is
     not valid HTTP is 400 without a body. A request line over 64 KiB is 414, and a head over 128 KiB or
-    100 headers is 431, both with an `Error` body.
+    100 headers is 431, both with an `Error` body over HTTP/1.1.
 
     An operation's `security` names the scope that it needs. Whether it needs credentials at all
     depends on weir's config. A stream that the caller is not granted is treated as unknown. A CORS

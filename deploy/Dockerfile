@@ -23,6 +23,7 @@ VOLUME /var/lib/weir
 # Variables beat the config file, so change these two with variables or flags.
 ENV WEIR_LISTEN=0.0.0.0:8080 WEIR_DATA_DIR=/var/lib/weir
 EXPOSE 8080
+# With [tls], replace this check with one that uses https.
 HEALTHCHECK --interval=10s CMD ["curl", "--fail", "--silent", "http://127.0.0.1:8080/healthz"]
 ENTRYPOINT ["weir"]
 CMD ["serve"]

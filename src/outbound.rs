@@ -18,7 +18,8 @@ pub fn settings(timeout: Option<Duration>) -> ConfigBuilder<AgentScope> {
     let pem = std::env::var_os("SSL_CERT_FILE")
         .and_then(|file| std::fs::read(file).ok())
         .unwrap_or_default();
-    let certificates = parse_pem(&pem).filter_map(|item| match item {
+    let (pem, _, _) = encoding_rs::UTF_8.decode(&pem);
+    let certificates = parse_pem(pem.as_bytes()).filter_map(|item| match item {
         Ok(PemItem::Certificate(certificate)) => Some(certificate),
         _ => None,
     });
@@ -28,15 +29,20 @@ pub fn settings(timeout: Option<Duration>) -> ConfigBuilder<AgentScope> {
     } else {
         RootCerts::new_with_certs(&certificates)
     };
-    // It is deprecated for lacking post-quantum key exchange, which would take another library.
-    #[allow(deprecated)]
-    let crypto = Arc::new(rustls::crypto::ring::default_provider());
+    let crypto = crypto_provider();
     let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(crypto);
     Agent::config_builder()
         .http_status_as_error(false)
         .tls_config(tls.build())
         .timeout_connect(Some(Duration::from_secs(10)))
         .timeout_per_call(timeout)
+}
+
+/// For the server's TLS too.
+pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    // It is deprecated for lacking post-quantum key exchange, which would take another library.
+    #[allow(deprecated)]
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 pub fn basic_authorization(name: &str, password: &str) -> String {

@@ -6,8 +6,11 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
+
+use crate::tls;
 
 pub const SSE: &str = "text/event-stream";
 pub const NDJSON: &str = "application/x-ndjson";
@@ -20,10 +23,28 @@ thread_local! {
 pub struct Connection {
     /// In lower case.
     pub head: String,
-    socket: TcpStream,
+    socket: Socket,
     /// Body bytes that came with the head.
     early: Vec<u8>,
     chunks: Option<Chunks>,
+}
+
+enum Socket {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+trait Io: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Io for T {}
+
+impl Socket {
+    fn io(&mut self) -> &mut dyn Io {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(socket) => socket,
+        }
+    }
 }
 
 impl Connection {
@@ -34,7 +55,10 @@ impl Connection {
 
     /// `request` is the method and the target. The response is gzip if that has `compress`.
     pub async fn send(address: &str, request: &str, accept: &str, body: &str) -> Result<Self> {
-        let mut socket = TcpStream::connect(address).await?;
+        let (address, mut socket) = match address.strip_prefix("https://") {
+            Some(address) => (address, Socket::Tls(Box::new(tls::connect(address).await?))),
+            None => (address, Socket::Plain(TcpStream::connect(address).await?)),
+        };
         let mut text = format!("{request} HTTP/1.1\r\nHost: {address}\r\nAccept: {accept}\r\n");
         if request.contains("compress") {
             text += "Accept-Encoding: gzip, zstd\r\n";
@@ -42,11 +66,11 @@ impl Connection {
         if !body.is_empty() {
             text += &format!("Content-Length: {}\r\n", body.len());
         }
-        socket.write_all(format!("{text}\r\n{body}").as_bytes()).await?;
+        socket.io().write_all(format!("{text}\r\n{body}").as_bytes()).await?;
         let mut bytes = Vec::with_capacity(2048);
         let end = loop {
             ensure!(
-                socket.read_buf(&mut bytes).await? > 0,
+                socket.io().read_buf(&mut bytes).await? > 0,
                 "the connection closed before its response"
             );
             if let Some(end) = memchr::memmem::find(&bytes, b"\r\n\r\n") {
@@ -71,7 +95,7 @@ impl Connection {
     ) -> Result<()> {
         let mut buffer = vec![0; bytes_a_second / 10];
         loop {
-            let length = self.socket.read(&mut buffer).await?;
+            let length = self.socket.io().read(&mut buffer).await?;
             ensure!(length > 0, "the response was cut short");
             count(length);
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -86,6 +110,19 @@ impl Connection {
             None => sink(bytes),
         };
         let mut flow = take(&std::mem::take(early));
+        let socket = match socket {
+            Socket::Plain(socket) => socket,
+            Socket::Tls(socket) => {
+                while flow.is_continue() {
+                    let bytes = socket.fill_buf().await?;
+                    let length = bytes.len();
+                    ensure!(length > 0, "the response was cut short");
+                    flow = take(bytes);
+                    socket.consume(length);
+                }
+                return Ok(());
+            }
+        };
         while flow.is_continue() {
             socket.readable().await?;
             flow = BUFFER.with_borrow_mut(|buffer| match socket.try_read(buffer) {

@@ -24,11 +24,22 @@ struct Outcome {
 
 pub async fn flood(args: &Args, report: &mut Report) -> Result<()> {
     report.begin("1,000 live SSE clients, 1 KB events, as fast as the server takes them");
-    let (weir, peers) = race(args, &Load::flat_out(1000, events::small(1)), report).await?;
+    flat_out(args, false, 2.0, report).await
+}
+
+pub async fn flood_with_tls(args: &Args, report: &mut Report) -> Result<()> {
+    report.begin("1,000 live SSE clients over TLS, 1 KB events, as fast as the server takes them");
+    flat_out(args, true, 3.0, report).await
+}
+
+async fn flat_out(args: &Args, uses_tls: bool, goal: f64, report: &mut Report) -> Result<()> {
+    let mut load = Load::flat_out(1000, events::small(1));
+    load.uses_tls = uses_tls;
+    let (weir, peers) = race(args, &load, report).await?;
     if let Some(best) = least(&peers, |peer| peer.cpu_micros_a_delivery) {
         report.verdict(
             "deliveries a CPU second, to the best peer's",
-            Goal::AtLeast(2.0),
+            Goal::AtLeast(goal),
             best / weir.cpu_micros_a_delivery,
         );
     }
@@ -146,6 +157,9 @@ fn least(peers: &[Outcome], figure: fn(&Outcome) -> f64) -> Option<f64> {
 async fn race(args: &Args, load: &Load, report: &mut Report) -> Result<(Outcome, Vec<Outcome>)> {
     let mut outcomes = Vec::new();
     for contestant in Contestant::all(args) {
+        if load.uses_tls && contestant == Contestant::Centrifugo {
+            continue;
+        }
         outcomes.push(measure(args, contestant, contestant.name(), load, report).await?);
     }
     Ok((outcomes.remove(0), outcomes))
@@ -158,7 +172,8 @@ async fn measure(
     load: &Load,
     report: &mut Report,
 ) -> Result<Outcome> {
-    let (server, inlet) = contestant.start(args, load.interval.is_some())?;
+    let start = if load.uses_tls { Contestant::start_with_tls } else { Contestant::start };
+    let (server, inlet) = start(contestant, args, load.interval.is_some())?;
     let mut audience = Audience::connect(&server.address, &contestant.target(), load).await?;
     let (inlet, broker) = (Arc::new(inlet), Process(args.broker_pid));
     let mut warm_up = load.clone();

@@ -23,6 +23,7 @@ pub struct Load {
     /// Gives each client a filter, such that an event goes to just one.
     pub filter: Option<fn(usize) -> String>,
     pub is_compressed: bool,
+    pub uses_tls: bool,
     /// The options of further clients, which read what they get but do not check it.
     pub bystanders: Vec<String>,
 }
@@ -36,6 +37,7 @@ impl Load {
             duration: Duration::from_secs(5),
             filter: None,
             is_compressed: false,
+            uses_tls: false,
             bystanders: Vec::new(),
         }
     }

@@ -22,6 +22,7 @@ mod servers;
 mod sidecar;
 mod state;
 mod storm;
+mod tls;
 
 use std::path::PathBuf;
 
@@ -68,6 +69,7 @@ pub struct Args {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
     Flood,
+    Tls,
     Paced,
     Articles,
     Filters,
@@ -134,6 +136,7 @@ fn main() -> Result<()> {
             tokio::task::LocalSet::new().block_on(&runtime, async {
                 match (workload, &history, &customers) {
                     (Workload::Flood, ..) => fan_out::flood(&args, report).await,
+                    (Workload::Tls, ..) => fan_out::flood_with_tls(&args, report).await,
                     (Workload::Paced, ..) => fan_out::paced(&args, report).await,
                     (Workload::Articles, ..) => fan_out::articles(&args, &articles, report).await,
                     (Workload::Filters, ..) => fan_out::filters(&args, report).await,

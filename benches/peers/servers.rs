@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -13,6 +13,7 @@ use crate::Args;
 use crate::client::encoded;
 use crate::kafka::Topic;
 use crate::process::Process;
+use crate::tls;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contestant {
@@ -53,16 +54,15 @@ impl Contestant {
         }
     }
 
-    /// A Kafka producer lingers for 5 ms by default, which only a trickle of events can do without.
     pub fn start(self, args: &Args, is_paced: bool) -> Result<(Server, Inlet)> {
-        let agent = || ureq::Agent::config_builder().proxy(None).build().new_agent();
         Ok(match self {
             Self::Weir => {
-                let topic = Topic::create(&args.brokers, if is_paced { 0 } else { 5 })?;
+                let topic = Topic::create(&args.brokers, linger_ms(is_paced))?;
                 (Server::weir(args, &topic)?, Inlet::Kafka(topic))
             }
             Self::Nchan { workers } => {
-                let server = Server::start(|dir, port| nchan(&args.nchan, workers, dir, port))?;
+                let server =
+                    Server::start(|dir, port| nchan(&args.nchan, workers, dir, port, None))?;
                 let url = format!("http://{}/pub", server.address);
                 (server, Inlet::Nchan(agent(), url))
             }
@@ -75,9 +75,53 @@ impl Contestant {
             }
         })
     }
+
+    /// Only the subscribers use TLS.
+    pub fn start_with_tls(self, args: &Args, is_paced: bool) -> Result<(Server, Inlet)> {
+        let (mut server, inlet) = match self {
+            Self::Weir => {
+                let topic = Topic::create(&args.brokers, linger_ms(is_paced))?;
+                let dir = TempDir::new()?;
+                tls::write_files(dir.path())?;
+                let (dir, name) = (dir.path().display(), &topic.name);
+                let config = format!(
+                    "tls = {{ certificate = '{dir}/certificate.pem', key = '{dir}/key.pem' }}
+                    streams.bench.topic = '{name}'"
+                );
+                (Server::configured(args, &config)?, Inlet::Kafka(topic))
+            }
+            Self::Nchan { workers } => {
+                let tls_port = free_port()?;
+                let mut server = Server::start(|dir, port| {
+                    tls::write_files(dir)?;
+                    nchan(&args.nchan, workers, dir, port, Some(tls_port))
+                })?;
+                let url = format!("http://{}/pub", server.address);
+                server.address = format!("127.0.0.1:{tls_port}");
+                (server, Inlet::Nchan(agent(), url))
+            }
+            Self::Centrifugo => bail!("Centrifugo is not measured with TLS"),
+        };
+        server.address.insert_str(0, "https://");
+        Ok((server, inlet))
+    }
+}
+
+/// A Kafka producer lingers for 5 ms by default, which only a trickle of events can do without.
+fn linger_ms(is_paced: bool) -> u32 {
+    if is_paced { 0 } else { 5 }
+}
+
+fn agent() -> ureq::Agent {
+    ureq::Agent::config_builder().proxy(None).build().new_agent()
+}
+
+fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
 pub struct Server {
+    /// With `https://` before it, for TLS.
     pub address: String,
     child: Child,
     _dir: TempDir,
@@ -117,7 +161,7 @@ impl Server {
     }
 
     fn start(command: impl FnOnce(&Path, u16) -> Result<Command>) -> Result<Self> {
-        let (dir, port) = (TempDir::new()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+        let (dir, port) = (TempDir::new()?, free_port()?);
         let log = dir.path().join("log");
         let child = command(dir.path(), port)?
             .stdout(Stdio::null())
@@ -176,11 +220,23 @@ impl Inlet {
     }
 }
 
-fn nchan(module: &Path, workers: u32, dir: &Path, port: u16) -> Result<Command> {
+fn nchan(
+    module: &Path,
+    workers: u32,
+    dir: &Path,
+    port: u16,
+    tls_port: Option<u16>,
+) -> Result<Command> {
     let (module, (open_files, _)) = (module.display(), rlimit::Resource::NOFILE.get()?);
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
+    let tls = tls_port.map_or_else(String::new, |port| {
+        format!(
+            "listen 127.0.0.1:{port} ssl backlog=4096 reuseport; ssl_protocols TLSv1.3;
+            ssl_certificate certificate.pem; ssl_certificate_key key.pem;"
+        )
+    });
     let config = format!(
         "load_module {module};
         daemon off; pid nginx.pid; error_log stderr;
@@ -193,6 +249,7 @@ fn nchan(module: &Path, workers: u32, dir: &Path, port: u16) -> Result<Command> 
             nchan_shared_memory_size 1g;
             server {{
                 listen 127.0.0.1:{port} backlog=4096 reuseport;
+                {tls}
                 nchan_channel_id bench;
                 location = /pub {{ nchan_publisher; nchan_message_buffer_length 1024; }}
                 location = /sub {{ nchan_subscriber eventsource; nchan_subscriber_first_message newest; }}

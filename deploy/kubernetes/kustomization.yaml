@@ -7,6 +7,7 @@ labels:
 images:
   # Where you pushed the image that ../Dockerfile builds.
   - { name: weir, newName: registry.example.com/weir, newTag: 0.1.0 }
-# The map's name holds a hash of the file, so a change to it restarts the pods in turn.
+# Without a hash in the map's name, a change to the file restarts no pod. ../README.md says how to
+# reload them.
 configMapGenerator:
-  - { name: weir, files: [weir.toml] }
+  - { name: weir, files: [weir.toml], options: { disableNameSuffixHash: true } }

@@ -26,6 +26,8 @@ tests:
     input_series:
       - { series: 'weir_log_up{instance="a", stream="s"}', values: 0+0x10 }
       - { series: 'weir_log_up{instance="a", stream="blip"}', values: 1+0x8 0 0 }
+      - { series: 'weir_reloads_total{instance="a", outcome="failed"}', values: 0+0x5 1+0x4 }
+      - { series: 'weir_reloads_total{instance="a", outcome="ok"}', values: 0+1x10 }
       - { series: 'weir_partitions_unreadable{stream="s"}', values: 1+0x10 }
       - { series: 'weir_live_lag_records{stream="s"}', values: 20000+0x10 }
       - { series: 'weir_live_lag_records{stream="burst"}', values: 0+0x8 50000 20000 }
@@ -34,6 +36,12 @@ tests:
       - { series: 'weir_schema_registry_failures_total{instance="a"}', values: 0+5x10 }
       - { series: 'weir_schema_registry_failures_total{instance="once"}', values: 0+0x5 1+0x4 }
     alert_rule_test:
+      - alertname: WeirReloadFailed
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, outcome: failed }
+            exp_annotations:
+              summary: a refused a new config, and runs on the old one. Its log says why.
       - alertname: WeirRecordsUnreadable
         eval_time: 10m
         exp_alerts:

@@ -24,6 +24,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read {{ $labels.stream }}. Its log says why."
 
+      - alert: WeirReloadFailed
+        expr: increase(weir_reloads_total{outcome="failed"}[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refused a new config, and runs on the old one. Its log says why."
+
       - alert: WeirRecordsUnreadable
         expr: weir_partitions_unreadable > 0
         for: 2m

@@ -25,6 +25,13 @@ pub struct JwtValidator {
     jwks: Arc<Jwks>,
 }
 
+/// The claims of a token whose signature and times have been checked.
+pub struct VerifiedToken {
+    claims: Value,
+    jwks_url: String,
+    issuer: String,
+}
+
 struct Jwks {
     url: String,
     agent: ureq::Agent,
@@ -42,8 +49,9 @@ struct CachedKeys {
 }
 
 impl JwtValidator {
-    pub fn new(settings: &auth::Jwt) -> Result<Self, ConfigError> {
-        let url = check_url("auth.jwt.jwks_url", &settings.jwks_url)?.into();
+    /// Keeps the signing keys that `previous` has fetched, if they are from the same URL.
+    pub fn new(settings: &auth::Jwt, previous: Option<&Self>) -> Result<Self, ConfigError> {
+        let url: String = check_url("auth.jwt.jwks_url", &settings.jwks_url)?.into();
         for (key, value) in [("issuer", &settings.issuer), ("audience", &settings.audience)] {
             if value.trim().is_empty() {
                 return Err(ConfigError::new(
@@ -52,6 +60,11 @@ impl JwtValidator {
                 ));
             }
         }
+        if let Some(previous) = previous
+            && previous.jwks.url == url
+        {
+            return Ok(Self { settings: settings.clone(), jwks: previous.jwks.clone() });
+        }
         signatures::install();
         let agent = outbound::agent(Some(FETCH_TIMEOUT));
         let jwks =
@@ -59,8 +72,7 @@ impl JwtValidator {
         Ok(Self { settings: settings.clone(), jwks })
     }
 
-    /// Validates the token, and returns its subject and grant.
-    pub(super) async fn check(&self, token: &str) -> Result<(String, Grant), AccessError> {
+    pub(super) async fn verify(&self, token: &str) -> Result<VerifiedToken, AccessError> {
         let header = jsonwebtoken::decode_header(token)
             .map_err(|_| AccessError::token("is not a signed JWT"))?;
         let mut validation = Validation::new(header.alg);
@@ -86,11 +98,20 @@ impl JwtValidator {
                 })
             });
         }
-        self.identify(&outcome?.claims)
+        Ok(VerifiedToken {
+            claims: outcome?.claims,
+            jwks_url: self.jwks.url.clone(),
+            issuer: self.settings.issuer.clone(),
+        })
     }
 
-    fn identify(&self, claims: &Value) -> Result<(String, Grant), AccessError> {
-        let settings = &self.settings;
+    /// Returns the token's subject and grant.
+    pub(super) fn identify(&self, token: &VerifiedToken) -> Result<(String, Grant), AccessError> {
+        let (settings, claims) = (&self.settings, &token.claims);
+        // It may have been verified before a reload.
+        if token.jwks_url != self.jwks.url || token.issuer != settings.issuer {
+            return Err(AccessError::token("is from another issuer"));
+        }
         // Cognito's access tokens have no `aud`.
         let audience = strings(claims.get("aud").unwrap_or(&claims["client_id"]));
         if !settings.audience.split(',').any(|expected| audience.contains(&expected.trim())) {

@@ -9,8 +9,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use subtle::ConstantTimeEq;
+use wildmatch::WildMatch;
 
-use self::jwt::JwtValidator;
+use self::jwt::{JwtValidator, VerifiedToken};
 use self::login::Logins;
 pub use self::login::{ACCESS_SECONDS, IssuedTokens};
 use self::quota::{Account, Quotas};
@@ -26,12 +27,14 @@ const SPARE_SOCKETS: usize = 16;
 const MIN_DOWNLOADS: usize = 32;
 
 pub struct Access {
-    keys: Vec<Key>,
-    logins: Logins,
+    keys: Vec<Arc<Key>>,
+    logins: Arc<Logins>,
     jwt: Option<JwtValidator>,
     /// The grant for requests without credentials.
     anonymous: Arc<Grant>,
     quotas: Arc<Quotas>,
+    has_auth: bool,
+    listens_on_loopback: bool,
 }
 
 struct Key {
@@ -51,12 +54,20 @@ pub enum Credentials {
 pub struct Caller {
     account: Account,
     grant: Arc<Grant>,
+    proof: Proof,
+}
+
+/// How a caller was identified, so that it can be checked again after a reload.
+#[derive(Clone)]
+enum Proof {
+    None,
+    Key(Arc<Key>),
+    Jwt(Arc<VerifiedToken>),
 }
 
 #[derive(Clone)]
 struct Grant {
-    /// `*` stands for all.
-    streams: Vec<String>,
+    streams: Vec<WildMatch>,
     scopes: Vec<Scope>,
     connections: usize,
     /// 0 for no limit.
@@ -77,8 +88,24 @@ pub enum AccessError {
 }
 
 impl Access {
-    pub fn new(config: &Config, listens_on_loopback: bool) -> Result<Self, ConfigError> {
-        let scopes = match (config.auth.is_enabled(), config.allow_anonymous) {
+    pub fn new(config: &Config, listens_on: IpAddr) -> Result<Self, ConfigError> {
+        Self::build(config, listens_on.to_canonical().is_loopback(), None)
+    }
+
+    /// With another config's keys and grants. Counts of connections and revoked logins carry over.
+    pub fn reloaded(&self, config: &Config) -> Result<Self, ConfigError> {
+        Self::build(config, self.listens_on_loopback, Some(self))
+    }
+
+    fn build(
+        config: &Config,
+        listens_on_loopback: bool,
+        previous: Option<&Self>,
+    ) -> Result<Self, ConfigError> {
+        // Removing the last key must lock its holder out, not let everybody in.
+        let stays_closed = previous.is_some_and(Self::has_auth) && !config.allow_anonymous;
+        let has_auth = config.auth.is_enabled() || stays_closed;
+        let scopes = match (has_auth, config.allow_anonymous) {
             (_, true) => READ_SCOPES.to_vec(),
             (true, false) => Vec::new(),
             (false, false) if listens_on_loopback => {
@@ -93,31 +120,38 @@ impl Access {
             }
         };
         let connections = connection_limit(config.limits.connections_per_address);
-        let mut keys = Vec::<Key>::new();
+        let mut keys = Vec::<Arc<Key>>::new();
         for (name, key) in &config.auth.keys {
             let invalid = |problem| ConfigError::new(format!("auth.keys.{name}"), problem);
             let key = Key::new(name, key).map_err(invalid)?;
             if let Some(other) = keys.iter().find(|other| other.secret == key.secret) {
                 return Err(invalid(format!("it has the same secret as \"{}\"", other.name)));
             }
-            keys.push(key);
+            keys.push(Arc::new(key));
         }
+        let mut jwt = None;
+        if config.auth.jwt.is_enabled() {
+            let previous = previous.and_then(|previous| previous.jwt.as_ref());
+            jwt = Some(JwtValidator::new(&config.auth.jwt, previous)?);
+        }
+        let logins = match previous {
+            Some(previous) => previous.logins.clone(),
+            None => Arc::new(Logins::new(&config.data_dir)),
+        };
+        logins.load_revocations(&keys)?;
         Ok(Self {
-            logins: Logins::open(&config.data_dir, &keys)?,
             keys,
-            jwt: config
-                .auth
-                .jwt
-                .is_enabled()
-                .then(|| JwtValidator::new(&config.auth.jwt))
-                .transpose()?,
+            logins,
+            jwt,
             anonymous: Arc::new(Grant { scopes, connections, ..Grant::default() }),
-            quotas: Arc::default(),
+            quotas: previous.map(|previous| previous.quotas.clone()).unwrap_or_default(),
+            has_auth,
+            listens_on_loopback,
         })
     }
 
     pub fn has_auth(&self) -> bool {
-        !self.keys.is_empty() || self.jwt.is_some()
+        self.has_auth
     }
 
     /// Whether anybody who can connect may do everything.
@@ -134,6 +168,7 @@ impl Access {
             Ok(Caller {
                 account: Account::Address(quota::network(address)),
                 grant: self.anonymous.clone(),
+                proof: Proof::None,
             })
         };
         let unknown = || AccessError::Credentials("the key is not known".to_owned());
@@ -152,12 +187,21 @@ impl Access {
                     (Some(caller), _) => Ok(caller),
                     (None, _) if login::is_login_token(&token) => self.check_access_token(&token),
                     (None, Some(jwt)) if token.split('.').count() == 3 => {
-                        let (subject, grant) = jwt.check(&token).await?;
-                        Ok(Caller { account: Account::Subject(subject), grant: Arc::new(grant) })
+                        Caller::of_token(jwt, Arc::new(jwt.verify(&token).await?))
                     }
                     (None, _) => Err(unknown()),
                 }
             }
+        }
+    }
+
+    /// The caller's present grant. `None` if its key is gone or has another secret, or if its token's
+    /// issuer is no longer trusted. A token that has since expired still counts.
+    pub fn identify_again(&self, caller: &Caller) -> Option<Caller> {
+        match &caller.proof {
+            Proof::None => Some(Caller { grant: self.anonymous.clone(), ..caller.clone() }),
+            Proof::Key(key) => self.key(Some(&key.name), &key.secret),
+            Proof::Jwt(token) => Caller::of_token(self.jwt.as_ref()?, token.clone()).ok(),
         }
     }
 
@@ -204,8 +248,9 @@ impl AccessError {
 }
 
 impl Key {
-    fn caller(&self) -> Caller {
-        Caller { account: Account::Key(self.name.clone()), grant: self.grant.clone() }
+    fn caller(self: &Arc<Self>) -> Caller {
+        let account = Account::Key(self.name.clone());
+        Caller { account, grant: self.grant.clone(), proof: Proof::Key(self.clone()) }
     }
 
     fn new(name: &str, key: &auth::Key) -> Result<Self, String> {
@@ -230,6 +275,12 @@ impl Key {
 }
 
 impl Caller {
+    fn of_token(jwt: &JwtValidator, token: Arc<VerifiedToken>) -> Result<Self, AccessError> {
+        let (subject, grant) = jwt.identify(&token)?;
+        let account = Account::Subject(subject);
+        Ok(Self { account, grant: Arc::new(grant), proof: Proof::Jwt(token) })
+    }
+
     /// `None` without credentials.
     pub fn name(&self) -> Option<&str> {
         match &self.account {
@@ -243,7 +294,7 @@ impl Caller {
     }
 
     pub fn can_access(&self, stream: &str) -> bool {
-        self.grant.streams.iter().any(|granted| granted == "*" || granted == stream)
+        self.grant.streams.iter().any(|granted| granted.matches(stream))
     }
 
     pub fn can_access_all_streams(&self) -> bool {
@@ -253,8 +304,9 @@ impl Caller {
 
 impl Grant {
     fn with(self, given: &auth::Grant) -> Self {
+        let compile = |names: &[String]| names.iter().map(|name| WildMatch::new(name)).collect();
         Self {
-            streams: given.streams.clone().unwrap_or(self.streams),
+            streams: given.streams.as_deref().map_or(self.streams, compile),
             scopes: given.scopes.clone().unwrap_or(self.scopes),
             connections: given.connections.map_or(self.connections, connection_limit),
             events_per_second: given.events_per_second.unwrap_or(self.events_per_second),
@@ -265,7 +317,7 @@ impl Grant {
 impl Default for Grant {
     fn default() -> Self {
         Self {
-            streams: vec!["*".to_owned()],
+            streams: vec![WildMatch::new("*")],
             scopes: READ_SCOPES.to_vec(),
             connections: DEFAULT_CONNECTIONS,
             events_per_second: 0,

@@ -61,6 +61,17 @@ impl Warehouse {
     }
 }
 
+/// Opens the catalog, and writes, reads and deletes a file where the tables go.
+pub async fn check(settings: &crate::config::Archive) -> anyhow::Result<()> {
+    let (storage, root) = Storage::open(settings)?;
+    let file = format!("{root}/weir-check-{:016x}", fastrand::u64(..));
+    storage.put(&file, "weir serve --check".into()).await?;
+    storage.get(&file, None).await?;
+    storage.remove(&file).await?;
+    Catalog::new(settings, storage, root)?.connection().await?;
+    Ok(())
+}
+
 impl Archives for Warehouse {
     fn start(
         &self,

@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::gateway::Gateway;
-use crate::config::{ARTICLES, Archive, Config, DEFAULT_PARTITIONS, Export, Span, StreamConfig};
+use crate::config::{
+    ARTICLES, Archive, Config, DEFAULT_PARTITIONS, Export, Sections, Span, StreamConfig,
+};
 use crate::event::time::now_ms;
 use crate::log::{NewRecord, Partition};
 use crate::sidecar::index::Definition;
@@ -55,7 +57,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         .context("cannot make a temporary directory")?;
     let articles = StreamConfig { retention: Some(Span(RETENTION)), ..StreamConfig::default() };
     let customers = StreamConfig { partitions: Some(1), ..StreamConfig::default() };
-    let streams = [(ARTICLES.to_owned(), articles), (CUSTOMERS.to_owned(), customers)].into();
+    let streams =
+        Sections::from([(ARTICLES.to_owned(), articles), (CUSTOMERS.to_owned(), customers)]);
     let location = if cfg!(feature = "sql") {
         data_dir.path().join("archive").display().to_string()
     } else {
@@ -67,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         listen: args.listen,
         allow_anonymous: args.allow_anonymous,
         data_dir: data_dir.path().to_owned(),
-        streams,
+        streams: streams.into(),
         ..Config::default()
     })?;
 
@@ -89,7 +92,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     history.chunks(200).try_for_each(|times| publisher.publish_at(times))?;
 
     let address = gateway.address;
-    gateway.run(move || {
+    gateway.run(None, move || {
         let _ = std::io::stdout().write_all(instructions(address, history.len()).as_bytes());
         std::thread::spawn(move || publisher.publish_forever());
     });

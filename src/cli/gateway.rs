@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::future::{join_all, select_all};
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{background, logging, print_stderr};
+use super::logging::{self, LevelHandle};
+use super::reload::{LoadConfig, Reloader};
+use super::{background, print_stderr};
 use crate::access::Access;
 use crate::config::Config;
-use crate::http::{self, App, Capacity};
+use crate::http::{self, App, Capacity, Certificate};
 use crate::log::Log;
 use crate::log::decoding::DecodingLog;
 use crate::log::embedded::EmbeddedLog;
@@ -27,10 +30,12 @@ const STARTUP_METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Gateway {
     pub streams: Arc<Streams>,
     pub address: SocketAddr,
+    config: Arc<Config>,
     app: Arc<App>,
+    log_level: LevelHandle,
     listener: TcpListener,
     metrics_listener: Option<TcpListener>,
-    signals: [Signal; 2],
+    signals: [Signal; 3],
     runtime: Runtime,
     background: Runtime,
 }
@@ -38,7 +43,8 @@ pub struct Gateway {
 impl Gateway {
     pub fn open(config: Config) -> anyhow::Result<Self> {
         config.validate()?;
-        logging::start(&config.log)?;
+        let log_level = logging::start(&config.log)?;
+        let certificate = Certificate::load(&config.tls)?;
         let capacity = connection_capacity(config.limits.connections)?;
         let runtime = Builder::new_multi_thread()
             .thread_keep_alive(background::THREAD_KEEP_ALIVE)
@@ -52,14 +58,17 @@ impl Gateway {
                 .with_context(|| format!("{key}: cannot listen on \"{address}\""))
         };
         let listener = bind("listen", &config.listen)?;
-        let access =
-            Access::new(&config, listener.local_addr()?.ip().to_canonical().is_loopback())?;
+        let access = Access::new(&config, listener.local_addr()?.ip())?;
         let metrics_listener = if config.metrics_listen.is_empty() {
             None
         } else {
             Some(bind("metrics_listen", &config.metrics_listen)?)
         };
-        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        let signals = [
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::hangup())?,
+        ];
 
         let log: Arc<dyn Log> = if config.uses_kafka() {
             KafkaLog::open(&config)?
@@ -71,12 +80,21 @@ impl Gateway {
         let config = Arc::new(config);
         let log = DecodingLog::over(log, config.clone())?;
         let background = background::runtime()?;
-        let (streams, app) =
-            assemble(config, capacity, access, log, background.handle().clone(), metrics)?;
+        let (streams, app) = assemble(
+            config.clone(),
+            capacity,
+            access,
+            certificate,
+            log,
+            background.handle().clone(),
+            metrics,
+        )?;
         Ok(Self {
             streams,
             address: listener.local_addr()?,
+            config,
             app,
+            log_level,
             listener,
             metrics_listener,
             signals,
@@ -85,15 +103,18 @@ impl Gateway {
         })
     }
 
-    /// Serves until SIGTERM or SIGINT. `on_listening` runs once requests are accepted.
-    pub fn run(self, on_listening: impl FnOnce()) {
+    /// Serves until SIGTERM or SIGINT. `on_listening` runs once requests are accepted. SIGHUP
+    /// reloads the config, and without one to load it stops weir too.
+    pub fn run(self, load_config: Option<LoadConfig>, on_listening: impl FnOnce()) {
         let Self {
             streams,
             address,
+            config,
             app,
+            log_level,
             listener,
             metrics_listener,
-            signals: [mut terminate, mut interrupt],
+            signals: [terminate, interrupt, hangup],
             runtime,
             background,
         } = self;
@@ -101,16 +122,25 @@ impl Gateway {
             let all = streams.all();
             let _ = tokio::time::timeout(
                 STARTUP_METADATA_TIMEOUT,
-                futures_util::future::join_all(all.iter().map(|stream| stream.topic.refresh())),
+                join_all(all.iter().map(|stream| stream.topic.refresh())),
             )
             .await;
-            print_stderr(format_args!("listening on http://{address}"));
+            let scheme = if config.tls.is_enabled() { "https" } else { "http" };
+            print_stderr(format_args!("listening on {scheme}://{address}"));
             if let Some(Ok(address)) = metrics_listener.as_ref().map(TcpListener::local_addr) {
                 print_stderr(format_args!("metrics on http://{address}/metrics"));
             }
             on_listening();
+            let mut stop_signals = vec![terminate, interrupt];
+            if let Some(load_config) = load_config {
+                let (app, streams) = (app.clone(), streams.clone());
+                let reloader = Reloader { load_config, running: config, app, streams, log_level };
+                tokio::spawn(reloader.run(hangup));
+            } else {
+                stop_signals.push(hangup);
+            }
             let stop = async move {
-                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+                select_all(stop_signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
                 tracing::info!("shutting down");
             };
             let _ = tokio::spawn(http::serve(listener, metrics_listener, app, stop)).await;
@@ -146,21 +176,17 @@ fn assemble(
     config: Arc<Config>,
     capacity: Capacity,
     access: Access,
+    certificate: Option<Certificate>,
     log: Arc<dyn Log>,
     background: Handle,
     metrics: PrometheusHandle,
 ) -> anyhow::Result<(Arc<Streams>, Arc<App>)> {
-    let has_archive = !config.archive.location.is_empty();
-    anyhow::ensure!(
-        cfg!(feature = "sql") || !has_archive,
-        "archive.location: this weir was built without the feature \"sql\", which the archive needs"
-    );
     #[cfg(not(feature = "sql"))]
     let (transformer, archives) = (None, None);
     #[cfg(feature = "sql")]
     let (engine, transformer, archives) = {
         let workers = crate::sql::WorkerPool::new(&config.sql, background.clone());
-        let warehouse = has_archive.then(|| {
+        let warehouse = config.has_archive().then(|| {
             crate::archive::Warehouse::open(config.clone(), log.clone(), background.clone())
         });
         let archives = warehouse.transpose()?.map(|warehouse| Box::new(warehouse) as _);
@@ -171,6 +197,7 @@ fn assemble(
         config,
         capacity,
         access,
+        certificate,
         streams.clone(),
         #[cfg(feature = "sql")]
         engine,

@@ -1,6 +1,7 @@
 //! The command line: a file for each command.
 
 mod background;
+mod check;
 mod client;
 mod completions;
 mod demo;
@@ -8,6 +9,7 @@ mod gateway;
 mod logging;
 mod publish;
 mod query;
+mod reload;
 mod repair;
 mod serve;
 mod tail;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Archive, Config, Export, Kafka, Limits, LogFormat, Logging, Memory, SchemaRegistry, Secret,
-    Sidecar, Size, Span, Sql, Timeouts, auth,
+    Sidecar, Size, Span, Sql, StreamSections, Timeouts, Tls, auth,
 };
 
 impl Default for Config {
@@ -19,6 +19,7 @@ impl Default for Config {
             brokers: String::new(),
             heartbeat: Span::seconds(15),
             cursor_format: 2,
+            tls: Tls::default(),
             log: Logging::default(),
             limits: Limits::default(),
             memory: Memory::default(),
@@ -30,7 +31,7 @@ impl Default for Config {
             archive: Archive::default(),
             export: Export::default(),
             auth: auth::Auth::default(),
-            streams: BTreeMap::new(),
+            streams: StreamSections::default(),
         }
     }
 }
@@ -56,6 +57,8 @@ impl Default for Limits {
             streams: 256,
             connections: 16_384,
             connections_per_address: 0,
+            streams_per_connection: 100,
+            handshakes: 1000,
             compressors: 32,
             replay_readers: 10,
             indexes: 32,

@@ -6,7 +6,9 @@ mod index;
 mod json;
 mod key_format;
 mod load;
+mod reload;
 mod secret;
+mod streams;
 mod units;
 mod validate;
 
@@ -14,12 +16,15 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 pub use index::IndexConfig;
 pub use key_format::KeyFormat;
 pub use load::ConfigError;
 pub use secret::Secret;
+pub use streams::{
+    Sections, SkipConfig, StreamConfig, StreamSections, is_pattern, matches_pattern,
+    pattern_section,
+};
 pub use units::{Size, Span};
 pub use validate::{check_name, check_url};
 
@@ -45,6 +50,7 @@ pub struct Config {
     pub heartbeat: Span,
     /// The newest format in which cursors are written.
     pub cursor_format: u8,
+    pub tls: Tls,
     pub log: Logging,
     pub limits: Limits,
     pub memory: Memory,
@@ -56,7 +62,15 @@ pub struct Config {
     pub archive: Archive,
     pub export: Export,
     pub auth: auth::Auth,
-    pub streams: BTreeMap<String, StreamConfig>,
+    pub streams: StreamSections,
+}
+
+/// The paths of PEM files. Both are empty for plain HTTP.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: String,
+    pub key: String,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -90,6 +104,10 @@ pub struct Limits {
     pub connections: usize,
     /// For callers without credentials; 0 for no limit.
     pub connections_per_address: usize,
+    /// Over HTTP/2.
+    pub streams_per_connection: u32,
+    /// TLS handshakes a second.
+    pub handshakes: usize,
     pub compressors: usize,
     pub replay_readers: usize,
     pub indexes: usize,
@@ -188,44 +206,6 @@ pub struct Export {
     pub chunk: Size,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct StreamConfig {
-    pub topic: Option<String>,
-    pub partitions: Option<u32>,
-    pub retention: Option<Span>,
-    /// The partition count that `parts` divides.
-    pub first_partitions: Option<u32>,
-    pub extra_fields: Vec<String>,
-    #[serde(deserialize_with = "index::list")]
-    pub indexes: Vec<IndexConfig>,
-    pub source_field: Option<String>,
-    /// The SQL type of each of these paths.
-    #[serde(deserialize_with = "units::properties")]
-    pub columns: BTreeMap<String, String>,
-    /// The standing filter. `None` for the default, which only `articles` has.
-    pub filters: Option<Vec<toml::Value>>,
-    pub key_format: Option<KeyFormat>,
-    pub key: Option<toml::Value>,
-    pub version: Option<toml::Value>,
-    pub deleted: Option<toml::Value>,
-    /// `false` leaves the stream out of the archive.
-    pub archive: Option<bool>,
-    /// The default of the option `strict`, for clients that cannot send it.
-    pub strict: bool,
-    pub skip: Vec<SkipConfig>,
-}
-
-/// Offsets that are left out because the log cannot serve them.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct SkipConfig {
-    pub partition: u32,
-    pub from: u64,
-    /// Exclusive.
-    pub to: u64,
-}
-
 impl Config {
     pub fn uses_kafka(&self) -> bool {
         !self.brokers.is_empty()
@@ -235,38 +215,31 @@ impl Config {
         !self.schema_registry.url.is_empty()
     }
 
+    pub fn has_archive(&self) -> bool {
+        !self.archive.location.is_empty()
+    }
+
     pub fn is_metadata_topic(&self, topic: &str) -> bool {
         self.uses_kafka() && topic.starts_with(&self.kafka.metadata_prefix)
     }
 
-    pub fn topic_of<'a>(&'a self, stream: &'a str) -> &'a str {
-        self.streams.get(stream).and_then(|config| config.topic.as_deref()).unwrap_or(stream)
+    pub fn topic_of(&self, stream: &str) -> String {
+        self.streams.of(stream).topic_or(stream).to_owned()
     }
 
     /// What any of the topic's streams sets.
     pub fn key_format_of(&self, topic: &str) -> KeyFormat {
-        let mut streams = self.streams.iter().filter(|(name, _)| self.topic_of(name) == topic);
-        streams.find_map(|(_, stream)| stream.key_format).unwrap_or_default()
-    }
-
-    pub fn is_archived(&self, stream: &str) -> bool {
-        self.streams.get(stream).and_then(|stream| stream.archive) != Some(false)
+        self.streams
+            .of_topic(topic)
+            .values()
+            .find_map(|stream| stream.key_format)
+            .unwrap_or_default()
     }
 }
 
-impl StreamConfig {
-    /// The standing filter, as a request would give it.
-    pub fn filters_json(&self) -> Option<Value> {
-        Some(self.filters.as_ref()?.iter().map(json::to_json).collect())
-    }
-
-    /// Those of `key`, `version` and `deleted` that are set, as a request would give them.
-    pub fn state_settings(&self) -> Map<String, Value> {
-        let all = [("key", &self.key), ("version", &self.version), ("deleted", &self.deleted)];
-        let given = |(name, value): (&str, &Option<toml::Value>)| {
-            Some((name.to_owned(), json::to_json(value.as_ref()?)))
-        };
-        all.into_iter().filter_map(given).collect()
+impl Tls {
+    pub fn is_enabled(&self) -> bool {
+        !self.certificate.is_empty() || !self.key.is_empty()
     }
 }
 

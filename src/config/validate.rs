@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{ARTICLES, Config, ConfigError, Size, StreamConfig};
+use super::{ARTICLES, Config, ConfigError, Size, StreamConfig, is_pattern};
 
 /// Kafka's rule for topic names, which also keeps a name safe in paths, headers and labels.
 pub fn check_name(name: &str) -> Result<(), String> {
@@ -15,6 +15,12 @@ pub fn check_name(name: &str) -> Result<(), String> {
             "\"{name}\" is not a valid name; use 1 to 200 letters, digits, '.', '_' or '-'"
         ))
     }
+}
+
+fn check_name_or_pattern(name: &str) -> Result<(), String> {
+    check_name(&name.replace('*', "_")).map_err(|_| {
+        format!("\"{name}\" is not a valid name; use 1 to 200 letters, digits, '.', '_' or '-', or '*' for any text")
+    })
 }
 
 /// Parses an HTTP or HTTPS URL. The error omits the URL, since it may contain a password.
@@ -33,6 +39,18 @@ impl StreamConfig {
             name => check_name(name),
         }
     }
+
+    fn check_pattern(&self, pattern: &str) -> Result<(), String> {
+        check_name_or_pattern(pattern)?;
+        let is_for_one_topic = self.topic.is_some()
+            || self.partitions.is_some()
+            || self.retention.is_some()
+            || !self.skip.is_empty();
+        if is_for_one_topic {
+            return Err("a pattern serves each topic under its own name, and takes no topic, partitions, retention or skip".to_owned());
+        }
+        Ok(())
+    }
 }
 
 impl Config {
@@ -46,6 +64,8 @@ impl Config {
         check_range("limits.nesting", limits.nesting, 2..=1000)?;
         check_range("limits.partitions", limits.partitions, 1..=10_000)?;
         check_range("limits.connections", limits.connections, 1..=10_000_000)?;
+        check_range("limits.streams_per_connection", limits.streams_per_connection, 1..=1000)?;
+        check_range("limits.handshakes", limits.handshakes, 1..=1_000_000)?;
         check_range("limits.compressors", limits.compressors, 0..=100_000)?;
         check_range("limits.replay_readers", limits.replay_readers, 1..=256)?;
         check_range("limits.indexes", limits.indexes, 0..=1000)?;
@@ -85,11 +105,15 @@ impl Config {
                 .map_err(|problem| ConfigError::new("client_address_header", problem))?;
         }
         for (key, grant) in self.auth.grants() {
-            let streams = grant.streams.iter().flatten().filter(|stream| *stream != "*");
-            for stream in streams {
-                check_name(stream)
+            for stream in grant.streams.iter().flatten() {
+                check_name_or_pattern(stream)
                     .map_err(|problem| ConfigError::new(format!("auth.{key}.streams"), problem))?;
             }
+        }
+        if self.has_archive() && !cfg!(feature = "sql") {
+            let problem =
+                "this weir was built without the feature \"sql\", which the archive needs";
+            return Err(ConfigError::new("archive.location", problem));
         }
         let namespace = &self.archive.namespace;
         if check_name(namespace).is_err() || namespace.contains('.') {
@@ -100,12 +124,16 @@ impl Config {
         }
         self.check_metadata_prefix()?;
 
-        for (name, stream) in &self.streams {
+        for (name, stream) in &*self.streams.current() {
             let key = |suffix: &str| format!("streams.{name}{suffix}");
-            StreamConfig::check_stream_name(name)
-                .map_err(|problem| ConfigError::new(key(""), problem))?;
-            check_name(self.topic_of(name))
-                .map_err(|problem| ConfigError::new(key(".topic"), problem))?;
+            let topic = stream.topic_or(name);
+            if is_pattern(name) {
+                stream.check_pattern(name).map_err(|problem| ConfigError::new(key(""), problem))?;
+            } else {
+                StreamConfig::check_stream_name(name)
+                    .map_err(|problem| ConfigError::new(key(""), problem))?;
+                check_name(topic).map_err(|problem| ConfigError::new(key(".topic"), problem))?;
+            }
             for (suffix, count) in
                 [(".partitions", stream.partitions), (".first_partitions", stream.first_partitions)]
             {
@@ -113,7 +141,7 @@ impl Config {
                     check_range(&key(suffix), count, 1..=limits.partitions)?;
                 }
             }
-            if stream.key_format.is_some_and(|own| own != self.key_format_of(self.topic_of(name))) {
+            if stream.key_format.is_some_and(|own| own != self.key_format_of(topic)) {
                 let problem = "streams that share a topic must agree on it";
                 return Err(ConfigError::new(key(".key_format"), problem));
             }
@@ -135,7 +163,9 @@ impl Config {
     fn check_metadata_prefix(&self) -> Result<(), ConfigError> {
         let invalid = |problem| ConfigError::new("kafka.metadata_prefix", problem);
         check_name(&self.kafka.metadata_prefix).map_err(invalid)?;
-        let mut topics: Vec<_> = self.streams.keys().map(|name| self.topic_of(name)).collect();
+        let streams = self.streams.current();
+        let mut topics: Vec<_> =
+            streams.iter().map(|(name, stream)| stream.topic_or(name)).collect();
         if topics.is_empty() {
             topics.push(ARTICLES);
         }

@@ -35,7 +35,7 @@ pub enum Period {
 pub struct Edition {
     pub period: Period,
     pub end_ms: i64,
-    pub(super) stream: Arc<Stream>,
+    pub stream: Arc<Stream>,
     pub(super) topic: Arc<TopicSnapshot>,
     pub(super) ranges: OffsetRanges,
     /// What the log and the archive had when it was opened.

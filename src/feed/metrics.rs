@@ -55,11 +55,11 @@ impl FeedMetrics {
 
     /// For a stream that was deleted.
     pub(super) fn reset_gauges(&self) {
-        for gauge in
-            [&self.ring_bytes, &self.lag, &self.views, &self.up, &self.unreadable_partitions]
-        {
+        for gauge in [&self.ring_bytes, &self.lag, &self.views, &self.unreadable_partitions] {
             gauge.set(0);
         }
+        // A series cannot be removed, and 0 would raise an alert for a stream that is not served.
+        self.up.set(f64::NAN);
     }
 
     pub fn clients(&self) -> usize {

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 use tokio_stream::StreamExt;
+use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
 use super::large_filters::LargeFilters;
@@ -35,7 +36,8 @@ pub struct Feed {
     pub(super) sidecar: Arc<Sidecar>,
     pub(super) context: Arc<FeedContext>,
     pub(super) replays: Arc<ReplayCounts>,
-    current: Mutex<Option<(Arc<Tail>, Arc<Ring>)>>,
+    current: Mutex<Option<(Arc<Tail>, Arc<RingWriter>)>>,
+    stop: CancellationToken,
 }
 
 impl FeedContext {
@@ -52,7 +54,7 @@ impl FeedContext {
 }
 
 impl Feed {
-    /// Runs until the topic is shut down. Needs a Tokio runtime.
+    /// Runs until it is shut down. Needs a Tokio runtime.
     pub fn start(
         context: Arc<FeedContext>,
         stream: &str,
@@ -67,18 +69,32 @@ impl Feed {
             replays: ReplayCounts::new(context.replays.clone()),
             context,
             current: Mutex::default(),
+            stop: CancellationToken::new(),
         });
-        tokio::spawn(feed.clone().follow_topic());
+        tokio::spawn(feed.stop.clone().run_until_cancelled_owned(feed.clone().follow_topic()));
         feed
+    }
+
+    /// Closes its ring. The topic may go on for other streams.
+    pub fn shut_down(&self) {
+        self.stop.cancel();
+        if let Some((tail, writer)) = self.current.lock().take() {
+            tail.stop_listening(writer);
+        }
+        self.metrics.reset_gauges();
+    }
+
+    pub fn is_shut_down(&self) -> bool {
+        self.stop.is_cancelled()
     }
 
     /// The ring that this tail fills. It is closed if the tail is.
     pub(super) fn ring_of(&self, live: &LiveTopic) -> Arc<Ring> {
         let mut current = self.current.lock();
-        if let Some((tail, ring)) = &*current
+        if let Some((tail, writer)) = &*current
             && Arc::ptr_eq(tail, &live.tail)
         {
-            return ring.clone();
+            return writer.ring.clone();
         }
         let writer = live.tail.listen(|head| {
             // A partition that the tail does not follow stays at 0, so nobody is behind in it.
@@ -94,16 +110,18 @@ impl Feed {
             );
             RingWriter::new(ring, self.sidecar.scanner.clone())
         });
-        if live.tail.closed().is_none() {
-            *current = Some((live.tail.clone(), writer.ring.clone()));
+        if self.is_shut_down() {
+            live.tail.stop_listening(writer.clone());
+        } else if live.tail.closed().is_none() {
+            *current = Some((live.tail.clone(), writer.clone()));
         }
         writer.ring.clone()
     }
 
     /// The partition count that `parts` divides.
     pub(super) async fn first_partitions(&self, snapshot: &TopicSnapshot) -> u32 {
-        let config = self.context.config.streams.get(&self.stream);
-        match config.and_then(|config| config.first_partitions) {
+        let sections = self.context.config.streams.current();
+        match sections.get(&self.stream).and_then(|section| section.first_partitions) {
             Some(configured) => configured,
             None => self.sidecar.first_partitions(snapshot).await,
         }
@@ -112,9 +130,7 @@ impl Feed {
     async fn follow_topic(self: Arc<Self>) {
         let topic = &self.reader.topic;
         let mut statuses = topic.watch();
-        while let Some(status) = statuses.next().await
-            && !topic.is_shut_down()
-        {
+        while let Some(status) = statuses.next().await {
             if let Some(live) = status.live.filter(|live| live.tail.closed().is_none()) {
                 let head = self.ring_of(&live).head();
                 let lag = live.snapshot.ranges().lag(|partition| head.get(partition).copied());
@@ -127,6 +143,5 @@ impl Feed {
             unreadable.dedup();
             self.metrics.unreadable_partitions.set(unreadable.len() as f64);
         }
-        self.metrics.reset_gauges();
     }
 }

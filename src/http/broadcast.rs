@@ -11,12 +11,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use socket2::SockRef;
-use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::http1_sink::encode_chunk;
+use super::socket::Socket;
 use crate::feed::{FeedMetrics, SharedPosition, SharedRead, SharedReader};
 
 /// Each group has a task, so a larger crowd is written to from several threads.
@@ -50,7 +49,7 @@ struct Member {
 
 struct MemberState {
     /// `None` once the response goes on by itself.
-    socket: Option<Arc<TcpStream>>,
+    socket: Option<Arc<Socket>>,
     /// The number of the next batch that it needs.
     seq: u64,
     sent: Sent,
@@ -86,7 +85,7 @@ impl Broadcasts {
     pub fn join(
         self: &Arc<Self>,
         reader: SharedReader,
-        socket: Arc<TcpStream>,
+        socket: Arc<Socket>,
         metrics: &Arc<FeedMetrics>,
     ) -> Option<Membership> {
         let state = MemberState { socket: Some(socket), seq: reader.seq, sent: Sent::default() };
@@ -196,16 +195,15 @@ impl Member {
             return true;
         }
         if state.seq <= *message.batches.start() {
-            // The response meets any error again, when it writes the rest.
-            let written = SockRef::from(&**socket).send(&message.bytes).unwrap_or(0);
+            let written = socket.try_send(&message.bytes);
             *deliveries += 1;
             state.seq = message.end.seq;
             state.sent.events += message.events;
             state.sent.last = Some((message.end.clone(), message.sent_at));
-            if written == message.bytes.len() {
+            if written.bytes == message.bytes.len() && written.is_flushed {
                 return true;
             }
-            state.sent.unwritten = message.bytes.slice(written..);
+            state.sent.unwritten = message.bytes.slice(written.bytes..);
         }
         state.socket = None;
         self.released.notify_one();

@@ -1,212 +1,100 @@
-//! Serves one connection: requests through hyper, and streaming responses through an [`Http1Sink`].
+//! Opens a connection: the TLS handshake, if any, and the choice between HTTP/1 and HTTP/2.
 
-use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{HeaderMap, HeaderValue, Method, Request, header};
-use axum::response::Response;
-use hyper::body::{Body, Incoming};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use axum::http::StatusCode;
+use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::sync::mpsc;
-use tower::ServiceExt;
+use tokio::time::timeout;
 
-use super::delivery::Delivery;
 use super::guard::Peer;
-use super::head_limits::MAX_HEAD_BYTES;
-use super::http1_sink::{AfterResponse, Http1Sink, ResponseHead};
-use super::request_reader::{Framing, RequestReader};
-#[cfg(feature = "sql")]
-use super::row_delivery::RowDelivery;
-use super::socket::SocketWriter;
-use super::{App, handover, socket};
+use super::socket::{Socket, Tcp};
+use super::tls::{self, Tls};
+use super::{ApiError, App, http1, http2};
 
 /// How long a connection may hold an overflow socket, which other clients may be waiting for.
 const OVERFLOW_TIMEOUT: Duration = Duration::from_millis(250);
+/// How HTTP/2 by prior knowledge starts.
+const HTTP2_START: &[u8] = b"PRI";
+/// The first byte of a TLS handshake.
+const TLS_START: u8 = 0x16;
 
-/// A response that is written without hyper.
-enum Handover {
-    Subscription(ResponseHead, Box<Delivery>),
-    #[cfg(feature = "sql")]
-    Rows(ResponseHead, Box<RowDelivery>),
+/// What the connections to one port share.
+pub struct Endpoint {
+    pub app: Arc<App>,
+    pub router: Router,
+    pub tls: Option<Arc<Tls>>,
 }
 
-/// What a connection has left to do after its last request.
-enum NextStep {
-    Subscription(ResponseHead, Box<Delivery>),
-    #[cfg(feature = "sql")]
-    Reset,
-    Close,
+enum Protocol {
+    Http1,
+    Http2,
 }
 
-pub async fn serve(mut socket: TcpStream, peer: Peer, router: &Router, app: &App) {
-    if let Err(error) = socket::tune(&socket, app.config.timeouts.write.0) {
+// The boxes keep an idle subscription's task small.
+pub async fn serve(tcp: Tcp, peer: Peer, endpoint: &Endpoint) {
+    let Endpoint { app, router, .. } = endpoint;
+    if let Err(error) = tcp.tune(app.config.timeouts.write.0) {
         tracing::debug!(%error, "cannot set socket options");
     }
     if peer.is_overflow {
-        return Box::pin(serve_overflow(&mut socket, peer, router, app)).await;
+        let _ = Box::pin(timeout(OVERFLOW_TIMEOUT, serve_overflow(tcp, peer, endpoint))).await;
+        return;
     }
-    // Boxed, so that a long response does not keep hyper's state in its task.
-    let next_step = Box::pin(serve_requests(&mut socket, peer, router, app)).await;
-    let socket = Arc::new(socket);
-    let must_reset = match next_step {
-        NextStep::Subscription(head, delivery) => {
-            let mut sink = Http1Sink::new(SocketWriter(&socket), head, app.config.timeouts.write.0)
-                .with_socket(&socket);
-            delivery.deliver(&mut sink, pin!(socket::until_closed(&socket)), &app.shutdown).await;
-            sink.after_response() == AfterResponse::Reset
-        }
-        #[cfg(feature = "sql")]
-        NextStep::Reset => true,
-        NextStep::Close => false,
+    let Some((socket, protocol)) = Box::pin(open_in_time(tcp, endpoint)).await else { return };
+    match protocol {
+        Protocol::Http1 => http1::serve(&socket, peer, router, app).await,
+        Protocol::Http2 => Box::pin(http2::serve(&socket, peer, router, app)).await,
+    }
+}
+
+async fn serve_overflow(tcp: Tcp, peer: Peer, endpoint: &Endpoint) {
+    let Endpoint { app, router, .. } = endpoint;
+    match open(tcp, endpoint).await {
+        Some((socket, Protocol::Http1)) => http1::serve_overflow(&socket, peer, router, app).await,
+        Some((socket, Protocol::Http2)) => http2::serve(&socket, peer, router, app).await,
+        None => {}
+    }
+}
+
+async fn open_in_time(tcp: Tcp, endpoint: &Endpoint) -> Option<(Arc<Socket>, Protocol)> {
+    let app = &endpoint.app;
+    let opening = timeout(app.config.timeouts.header.0, open(tcp, endpoint));
+    app.shutdown.run_until_cancelled(opening).await?.ok()?
+}
+
+/// `None` if the client has left, or has failed its handshake.
+async fn open(tcp: Tcp, endpoint: &Endpoint) -> Option<(Arc<Socket>, Protocol)> {
+    let mut start = [0; HTTP2_START.len()];
+    if tcp.0.peek(&mut start).await.ok()? == 0 {
+        return None;
+    }
+    let Some(tls) = &endpoint.tls else {
+        let protocol = if start == HTTP2_START { Protocol::Http2 } else { Protocol::Http1 };
+        return Some((Arc::new(Socket::Plain(tcp)), protocol));
     };
-    if must_reset {
-        socket::reset(&socket).await;
-    } else {
-        let _ = SocketWriter(&socket).shutdown().await;
-        app.shutdown.run_until_cancelled(socket::linger(&socket)).await;
+    if start[0] != TLS_START {
+        refuse_plain_http(&Socket::Plain(tcp)).await;
+        return None;
     }
-}
-
-/// Answers one request. The guard refuses all that could take long.
-async fn serve_overflow(socket: &mut TcpStream, peer: Peer, router: &Router, app: &App) {
-    let answer = async {
-        let framing = Framing::new();
-        let (reader, mut writer) = socket.split();
-        let mut reader = RequestReader::new(reader, &framing);
-        run_hyper(&mut reader, &mut writer, &framing, peer, router, app).await;
-        if !framing.is_between_requests() {
-            socket::linger(socket).await;
-        }
-    };
-    let _ = tokio::time::timeout(OVERFLOW_TIMEOUT, answer).await;
-}
-
-/// Runs until the connection is done, or one of its requests turns into a subscription.
-#[cfg_attr(not(feature = "sql"), allow(clippy::never_loop))]
-async fn serve_requests(
-    socket: &mut TcpStream,
-    peer: Peer,
-    router: &Router,
-    app: &App,
-) -> NextStep {
-    let framing = Framing::new();
-    let (reader, mut writer) = socket.split();
-    let mut reader = RequestReader::new(reader, &framing);
-    loop {
-        match run_hyper(&mut reader, &mut writer, &framing, peer, router, app).await {
-            None => return NextStep::Close,
-            Some(Handover::Subscription(head, delivery)) => {
-                return NextStep::Subscription(head, delivery);
-            }
-            #[cfg(feature = "sql")]
-            Some(Handover::Rows(head, rows)) => {
-                let mut sink = Http1Sink::new(
-                    SocketWriter(writer.as_ref()),
-                    head,
-                    app.config.timeouts.write.0,
-                );
-                rows.deliver(&mut sink, reader.until_closed(), &app.shutdown).await;
-                match sink.after_response() {
-                    AfterResponse::KeepAlive => {}
-                    AfterResponse::Close => return NextStep::Close,
-                    AfterResponse::Reset => return NextStep::Reset,
-                }
-            }
-        }
-    }
-}
-
-/// Lets hyper answer requests, until the connection is done or a response is handed over.
-async fn run_hyper(
-    reader: &mut RequestReader<'_, ReadHalf<'_>>,
-    writer: &mut WriteHalf<'_>,
-    framing: &Framing,
-    peer: Peer,
-    router: &Router,
-    app: &App,
-) -> Option<Handover> {
-    let (handover_sender, mut handover_receiver) = mpsc::channel(1);
-    let service = service_fn(move |mut request: Request<Incoming>| {
-        framing.begin_body(request.body().size_hint().exact());
-        request.extensions_mut().insert(peer);
-        respond(request, router.clone(), handover_sender.clone())
-    });
-    let mut connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(app.config.timeouts.header.0)
-        .max_buf_size(MAX_HEAD_BYTES)
-        .keep_alive(!peer.is_overflow)
-        .serve_connection(TokioIo::new(tokio::io::join(&mut *reader, &mut *writer)), service);
-
-    let mut is_draining = false;
-    let handover = loop {
-        tokio::select! {
-            _ = &mut connection => break None,
-            handover = handover_receiver.recv() => break handover,
-            () = app.shutdown.cancelled(), if !is_draining => {
-                is_draining = true;
-                std::pin::Pin::new(&mut connection).graceful_shutdown();
-            }
+    let stream = match tls.accept(tcp).await {
+        Ok(stream) => stream,
+        Err(error) => {
+            tracing::debug!(%error, "a TLS handshake failed");
+            metrics::counter!("weir_tls_handshakes_failed_total").increment(1);
+            return None;
         }
     };
-    // hyper may have read the start of the next request.
-    let unused = connection.into_parts().read_buf;
-    if handover.is_some() {
-        reader.unread(&unused);
-    } else if let Some(excess) = reader.excess() {
-        let response = excess.response();
-        let write = writer.write_all(response.as_bytes());
-        let _ = tokio::time::timeout(app.config.timeouts.write.0, write).await;
-    }
-    handover
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(tls::ALPN_HTTP2);
+    let protocol = if is_http2 { Protocol::Http2 } else { Protocol::Http1 };
+    Some((Arc::new(Socket::Tls(Box::new(Mutex::new(stream)))), protocol))
 }
 
-async fn respond(
-    request: Request<Incoming>,
-    router: Router,
-    handovers: mpsc::Sender<Handover>,
-) -> Result<Response, Infallible> {
-    let version = request.version();
-    let wants_body = request.method() != Method::HEAD;
-    let has_body = !request.body().is_end_stream();
-    #[cfg(feature = "sql")]
-    // A chunked request may have had a `Content-Length` too, by which a proxy would frame it.
-    let keep_alive = !asks_to_close(request.headers())
-        && !request.headers().contains_key(header::TRANSFER_ENCODING);
-    let mut response = router.oneshot(request).await?;
-    // A rejected request's body may be unread. hyper then closes the connection, so tell the client
-    // not to reuse it.
-    if has_body && !response.status().is_success() {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-    }
-    // A subscription never keeps its connection, so that it need not keep a read buffer.
-    let handover = handover::take(&mut response).map(|delivery| {
-        Handover::Subscription(ResponseHead::new(response.headers(), version, false), delivery)
-    });
-    #[cfg(feature = "sql")]
-    let handover = handover.or_else(|| {
-        let rows = handover::take(&mut response)?;
-        Some(Handover::Rows(ResponseHead::new(response.headers(), version, keep_alive), rows))
-    });
-    if wants_body && let Some(handover) = handover {
-        let _ = handovers.send(handover).await;
-        // Never return, so that hyper writes no response of its own.
-        std::future::pending::<()>().await;
-    }
-    Ok(response)
-}
-
-#[cfg_attr(not(feature = "sql"), allow(dead_code))]
-fn asks_to_close(headers: &HeaderMap) -> bool {
-    let values = headers.get_all(header::CONNECTION).into_iter();
-    let mut options = values.flat_map(|value| value.to_str().unwrap_or_default().split(','));
-    options.any(|option| option.trim().eq_ignore_ascii_case("close"))
+async fn refuse_plain_http(mut socket: &Socket) {
+    let error = ApiError::new(StatusCode::BAD_REQUEST, "this port speaks TLS; use https://");
+    let _ = socket.write_all(error.into_http1_response().as_bytes()).await;
+    socket.close().await;
+    socket.linger().await;
 }

@@ -54,7 +54,7 @@ pub fn check(app: &App, headers: &HeaderMap, is_write: bool) -> Result<(), ApiEr
     // DNS rebinding: a page can resolve its own name to 127.0.0.1, and then looks same-origin.
     let is_browser = get("user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"));
     if is_browser
-        && app.access.allows_anonymous_admin()
+        && app.access().allows_anonymous_admin()
         && !is_local(host)
         && !allowed_origins(app).any(matches_host)
     {

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::broadcast::{Broadcasts, Membership};
 use super::compress::Compressor;
+use super::leases::Lease;
 use super::sink::{Disconnect, FrameSink};
 use super::telemetry::record_throttled;
 use crate::access::{Permit, RateLimiter};
@@ -25,6 +26,8 @@ pub struct Delivery {
     pub _server_permit: OwnedSemaphorePermit,
     /// Counts the response against the caller's own limit.
     pub caller_permit: Permit,
+    /// It also ends at shutdown.
+    pub lease: Lease,
 }
 
 impl Delivery {
@@ -54,8 +57,7 @@ impl Delivery {
         mut client_left: Pin<&mut impl Future<Output = ()>>,
         shutdown: &CancellationToken,
     ) -> Result<Ending, Disconnect> {
-        // Use a child token, so that connections do not contend for the shared token's lock.
-        let mut shutting_down = pin!(shutdown.child_token().cancelled_owned());
+        let mut lease_ended = pin!(self.lease.ended.clone().cancelled_owned());
         let mut output = Output { chunk: std::mem::take(&mut self.preamble), ending: None };
         loop {
             let is_last =
@@ -63,8 +65,8 @@ impl Delivery {
             if let Some(rate_limiter) = &self.caller_permit.rate_limiter
                 && output.chunk.events > 0
             {
-                Box::pin(throttle(rate_limiter, &mut output.chunk, client_left.as_mut(), shutdown))
-                    .await?;
+                let (chunk, client_left) = (&mut output.chunk, client_left.as_mut());
+                Box::pin(throttle(rate_limiter, chunk, client_left, &self.lease.ended)).await?;
             }
             let has_events = output.chunk.events > 0;
             self.send(sink, output.chunk, is_last).await?;
@@ -72,9 +74,8 @@ impl Delivery {
                 return Ok(ending);
             }
             if has_events && let Some(membership) = self.join_broadcast(sink) {
-                let (client_left, shutting_down) = (client_left.as_mut(), shutting_down.as_mut());
-                Box::pin(self.follow_broadcast(membership, sink, client_left, shutting_down))
-                    .await?;
+                let (client_left, lease_ended) = (client_left.as_mut(), lease_ended.as_mut());
+                Box::pin(self.follow_broadcast(membership, sink, client_left, lease_ended)).await?;
             }
             // Yield, so that a client with a constant backlog does not starve other tasks.
             tokio::task::consume_budget().await;
@@ -82,7 +83,10 @@ impl Delivery {
             let max_events = rate_limiter.map_or(u64::MAX, RateLimiter::max_events_per_write);
             output = tokio::select! {
                 biased;
-                () = &mut shutting_down => self.subscription.shut_down(),
+                () = &mut lease_ended => {
+                    let ending = if shutdown.is_cancelled() { Ending::Shutdown } else { Ending::Reload };
+                    self.subscription.end(ending)
+                }
                 () = &mut client_left => return Err(Disconnect::ClientLeft),
                 output = self.subscription.next(max_events) => output,
             };
@@ -103,11 +107,11 @@ impl Delivery {
         membership: Membership,
         sink: &mut impl FrameSink,
         client_left: impl Future<Output = ()>,
-        shutting_down: impl Future<Output = ()>,
+        lease_ended: impl Future<Output = ()>,
     ) -> Result<(), Disconnect> {
         tokio::select! {
             () = client_left => return Err(Disconnect::ClientLeft),
-            () = shutting_down => {}
+            () = lease_ended => {}
             () = membership.released() => {}
             () = self.subscription.until_heartbeat() => {}
         }
@@ -145,6 +149,7 @@ impl Delivery {
             Ok(Ending::Complete) => "complete",
             Ok(Ending::Gap(_)) => "gap",
             Ok(Ending::Shutdown) => "shutdown",
+            Ok(Ending::Reload) => "reload",
             Ok(Ending::Failed(error)) => {
                 tracing::debug!(stream = feed.stream, %error, "ended a response");
                 "log"
@@ -161,7 +166,7 @@ async fn throttle(
     rate_limiter: &RateLimiter,
     chunk: &mut Chunk,
     client_left: impl Future<Output = ()>,
-    shutdown: &CancellationToken,
+    lease_ended: &CancellationToken,
 ) -> Result<(), Disconnect> {
     let send_at = rate_limiter.reserve(chunk.events);
     let now = Instant::now();
@@ -171,7 +176,7 @@ async fn throttle(
         record_throttled(send_at - now);
         tokio::select! {
             () = tokio::time::sleep_until(send_at) => {}
-            () = shutdown.cancelled() => {}
+            () = lease_ended.cancelled() => {}
             () = client_left => return Err(Disconnect::ClientLeft),
         }
     }

@@ -13,6 +13,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::ApiError;
+use super::leases::Lease;
 use crate::access::Permit;
 use crate::export::Digest;
 
@@ -25,11 +26,12 @@ pub struct Download {
     pub modified_ms: i64,
     /// Count the response against the caller's limit and the server's.
     pub permits: (Permit, OwnedSemaphorePermit),
+    pub lease: Lease,
 }
 
 pub fn respond(download: Download, request: &HeaderMap) -> Result<Response, ApiError> {
-    let Download { mut file, digest: Digest { md5, bytes: size }, name, modified_ms, permits } =
-        download;
+    let Download { mut file, digest, name, modified_ms, permits, lease } = download;
+    let Digest { md5, bytes: size } = digest;
     let etag = format!("\"{md5}\"");
     let modified = httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_millis(modified_ms as u64));
     // Wikimedia's clients keep the tag without its quotes.
@@ -70,12 +72,17 @@ pub fn respond(download: Download, request: &HeaderMap) -> Result<Response, ApiE
 
     file.seek(SeekFrom::Start(range.start)).map_err(ApiError::unavailable)?;
     let reader = tokio::fs::File::from_std(file).take(length);
-    let pieces =
-        futures_util::stream::try_unfold((reader, permits), async |(mut reader, permits)| {
-            let mut piece = BytesMut::with_capacity(READ_BYTES);
-            let is_at_end = reader.read_buf(&mut piece).await? == 0;
-            io::Result::Ok(if is_at_end { None } else { Some((piece.freeze(), (reader, permits))) })
-        });
+    let state = (reader, lease, permits);
+    let pieces = futures_util::stream::try_unfold(state, async |(mut reader, lease, permits)| {
+        if lease.ended.is_cancelled() {
+            return Err(io::Error::from(io::ErrorKind::PermissionDenied));
+        }
+        let mut piece = BytesMut::with_capacity(READ_BYTES);
+        if reader.read_buf(&mut piece).await? == 0 {
+            return Ok(None);
+        }
+        Ok(Some((piece.freeze(), (reader, lease, permits))))
+    });
     Ok((status, AppendHeaders(headers), Body::from_stream(pieces)).into_response())
 }
 

@@ -85,6 +85,17 @@ impl ApiError {
         matches!(self.status(), StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
     }
 
+    /// The whole response, for a connection that hyper does not serve.
+    pub fn into_http1_response(self) -> String {
+        let status = self.status();
+        let date = httpdate::fmt_http_date(std::time::SystemTime::now());
+        let body = format!("{}\n", self.into_json());
+        let length = body.len();
+        format!(
+            "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\nconnection: close\r\ndate: {date}\r\n\r\n{body}"
+        )
+    }
+
     /// The response's body.
     pub fn into_json(self) -> Value {
         let status = self.status().as_u16();

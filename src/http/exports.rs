@@ -9,14 +9,16 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use super::body::StreamName;
 use super::download::{self, Download};
 use super::json::RawJson;
+use super::leases::Needs;
 use super::listing::{self, ListRequest};
 use super::options::value;
 use super::{ApiError, App, realtime};
-use crate::access::Caller;
+use crate::access::{Caller, Scope};
 use crate::config::ARTICLES;
 use crate::event::{Event, Projection};
 use crate::export::{Edition, FileName, Period};
@@ -85,11 +87,13 @@ pub async fn download(
     request: Request,
 ) -> Result<Response, ApiError> {
     let name = target.file()?;
-    let permits = (app.access.download_permit(&caller)?, app.subscription_permit()?);
+    let permits = (app.access().download_permit(&caller)?, app.subscription_permit()?);
     let edition = target.edition(&app, &caller).await?;
     let (file, digest) = app.exports.open(&edition, &name).await?;
+    let needs = Needs { caller, scope: Scope::Stream, streams: vec![edition.stream.clone()] };
+    let lease = app.lease(needs, CancellationToken::new())?;
     let name = format!("{}.tar.gz", name.identifier());
-    let download = Download { file, digest, name, modified_ms: edition.end_ms, permits };
+    let download = Download { file, digest, name, modified_ms: edition.end_ms, permits, lease };
     download::respond(download, request.headers())
 }
 

@@ -35,7 +35,7 @@ pub enum Requirement {
 #[derive(Clone, Copy)]
 pub struct Peer {
     pub address: IpAddr,
-    /// Whether it was accepted while all regular sockets were taken.
+    /// Whether it was accepted while all regular sockets were taken, or as many HTTP/2 streams.
     pub is_overflow: bool,
 }
 
@@ -68,7 +68,7 @@ pub async fn describe(State(app): State<Arc<App>>, Extension(caller): Extension<
     Json(json!({
         "identity": caller.name(),
         "scopes": caller.scopes(),
-        "asks_for_key": app.access.has_auth(),
+        "asks_for_key": app.access().has_auth(),
     }))
 }
 
@@ -98,10 +98,10 @@ async fn check(
         return Err(error);
     }
     let credentials = match credentials(&parts.headers, token) {
-        Err(_) if !app.access.has_auth() => Credentials::None,
+        Err(_) if !app.access().has_auth() => Credentials::None,
         outcome => outcome?,
     };
-    let caller = app.access.identify(credentials, address(app, parts)).await?;
+    let caller = app.access().identify(credentials, address(app, parts)).await?;
     if let Requirement::AnyOf(scopes) = requirement {
         if !scopes.iter().any(|scope| caller.scopes().contains(scope)) {
             return Err(missing_scope(app, &caller, scopes).into());
@@ -123,7 +123,7 @@ fn missing_scope(app: &App, caller: &Caller, scopes: &[Scope]) -> AccessError {
     let scopes = scopes.iter().map(Scope::to_string).collect::<Vec<_>>().join(" or ");
     match caller.name() {
         Some(name) => AccessError::Scope(format!("\"{name}\" lacks the scope {scopes}")),
-        None if app.access.has_auth() => AccessError::Credentials(format!(
+        None if app.access().has_auth() => AccessError::Credentials(format!(
             "this needs a key with the scope {scopes}: send Authorization: Bearer KEY, or Basic NAME:SECRET"
         )),
         None => AccessError::Scope(format!(

@@ -1,8 +1,6 @@
 //! The limits on a request's line and headers. hyper has its own, but answers without a body, so
 //! weir counts too and stops just short of them.
 
-use std::time::SystemTime;
-
 use super::{ApiError, ErrorCode};
 
 /// For the request line and the headers together.
@@ -41,19 +39,7 @@ impl HeadSize {
 }
 
 impl Excess {
-    /// The whole response, as it goes to the socket.
-    pub fn response(self) -> String {
-        let error = self.error();
-        let status = error.status();
-        let date = httpdate::fmt_http_date(SystemTime::now());
-        let body = format!("{}\n", error.into_json());
-        let length = body.len();
-        format!(
-            "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\nconnection: close\r\ndate: {date}\r\n\r\n{body}"
-        )
-    }
-
-    fn error(self) -> ApiError {
+    pub fn error(self) -> ApiError {
         match self {
             Self::RequestLine => ApiError::with_code(
                 ErrorCode::UriTooLong,

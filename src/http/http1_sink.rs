@@ -5,27 +5,23 @@
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice, Write};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, SystemTime};
 
 use axum::http::{HeaderMap, Version};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::task::unconstrained;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::sink::{Disconnect, FrameSink, OnStall};
+use super::socket::Socket;
+use super::stall::StallTimer;
 use crate::feed::Chunk;
 
-/// A client that takes nothing for this long counts as stalled. TCP shows a reader's progress only in
-/// steps of up to a few hundred kilobytes, so a client that has paused before gets a multiple of that.
-const STALL_AFTER: Duration = Duration::from_secs(5);
-const MAX_STALL_AFTER: Duration = Duration::from_secs(30);
-const PAUSES_BEFORE_STALL: u32 = 3;
 /// How often a full socket is tried. It is reported as writable only when half of it has drained.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// The maximum number of buffers in one vectored write.
@@ -47,14 +43,12 @@ pub enum AfterResponse {
     Reset,
 }
 
-/// `W` must not buffer: the sink never flushes it.
 pub struct Http1Sink<W> {
     writer: W,
-    socket: Option<Arc<TcpStream>>,
+    socket: Option<Arc<Socket>>,
     /// Bytes to send before the next chunk: the response head at first, and the chunk size.
     prefix: Vec<u8>,
-    write_timeout: Duration,
-    stall_after: Duration,
+    stall_timer: StallTimer,
     is_chunked: bool,
     keeps_alive: bool,
     is_finished: bool,
@@ -66,6 +60,12 @@ enum Payload {
     LastFrames,
     /// Bytes that have their chunk framing already.
     Encoded,
+}
+
+/// How far one write has got, in bytes.
+struct Progress {
+    total: usize,
+    written: usize,
 }
 
 impl ResponseHead {
@@ -106,8 +106,7 @@ impl<W: AsyncWrite + Unpin> Http1Sink<W> {
             writer,
             socket: None,
             prefix: bytes,
-            write_timeout,
-            stall_after: STALL_AFTER,
+            stall_timer: StallTimer::new(write_timeout),
             is_chunked,
             keeps_alive,
             is_finished: false,
@@ -115,7 +114,7 @@ impl<W: AsyncWrite + Unpin> Http1Sink<W> {
     }
 
     /// For a writer that goes straight to this socket.
-    pub fn with_socket(self, socket: &Arc<TcpStream>) -> Self {
+    pub fn with_socket(self, socket: &Arc<Socket>) -> Self {
         Self { socket: self.is_chunked.then(|| socket.clone()), ..self }
     }
 
@@ -149,13 +148,21 @@ impl<W: AsyncWrite + Unpin> Http1Sink<W> {
             (false, false) => b"",
         };
 
-        let total = self.prefix.len() + length + suffix.len();
-        let mut written = 0;
-        while written < total {
-            written += match self.try_write(chunk, suffix, written) {
-                Some(count) => count?,
+        let mut progress =
+            Progress { total: self.prefix.len() + length + suffix.len(), written: 0 };
+        let mut is_flushed = false;
+        while !is_flushed {
+            let Self { writer, prefix, stall_timer, .. } = self;
+            let mut step = |context: &mut Context| {
+                let pieces = [&**prefix].into_iter().chain(chunk.pieces()).chain([suffix]);
+                progress.poll_step(Pin::new(&mut *writer), context, pieces)
+            };
+            // Unconstrained, so that a task that is due to yield does not pass for a full writer.
+            let at_once = unconstrained(poll_fn(&mut step)).now_or_never();
+            is_flushed = match at_once {
+                Some(outcome) => outcome?,
                 // Boxed, so that only a connection that waits has the memory for timers.
-                None => Box::pin(self.write_when_ready(chunk, suffix, written, on_stall)).await?,
+                None => Box::pin(stall_timer.wait(keep_trying(step), on_stall)).await?,
             };
         }
         self.prefix.clear();
@@ -163,70 +170,36 @@ impl<W: AsyncWrite + Unpin> Http1Sink<W> {
         self.is_finished = is_last;
         Ok(())
     }
+}
 
-    /// Returns `None` if the writer is full.
-    fn try_write(
+impl Progress {
+    /// Writes more of the pieces, or flushes once all are written. Returns whether it has flushed.
+    fn poll_step<'a>(
         &mut self,
-        chunk: &Chunk,
-        suffix: &[u8],
-        written: usize,
-    ) -> Option<io::Result<usize>> {
-        // Unconstrained, so that a task that is due to yield does not pass for a full writer.
-        unconstrained(poll_fn(|context| self.poll_write(context, chunk, suffix, written)))
-            .now_or_never()
-    }
-
-    async fn write_when_ready(
-        &mut self,
-        chunk: &Chunk,
-        suffix: &[u8],
-        written: usize,
-        on_stall: OnStall<'_>,
-    ) -> Result<usize, Disconnect> {
-        let started = Instant::now();
-        let (write_timeout, stall_after) = (self.write_timeout, self.stall_after);
-        let count = {
-            let mut write = pin!(async {
-                loop {
-                    let attempt =
-                        poll_fn(|context| self.poll_write(context, chunk, suffix, written));
-                    if let Ok(count) = timeout(RETRY_INTERVAL, attempt).await {
-                        return count;
-                    }
-                }
-            });
-            match timeout(stall_after.min(write_timeout), &mut write).await {
-                Ok(count) => count?,
-                Err(_) => tokio::select! {
-                    count = timeout(write_timeout.saturating_sub(stall_after), write) => count.map_err(|_| Disconnect::Stalled)??,
-                    () = on_stall() => return Err(Disconnect::Evicted),
-                },
-            }
-        };
-        self.stall_after =
-            (started.elapsed() * PAUSES_BEFORE_STALL).clamp(stall_after, MAX_STALL_AFTER);
-        Ok(count)
-    }
-
-    fn poll_write(
-        &mut self,
+        writer: Pin<&mut impl AsyncWrite>,
         context: &mut Context,
-        chunk: &Chunk,
-        suffix: &[u8],
-        written: usize,
-    ) -> Poll<io::Result<usize>> {
-        let mut pieces: Vec<IoSlice> = [&*self.prefix]
-            .into_iter()
-            .chain(chunk.pieces())
-            .chain([suffix])
-            .map(IoSlice::new)
-            .collect();
+        pieces: impl Iterator<Item = &'a [u8]>,
+    ) -> Poll<io::Result<bool>> {
+        if self.written == self.total {
+            return writer.poll_flush(context).map_ok(|()| true);
+        }
+        let mut pieces: Vec<IoSlice> = pieces.map(IoSlice::new).collect();
         let mut unwritten = &mut pieces[..];
-        IoSlice::advance_slices(&mut unwritten, written);
+        IoSlice::advance_slices(&mut unwritten, self.written);
         let slices = &unwritten[..unwritten.len().min(MAX_IO_SLICES)];
-        match Pin::new(&mut self.writer).poll_write_vectored(context, slices) {
-            Poll::Ready(Ok(0)) => Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-            outcome => outcome,
+        let count = ready!(writer.poll_write_vectored(context, slices))?;
+        if count == 0 {
+            return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+        }
+        self.written += count;
+        Poll::Ready(Ok(false))
+    }
+}
+
+async fn keep_trying<T>(mut step: impl FnMut(&mut Context) -> Poll<T>) -> T {
+    loop {
+        if let Ok(outcome) = timeout(RETRY_INTERVAL, poll_fn(&mut step)).await {
+            return outcome;
         }
     }
 }
@@ -253,11 +226,12 @@ impl<W: AsyncWrite + Unpin> FrameSink for Http1Sink<W> {
         // A chunked body that stops before its empty last chunk is incomplete. Any other body needs
         // `AfterResponse::Reset`.
         if self.is_chunked {
-            let _ = self.writer.shutdown().await;
+            // With TLS it may have to wait, which the connection does when it closes.
+            let _ = self.writer.shutdown().now_or_never();
         }
     }
 
-    fn socket(&self) -> Option<Arc<TcpStream>> {
+    fn socket(&self) -> Option<Arc<Socket>> {
         self.socket.clone()
     }
 
@@ -273,10 +247,11 @@ impl<W: AsyncWrite + Unpin> FrameSink for Http1Sink<W> {
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, DuplexStream, duplex};
-    use tokio::time::sleep;
+    use tokio::time::{Instant, sleep};
 
     use super::*;
     use crate::http::sink::never_evict;
+    use crate::http::stall::STALL_AFTER;
 
     const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -19,18 +19,20 @@ pub async fn log_in(State(app): State<Arc<App>>, request: Request) -> Result<Res
     let address = guard::address(&app, &parts);
     let params = Fields::read(&app, Request::from_parts(parts, body)).await?;
     let tokens =
-        app.access.log_in(params.text("username")?, params.text("password")?, address).await?;
+        app.access().log_in(params.text("username")?, params.text("password")?, address).await?;
     Ok(token_response(tokens))
 }
 
 pub async fn refresh(State(app): State<Arc<App>>, request: Request) -> Result<Response, ApiError> {
     let params = Fields::read(&app, request).await?;
-    Ok(token_response(app.access.refresh(params.text("username")?, params.text("refresh_token")?)?))
+    Ok(token_response(
+        app.access().refresh(params.text("username")?, params.text("refresh_token")?)?,
+    ))
 }
 
 pub async fn revoke(State(app): State<Arc<App>>, request: Request) -> Result<StatusCode, ApiError> {
     let token = Fields::read(&app, request).await?.text("refresh_token")?.to_owned();
-    let outcome = tokio::task::spawn_blocking(move || app.access.revoke(&token)).await;
+    let outcome = tokio::task::spawn_blocking(move || app.access().revoke(&token)).await;
     if let Err(error) = outcome.unwrap_or_else(|error| Err(error.into())) {
         tracing::warn!(%error, "cannot store a revocation in data_dir");
         return Err(ApiError::unavailable(

@@ -16,9 +16,12 @@ mod guard;
 mod gzip;
 mod handover;
 mod head_limits;
+mod http1;
 mod http1_sink;
+mod http2;
 mod indexes;
 mod json;
+mod leases;
 mod listing;
 mod login;
 mod look_up;
@@ -28,6 +31,7 @@ mod negotiate;
 mod offload;
 mod options;
 mod publish;
+mod rate_window;
 mod realtime;
 mod request_reader;
 mod routes;
@@ -38,12 +42,15 @@ mod sink;
 mod socket;
 #[cfg(feature = "sql")]
 mod sql;
+mod stall;
 mod status;
 pub mod telemetry;
+mod tls;
 
 use std::sync::Arc;
 
 use metrics_exporter_prometheus::PrometheusHandle;
+use parking_lot::RwLock;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
@@ -51,9 +58,12 @@ use self::broadcast::Broadcasts;
 pub use self::capacity::Capacity;
 use self::error::ApiError;
 pub use self::error_code::ErrorCode;
+use self::leases::{Lease, Leases, Needs};
 pub use self::options::{NAMES as OPTION_NAMES, RequestContext, parse as parse_options};
 pub use self::routes::operations;
 pub use self::server::{bind, serve};
+pub use self::tls::Certificate;
+use self::tls::Tls;
 use crate::access::{Access, Caller};
 use crate::config::Config;
 use crate::export::Exports;
@@ -63,7 +73,9 @@ use crate::streams::{Stream, Streams};
 pub struct App {
     config: Arc<Config>,
     capacity: Capacity,
-    access: Access,
+    access: RwLock<Arc<Access>>,
+    tls: Option<Arc<Tls>>,
+    leases: Arc<Leases>,
     streams: Arc<Streams>,
     exports: Arc<Exports>,
     #[cfg(feature = "sql")]
@@ -71,6 +83,7 @@ pub struct App {
     metrics: PrometheusHandle,
     shutdown: CancellationToken,
     subscriptions: Arc<Semaphore>,
+    http2_requests: Semaphore,
     compressors: Arc<Semaphore>,
     broadcasts: Arc<Broadcasts>,
     /// The memory budget for publish bodies. One permit is 1 KiB.
@@ -84,6 +97,7 @@ impl App {
         config: Arc<Config>,
         capacity: Capacity,
         access: Access,
+        certificate: Option<Certificate>,
         streams: Arc<Streams>,
         #[cfg(feature = "sql")] engine: Arc<crate::sql::Engine>,
         metrics: PrometheusHandle,
@@ -91,6 +105,7 @@ impl App {
         let permits = |count| Arc::new(Semaphore::new(count));
         Arc::new(Self {
             subscriptions: permits(capacity.subscriptions),
+            http2_requests: Semaphore::new(capacity.sockets.regular),
             compressors: permits(config.limits.compressors),
             publish_budget: permits(
                 config.memory.component_budget().max(config.limits.publish.0).div_ceil(1024),
@@ -99,9 +114,12 @@ impl App {
             exports: Exports::new(&config),
             broadcasts: Arc::default(),
             shutdown: CancellationToken::new(),
+            access: RwLock::new(Arc::new(access)),
+            tls: certificate
+                .map(|certificate| Arc::new(Tls::new(certificate, config.limits.handshakes))),
+            leases: Arc::default(),
             config,
             capacity,
-            access,
             streams,
             #[cfg(feature = "sql")]
             engine,
@@ -109,8 +127,34 @@ impl App {
         })
     }
 
+    pub fn access(&self) -> Arc<Access> {
+        self.access.read().clone()
+    }
+
+    /// To be called after the streams have been reloaded. Returns how many responses it has ended.
+    pub fn reload(&self, access: Access, certificate: Option<Certificate>) -> usize {
+        if let Some((tls, certificate)) = self.tls.as_ref().zip(certificate) {
+            tls.set_certificate(certificate);
+        }
+        *self.access.write() = Arc::new(access);
+        self.leases.end_outdated(&self.access())
+    }
+
+    fn lease(&self, needs: Needs, ended: CancellationToken) -> Result<Lease, ApiError> {
+        let lease = self.leases.add(needs, ended);
+        // A reload since the request was authorized has not seen this lease.
+        if !lease.is_valid(&self.access()) {
+            return Err(ApiError::unavailable("the key or the stream has just changed; try again"));
+        }
+        Ok(lease)
+    }
+
     fn stream(&self, name: &str) -> Result<Arc<Stream>, ApiError> {
-        self.streams.get(name).ok_or_else(|| ApiError::no_stream(name))
+        if let Some(stream) = self.streams.get(name) {
+            return Ok(stream);
+        }
+        // Without the list of topics, weir cannot tell whether a pattern would serve it.
+        Err(self.streams.listing_error().map_or_else(|| ApiError::no_stream(name), ApiError::from))
     }
 
     /// Counts a streaming response against the server's limit, until the permit is dropped.

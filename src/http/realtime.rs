@@ -10,9 +10,10 @@ use axum::response::{IntoResponse, Response};
 use super::body::{self, StreamName};
 use super::compress::AcceptedEncodings;
 use super::delivery::Delivery;
+use super::leases::Needs;
 use super::options::{self, RequestContext};
 use super::{ApiError, App, handover, negotiate};
-use crate::access::Caller;
+use crate::access::{Caller, Scope};
 use crate::feed::{Chunk, Format, Opened, Options, Subscription};
 use crate::streams::Stream;
 use crate::topic::Gap;
@@ -42,7 +43,12 @@ pub async fn subscribe(
         last_event_id,
         format,
         control_by_default: is_get && body.is_none(),
-        strict_by_default: app.config.streams.get(&name).is_some_and(|stream| stream.strict),
+        strict_by_default: app
+            .config
+            .streams
+            .current()
+            .get(&name)
+            .is_some_and(|stream| stream.strict),
         limits: &app.config.limits,
     };
     let options = options::parse(&query, body.unwrap_or_default(), &context)?;
@@ -80,7 +86,7 @@ pub fn retry_response(error: &ApiError) -> Response {
 async fn open(
     app: &App,
     caller: &Caller,
-    stream: &Stream,
+    stream: &Arc<Stream>,
     options: Options,
     encodings: AcceptedEncodings,
     is_proxied: bool,
@@ -88,8 +94,12 @@ async fn open(
     if app.shutdown.is_cancelled() {
         return Err(ApiError::unavailable("weir is shutting down"));
     }
-    let caller_permit = app.access.connection_permit(caller)?;
+    let caller_permit = app.access().connection_permit(caller)?;
     let _server_permit = app.subscription_permit()?;
+    let needs =
+        Needs { caller: caller.clone(), scope: Scope::Stream, streams: vec![stream.clone()] };
+    // A child token, so that connections do not contend for the shared token's lock.
+    let lease = app.lease(needs, app.shutdown.child_token())?;
     // Skip the check on a resume, which must work even if a path has since left the stream.
     if options.cursor.is_none() {
         stream.check_paths(&options.fields, &options.filter).await?;
@@ -137,6 +147,7 @@ async fn open(
         compressor,
         _server_permit,
         caller_permit,
+        lease,
     };
     Ok(handover::response(headers, delivery))
 }

@@ -56,6 +56,11 @@ enum Part {
 
 const NEXT_CHUNK: Part = Part::ChunkSize { size: 0, is_past_digits: false };
 
+/// Whether clients send the byte in URLs, though hyper and `h2` may refuse it there.
+pub fn must_encode(byte: u8) -> bool {
+    matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x80..)
+}
+
 impl Framing {
     pub fn new() -> Self {
         Self(Mutex::new(Part::BeforeRequest))
@@ -182,8 +187,7 @@ impl<'a, R: AsyncRead + Unpin> RequestReader<'a, R> {
         while used < bytes.len() && part.data_length().is_none() {
             let byte = bytes[used];
             let next = part.after_byte(byte);
-            let must_encode =
-                *part == Part::RequestLine && matches!(byte, b'"' | b'<' | b'>' | b'`' | 0x80..);
+            let must_encode = *part == Part::RequestLine && must_encode(byte);
             let length = if must_encode { "%XX".len() } else { 1 };
             part.count(next, length, &mut self.head);
             if self.head.excess().is_some() {

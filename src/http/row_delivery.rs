@@ -12,6 +12,7 @@ use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
 
 use super::compress::Compressor;
+use super::leases::Lease;
 use super::sink::{FrameSink, never_evict};
 use crate::access::Permit;
 use crate::feed::Chunk;
@@ -27,6 +28,7 @@ pub struct RowDelivery {
     pub heartbeat: Option<Duration>,
     pub compressor: Option<Box<Compressor>>,
     pub caller_permit: Permit,
+    pub lease: Lease,
     /// Fires when a queued query needs the place of one whose client has stalled.
     pub slot_wanted: Arc<Notify>,
 }
@@ -39,8 +41,10 @@ impl RowDelivery {
         client_left: impl Future<Output = ()>,
         shutdown: &CancellationToken,
     ) {
+        let lease_ended = self.lease.ended.clone();
         let is_complete = tokio::select! {
             biased;
+            () = lease_ended.cancelled() => false,
             is_complete = self.send_rows(sink, shutdown) => is_complete,
             () = client_left => false,
         };
@@ -114,6 +118,7 @@ mod tests {
             heartbeat: None,
             compressor: None,
             caller_permit: Permit::unlimited(),
+            lease: Lease::endless(),
             slot_wanted: Arc::default(),
         }
     }

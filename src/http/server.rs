@@ -5,13 +5,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::capacity::{METRICS_SOCKETS, SocketLimits};
+use super::connection::Endpoint;
 use super::guard::Peer;
+use super::socket::Tcp;
 use super::{App, connection, routes, telemetry};
 
 const BACKLOG: u32 = 4096;
@@ -35,18 +36,21 @@ pub async fn serve(
     if let Some(listener) = metrics {
         let stop = app.shutdown.clone().cancelled_owned();
         let router = routes::metrics_router(app.clone());
-        tokio::spawn(accept(listener, METRICS_SOCKETS, router, app.clone(), stop));
+        let endpoint = Arc::new(Endpoint { app: app.clone(), router, tls: None });
+        tokio::spawn(accept(listener, METRICS_SOCKETS, endpoint, stop));
     }
-    accept(listener, app.capacity.sockets, routes::router(app.clone()), app, stop).await;
+    let router = routes::router(app.clone());
+    let endpoint = Arc::new(Endpoint { app: app.clone(), router, tls: app.tls.clone() });
+    accept(listener, app.capacity.sockets, endpoint, stop).await;
 }
 
 async fn accept(
     listener: TcpListener,
     limits: SocketLimits,
-    router: Router,
-    app: Arc<App>,
+    endpoint: Arc<Endpoint>,
     stop: impl Future<Output = ()>,
 ) {
+    let app = &endpoint.app;
     let connections = TaskTracker::new();
     let regular = Arc::new(Semaphore::new(limits.regular));
     let overflow = Arc::new(Semaphore::new(limits.overflow));
@@ -64,7 +68,7 @@ async fn accept(
                 let peer = Peer { address: address.ip(), is_overflow };
                 // Limit sockets per address, except behind a proxy, where all have its address.
                 let address_permit = if app.config.client_address_header.is_empty() {
-                    let Some(address_permit) = app.access.socket_permit(peer.address) else {
+                    let Some(address_permit) = app.access().socket_permit(peer.address) else {
                         telemetry::count_refusal("connections");
                         continue;
                     };
@@ -72,12 +76,11 @@ async fn accept(
                 } else {
                     None
                 };
-                let router = router.clone();
-                let app = app.clone();
+                let endpoint = endpoint.clone();
                 let open = open.clone();
                 connections.spawn(async move {
                     open.increment(1);
-                    connection::serve(socket, peer, &router, &app).await;
+                    connection::serve(Tcp(socket), peer, &endpoint).await;
                     open.decrement(1);
                     drop((permit, address_permit));
                 });

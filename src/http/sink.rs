@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tokio::net::TcpStream;
 
+use super::socket::Socket;
 use crate::feed::Chunk;
 
 /// Called when the client stops reading. If the future that it returns completes before the client
@@ -14,7 +14,7 @@ pub type OnStall<'a> = &'a mut (dyn FnMut() -> BoxFuture<'static, ()> + Send);
 
 /// A response ends with `finish` or `abort`. After an error, only `abort` may be called.
 pub trait FrameSink {
-    /// Returns once all of the chunk is written. An empty chunk flushes the response head.
+    /// Returns once the sink no longer needs the chunk. An empty chunk flushes the response head.
     async fn send(&mut self, chunk: &Chunk, on_stall: OnStall<'_>) -> Result<(), Disconnect>;
 
     /// Sends the last chunk, and marks the response as complete.
@@ -24,7 +24,7 @@ pub trait FrameSink {
     async fn abort(&mut self);
 
     /// The socket, if others may write HTTP/1.1 chunks to it between two sends.
-    fn socket(&self) -> Option<Arc<TcpStream>>;
+    fn socket(&self) -> Option<Arc<Socket>>;
 
     /// Sends the end of such a chunk, as it is.
     async fn send_encoded(&mut self, rest: &Chunk, on_stall: OnStall<'_>)
@@ -48,7 +48,6 @@ impl From<io::Error> for Disconnect {
 }
 
 /// The [`OnStall`] of a response that holds nothing of the memory budget.
-#[cfg(any(test, feature = "sql"))]
 pub fn never_evict() -> BoxFuture<'static, ()> {
     Box::pin(std::future::pending())
 }

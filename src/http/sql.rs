@@ -7,13 +7,15 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::Response;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::json::Json;
+use super::leases::Needs;
 use super::negotiate::{self, NDJSON_TYPES, quality};
 use super::options::value::{self, Params};
 use super::row_delivery::RowDelivery;
 use super::{ApiError, App, ErrorCode, body, handover};
-use crate::access::Caller;
+use crate::access::{Caller, Scope};
 use crate::event::request_json;
 use crate::sql::{self, OutputOptions, Param, RowFormat, Set, SqlError};
 
@@ -52,8 +54,10 @@ pub async fn query(
         has_tombstones: params.get("tombstones", value::flag)?.unwrap_or(false),
         output: Some(output_options(format, &params)?),
     };
-    let caller_permit = app.access.connection_permit(&caller)?;
+    let caller_permit = app.access().connection_permit(&caller)?;
     let answer = app.engine.query(request).await?;
+    let needs = Needs { caller, scope: Scope::Query, streams: answer.head.streams.clone() };
+    let lease = app.lease(needs, CancellationToken::new())?;
     let mut headers = HeaderMap::new();
     let content_type = match answer.head.format {
         RowFormat::Json => "application/json",
@@ -90,6 +94,7 @@ pub async fn query(
         heartbeat,
         compressor,
         caller_permit,
+        lease,
         slot_wanted,
     };
     Ok(handover::response(headers, delivery))
@@ -119,7 +124,7 @@ pub async fn enrich(
         has_tombstones: false,
         output: None,
     };
-    let _permit = app.access.connection_permit(&caller)?;
+    let _permit = app.access().connection_permit(&caller)?;
     Ok(Json(json!({"originalSql": sql, "enrichedSql": app.engine.enrich(request).await?})))
 }
 

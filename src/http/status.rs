@@ -23,8 +23,9 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
         return Err(ApiError::unavailable("weir is shutting down"));
     }
     let mut streams = Map::new();
-    let mut errors = Vec::new();
-    let mut has_faults = false;
+    let mut errors = Vec::from_iter(app.streams.listing_error());
+    let mut has_faults = !errors.is_empty();
+    let mut has_healthy_stream = false;
     for stream in app.streams.all() {
         // An unreadable batch is the same on every replica, and the rest of its stream flows.
         let text = match (stream.topic.health(), stream.topic.faults.unreadable().first()) {
@@ -36,12 +37,13 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
             (Ok(()), None) => "ok".to_owned(),
         };
         has_faults |= text != "ok";
+        has_healthy_stream |= stream.topic.health().is_ok();
         streams.insert(stream.name.clone(), Value::from(text));
     }
     // This route is public, so with auth enabled it must not reveal stream or broker names.
-    let is_private = app.access.has_auth();
+    let is_private = app.access().has_auth();
     if let Some(first) = errors.first()
-        && errors.len() == streams.len()
+        && !has_healthy_stream
     {
         if is_private {
             return Err(ApiError::unavailable("the log does not answer; weir's own log says why"));

@@ -23,6 +23,8 @@ const COUNTERS: &[(&str, &str)] = &[
     ("weir_archive_commits_total", "This replica's attempts to add to the archive, by outcome."),
     ("weir_archive_lost_records_total", "Offsets that expired before they were archived."),
     ("weir_archive_read_bytes_total", "Bytes read from the archive's data files."),
+    ("weir_reloads_total", "Reloads of the config, by outcome."),
+    ("weir_tls_handshakes_failed_total", "TLS handshakes that either side refused."),
     ("weir_http_requests_total", "Requests answered, by route and status."),
     ("weir_subscriptions_ended_total", "Streaming responses that have ended, by reason."),
     ("weir_events_sent_total", "Events written to clients."),

@@ -37,6 +37,9 @@ pub use crate::event::Headers;
 pub const METADATA_RECORD_BYTES: usize = 8 << 20;
 
 pub trait Log: Send + Sync {
+    /// All that weir may see.
+    fn topics(&self) -> Result<Vec<String>, LogError>;
+
     fn describe(&self, topic: &str) -> Result<TopicSnapshot, LogError>;
 
     /// For each partition, its first record stamped at or after the time, if there is one. The
@@ -115,8 +118,6 @@ pub trait ArchiveDecoder {
 }
 
 pub trait Admin: Send + Sync {
-    fn topics(&self) -> Vec<String>;
-
     /// Creates the topic, or changes what `spec` sets.
     fn put(&self, topic: &str, spec: &TopicSpec) -> Result<(), LogError>;
 

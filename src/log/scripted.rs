@@ -227,6 +227,10 @@ impl PartitionLog {
 }
 
 impl Log for ScriptedLog {
+    fn topics(&self) -> Result<Vec<String>, LogError> {
+        Ok(vec![TOPIC.to_owned()])
+    }
+
     fn describe(&self, _topic: &str) -> Result<TopicSnapshot, LogError> {
         let state = self.state.lock();
         state.check_up()?;

@@ -28,7 +28,7 @@ pub async fn raw_record(
     let mut shown = None;
     if is_kept {
         let scanner = stream.sidecar.scanner.clone();
-        let has_filter = stream.has_configured_filter();
+        let has_filter = stream.has_configured_filter;
         let is_of_articles = StreamProfile::of_stream(&stream.name).is_some();
         let keep = move |shown: &mut Option<_>, partition, record: Record| {
             // Wikimedia's Avro has private fields, and may be an internal message.

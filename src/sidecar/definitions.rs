@@ -11,6 +11,8 @@
 //! | `state/<stream>`                     | `{"key", "version", "deleted"}`, as put    |
 //! | `pin/<name>`                         | `{"expires_ms", "value"}`                  |
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde_json::{Value, json};
 
@@ -39,9 +41,7 @@ impl DeclaredSettings {
     pub fn of(config: &Config, topic: &str) -> Result<Self, ConfigError> {
         let mut declared =
             Self { profile: StreamProfile::of_topic(config, topic), ..Self::default() };
-        for (name, stream) in
-            config.streams.iter().filter(|(name, _)| config.topic_of(name) == topic)
-        {
+        for (name, stream) in config.streams.of_topic(topic) {
             let invalid = |key, problem| ConfigError::new(format!("streams.{name}.{key}"), problem);
             for index in &stream.indexes {
                 let index = Definition::new(&index.field, index.transformer.as_deref());
@@ -63,6 +63,16 @@ impl DeclaredSettings {
 }
 
 impl Sidecar {
+    /// Takes up a reloaded config.
+    pub fn declare(&self, settings: DeclaredSettings) {
+        *self.declared.write() = Arc::new(settings);
+        self.wake.notify_one();
+    }
+
+    fn declared(&self) -> Arc<DeclaredSettings> {
+        self.declared.read().clone()
+    }
+
     /// Loads what other replicas have stored, and wakes the indexer to apply it.
     pub async fn refresh(&self) -> Result<(), LogError> {
         let _guard = self.catalog.refresh().await?;
@@ -75,7 +85,7 @@ impl Sidecar {
             let value: Value = serde_json::from_slice(&value).ok()?;
             Definition::new(value["field"].as_str()?, value["transformerFunction"].as_str()).ok()
         });
-        let mut all: Vec<_> = self.declared.indexes.iter().cloned().chain(stored).collect();
+        let mut all: Vec<_> = self.declared().indexes.iter().cloned().chain(stored).collect();
         all.sort_by_cached_key(Definition::name);
         all.dedup();
         all
@@ -99,7 +109,7 @@ impl Sidecar {
     }
 
     pub async fn remove_index(&self, index: &Definition) -> Result<(), LogError> {
-        if self.declared.indexes.contains(index) {
+        if self.declared().indexes.contains(index) {
             return Err(LogError::Refused(format!(
                 "the index on {index} is declared in config; remove it there"
             )));
@@ -110,13 +120,13 @@ impl Sidecar {
     }
 
     pub fn source_field(&self) -> Option<Path> {
-        if let Some(field) = &self.declared.source_field {
+        if let Some(field) = &self.declared().source_field {
             return Some(field.clone());
         }
         if let Some(field) = self.stored_source_field() {
             return Some(field);
         }
-        self.declared.profile?.default_source_field()
+        self.declared().profile?.default_source_field()
     }
 
     fn stored_source_field(&self) -> Option<Path> {
@@ -126,7 +136,7 @@ impl Sidecar {
     }
 
     pub async fn set_source_field(&self, field: &Path) -> Result<(), LogError> {
-        if let Some(declared) = &self.declared.source_field
+        if let Some(declared) = &self.declared().source_field
             && declared != field
         {
             return Err(LogError::Refused(format!(

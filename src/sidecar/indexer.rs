@@ -152,7 +152,9 @@ async fn follow(
 ) -> Result<Infallible, StopReason> {
     let (context, scanner) = (sidecar.context.clone(), sidecar.scanner.clone());
     let (namespace, id) = (namespace.clone(), topic.id);
-    let opened = tokio::task::spawn_blocking(move || JobSet::open(context, scanner, namespace, id));
+    let lock = sidecar.lock_for_writing().await;
+    let opened =
+        tokio::task::spawn_blocking(move || JobSet::open(context, scanner, namespace, id, lock));
     let job_set = opened.await.map_err(StoreError::from)??;
     let is_fresh = job_set.is_fresh();
     let mut indexer = Indexer {

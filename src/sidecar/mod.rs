@@ -32,8 +32,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use dashmap::DashMap;
+use parking_lot::RwLock;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, OwnedMutexGuard, watch};
 use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
 
@@ -74,6 +76,8 @@ pub struct SidecarContext {
     /// Indexers slow down while clients use this pool.
     replay_pool: Arc<Pool>,
     store: Store,
+    /// By topic and variant. After a reload, a sidecar waits for the last commit of the one before.
+    writer_locks: DashMap<(Arc<str>, String), Arc<tokio::sync::Mutex<()>>>,
     /// The size of the uncommitted results of all sidecars.
     pending_bytes: AtomicUsize,
 }
@@ -85,9 +89,9 @@ pub struct Sidecar {
     pub scanner: Arc<RecordScanner>,
     /// Separates its derived data from that of the topic's other sidecars. Empty for the first.
     variant: String,
-    /// The name of a stream that serves the topic, for logs and metrics.
-    stream: String,
-    declared: DeclaredSettings,
+    /// The stream that it was started for. Others may share it.
+    pub stream: String,
+    declared: RwLock<Arc<DeclaredSettings>>,
     /// Indexes also cover the records in its archive.
     reader: TopicReader,
     catalog: Arc<Catalog>,
@@ -121,6 +125,7 @@ impl SidecarContext {
             probe_pool: Pool::new("replay", log.clone(), Purpose::Probe, PROBE_READERS),
             lookup_pool: Pool::new("query", log.clone(), Purpose::Lookup, LOOKUP_READERS),
             store: Store::new(&config.data_dir),
+            writer_locks: DashMap::new(),
             pending_bytes: AtomicUsize::new(0),
             config,
             log,
@@ -140,33 +145,35 @@ impl SidecarContext {
         ]
     }
 
-    /// Deletes the local data of a topic that has no sidecar. Blocks.
-    pub fn erase(&self, topic: &str) -> Result<(), LogError> {
+    /// Deletes what can be built again, of a topic that has no sidecar. Blocks.
+    pub fn erase_derived(&self, topic: &str) {
         self.store.forget(topic);
+    }
+
+    /// Deletes all local data of such a topic. Blocks.
+    pub fn erase(&self, topic: &str) -> Result<(), LogError> {
+        self.erase_derived(topic);
         catalog::erase_local(&self.config.data_dir, topic)
     }
 }
 
 impl Sidecar {
-    /// `sibling` is a sidecar of the same topic with another standing filter. They share a catalog.
-    pub fn start(
-        context: Arc<SidecarContext>,
-        spec: SidecarSpec,
-        sibling: Option<&Self>,
-    ) -> Arc<Self> {
+    /// `siblings` are the topic's other sidecars. They all share a catalog.
+    pub fn start(context: Arc<SidecarContext>, spec: SidecarSpec, siblings: &[&Self]) -> Arc<Self> {
         let SidecarSpec { stream, reader, scanner, declared } = spec;
         let topic = reader.topic.name.clone();
+        let is_first = siblings.iter().all(|sibling| !sibling.variant.is_empty());
         let sidecar = Arc::new(Self {
             topic: topic.clone(),
             scanner,
-            variant: sibling.map(|_| stream.to_owned()).unwrap_or_default(),
+            variant: if is_first { String::new() } else { stream.to_owned() },
             stream: stream.to_owned(),
-            catalog: sibling.map_or_else(
+            catalog: siblings.first().map_or_else(
                 || Arc::new(Catalog::new(context.clone(), &topic)),
                 |sibling| sibling.catalog.clone(),
             ),
             context,
-            declared,
+            declared: RwLock::new(Arc::new(declared)),
             reader,
             progress: watch::Sender::new(None),
             wake: Notify::new(),
@@ -230,6 +237,13 @@ impl Sidecar {
             self.context.store.recover(&progress.namespace, error);
         }
         self.wake.notify_one();
+    }
+
+    /// Held for as long as anything may commit to its namespace.
+    async fn lock_for_writing(&self) -> OwnedMutexGuard<()> {
+        let key = (self.topic.clone(), self.variant.clone());
+        let lock = self.context.writer_locks.entry(key).or_default().clone();
+        lock.lock_owned().await
     }
 
     fn archive_state(&self, topic: &TopicSnapshot) -> ArchiveState {

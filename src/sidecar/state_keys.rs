@@ -109,7 +109,7 @@ pub fn check_state_settings(
 }
 
 fn configured(config: &Config, stream: &str) -> Settings {
-    config.streams.get(stream).map(|stream| stream.state_settings()).unwrap_or_default()
+    config.streams.current().get(stream).map(|stream| stream.state_settings()).unwrap_or_default()
 }
 
 fn over_defaults(stream: &str, given: Settings) -> Result<Option<StateKey>, String> {

@@ -94,6 +94,8 @@ pub struct ResultStream {
 
 /// What is known about a result before its rows are sent.
 pub struct ResultHead {
+    /// Those that the query reads.
+    pub streams: Vec<Arc<Stream>>,
     pub records_planned: u64,
     /// Counts only the records that were read before the first row was sent.
     pub records_undecodable: u64,

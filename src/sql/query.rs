@@ -156,7 +156,14 @@ impl<'a> Query<'a> {
             (WorkerResponse::Planned { format, is_following }, _) => {
                 let records_planned = self.scans.values().map(|scan| scan.selection.count()).sum();
                 metrics::counter!("weir_query_records_planned_total").increment(records_planned);
-                ResultHead { records_planned, records_undecodable: 0, format, is_following }
+                let streams = self.tables.iter().map(|table| table.stream.clone()).collect();
+                ResultHead {
+                    streams,
+                    records_planned,
+                    records_undecodable: 0,
+                    format,
+                    is_following,
+                }
             }
             (response, _) => return Err(self.into_error(response)),
         };

@@ -38,7 +38,7 @@ impl KnownPaths {
     pub fn of(config: &Config, stream: &str) -> Option<Self> {
         let profile = StreamProfile::of_stream(stream)?;
         let schema: &Schema = profile.schema;
-        let extra = config.streams.get(stream).into_iter().flat_map(|stream| &stream.extra_fields);
+        let extra = config.streams.of(stream).extra_fields.into_iter();
         // Config cannot be expected to list all the members of an extra object.
         let extra = extra.map(|path| format!("{}.*", path.trim_end_matches(".*")));
         let open_objects = profile.open_objects.iter().map(|object| format!("{object}.*"));

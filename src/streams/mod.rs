@@ -1,59 +1,59 @@
-//! The registry: each served stream, and the lifetime of its tasks.
+//! The registry of served streams. They come from the config, from topics that match its patterns,
+//! and on the embedded log from requests.
 
 mod known_paths;
+mod launcher;
+mod plan;
 mod publish;
+mod selection;
 mod standing;
+mod stream;
 #[cfg(test)]
 pub mod tests;
 
-use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 
-use self::known_paths::KnownPaths;
 pub use self::known_paths::PathProblem;
+use self::launcher::{Launcher, Plans, Served};
+use self::plan::StreamPlan;
+pub use self::plan::check_sections;
 pub use self::publish::{EventProblem, PublishError, Routing};
-use crate::articles;
-use crate::config::{Config, ConfigError, DEFAULT_PARTITIONS, StreamConfig};
-use crate::event::schema::{PinnedType, Schema};
-use crate::event::{Filter, Path};
-use crate::feed::{Feed, FeedContext};
-use crate::log::{Admin, Cut, Log, LogError, TopicSpec};
+pub use self::selection::Selection;
+pub use self::stream::Stream;
+use crate::config::{
+    Config, DEFAULT_PARTITIONS, Sections, StreamConfig, is_pattern, pattern_section,
+};
+use crate::feed::FeedContext;
+use crate::log::{self, Admin, Cut, Log, LogError, TopicSpec};
+use crate::sidecar::SidecarContext;
 use crate::sidecar::index::Transformer;
-use crate::sidecar::{DeclaredSettings, Sidecar, SidecarContext, SidecarSpec, declared_state_key};
-use crate::topic::{Archives, BlockCache, RecordScanner, Topic, TopicReader};
+use crate::topic::{Archives, BlockCache};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+/// How often Kafka is asked for its topics, if there are patterns.
+const LISTING_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Streams {
     config: Arc<Config>,
     log: Arc<dyn Log>,
-    cache: Arc<BlockCache>,
-    feed_context: Arc<FeedContext>,
-    sidecar_context: Arc<SidecarContext>,
-    archives: Option<Box<dyn Archives>>,
-    served: RwLock<BTreeMap<String, Arc<Stream>>>,
-    /// Held while a stream is created or deleted, so that the log and the registry agree.
-    changing: Mutex<()>,
+    launcher: Launcher,
+    served: RwLock<Served>,
+    /// Locked while streams change, so that the log and the registry agree.
+    declared: Mutex<Declared>,
+    /// Set until the present patterns have been matched against Kafka's topics.
+    listing_error: Mutex<Option<LogError>>,
 }
 
-pub struct Stream {
-    pub name: String,
-    /// Streams that serve the same topic share it.
-    pub topic: Arc<Topic>,
-    pub reader: TopicReader,
-    pub feed: Arc<Feed>,
-    pub sidecar: Arc<Sidecar>,
-    pub pinned_types: Vec<PinnedType>,
-    config: Arc<Config>,
-    log: Arc<dyn Log>,
-    /// Only `articles` has a schema to check paths against.
-    known_paths: Option<KnownPaths>,
-    round_robin: AtomicU32,
+#[derive(Default)]
+struct Declared {
+    /// As the config has them, with patterns.
+    sections: Arc<Sections>,
+    /// The count that was last logged.
+    left_out: usize,
 }
 
 impl Streams {
@@ -66,7 +66,7 @@ impl Streams {
         archives: Option<Box<dyn Archives>>,
     ) -> Result<Arc<Self>, LogError> {
         let feed_context = FeedContext::new(config.clone(), log.clone());
-        let streams = Self {
+        let launcher = Launcher {
             sidecar_context: SidecarContext::new(
                 config.clone(),
                 log.clone(),
@@ -79,36 +79,20 @@ impl Streams {
             config: config.clone(),
             log: log.clone(),
             archives,
-            served: RwLock::default(),
-            changing: Mutex::new(()),
         };
-        let mut wanted = config.streams.clone();
-        if wanted.is_empty() || log.admin().is_some() {
-            wanted.entry(articles::PROFILE.stream.to_owned()).or_default();
-        }
-        let existing = log.admin().map(Admin::topics).unwrap_or_default();
-        for (name, stream) in &wanted {
-            let topic = config.topic_of(name);
-            if streams.are_managed() {
-                // The count may have been raised over HTTP since it was configured.
-                let now = log.describe(topic).map_or(0, |state| state.partitions.count());
-                let partitions = stream.partitions.map(|count| count.max(now));
-                streams.put_topic(
-                    topic,
-                    TopicSpec { partitions, retention: stream.retention.map(|span| Some(span.0)) },
-                )?;
-            }
-            streams.serve(name, topic)?;
-        }
-        for topic in existing {
-            if streams.get(&topic).is_none()
-                && streams.all().iter().all(|stream| *stream.topic.name != topic)
-            {
-                streams.serve(&topic, &topic)?;
-            }
-        }
-        let streams = Arc::new(streams);
+        let streams = Arc::new(Self {
+            config: config.clone(),
+            log,
+            launcher,
+            served: RwLock::default(),
+            declared: Mutex::default(),
+            listing_error: Mutex::default(),
+        });
+        streams.load(&config)?;
         tokio::spawn(tidy(Arc::downgrade(&streams)));
+        if !streams.are_managed() {
+            tokio::spawn(follow_patterns(Arc::downgrade(&streams)));
+        }
         Ok(streams)
     }
 
@@ -120,15 +104,125 @@ impl Streams {
         self.served.read().values().cloned().collect()
     }
 
+    /// Why topics that match a pattern may not be served yet.
+    pub fn listing_error(&self) -> Option<LogError> {
+        self.listing_error.lock().clone()
+    }
+
     /// Whether weir owns the topics, and may create and delete them.
     pub fn are_managed(&self) -> bool {
         self.log.admin().is_some()
     }
 
+    /// Serves this config's streams, and no others. A bad section changes nothing. Blocks.
+    pub fn load(&self, config: &Config) -> Result<(), LogError> {
+        check_sections(config, self.launcher.sidecar_context.transformer.as_deref())?;
+        let sections = config.streams.current();
+        let mut declared = self.declared.lock();
+        let has_new_pattern =
+            sections.keys().any(|name| is_pattern(name) && !declared.sections.contains_key(name));
+        let listed = self.list_topics(&sections);
+        let selection = self.select(&sections, listed.as_deref().unwrap_or_default());
+        declared.note_left_out(&selection);
+        self.serve_only(selection)?;
+        declared.sections = sections;
+        if has_new_pattern || listed.is_ok() {
+            *self.listing_error.lock() = listed.err();
+        }
+        Ok(())
+    }
+
+    /// Serves the topics that have come to match a pattern, and drops those that are gone. Blocks.
+    fn match_patterns(&self) -> Result<(), LogError> {
+        let sections = self.declared.lock().sections.clone();
+        // Without the lock, so that a reload does not wait for a broker that is away.
+        let listed = self.list_topics(&sections)?;
+        let mut declared = self.declared.lock();
+        if !Arc::ptr_eq(&sections, &declared.sections) {
+            return Ok(());
+        }
+        let selection = self.select(&sections, &listed);
+        declared.note_left_out(&selection);
+        let before = self.served.read().clone();
+        if !selection.names.iter().eq(before.keys()) {
+            self.serve_only(selection)?;
+            for gone in before.values().filter(|stream| stream.topic.is_shut_down()) {
+                self.launcher.sidecar_context.erase_derived(&gone.topic.name);
+            }
+        }
+        *self.listing_error.lock() = None;
+        Ok(())
+    }
+
+    fn list_topics(&self, sections: &Sections) -> Result<Vec<String>, LogError> {
+        if !self.are_managed() && !sections.keys().any(|name| is_pattern(name)) {
+            return Ok(Vec::new());
+        }
+        let mut topics = self.log.topics()?;
+        topics.sort();
+        Ok(topics)
+    }
+
+    fn select(&self, sections: &Sections, listed: &[String]) -> Selection {
+        // Served topics come first, and stay even if one broker's list lacks them.
+        let outage = self.config.timeouts.outage.0;
+        let mut topics = Vec::new();
+        for stream in self.all() {
+            let is_gone = matches!(
+                stream.topic.status().error,
+                Some((LogError::Missing(_), since)) if since.elapsed() > outage
+            );
+            if !is_gone {
+                topics.push(stream.topic.name.to_string());
+            }
+        }
+        topics.extend_from_slice(listed);
+        Selection::new(&self.config, sections, &topics, self.are_managed())
+    }
+
+    fn serve_only(&self, selection: Selection) -> Result<(), LogError> {
+        let Selection { names, sections, .. } = selection;
+        let planned = Config { streams: sections.clone().into(), ..(*self.config).clone() };
+        let mut plans = Plans::new();
+        for name in names {
+            plans.insert(name.clone(), StreamPlan::new(&planned, &name)?);
+        }
+        if self.are_managed() {
+            for (name, plan) in &plans {
+                self.put_configured_topic(plan, &planned.streams.of(name))?;
+            }
+        }
+        // One lock for all, so that no request finds a stream missing that is only started anew.
+        let switch_config = || self.config.streams.replace(sections);
+        self.launcher.serve_only(&mut self.served.write(), plans, switch_config);
+        Ok(())
+    }
+
+    /// Leaves alone what has been set over HTTP, unless the section has changed.
+    fn put_configured_topic(
+        &self,
+        plan: &StreamPlan,
+        section: &StreamConfig,
+    ) -> Result<(), LogError> {
+        let topic = &plan.definition.topic.name;
+        let before = self.config.streams.of(&plan.name);
+        let is_unchanged = self.get(&plan.name).is_some_and(|stream| *stream.topic.name == **topic)
+            && (before.partitions, before.retention) == (section.partitions, section.retention);
+        let count = self.log.describe(topic).ok().map(|state| state.partitions.count());
+        let sets_nothing = section.partitions.is_none() && section.retention.is_none();
+        if is_unchanged || (count.is_some() && sets_nothing) {
+            return Ok(());
+        }
+        // The count may have been raised over HTTP since it was configured.
+        let partitions = section.partitions.map(|configured| configured.max(count.unwrap_or(0)));
+        let retention = section.retention.map(|span| Some(span.0));
+        self.put_topic(topic, TopicSpec { partitions, retention })
+    }
+
     /// Creates or changes a stream. Blocks.
     pub fn put(&self, name: &str, spec: TopicSpec) -> Result<(), LogError> {
         StreamConfig::check_stream_name(name).map_err(LogError::Refused)?;
-        let _changing = self.changing.lock();
+        let declared = self.declared.lock();
         if let Some(stream) = self.get(name) {
             return self.put_topic(&stream.topic.name, spec);
         }
@@ -147,14 +241,21 @@ impl Streams {
                 "\"{name}\" is the topic of a stream with a standing filter; only config can serve it again"
             )));
         }
-        self.put_topic(topic, spec)?;
-        self.serve(name, topic)
+        self.put_topic(&topic, spec)?;
+        if let Some(section) = pattern_section(&declared.sections, name) {
+            let mut sections = Arc::unwrap_or_clone(self.config.streams.current());
+            sections.entry(name.to_owned()).or_insert_with(|| section.clone());
+            self.config.streams.replace(sections);
+        }
+        let plan = StreamPlan::new(&self.config, name)?;
+        self.launcher.serve(&mut self.served.write(), plan, &[]);
+        Ok(())
     }
 
     fn put_topic(&self, topic: &str, mut spec: TopicSpec) -> Result<(), LogError> {
         if self.log.describe(topic).is_err() {
             // A crash may have cut the deletion of an earlier topic short.
-            self.sidecar_context.erase(topic)?;
+            self.launcher.sidecar_context.erase(topic)?;
             spec.partitions.get_or_insert(DEFAULT_PARTITIONS.min(self.config.limits.partitions));
         }
         self.admin()?.put(topic, &spec)
@@ -172,14 +273,15 @@ impl Streams {
         stream: &Stream,
         authorize: impl FnOnce() -> Result<(), E>,
     ) -> Result<(), E> {
-        let _changing = self.changing.lock();
+        let _changing = self.declared.lock();
         authorize()?;
+        // A reload may have started the topic anew.
+        let current = self.get(&stream.name);
+        let stream = current.as_deref().unwrap_or(stream);
         self.admin()?.delete(&stream.topic.name)?;
-        self.served
-            .write()
-            .extract_if(.., |_, other| other.topic.name == stream.topic.name)
-            .for_each(|(_, gone)| gone.shut_down());
-        Ok(self.sidecar_context.erase(&stream.topic.name)?)
+        launcher::stop(&mut self.served.write(), |other| other.topic.name == stream.topic.name);
+        stream.topic.shut_down();
+        Ok(self.launcher.sidecar_context.erase(&stream.topic.name)?)
     }
 
     fn admin(&self) -> Result<&dyn Admin, LogError> {
@@ -187,134 +289,39 @@ impl Streams {
             .admin()
             .ok_or_else(|| LogError::Refused("weir does not manage Kafka's topics".to_owned()))
     }
+}
 
-    /// `sibling` follows the same topic for another stream.
-    fn start_sidecar(
-        &self,
-        name: &str,
-        reader: TopicReader,
-        scanner: Arc<RecordScanner>,
-        sibling: Option<&Sidecar>,
-    ) -> Result<Arc<Sidecar>, LogError> {
-        let declared = DeclaredSettings::of(&self.config, &reader.topic.name).map_err(refused)?;
-        let expressions = declared.indexes.iter().filter_map(|index| index.transformer.as_ref());
-        for (expression, transformer) in expressions
-            .filter_map(|expression| Some((expression, self.sidecar_context.transformer.as_ref()?)))
+impl Declared {
+    fn note_left_out(&mut self, selection: &Selection) {
+        if selection.left_out > self.left_out {
+            tracing::warn!(
+                topics = selection.left_out,
+                "topics match a pattern, but are not served; raise limits.streams"
+            );
+        }
+        self.left_out = selection.left_out;
+    }
+}
+
+async fn follow_patterns(streams: Weak<Streams>) {
+    let mut is_failing = false;
+    loop {
+        tokio::time::sleep(LISTING_INTERVAL).await;
+        let Some(streams) = streams.upgrade() else { return };
+        let outcome = log::blocking(move || streams.match_patterns()).await;
+        if let Err(error) = &outcome
+            && !is_failing
         {
-            let wrong = |error| {
-                LogError::Refused(format!("streams.{name}.indexes: \"{expression}\": {error}"))
-            };
-            transformer.check(expression).map_err(wrong)?;
+            tracing::warn!(%error, "cannot look for new topics; weir keeps trying");
         }
-        let spec = SidecarSpec { stream: name, reader, scanner, declared };
-        Ok(Sidecar::start(self.sidecar_context.clone(), spec, sibling))
+        is_failing = outcome.is_err();
     }
-
-    fn serve(&self, name: &str, topic_name: &str) -> Result<(), LogError> {
-        let filter = standing::filter(&self.config, name).map_err(refused)?;
-        let pinned_types = pinned_types(&self.config, name).map_err(refused)?;
-        let mut siblings = self.all();
-        siblings.retain(|other| *other.topic.name == *topic_name);
-        let topic = match siblings.first() {
-            Some(sibling) => sibling.topic.clone(),
-            None => {
-                Topic::start(topic_name, self.config.clone(), self.log.clone(), self.cache.clone())
-            }
-        };
-        let state_key = declared_state_key(&self.config, name)
-            .map_err(|problem| LogError::Refused(format!("streams.{name}.{problem}")))?;
-        // Streams that serve one topic with one standing filter share a sidecar. But a stream's
-        // state must cover its own archive, and a sidecar reads only its first stream's.
-        let mut twin = siblings.iter().find(|other| other.sidecar.scanner.filter == filter);
-        if state_key.is_some() {
-            twin = None;
-        }
-        let scanner = match twin {
-            Some(twin) => twin.sidecar.scanner.clone(),
-            None => Arc::new(RecordScanner::new(name, filter)),
-        };
-        let archive = match &self.archives {
-            Some(archives) if self.config.is_archived(name) => {
-                Some(archives.start(name, topic.clone(), scanner.clone()))
-            }
-            _ => None,
-        };
-        let reader = TopicReader { topic: topic.clone(), archive };
-        let sidecar = match twin {
-            Some(twin) => twin.sidecar.clone(),
-            None => {
-                let sibling = siblings.first().map(|sibling| &*sibling.sidecar);
-                self.start_sidecar(name, reader.clone(), scanner, sibling)?
-            }
-        };
-        let stream = Stream {
-            name: name.to_owned(),
-            feed: Feed::start(self.feed_context.clone(), name, reader.clone(), sidecar.clone()),
-            known_paths: KnownPaths::of(&self.config, name),
-            topic,
-            reader,
-            sidecar,
-            pinned_types,
-            config: self.config.clone(),
-            log: self.log.clone(),
-            round_robin: AtomicU32::new(0),
-        };
-        self.served.write().insert(name.to_owned(), Arc::new(stream));
-        Ok(())
-    }
-}
-
-impl Stream {
-    fn shut_down(&self) {
-        self.topic.shut_down();
-        self.sidecar.shut_down();
-        if let Some(archive) = &self.reader.archive {
-            archive.shut_down();
-        }
-    }
-
-    /// Whether its operator hides records from it.
-    pub fn has_configured_filter(&self) -> bool {
-        let filters =
-            self.config.streams.get(&self.name).and_then(|stream| stream.filters.as_ref());
-        filters.is_some_and(|filters| !filters.is_empty())
-    }
-
-    /// Until `articles` has an event, its columns are those of the article schema.
-    pub fn expected_schema<'a>(&self, found: &'a Schema) -> &'a Schema {
-        match &self.known_paths {
-            Some(known) if *found == Schema::default() => known.schema,
-            _ => found,
-        }
-    }
-
-    /// Catches a mistyped path or a compared object, which would silently select nothing.
-    pub async fn check_paths(&self, fields: &[Path], filter: &Filter) -> Result<(), PathProblem> {
-        match &self.known_paths {
-            Some(known) => known.check(&self.topic, &self.sidecar, fields, filter).await,
-            None => Ok(()),
-        }
-    }
-}
-
-fn pinned_types(config: &Config, stream: &str) -> Result<Vec<PinnedType>, ConfigError> {
-    let columns = config.streams.get(stream).into_iter().flat_map(|stream| &stream.columns);
-    let parse = |(path, kind): (&String, &String)| {
-        PinnedType::parse(path, kind).map_err(|problem| {
-            ConfigError::new(format!("streams.{stream}.columns.{path}"), problem)
-        })
-    };
-    columns.map(parse).collect()
-}
-
-fn refused(error: ConfigError) -> LogError {
-    LogError::Refused(error.to_string())
 }
 
 async fn tidy(streams: Weak<Streams>) {
     while let Some(streams) = streams.upgrade() {
-        streams.cache.drop_expired();
-        for pool in streams.sidecar_context.pools() {
+        streams.launcher.cache.drop_expired();
+        for pool in streams.launcher.sidecar_context.pools() {
             pool.clone().tidy().await;
         }
         drop(streams);

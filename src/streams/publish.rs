@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 
-use super::Stream;
+use super::stream::Stream;
 use crate::config::Size;
 use crate::event::time::{self, TimeError};
 use crate::event::{Event, Path, SplitError, Splitter};

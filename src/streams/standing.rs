@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use crate::articles::{self, StreamProfile};
-use crate::config::{Config, ConfigError, StreamConfig};
+use crate::config::{Config, ConfigError};
 use crate::event::{Clause, RecordFilter};
 
 pub fn filter(config: &Config, stream: &str) -> Result<RecordFilter, ConfigError> {
     let wrong = |problem: String| ConfigError::new(format!("streams.{stream}.filters"), problem);
-    let given = config.streams.get(stream).and_then(StreamConfig::filters_json);
+    let given = config.streams.of(stream).filters_json();
     let default = StreamProfile::of_stream(stream).map(|profile| (profile.default_filter)());
     let filters = given.or(default).unwrap_or(Value::Array(Vec::new()));
     let clauses = Clause::parse_list(&filters).map_err(wrong)?;
@@ -29,7 +29,7 @@ fn check_public_name(config: &Config, stream: &str, field: &str) -> Result<(), S
         Some(public) => format!("\"{field}\" is called \"{public}\" in Wikimedia's articles"),
         None => format!("\"{field}\" is private in Wikimedia's articles, and no event has it"),
     };
-    if StreamProfile::of_topic(config, config.topic_of(stream)).is_some() {
+    if StreamProfile::of_topic(config, &config.topic_of(stream)).is_some() {
         return Err(problem);
     }
     // Other topics may well have a field of that name.

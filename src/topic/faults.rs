@@ -42,9 +42,10 @@ enum Probe {
 impl Faults {
     pub fn new(topic: Arc<str>, log: Arc<dyn Log>, config: &Config) -> Self {
         let mut skipped = ByPartition::<OffsetSet>::new();
-        let streams = config.streams.iter().filter(|(name, _)| *config.topic_of(name) == *topic);
+        let streams = config.streams.of_topic(&topic);
         let configured = streams
-            .flat_map(|(_, stream)| &stream.skip)
+            .values()
+            .flat_map(|stream| &stream.skip)
             .map(|skip| (Partition(skip.partition), Offset(skip.from)..Offset(skip.to)));
         for (partition, range) in configured.chain(log.lost_offsets(&topic)) {
             let offsets = skipped.entry(partition).or_default();

@@ -106,7 +106,7 @@ impl Topic {
         topic
     }
 
-    /// For a topic that weir has deleted. Every reader gets [`LogError::Missing`].
+    /// For a topic that weir has deleted, or no longer serves. Every reader gets [`LogError::Missing`].
     pub fn shut_down(&self) {
         self.stop.cancel();
         let error = Some((self.missing(), Instant::now()));
@@ -270,7 +270,8 @@ impl Topic {
     }
 
     fn quiet_interval(&self) -> Duration {
-        (QUIET_INTERVAL_PER_STREAM * self.config.streams.len() as u32).min(MAX_QUIET_INTERVAL)
+        (QUIET_INTERVAL_PER_STREAM * self.config.streams.current().len() as u32)
+            .min(MAX_QUIET_INTERVAL)
     }
 
     /// Gives up after a random time, so that the topics' lookups do not all come at once.

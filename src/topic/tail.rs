@@ -125,6 +125,12 @@ impl Tail {
         listener
     }
 
+    /// Closes the listener, while the tail goes on for others.
+    pub fn stop_listening(&self, listener: Arc<dyn TailListener>) {
+        self.state.lock().listeners.retain(|other| !Arc::ptr_eq(other, &listener));
+        listener.on_close(&Closed::Superseded);
+    }
+
     pub(super) fn set_known_ends(&self, ends: Cut) {
         self.state.lock().known_ends = ends;
     }

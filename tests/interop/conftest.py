@@ -32,9 +32,10 @@ def start_weir(tmp_path):
     """`start_weir("serve", "--data-dir", ..., WEIR_HEARTBEAT="1s")` runs until the test ends."""
     started = []
 
-    def start(*arguments, launcher=(), **variables):
+    def start(*arguments, launcher=(), authority=None, **variables):
         log = tmp_path / f"weir-{len(started)}.log"
-        started.append(Weir(log, [str(argument) for argument in arguments], variables, launcher))
+        arguments = [str(argument) for argument in arguments]
+        started.append(Weir(log, arguments, variables, launcher, authority))
         return started[-1]
 
     yield start

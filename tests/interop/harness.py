@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -126,9 +127,12 @@ class Weir:
         arguments: Sequence[str],
         variables: Mapping[str, str],
         launcher: Sequence[str] = (),
+        authority: Path | None = None,
     ) -> None:
+        """For a weir with TLS, `authority` is the certificate to trust."""
+        self._tls = ssl.create_default_context(cafile=authority) if authority else None
         self.address = f"127.0.0.1:{free_port()}"
-        self.url = f"http://{self.address}"
+        self.url = f"{'https' if authority else 'http'}://{self.address}"
         self.log = log
         self._command = [*launcher, os.environ["WEIR"], *arguments, "--listen", self.address]
         ours = ("WEIR_", "AWS_", "SSL_CERT_")
@@ -158,7 +162,7 @@ class Weir:
         """A body that is not bytes is sent as JSON. A status of 400 or more raises `HTTPError`."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, dict(headers or {}), method=method)
-        with urllib.request.urlopen(request, timeout=PATIENCE) as response:
+        with urllib.request.urlopen(request, timeout=PATIENCE, context=self._tls) as response:
             return bytes(response.read())
 
     def answer(self, method: str, path: str, body: Any = None) -> tuple[int, str]:

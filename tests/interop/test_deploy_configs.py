@@ -44,11 +44,16 @@ def test_the_reference_config_runs_as_it_stands(start_weir, tmp_path):
 
 # A registry takes a token, or else a username and password.
 @pytest.mark.parametrize("left_out", ["token", "username|password"])
-def test_the_reference_config_loads_with_all_its_examples(start_weir, tmp_path, left_out):
+def test_the_reference_config_loads_with_all_its_examples(start_weir, tmp_path, certificates, left_out):
     (tmp_path / "partner").write_text(KEY)
     text = replaced(
         re.sub(rf"(?m)^({left_out}) = .*", "", REFERENCE_WITH_EXAMPLES),
-        {"/run/secrets": tmp_path, "127.0.0.1:9090": f"127.0.0.1:{free_port()}"},
+        {
+            "/run/secrets": tmp_path,
+            "127.0.0.1:9090": f"127.0.0.1:{free_port()}",
+            "/etc/weir/tls/fullchain.pem": certificates / "broker.crt",
+            "/etc/weir/tls/key.pem": certificates / "broker.key",
+        },
     )
     # weir starts without the services that it depends on, so a socket that never answers will do.
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -56,7 +61,11 @@ def test_the_reference_config_loads_with_all_its_examples(start_weir, tmp_path, 
         config = tmp_path / "weir.toml"
         config.write_text(re.sub(r"[\w-]+\.example\.com(:\d+)?", address, text))
         arguments = ("serve", "--config", config, "--data-dir", tmp_path / "data")
-        weir = start_weir(*arguments, WEIR_KAFKA_PROPERTIES_SASL_PASSWORD="unused")
+        weir = start_weir(
+            *arguments,
+            authority=certificates / "authority.crt",
+            WEIR_KAFKA_PROPERTIES_SASL_PASSWORD="unused",
+        )
         access = json.loads(weir.call("GET", "/api/access", headers=bearer(KEY)))
         weir.kill()
     assert access["identity"] == "partner"
@@ -211,3 +220,15 @@ def test_weir_runs_as_in_kubernetes(manifests, start_container):
     assert status_of(weir, *read, bearer(f"{KEY}-reader")) == 200
     weir.process.terminate()
     assert weir.process.wait(PATIENCE) == 0
+
+
+def test_the_systemd_units_commands_start_and_reload_weir(start_weir, tmp_path):
+    unit = dict(re.findall(r"(?m)^(\w+)=(.*)", (DEPLOY / "weir.service").read_text()))
+    moved = replaced(unit["Environment"], {"/etc/weir": tmp_path, "/var/lib": tmp_path})
+    (tmp_path / "weir.toml").write_text("")
+    variables = dict(pair.split("=") for pair in moved.split())
+    weir = start_weir(*unit["ExecStart"].split()[1:], **variables)
+    (tmp_path / "weir.toml").write_text("streams.added = {}")
+    command = replaced(unit["ExecReload"], {"$MAINPID": weir.process.pid})
+    subprocess.run(command, shell=True, check=True)
+    eventually("the stream is served", lambda: weir.call("GET", "/v2/added?limit=0&control"))

@@ -69,6 +69,13 @@ on_both_logs!(
     caught_up_clients_get_the_same_frames_as_one_alone
 );
 
+on_other_transports!(
+    caught_up_clients_get_the_same_frames_as_one_alone(Backend::Embedded),
+    caught_up_clients_end_cleanly_at_shutdown_and_get_nothing_twice(),
+    #[cfg(feature = "sql")]
+    a_query_takes_the_place_of_one_whose_client_has_stalled(),
+);
+
 #[tokio::test]
 async fn caught_up_clients_end_cleanly_at_shutdown_and_get_nothing_twice() {
     let mut world = World::new(Backend::Embedded, 1).await;

@@ -117,6 +117,8 @@ fn unpack(file: &[u8]) -> (Vec<String>, Vec<Value>) {
     (names, text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
 }
 
+on_other_transports!(ten_ranges_from_two_replicas_have_the_stated_md5(Backend::Embedded),);
+
 async fn ten_ranges_from_two_replicas_have_the_stated_md5(backend: Backend) {
     let (mut first, topic) = filled(backend).await;
     let metadata = first.weir.call("POST", SNAPSHOT).open().await.json().await;

@@ -12,6 +12,13 @@ on_both_logs!(
     a_filter_that_matches_nothing_never_falls_off_the_ring,
 );
 
+on_other_transports!(
+    shutdown_keeps_its_deadline_and_ends_on_a_frame_boundary(Backend::Embedded),
+    stalled_clients_are_cut_when_replay_needs_their_memory(),
+    a_client_that_never_reads_is_cut_at_the_write_timeout(),
+    over_the_connection_cap_a_browser_is_told_to_retry_and_others_get_503(),
+);
+
 async fn shutdown_keeps_its_deadline_and_ends_on_a_frame_boundary(backend: Backend) {
     let mut world = World::with(backend, 2, &[("WEIR_TIMEOUTS_SHUTDOWN", "2s")]).await;
     world.publish("partition=1", numbered(0..400, 100_000)).await;

@@ -271,3 +271,86 @@ async fn indexes_keep_all_digits_and_work_together() {
     let sql = "SELECT s FROM events WHERE s = 'abc'";
     assert_eq!(world.weir.rows_and_planned(sql, true).await, (json!([{"s": "abc"}]), 2));
 }
+
+const ODD: [&str; 3] = [
+    r#"{"id":1,"n":5,"total":9,"dt":"2023-07-29T10:00:00+05:00","day":"2023-07-29","mt":"n/a","odd":"n/a","vs":[9,100,"12"],"tags":["x","y"],"flag":true,"before":null,"after":{"id":1767322800000000001}}"#,
+    r#"{"id":2,"n":20,"total":100,"dt":"2023-07-29T07:00:00Z","day":"2023-07-30","mt":"2024-01-01T00:00:00Z","odd":200,"vs":[1],"tags":"abc","flag":"true","before":null,"after":{"id":1767322800000000003}}"#,
+    r#"{"id":3,"n":300,"total":"12","dt":"2023-07-29T07:00:00.5Z","day":"2023-07-29","mt":"2022-01-01T00:00:00Z","odd":3,"flag":false}"#,
+];
+
+#[tokio::test]
+async fn any_and_all_compare_the_outer_row_with_the_subquerys() {
+    let world = world_of(&ODD).await;
+    let mut cases = Vec::new();
+    for (condition, ids) in [
+        ("n = ANY (SELECT n FROM events WHERE id = 2)", "[[2]]"),
+        ("n <> ALL (SELECT n FROM events WHERE id = 2)", "[[1],[3]]"),
+        ("n >= ALL (SELECT n FROM events)", "[[3]]"),
+        ("n > ANY (SELECT n FROM events)", "[[2],[3]]"),
+        ("n > ALL (SELECT nullif(n, 300) FROM events)", "[]"),
+        ("n >= ALL (SELECT n FROM events b WHERE b.day = events.day)", "[[2],[3]]"),
+        ("total >= ALL (SELECT total FROM events)", "[[2]]"),
+        ("dt > ANY (SELECT dt FROM events WHERE id = 2)", "[[3]]"),
+        ("50 < ANY(vs)", "[[1]]"),
+        ("(dt, id) > ('2023-07-29T07:00:00Z', 2)", "[[3]]"),
+        ("(dt, id) = ('2023-07-29T05:00:00Z', 1)", "[[1]]"),
+        ("mt > dt", "[[2]]"),
+        ("mt >= '2023'", "[[2]]"),
+        ("odd > total", "[[2]]"),
+        ("n = (SELECT max(n) FROM events b WHERE b.day = events.day)", "[[2],[3]]"),
+    ] {
+        cases.push((format!("SELECT id FROM events WHERE {condition} ORDER BY id"), ids));
+    }
+    let cases: Vec<_> = cases.iter().map(|(sql, ids)| (sql.as_str(), *ids)).collect();
+    check_rows(&world.weir, &cases).await;
+}
+
+#[tokio::test]
+async fn values_keep_their_meaning_through_unions_arrays_and_choices() {
+    let world = world_of(&ODD).await;
+    let nested = (0..20).fold("dt".to_owned(), |inner, _| format!("greatest({inner}, dt)"));
+    check_rows(
+        &world.weir,
+        &[
+            ("SELECT max(v) FROM (SELECT total v FROM events UNION ALL SELECT n FROM events)", "[[300]]"),
+            ("SELECT max(v) FROM (SELECT dt v FROM events UNION ALL SELECT NULL)", r#"[["2023-07-29T07:00:00.5Z"]]"#),
+            ("SELECT max(total) FROM (SELECT day, total FROM events UNION ALL BY NAME SELECT total, day FROM events)", "[[100]]"),
+            ("SELECT max(CASE WHEN id < 3 THEN total ELSE length(day) END) FROM events", r#"[["100"]]"#),
+            ("SELECT max(n) FROM (SELECT * REPLACE (total AS n) FROM events)", "[[100]]"),
+            ("SELECT max(v) FROM (SELECT unnest(array_distinct(vs)) v FROM events)", "[[100]]"),
+            ("SELECT array_max(array_agg(total)) FROM events", "[[100]]"),
+            ("SELECT DISTINCT ON (dt) id FROM events ORDER BY dt", "[[1],[2],[3]]"),
+            ("SELECT DISTINCT ON (day) day, id FROM events ORDER BY day, id DESC", r#"[["2023-07-29",3],["2023-07-30",2]]"#),
+            ("SELECT array_agg(DISTINCT total ORDER BY total) FROM events", r#"[[["9","12","100"]]]"#),
+            ("SELECT string_agg(DISTINCT day, ' ' ORDER BY day DESC) FROM events", r#"[["2023-07-30 2023-07-29"]]"#),
+            ("SELECT count(DISTINCT coalesce(after.id, before.id)), max(greatest(after.id, before.id)) FROM events", "[[2,1767322800000000003]]"),
+            ("SELECT length(tags) FROM events", "[[2],[3],[null]]"),
+            ("SELECT count(*) FILTER (WHERE flag), bool_and(flag) FROM events", "[[2,false]]"),
+            ("SELECT INTERVAL '1 hour' + DATE '2023-07-29' = TIMESTAMP '2023-07-29 01:00:00'", "[[true]]"),
+            ("SELECT to_unixtime('1970-01-01 01:00:00Z', 'yyyy-MM-dd HH:mm:ssXXX')", "[[3600]]"),
+            (&format!("SELECT {nested} FROM events WHERE id = 2"), r#"[["2023-07-29T07:00:00Z"]]"#),
+        ],
+    )
+    .await;
+    check_refusals(
+        &world.weir,
+        &[
+            ("SELECT (after ->> 'id') + 0 FROM events", &["rounded", "CAST(x AS BIGINT)"]),
+            ("SELECT to_timestamp('2023-07-29 10', 'yyyy-MM-dd HH')", &["no minutes"]),
+            ("SELECT to_timestamp('2023-07-29 10:30', 'yyyy-MM-dd hh:mm')", &["write HH"]),
+        ],
+    )
+    .await;
+    let sql = "SELECT id FROM events WHERE mt ILIKE :text ORDER BY id LIMIT :count OFFSET :skip";
+    let request = json!({"sql": sql, "params": {"text": "%t%", "count": 1, "skip": 1}});
+    assert_eq!(world.weir.answer(request).await.0, json!([{"id": 3}]));
+}
+
+#[tokio::test]
+async fn a_decimal_compares_exactly_with_a_quoted_constant_and_after_abs() {
+    let pins = "columns = { d = 'decimal(12,4)', w = 'decimal(38,21)' }";
+    let world = World::configured(Backend::Embedded, 1, pins).await;
+    world.publish("", r#"{"d":0.0001,"w":12345678901.000000000000000000001}"#).await;
+    let sql = "SELECT d > '0.00005', abs(w) = 12345678901.000000000000000000001 FROM events";
+    check_rows(&world.weir, &[(sql, "[[true,true]]")]).await;
+}

@@ -265,3 +265,22 @@ async fn groups_may_be_nested_or_a_list_with_spaces() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_reload_applies_new_grants_to_the_tokens_of_open_streams() {
+    let signer = Signer::new("one");
+    let (world, _) = with_issuer(json!([signer.jwk()])).await;
+    let open = async |subject| {
+        world.ndjson(json!({})).key(&signer.token(json!({"sub": subject}))).open().await
+    };
+    let (mut kept, mut barred) = (open("kept").await, open("barred").await);
+    let config = std::fs::read_to_string(world.dir.path().join("weir.toml")).unwrap();
+    let log = world.reload(&format!("{config}\n[auth.jwt.subjects.barred]\nstreams = []")).await;
+    assert!(log.contains("responses_ended=1"), "{log}");
+    barred.rest().await;
+
+    let log = world.reload(&config.replace("issuer = \"", "issuer = \"other-")).await;
+    assert!(log.contains("responses_ended=1"), "{log}");
+    kept.rest().await;
+    assert!(kept.was_aborted && barred.was_aborted);
+}

@@ -14,6 +14,17 @@ on_both_logs!(
     a_position_replaces_the_heartbeat_when_filtered_records_pass,
 );
 
+on_other_transports!(
+    sse_and_ndjson_frames_are_exact(Backend::Embedded),
+    a_large_article_with_line_separators_stays_one_line(Backend::Embedded),
+    records_that_are_no_events_are_skipped_and_counted(Backend::Embedded),
+    control_events_tell_position_and_end(Backend::Embedded),
+    a_position_replaces_the_heartbeat_when_filtered_records_pass(Backend::Embedded),
+    heartbeats_are_a_bare_comment_and_a_space(),
+    compression_is_flushed_for_each_event_and_only_on_request(),
+    metrics_count_what_was_sent(),
+);
+
 const STORED: &str = "{\n  \"z\": 1.50, \"event\": {\"offset\": \"old\", \"type\": \"update\"},\r\n  \"at\": \"2026-01-02T03:04:05.678Z\", \"big\": 1e400}";
 const SENT: &str = r#"{"z":1.50,"event":{"type":"update","partition":1,"offset":0,"date_published":"2026-01-02T03:04:05.678Z"},"at":"2026-01-02T03:04:05.678Z","big":1e400}"#;
 

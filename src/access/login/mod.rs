@@ -6,6 +6,7 @@ mod token;
 
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 
 use self::revocations::Revocations;
 use self::throttle::Throttle;
@@ -35,9 +36,12 @@ pub struct IssuedTokens {
 }
 
 impl Logins {
-    pub(super) fn open(data_dir: &Path, keys: &[Key]) -> Result<Self, ConfigError> {
-        let revocations = Revocations::load(data_dir, keys.iter().map(|key| key.name.as_str()))?;
-        Ok(Self { revocations, throttle: Throttle::default() })
+    pub(super) fn new(data_dir: &Path) -> Self {
+        Self { revocations: Revocations::new(data_dir), throttle: Throttle::default() }
+    }
+
+    pub(super) fn load_revocations(&self, keys: &[Arc<Key>]) -> Result<(), ConfigError> {
+        keys.iter().try_for_each(|key| self.revocations.load(&key.name))
     }
 }
 
@@ -95,7 +99,11 @@ impl Access {
         Ok(self.check_token(token, TokenUse::Access)?.0.caller())
     }
 
-    fn check_token(&self, token: &str, wanted: TokenUse) -> Result<(&Key, Claims), AccessError> {
+    fn check_token(
+        &self,
+        token: &str,
+        wanted: TokenUse,
+    ) -> Result<(&Arc<Key>, Claims), AccessError> {
         let (key, claims) = self.verify(token).ok_or_else(|| {
             AccessError::token("is not valid, or its key's secret has changed; log in again")
         })?;
@@ -113,7 +121,7 @@ impl Access {
         Ok((key, claims))
     }
 
-    fn verify(&self, token: &str) -> Option<(&Key, Claims)> {
+    fn verify(&self, token: &str) -> Option<(&Arc<Key>, Claims)> {
         let find = |name: &str| self.keys.iter().find(|key| key.name == name);
         let claims = token::verify(token.trim(), |name| find(name).map(|key| key.secret.as_str()))?;
         Some((find(&claims.sub)?, claims))

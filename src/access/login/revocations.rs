@@ -32,29 +32,31 @@ struct Revoked {
 }
 
 impl Revocations {
-    /// Fails if a file is unreadable, since ignoring it would make its revoked tokens valid again.
-    pub fn load<'a>(
-        data_dir: &Path,
-        keys: impl Iterator<Item = &'a str>,
-    ) -> Result<Self, ConfigError> {
+    pub fn new(data_dir: &Path) -> Self {
         let folder = data_dir.join("revocations");
-        let mut by_key = HashMap::new();
-        for key in keys {
-            let path = file_path(&folder, key);
-            match read(&path) {
-                Ok(revoked) => {
-                    by_key.insert(key.to_owned(), Arc::new(revoked));
-                }
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
-                Err(error) => {
-                    let problem =
-                        format!("{error}; restore it, or change the key's secret and delete it");
-                    return Err(ConfigError::new(path.display(), problem));
-                }
+        Self { folder, by_key: Mutex::default(), writing: Mutex::default() }
+    }
+
+    /// Fails if the file is unreadable, since ignoring it would make its revoked tokens valid again.
+    pub fn load(&self, key: &str) -> Result<(), ConfigError> {
+        let _writing = self.writing.lock();
+        let path = file_path(&self.folder, key);
+        match read(&path) {
+            Ok(revoked) => {
+                self.by_key.lock().insert(key.to_owned(), Arc::new(revoked));
+                Ok(())
+            }
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(())
+            }
+            Err(error) => {
+                let problem =
+                    format!("{error}; restore it, or change the key's secret and delete it");
+                Err(ConfigError::new(path.display(), problem))
             }
         }
-        Ok(Self { folder, by_key: Mutex::new(by_key), writing: Mutex::default() })
     }
 
     pub fn contains(&self, key: &str, session: Session) -> bool {

@@ -27,7 +27,7 @@ impl Subscription {
         match ending {
             Ending::Complete => true,
             Ending::Gap(_) => false,
-            Ending::Failed(_) | Ending::Shutdown => self.has_control,
+            Ending::Failed(_) | Ending::Shutdown | Ending::Reload => self.has_control,
         }
     }
 
@@ -121,6 +121,7 @@ impl Subscription {
             }
             Ending::Failed(error) => Some(error.to_string()),
             Ending::Shutdown => Some("weir is shutting down".to_owned()),
+            Ending::Reload => Some("the key, its grant or the stream has changed".to_owned()),
         };
         if let Some(cause) = cause
             && self.is_sse()

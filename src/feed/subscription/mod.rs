@@ -97,6 +97,8 @@ pub enum Ending {
     Gap(Vec<Gap>),
     Failed(LogError),
     Shutdown,
+    /// A reload has taken away the caller's access, or the stream.
+    Reload,
 }
 
 /// What a subscription with nothing to send was woken by.
@@ -149,9 +151,9 @@ impl Subscription {
         }
     }
 
-    /// The last frames before a shutdown.
-    pub fn shut_down(&mut self) -> Output {
-        self.finish(Chunk::default(), Ending::Shutdown)
+    /// The last frames of a response that the server ends.
+    pub fn end(&mut self, ending: Ending) -> Output {
+        self.finish(Chunk::default(), ending)
     }
 
     /// The client has stopped reading `chunk`. Frees all else, and lets the budget disconnect the

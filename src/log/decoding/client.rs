@@ -102,10 +102,22 @@ impl RegistryClient {
         Ok(Some(RegisteredSchema { kind, text: answer.schema, references }))
     }
 
+    pub fn check(&self) -> anyhow::Result<()> {
+        match self.get_unused_id()? {
+            Reply::Found(_) | Reply::NotFound(Some(SCHEMA_NOT_FOUND)) => Ok(()),
+            Reply::Forbidden => bail!("it answered 403 Forbidden"),
+            Reply::NotFound(_) => bail!("it answered 404 Not Found, and not as a registry would"),
+        }
+    }
+
     /// A registry without the route for GUIDs answers 404 in any form, and so does a wrong URL.
     fn is_a_registry(&self) -> anyhow::Result<bool> {
-        let reply = self.get(&["schemas", "ids", &i32::MAX.to_string()], None)?;
+        let reply = self.get_unused_id()?;
         Ok(matches!(reply, Reply::Found(_) | Reply::NotFound(Some(SCHEMA_NOT_FOUND))))
+    }
+
+    fn get_unused_id(&self) -> anyhow::Result<Reply> {
+        self.get(&["schemas", "ids", &i32::MAX.to_string()], None)
     }
 
     fn get_by_id(&self, topic: &str, id: SchemaId) -> anyhow::Result<Reply> {

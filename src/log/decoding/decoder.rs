@@ -59,6 +59,10 @@ impl RecordDecoder {
         }
     }
 
+    pub(super) fn set_key_format(&mut self, format: KeyFormat) {
+        self.key.format = format;
+    }
+
     /// The record with its value as JSON, or else with the reason in `undecoded`.
     pub fn decode<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, SchemaUnavailable> {
         self.key.decode(&record, self.registry.as_deref(), &self.topic)?;

@@ -10,7 +10,7 @@ use crate::event::{Event, Path};
 use crate::log::Record;
 
 pub struct KeyDecoder {
-    format: KeyFormat,
+    pub format: KeyFormat,
     bounds: Bounds,
     json: Vec<u8>,
     has_json: bool,

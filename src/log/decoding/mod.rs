@@ -49,6 +49,7 @@ pub struct DecodingLog {
 struct DecodingReader {
     reader: Box<dyn Reader>,
     decoder: RecordDecoder,
+    config: Arc<Config>,
     /// How long to wait for a schema before giving up. `None` in the live reader, which never does.
     timeout: Option<Duration>,
     /// The schema that could not be fetched, and since when. It outlasts a new assignment, so that
@@ -81,6 +82,11 @@ impl DecodingLog {
     }
 }
 
+/// Fails unless the registry answers, and takes the credentials. Blocks.
+pub fn check_registry(config: &Config) -> anyhow::Result<()> {
+    client::RegistryClient::new(&config.schema_registry, config.timeouts.lookup.0)?.check()
+}
+
 impl DecodingReader {
     /// Whether the next record's schema is still missing. Fails once that has lasted too long.
     fn is_waiting(&mut self) -> Result<bool, LogError> {
@@ -111,6 +117,8 @@ impl Reader for DecodingReader {
         if from != self.reader.position() {
             self.is_blocked = false;
         }
+        // A pooled reader outlasts a reload.
+        self.decoder.set_key_format(self.config.key_format_of(&self.decoder.topic));
         self.reader.assign(from)
     }
 
@@ -177,6 +185,10 @@ impl ArchiveDecoder for ArchivedRecords {
 }
 
 impl Log for DecodingLog {
+    fn topics(&self) -> Result<Vec<String>, LogError> {
+        self.log.topics()
+    }
+
     fn reader(&self, topic: &str, purpose: Purpose) -> Result<Box<dyn Reader>, LogError> {
         let reader = self.log.reader(topic, purpose)?;
         if self.config.is_metadata_topic(topic) {
@@ -186,6 +198,7 @@ impl Log for DecodingLog {
         Ok(Box::new(DecodingReader {
             reader,
             decoder: self.decoder(topic),
+            config: self.config.clone(),
             timeout,
             awaited: None,
             is_blocked: false,

@@ -89,6 +89,10 @@ fn keep_up(log: &Weak<EmbeddedLog>) {
 }
 
 impl Log for EmbeddedLog {
+    fn topics(&self) -> Result<Vec<String>, LogError> {
+        Ok(self.topics.read().keys().cloned().collect())
+    }
+
     fn describe(&self, topic: &str) -> Result<TopicSnapshot, LogError> {
         Ok(self.topic(topic)?.describe())
     }
@@ -132,10 +136,6 @@ impl Log for EmbeddedLog {
 }
 
 impl Admin for EmbeddedLog {
-    fn topics(&self) -> Vec<String> {
-        self.topics.read().keys().cloned().collect()
-    }
-
     fn put(&self, name: &str, spec: &TopicSpec) -> Result<(), LogError> {
         let _catalog = self.catalog.lock();
         let existing = self.topic(name).ok();

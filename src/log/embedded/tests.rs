@@ -162,7 +162,7 @@ fn repair_does_not_bring_back_what_was_deleted() {
     open(&dir).unwrap().delete("t").unwrap();
     edit_journal(&dir, |bytes| bytes.truncate(batches[4].end));
     repair(dir.path()).unwrap();
-    assert!(open(&dir).unwrap().topics().is_empty());
+    assert!(open(&dir).unwrap().topics().unwrap().is_empty());
 }
 
 #[test]

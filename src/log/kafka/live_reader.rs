@@ -21,7 +21,8 @@ const QUIET_AFTER: Duration = METADATA_REFRESH.saturating_mul(2);
 
 pub struct LiveReaders {
     settings: Settings,
-    shared: Option<Arc<SharedConsumer>>,
+    shared: Arc<SharedConsumer>,
+    streams_at_start: usize,
     /// Only a topic's first reader starts on the shared consumer. A later one follows a change or a
     /// fault, which the shared consumer may not know of yet.
     topics_read: Mutex<HashSet<String>>,
@@ -44,19 +45,21 @@ enum Source {
 
 impl LiveReaders {
     pub fn new(settings: Settings, streams: usize) -> Self {
-        let shared = (streams > MAX_UNSHARED_STREAMS).then(|| SharedConsumer::new(&settings));
-        Self { settings, shared, topics_read: Mutex::default() }
+        let shared = SharedConsumer::new(&settings);
+        Self { settings, shared, streams_at_start: streams, topics_read: Mutex::default() }
     }
 
     pub fn open(&self, topic: &str) -> Result<Box<dyn Reader>, LogError> {
         let settings = self.settings.clone();
-        let Some(shared) = self.shared.clone() else {
-            return Ok(Box::new(KafkaReader::new(settings, topic, Purpose::Live)?));
-        };
         let starts_shared = self.topics_read.lock().insert(topic.to_owned());
+        // Patterns and reloads add streams.
+        let streams = self.streams_at_start.max(self.topics_read.lock().len());
+        if streams <= MAX_UNSHARED_STREAMS {
+            return Ok(Box::new(KafkaReader::new(settings, topic, Purpose::Live)?));
+        }
         Ok(Box::new(LiveReader {
             settings,
-            shared,
+            shared: self.shared.clone(),
             topic: topic.to_owned(),
             id: TopicId::UNKNOWN,
             position: Cut::new(),

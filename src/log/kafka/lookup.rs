@@ -44,12 +44,25 @@ impl Lookups {
         Ok(Self { settings, client, timeout, brokers: Mutex::default(), silent: Arc::default() })
     }
 
+    pub fn topics(&self) -> Result<Vec<String>, LogError> {
+        self.check_token()?;
+        let metadata = self.client.fetch_metadata(None, self.timeout);
+        let metadata =
+            metadata.map_err(|error| self.no_answer("with its list of topics", cause(error)))?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
+    /// Without a token, a lookup could only time out.
+    fn check_token(&self) -> Result<(), LogError> {
+        match self.settings.tokens.as_ref().and_then(|tokens| tokens.error()) {
+            Some(error) => Err(LogError::Unavailable(format!("cannot log in to Kafka: {error}"))),
+            None => Ok(()),
+        }
+    }
+
     /// Tries the brokers in turn. Left to itself, librdkafka would wait for one, even a dead one.
     pub fn describe_topic(&self, topic: &str) -> Result<Description, LogError> {
-        // Without a token, the lookup could only time out.
-        if let Some(error) = self.settings.tokens.as_ref().and_then(|tokens| tokens.error()) {
-            return Err(LogError::Unavailable(format!("cannot log in to Kafka: {error}")));
-        }
+        self.check_token()?;
         let ask = |broker, timeout| {
             let answer = ffi::describe_topic(&self.client, broker, topic, timeout);
             answer.map_err(|error| match error.code {
@@ -165,12 +178,14 @@ impl Lookups {
     }
 
     pub fn unavailable(&self, topic: &str, error: impl std::fmt::Display) -> LogError {
+        self.no_answer(&format!("for the topic \"{topic}\""), error)
+    }
+
+    fn no_answer(&self, what: &str, error: impl std::fmt::Display) -> LogError {
         let brokers = self.settings.brokers();
         let recent = self.client.context().recent_error();
         let cause = recent.map(|cause| format!(" ({cause})")).unwrap_or_default();
-        LogError::Unavailable(format!(
-            "Kafka at {brokers} does not answer for the topic \"{topic}\": {error}{cause}"
-        ))
+        LogError::Unavailable(format!("Kafka at {brokers} does not answer {what}: {error}{cause}"))
     }
 }
 

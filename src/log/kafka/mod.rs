@@ -49,7 +49,7 @@ impl KafkaLog {
         Ok(Arc::new(Self {
             metadata_prefix: config.kafka.metadata_prefix.clone(),
             lookups: Lookups::new(settings.clone(), config.timeouts.lookup.0)?,
-            live_readers: LiveReaders::new(settings.clone(), config.streams.len()),
+            live_readers: LiveReaders::new(settings.clone(), config.streams.current().len()),
             producer: config
                 .kafka
                 .allow_publish
@@ -78,6 +78,10 @@ impl KafkaLog {
 }
 
 impl Log for KafkaLog {
+    fn topics(&self) -> Result<Vec<String>, LogError> {
+        self.lookups.topics()
+    }
+
     fn describe(&self, topic: &str) -> Result<TopicSnapshot, LogError> {
         let description = self.lookups.describe_topic(topic)?;
         let is_metadata_topic = topic.starts_with(&self.metadata_prefix);

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 
 use self::running_job::RunningJob;
 use super::coverage::ArchiveState;
@@ -52,6 +53,7 @@ pub struct JobSet {
     /// The sum of the tallied offsets when the window of similar events last moved.
     window_moved_at: u64,
     opened: Instant,
+    _writer_lock: OwnedMutexGuard<()>,
 }
 
 /// Reasons to commit before the commit interval has passed.
@@ -69,6 +71,7 @@ impl JobSet {
         scanner: Arc<RecordScanner>,
         namespace: Namespace,
         topic: TopicId,
+        writer_lock: OwnedMutexGuard<()>,
     ) -> Result<Self, StoreError> {
         let stored_jobs = namespace.read().load(&key(NAMESPACE_OWNER, b'j', &[]))?;
         Ok(Self {
@@ -85,6 +88,7 @@ impl JobSet {
             reported_bytes: 0,
             window_moved_at: 0,
             opened: Instant::now(),
+            _writer_lock: writer_lock,
         })
     }
 

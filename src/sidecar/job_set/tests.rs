@@ -33,7 +33,8 @@ impl Fixture {
     fn open(&self) -> JobSet {
         let namespace = self.context.store.open_namespace("events", "", "identity").unwrap();
         let scanner = RecordScanner::new("events", RecordFilter::new(64, Vec::new()).unwrap());
-        JobSet::open(self.context.clone(), Arc::new(scanner), namespace, TopicId(1)).unwrap()
+        let lock = Arc::new(tokio::sync::Mutex::new(())).try_lock_owned().unwrap();
+        JobSet::open(self.context.clone(), Arc::new(scanner), namespace, TopicId(1), lock).unwrap()
     }
 
     /// With 60 records of each partition committed in epoch 1.

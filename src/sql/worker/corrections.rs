@@ -17,7 +17,7 @@ use super::functions::numbers::{
     ADD, DECIMAL_TEXT, FITS_DOUBLE, MULTIPLY, SUBTRACT, WITHOUT_ODD_SIGN,
 };
 use super::functions::times::{INSTANT, INTERVAL_NANOS};
-use super::functions::values::{NULL_MEMBERS, OPAQUE, ROW, ROW_OR_NULL};
+use super::functions::values::{AS_DECLARED, NULL_MEMBERS, OPAQUE, ROW, ROW_OR_NULL};
 use super::timestamps::clamp_operands;
 
 /// As an analyzer, it runs once the types are coerced. As a planner, it sees the operators of SQL.
@@ -61,14 +61,21 @@ impl ExprPlanner for Corrections {
             return Ok(PlannerResult::Planned(checked.call(vec![expr.left, expr.right])));
         }
         // A date would drop the hours.
-        if left == DataType::Date32
-            && let Some(ScalarValue::IntervalMonthDayNano(Some(interval))) = expr.right.as_literal()
-            && interval.nanoseconds != 0
-        {
-            expr.left = cast(expr.left, DataType::Timestamp(TimeUnit::Nanosecond, None));
+        let timestamp = DataType::Timestamp(TimeUnit::Nanosecond, None);
+        if left == DataType::Date32 && has_time_of_day(&expr.right) {
+            expr.left = cast(expr.left, timestamp);
+        } else if right == DataType::Date32 && has_time_of_day(&expr.left) {
+            expr.right = cast(expr.right, timestamp);
         }
         Ok(PlannerResult::Original(expr))
     }
+}
+
+fn has_time_of_day(interval: &Expr) -> bool {
+    matches!(
+        interval.as_literal(),
+        Some(ScalarValue::IntervalMonthDayNano(Some(interval))) if interval.nanoseconds != 0
+    )
 }
 
 pub fn correct(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -94,6 +101,9 @@ fn correct_operands(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
             *op = Operator::Eq;
             wrap(left, |left| ROW.call(vec![left]));
             wrap(right, |right| ROW.call(vec![right]));
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if may_intersect(left, *op, right) => {
+            wrap(right, |right| OPAQUE.call(vec![right]));
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.swap().is_some() => {
             let Some(comparable) = comparable(&type_of(left, schema)) else {
@@ -142,6 +152,22 @@ fn correct_operands(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         _ => return Transformed::no(expr),
     }
     Transformed::yes(expr)
+}
+
+/// The optimizer makes a constant of two lists that have nothing in common, even for a null.
+fn may_intersect(left: &Expr, op: Operator, right: &Expr) -> bool {
+    fn is_negated_list(expr: &Expr) -> Option<bool> {
+        match expr {
+            Expr::InList(list) => Some(list.negated),
+            Expr::Not(inner) => Some(!is_negated_list(inner)?),
+            _ => None,
+        }
+    }
+    match (is_negated_list(left), op, is_negated_list(right)) {
+        (Some(_), Operator::And, Some(_)) => true,
+        (Some(left), Operator::Or, Some(right)) => left || right,
+        _ => false,
+    }
 }
 
 /// The optimizer rewrites these in ways that lose a null or a rounding.
@@ -232,6 +258,8 @@ fn correct_result(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         "product" | "round" | "ceil" | "trunc" if type_of(&expr, schema) == DataType::Float64 => {
             WITHOUT_ODD_SIGN.call(vec![expr])
         }
+        // For a column of text, they return times without the zone that they declare.
+        _ if name.starts_with("to_timestamp") => AS_DECLARED.call(vec![expr]),
         "date_part" => match epoch_of_duration(&expr, schema) {
             Some(seconds) => seconds,
             None => return Transformed::no(expr),

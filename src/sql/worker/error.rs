@@ -126,6 +126,12 @@ fn reword(message: &str, state: &SessionState) -> QueryError {
             "{call} cannot take arguments of these types; use CAST or TRY_CAST"
         ));
     }
+    // The rest lists the query's expressions as weir has rewritten them.
+    if let Some((problem, rest)) = message.split_once(", currently only ")
+        && rest.contains(INTERNAL_PREFIX)
+    {
+        return QueryError::new(problem);
+    }
     // DataFusion takes some mistakes in a query for bugs of its own.
     let message = message.split("\nThis issue was likely caused").next().unwrap_or(message);
     QueryError::new(message.replace("Internal error: ", ""))

@@ -76,6 +76,24 @@ pub fn to_strftime(pattern: &str, syntax: &PatternSyntax) -> Result<String, Quer
     Ok(translated)
 }
 
+/// For reading a time. If the pattern has only a part of the time of day, DataFusion takes midnight.
+pub fn for_parsing(pattern: &str) -> Result<String, QueryError> {
+    let translated = to_strftime(pattern, &SPARK)?;
+    let fields = translated.replace("%-", "%");
+    let has = |wanted: &[&str]| wanted.iter().any(|field| fields.contains(field));
+    let advice = if has(&["%H", "%k", "%I", "%l"]) && !has(&["%M"]) {
+        "has hours but no minutes; add ':00' to the text with ||, and ':mm' to the pattern"
+    } else if has(&["%I", "%l"]) && !has(&["%p", "%P"]) {
+        "has hours from 1 to 12 but no AM or PM; write HH for hours from 0 to 23"
+    } else if has(&["%M"]) && !has(&["%H", "%k", "%I", "%l"]) {
+        "has minutes but no hours; the month is MM"
+    } else {
+        // This one takes `Z` too.
+        return Ok(translated.replace("%:z", "%#z").replace("%z", "%#z"));
+    };
+    Err(QueryError::new(format!("the pattern '{}' {advice}", excerpt(pattern))))
+}
+
 impl PatternSyntax {
     fn field_at(&self, text: &str) -> Option<(&'static str, &'static str)> {
         let first = text.chars().next()?;

@@ -25,13 +25,13 @@ pub fn config() -> Config {
     let mut config = Config::default();
     config.timeouts.lookup = Span(NEVER);
     config.timeouts.outage = Span(NEVER);
-    config.streams.insert(TOPIC.to_owned(), StreamConfig::default());
+    config.streams.get_mut().insert(TOPIC.to_owned(), StreamConfig::default());
     config
 }
 
 pub fn skipping(mut config: Config, partition: u32, offsets: Range<u64>) -> Config {
     let skip = SkipConfig { partition, from: offsets.start, to: offsets.end };
-    config.streams.get_mut(TOPIC).unwrap().skip.push(skip);
+    config.streams.get_mut().get_mut(TOPIC).unwrap().skip.push(skip);
     config
 }
 
@@ -90,5 +90,6 @@ impl Replica {
 impl Drop for Replica {
     fn drop(&mut self) {
         self.stream.shut_down();
+        self.stream.topic.shut_down();
     }
 }

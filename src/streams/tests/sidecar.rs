@@ -23,7 +23,7 @@ fn two_partitions_of_ten() -> ScriptedLog {
 async fn start(log: &ScriptedLog, mut config: Config) -> Replica {
     speed_up();
     let index = IndexConfig { field: "id".to_owned(), transformer: None };
-    config.streams.get_mut(TOPIC).unwrap().indexes.push(index);
+    config.streams.get_mut().get_mut(TOPIC).unwrap().indexes.push(index);
     Replica::start(log, config).await
 }
 

@@ -3,6 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use reqwest::header::HeaderMap;
 
+use super::transport::{CERTIFICATE, Transport};
 use super::{PATIENCE, Value};
 
 pub struct Call(reqwest::RequestBuilder);
@@ -26,13 +27,12 @@ pub struct Frame {
 
 impl Call {
     pub fn new(method: &str, url: String) -> Self {
-        Self(
-            reqwest::Client::builder()
-                .no_proxy()
-                .build()
-                .unwrap()
-                .request(method.parse().unwrap(), url),
-        )
+        Self::with(&Transport::current().client(&CERTIFICATE), method, url)
+    }
+
+    /// For requests that share a connection.
+    pub fn with(client: &reqwest::Client, method: &str, url: String) -> Self {
+        Self(client.request(method.parse().unwrap(), url))
     }
 
     pub fn header(self, name: &str, value: &str) -> Self {

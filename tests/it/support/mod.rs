@@ -1,12 +1,14 @@
 //! What the tests share: weir as a process, a stream on either log, and an HTTP client.
 
 mod archive;
+pub mod certificate;
 pub mod client;
 pub mod cluster;
 mod hyperstream;
 pub mod private_cluster;
 pub mod process;
 pub mod registry;
+pub mod transport;
 pub mod world;
 
 use std::time::{Duration, Instant};
@@ -37,6 +39,37 @@ macro_rules! on_both_logs {
             #[ignore = "needs Kafka: run scripts/test"]
             async fn $name() {
                 super::$name(crate::support::Backend::Kafka).await;
+            })+
+        }
+    };
+}
+
+/// A test without an argument is a `#[tokio::test]`, which starts its own runtime.
+macro_rules! run_test {
+    ($name:ident()) => {
+        super::$name()
+    };
+    ($name:ident($argument:expr)) => {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.unwrap().block_on(super::$name($argument))
+    };
+}
+
+/// Runs each of these calls as a test over HTTP/1.1 with TLS, and over HTTP/2 with and without it.
+macro_rules! on_other_transports {
+    ($($(#[$attribute:meta])* $name:ident($($argument:expr)?)),+ $(,)?) => {
+        on_other_transports!(over_http1_tls true false $($(#[$attribute])* $name($($argument)?)),+);
+        on_other_transports!(over_http2 false true $($(#[$attribute])* $name($($argument)?)),+);
+        on_other_transports!(over_http2_tls true true $($(#[$attribute])* $name($($argument)?)),+);
+    };
+    ($module:ident $is_tls:literal $is_http2:literal $($(#[$attribute:meta])* $name:ident($($argument:expr)?)),+) => {
+        mod $module {
+            use super::*;
+            $($(#[$attribute])*
+            #[test]
+            fn $name() {
+                transport::Transport { is_tls: $is_tls, is_http2: $is_http2 }.choose();
+                run_test!($name($($argument)?));
             })+
         }
     };

@@ -9,6 +9,7 @@ use super::{Call, PATIENCE, eventually};
 pub struct Weir {
     pub child: Child,
     pub address: String,
+    url: String,
     log: Arc<Mutex<String>>,
 }
 
@@ -25,22 +26,23 @@ impl Weir {
     pub fn spawn(command: &mut Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let (stderr, log) = (child.stderr.take().unwrap(), Arc::<Mutex<String>>::default());
-        let ((listening, address), lines) = (mpsc::channel(), log.clone());
+        let ((listening, url), lines) = (mpsc::channel(), log.clone());
         std::thread::spawn(move || {
             for line in BufReader::new(stderr).lines().map_while(Result::ok) {
                 lines.lock().unwrap().push_str(&format!("{line}\n"));
-                if let Some(address) = line.strip_prefix("listening on http://") {
-                    listening.send(address.to_owned()).unwrap();
+                if let Some(url) = line.strip_prefix("listening on ") {
+                    listening.send(url.to_owned()).unwrap();
                 }
             }
         });
-        let mut weir = Self { child, address: String::new(), log };
-        weir.address = address.recv_timeout(PATIENCE).expect("weir did not start");
+        let mut weir = Self { child, address: String::new(), url: String::new(), log };
+        weir.url = url.recv_timeout(PATIENCE).expect("weir did not start");
+        weir.address = weir.url.split_once("://").unwrap().1.to_owned();
         weir
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        self.url.clone()
     }
 
     pub fn call(&self, method: &str, path: &str) -> Call {
@@ -100,6 +102,18 @@ impl Weir {
                 .unwrap()
                 .success()
         );
+    }
+
+    /// Sends SIGHUP, and returns what weir logs until it has reloaded or refused to.
+    pub async fn reload(&self) -> String {
+        let logged = self.log().len();
+        self.signal("-HUP");
+        eventually("weir has tried to reload", async || {
+            let new = &self.log()[logged..];
+            new.contains("reloaded the config") || new.contains("cannot reload")
+        })
+        .await;
+        self.log()[logged..].to_owned()
     }
 
     pub async fn terminate(&mut self) -> ExitStatus {

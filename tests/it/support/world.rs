@@ -10,6 +10,7 @@ use weir::log::{Log, NewRecord, Partition};
 
 use super::cluster::{self, Topic};
 use super::process::weir_command;
+use super::transport::Transport;
 use super::{Call, PATIENCE, Value, Weir, eventually, json};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +71,12 @@ impl World {
         std::fs::write(&file, text).unwrap();
         self.set("WEIR_CONFIG", file.display().to_string().leak());
         self.restart().await;
+    }
+
+    /// Replaces the file that [`Self::configure`] wrote, and returns what weir logs about it.
+    pub async fn reload(&self, text: &str) -> String {
+        std::fs::write(self.dir.path().join("weir.toml"), text).unwrap();
+        self.weir.reload().await
     }
 
     /// Sets a variable for the next start.
@@ -233,6 +240,7 @@ impl World {
 pub fn serve(data_dir: &Path, topic: Option<&Topic>) -> Command {
     let mut command = weir_command();
     command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(data_dir);
+    Transport::current().set_up_server(&mut command, data_dir);
     if let Some(topic) = topic {
         command.args([
             "--brokers",

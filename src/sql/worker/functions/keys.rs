@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, ListArray, StringArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::temporal_conversions::timestamp_s_to_datetime;
 use datafusion::common::ScalarValue;
@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{Expr, cast, lit};
 
-use super::{Function, map_texts, returns_text, texts};
+use super::{Function, first_type, map_texts, returns_text, texts};
 use crate::event::decimal::Decimal;
 use crate::event::time;
 use crate::sql::QueryError;
@@ -21,7 +21,8 @@ const LAST_SECOND: i128 = 253_402_300_799;
 const EPOCH_DIGITS: usize = 10;
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 
-pub const ALL: &[&Function] = &[&TEXT_KEY, &VALUE_KEY, &COMPARABLE, &KEYED, &UNKEYED];
+pub const ALL: &[&Function] =
+    &[&TEXT_KEY, &VALUE_KEY, &COMPARABLE, &IF_ALIKE, &WITH_TEXT_KEY, &WITH_VALUE_KEY, &UNKEYED];
 
 /// Times by their instant, among other text.
 pub static TEXT_KEY: Function = Function::new("weir_text_key", 1, returns_text, |arguments, _| {
@@ -31,9 +32,7 @@ pub static TEXT_KEY: Function = Function::new("weir_text_key", 1, returns_text, 
 /// Numbers by their value, and after them all else as [`TEXT_KEY`] has it.
 pub static VALUE_KEY: Function =
     Function::new("weir_value_key", 1, returns_text, |arguments, _| {
-        map_texts(&arguments[0], |text| {
-            Ok(Some(number_key(text).unwrap_or_else(|| text_key(text))))
-        })
+        map_texts(&arguments[0], |text| Ok(Some(value_key(text))))
     });
 
 /// `(value, like, is_ordering)`: the key by which the value compares with one of `like`'s type. As
@@ -43,24 +42,56 @@ pub static COMPARABLE: Function = Function {
     ..Function::new("weir_comparable", 3, returns_text, comparable)
 };
 
-/// `(key, text)`: sorts as the key does, and keeps the text for [`UNKEYED`]. So `min` and `max` give
-/// a value as its event spells it.
-pub static KEYED: Function = Function::new("weir_keyed", 2, returns_text, |arguments, _| {
-    let (keys, texts) = (texts(&arguments[0])?, texts(&arguments[1])?);
-    let keyed = keys.iter().zip(&texts).map(|(key, text)| {
-        let (key, text) = (key?, text?);
-        Some(format!("{key}\0{text}\0{}", text.len()))
+/// `(value, other...)`: the value, or null if one of the others is of another kind. A number, a time
+/// and other text have no order among each other.
+pub static IF_ALIKE: Function = Function {
+    arguments: None,
+    ..Function::new("weir_if_alike", 1, returns_text, |arguments, _| {
+        let all = arguments.iter().map(texts).collect::<Result<Vec<_>>>()?;
+        let kind_of = |text: &str| {
+            (Decimal::parse(text.as_bytes()).is_some(), time::iso_nanos(text.as_bytes()).is_some())
+        };
+        let kept = all[0].iter().enumerate().map(|(row, text)| {
+            let kind = kind_of(text?);
+            let is_alike =
+                |other: &StringArray| other.is_null(row) || kind_of(other.value(row)) == kind;
+            if all[1..].iter().all(is_alike) { text } else { None }
+        });
+        Ok(Arc::new(kept.collect::<StringArray>()))
+    })
+};
+
+/// These sort as [`TEXT_KEY`] and [`VALUE_KEY`] do, and keep the text for [`UNKEYED`]. So `min` and
+/// `max` give a value as its event spells it.
+pub static WITH_TEXT_KEY: Function =
+    Function::new("weir_with_text_key", 1, returns_text, |arguments, _| {
+        map_texts(&arguments[0], |text| Ok(Some(keyed(&text_key(text), text))))
     });
-    Ok(Arc::new(keyed.collect::<StringArray>()))
+pub static WITH_VALUE_KEY: Function =
+    Function::new("weir_with_value_key", 1, returns_text, |arguments, _| {
+        map_texts(&arguments[0], |text| Ok(Some(keyed(&value_key(text), text))))
+    });
+
+/// Also takes an array of such values.
+pub static UNKEYED: Function = Function::new("weir_unkeyed", 1, first_type, |arguments, _| {
+    let unkeyed = |values: &ArrayRef| map_texts(values, |keyed| Ok(text_of_keyed(keyed)));
+    let Some(lists) = arguments[0].as_list_opt::<i32>() else { return unkeyed(&arguments[0]) };
+    let (field, offsets, values, nulls) = lists.clone().into_parts();
+    Ok(Arc::new(ListArray::try_new(field, offsets, unkeyed(&values)?, nulls)?))
 });
 
-pub static UNKEYED: Function = Function::new("weir_unkeyed", 1, returns_text, |arguments, _| {
-    let text = |keyed: &str| {
-        let (both, length) = keyed.rsplit_once('\0')?;
-        Some(both.get(both.len().checked_sub(length.parse().ok()?)?..)?.to_owned())
-    };
-    map_texts(&arguments[0], |keyed| Ok(text(keyed)))
-});
+fn keyed(key: &str, text: &str) -> String {
+    format!("{key}\0{text}\0{}", text.len())
+}
+
+fn text_of_keyed(keyed: &str) -> Option<String> {
+    let (both, length) = keyed.rsplit_once('\0')?;
+    Some(both.get(both.len().checked_sub(length.parse().ok()?)?..)?.to_owned())
+}
+
+fn value_key(text: &str) -> String {
+    number_key(text).unwrap_or_else(|| text_key(text))
+}
 
 fn number_key(text: &str) -> Option<String> {
     Some(Decimal::parse(text.as_bytes())?.sort_key())

@@ -22,7 +22,8 @@ use crate::sql::worker::time_patterns::{self, POSTGRES, SPARK};
 const NANOS: DataType = DataType::Decimal128(MAX_PRECISION, 0);
 const DAYS_PER_MONTH: i128 = 30;
 
-pub const ALL: &[&Function] = &[&INSTANT, &INTERVAL_NANOS, &SPARK_PATTERN, &POSTGRES_PATTERN];
+pub const ALL: &[&Function] =
+    &[&INSTANT, &INTERVAL_NANOS, &SPARK_PATTERN, &PARSING_PATTERN, &POSTGRES_PATTERN];
 
 pub static INSTANT: Function = Function::new("weir_instant", 1, returns_instant, instant);
 
@@ -43,6 +44,11 @@ pub static INTERVAL_NANOS: Function = Function::new(
 pub static SPARK_PATTERN: Function =
     Function::new("weir_spark_pattern", 1, returns_text, |arguments, _| {
         map_texts(&arguments[0], |pattern| Ok(Some(time_patterns::to_strftime(pattern, &SPARK)?)))
+    });
+
+pub static PARSING_PATTERN: Function =
+    Function::new("weir_parsing_pattern", 1, returns_text, |arguments, _| {
+        map_texts(&arguments[0], |pattern| Ok(Some(time_patterns::for_parsing(pattern)?)))
     });
 
 pub static POSTGRES_PATTERN: Function =

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, StringArray, StructArray, make_array, new_empty_array,
+    Array, ArrayRef, AsArray, BinaryArray, Int64Array, StringArray, StructArray, make_array,
+    new_empty_array,
 };
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{cast, is_null, nullif};
@@ -16,19 +17,58 @@ use datafusion::logical_expr::simplify::ExprSimplifyResult;
 use ring::digest;
 
 use super::json::MAX_DEPTH;
-use super::{Function, first_type, returns_text, texts};
-use crate::event::compact;
+use super::{Function, first_type, map_texts, returns_text, texts};
 use crate::event::schema::Type;
+use crate::event::{compact, walk};
 use crate::sql::QueryError;
 use crate::sql::builder::Builder;
 use crate::sql::protocol::excerpt;
 use crate::sql::types::{arrow_type, type_name};
 
-pub const ALL: &[&Function] =
-    &[&PARSE, &NAMED, &OPAQUE, &ROW, &ROW_OR_NULL, &NULL_MEMBERS, &SHA1, &SHA2];
+pub const ALL: &[&Function] = &[
+    &PARSE,
+    &UNROUNDED,
+    &MIXED_LENGTH,
+    &NAMED,
+    &OPAQUE,
+    &AS_DECLARED,
+    &ROW,
+    &ROW_OR_NULL,
+    &NULL_MEMBERS,
+    &SHA1,
+    &SHA2,
+];
 
 /// `(text, type)`: reads the text of a mixed column as a [`Type`], which is given as JSON.
 pub static PARSE: Function = Function::new("weir_parse", 2, parsed_type, parse);
+
+/// The text, unless it is an integer that a double would round.
+pub static UNROUNDED: Function =
+    Function::new("weir_unrounded", 1, returns_text, |arguments, _| {
+        map_texts(&arguments[0], |text| match text.parse::<i128>() {
+            Ok(integer) if integer as f64 as i128 != integer => {
+                let advice = "use CAST(x AS BIGINT), or CAST(x AS DOUBLE) to accept that";
+                let problem = format!("{text} would be rounded as a double; {advice}");
+                Err(QueryError::new(problem).with_value(text).into())
+            }
+            _ => Ok(Some(text.to_owned())),
+        })
+    });
+
+/// `length` for a column in which some values are arrays.
+pub static MIXED_LENGTH: Function = Function::new(
+    "weir_length",
+    1,
+    |_| Ok(DataType::Int64),
+    |arguments, _| {
+        let length = |text: &str| match compact(text, MAX_DEPTH) {
+            Some(json) if json.starts_with(b"[") => walk::elements(&json).count() as i64,
+            _ => text.chars().count() as i64,
+        };
+        let texts = texts(&arguments[0])?;
+        Ok(Arc::new(texts.iter().map(|text| text.map(length)).collect::<Int64Array>()))
+    },
+);
 
 /// `(value, label)`: the value, under a name that has the label in it.
 pub static NAMED: Function = Function {
@@ -39,6 +79,10 @@ pub static NAMED: Function = Function {
 /// The value, in a form that the optimizer cannot see through.
 pub static OPAQUE: Function =
     Function::new("weir_opaque", 1, first_type, |arguments, _| Ok(arguments[0].clone()));
+
+/// The value, in the type that its function has declared.
+pub static AS_DECLARED: Function =
+    Function::new("weir_as_declared", 1, first_type, |arguments, to| Ok(cast(&arguments[0], to)?));
 
 /// Bytes that are equal if the arguments are, and are never null.
 pub static ROW: Function = Function::new(

@@ -17,8 +17,8 @@ use std::mem::{replace, take};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArguments, GroupByExpr, NamedWindowExpr, OrderBy, Query, Select, TableWithJoins,
-    UnaryOperator, VisitMut, VisitorMut, With,
+    BinaryOperator, Expr, FunctionArguments, GroupByExpr, NamedWindowExpr, OrderBy, Query, Select,
+    TableWithJoins, VisitMut, VisitorMut, With,
 };
 use datafusion::sql::sqlparser::tokenizer::{Span, TokenWithSpan};
 
@@ -27,10 +27,12 @@ use self::scope::{NamedColumn, Scope, Source};
 pub use self::table_names::table_names;
 use super::column_names::name_inner_columns;
 use super::syntax::READ_ONLY;
+use super::typed::normalize::normalize;
 use super::typed::operand::Types;
 use super::typed::subquery::Place;
 use super::typed::{calls, order, subquery};
 use super::{ast, typed};
+use crate::event::schema::Type;
 use crate::sql::QueryError;
 use crate::sql::protocol::{StreamName, TableName};
 use crate::sql::table::Table;
@@ -56,6 +58,8 @@ pub struct Resolver<'t> {
     outputs: Vec<NamedColumn<'t>>,
     /// Whether that query uses a column of an outer one.
     was_correlated: bool,
+    /// How often a subquery has named a column of an outer query.
+    outer_columns_seen: usize,
     types: Types<'t>,
     /// One for each expression that is being visited.
     exprs: Vec<OpenExpr<'t>>,
@@ -79,6 +83,7 @@ struct OpenQuery<'t> {
     cte_count: usize,
     depth: usize,
     first_scope: Option<Scope<'t>>,
+    is_union_by_name: bool,
 }
 
 struct OpenExpr<'t> {
@@ -86,6 +91,7 @@ struct OpenExpr<'t> {
     path: Option<Typed<'t>>,
     /// Where its parts stand.
     inside: Place,
+    outer_columns_before: usize,
 }
 
 /// The clauses that are taken out of a `SELECT`, so that they too can be visited in scope order.
@@ -128,9 +134,7 @@ impl<'t> Resolver<'t> {
             };
             // A later branch of a `UNION`.
             first.is_correlated |= scope.is_correlated;
-            for ((_, kind), (_, other)) in first.outputs.iter_mut().zip(scope.outputs) {
-                *kind = typed::either(*kind, other);
-            }
+            outputs::merge(&mut first.outputs, scope.outputs, query.is_union_by_name);
         }
     }
 
@@ -142,12 +146,26 @@ impl<'t> Resolver<'t> {
         }
     }
 
+    fn open_expr(&mut self, inside: Place) {
+        let outer_columns_before = self.outer_columns_seen;
+        self.exprs.push(OpenExpr { path: None, inside, outer_columns_before });
+    }
+
+    /// Whether this equates a column of times with an outer query's, in a subquery that aggregates.
+    /// DataFusion groups by such a key, which must be a plain column. So it goes by its text.
+    fn is_grouping_key(&self, expr: &Expr, outer_columns_before: usize) -> bool {
+        let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = expr else { return false };
+        self.outer_columns_seen > outer_columns_before
+            && self.scopes.last().is_some_and(|scope| scope.has_aggregate)
+            && [left, right].iter().all(|side| self.types.of(side) == Some(&Type::Time))
+    }
+
     fn place(&self) -> Place {
         self.exprs.last().map_or(Place::Value, |parent| parent.inside)
     }
 
     fn visit_condition(&mut self, condition: &mut Option<Expr>) -> Flow {
-        self.exprs.push(OpenExpr { path: None, inside: Place::Conjunct });
+        self.open_expr(Place::Conjunct);
         if let Some(condition) = condition {
             condition.visit(self)?;
             self.types.operand(condition).read_as_boolean();
@@ -184,9 +202,10 @@ impl VisitorMut for Resolver<'_> {
             cte_count,
             depth: usize::MAX,
             first_scope: None,
+            is_union_by_name: outputs::is_union_by_name(&query.body),
         };
         self.queries.push(opened);
-        self.exprs.push(OpenExpr { path: None, inside: Place::Condition });
+        self.open_expr(Place::Condition);
         for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
             let earlier_ctes = self.ctes.len();
             let placeholder = self.aliased(Some(&cte.alias), Vec::new());
@@ -281,10 +300,9 @@ impl VisitorMut for Resolver<'_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
-        ast::balance(expr);
-        negate_in_place(expr);
+        normalize(expr);
         to_flow(self.prefer_column(expr))?;
-        self.exprs.push(OpenExpr { path: None, inside: self.place().inside(expr) });
+        self.open_expr(self.place().inside(expr));
         if is_path(expr) {
             let path = self.resolve_path(ast::take(expr))?;
             if let Some(open) = self.exprs.last_mut() {
@@ -292,6 +310,9 @@ impl VisitorMut for Resolver<'_> {
             }
         } else if matches!(expr, Expr::Function(function) if calls::is_aggregate(function)) {
             self.prefer_inputs(true);
+            if let Some(scope) = self.scopes.last_mut() {
+                scope.has_aggregate = true;
+            }
         }
         Flow::Continue(())
     }
@@ -323,22 +344,10 @@ impl VisitorMut for Resolver<'_> {
                 to_flow(subquery::check_correlated_exists(subquery))?;
                 None
             }
+            _ if self.is_grouping_key(expr, open.outer_columns_before) => None,
             _ => to_flow(typed::rewrite(expr, &self.types))?,
         };
         self.types.set(expr, kind);
         Flow::Continue(())
-    }
-}
-
-/// Turns `NOT (x IN (SELECT ...))` into `x NOT IN (SELECT ...)`.
-fn negate_in_place(expr: &mut Expr) {
-    let Expr::UnaryOp { op: UnaryOperator::Not, expr: inner } = expr else { return };
-    let mut inner = &mut **inner;
-    while let Expr::Nested(nested) = inner {
-        inner = nested;
-    }
-    if let Expr::InSubquery { negated, .. } = inner {
-        *negated = !*negated;
-        *expr = ast::take(inner);
     }
 }

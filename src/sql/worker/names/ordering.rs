@@ -29,15 +29,21 @@ pub fn rewrite(
                 *term = column_at(index, body, outputs)?;
             }
         }
-        if let SetExpr::Select(select) = body {
-            match &select.distinct {
-                // These must stay the first terms.
-                Some(Distinct::On(keys)) if keys.contains(term) => continue,
-                Some(Distinct::Distinct) => use_alias(term, select),
-                _ => {}
-            }
+        if let SetExpr::Select(select) = body
+            && select.distinct == Some(Distinct::Distinct)
+        {
+            use_alias(term, select);
         }
         sort_by_meaning(term, kind);
+    }
+    // These must stay the same as the first terms.
+    if let SetExpr::Select(select) = body
+        && let Some(Distinct::On(keys)) = &mut select.distinct
+    {
+        for key in keys {
+            let kind = types.of(key);
+            sort_by_meaning(key, kind);
+        }
     }
     Ok(())
 }

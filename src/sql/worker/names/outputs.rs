@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, SelectItem, SelectItemQualifiedWildcardKind, visit_expressions,
+    Expr, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, visit_expressions,
 };
 
 use super::scope::{NamedColumn, Scope, Source};
@@ -13,6 +13,7 @@ use crate::sql::QueryError;
 use crate::sql::worker::ast;
 use crate::sql::worker::column_names::last_ident;
 use crate::sql::worker::functions;
+use crate::sql::worker::typed::either;
 
 /// The name that each unnamed item should keep if it is rewritten.
 pub fn written_names(items: &[SelectItem]) -> Vec<Option<String>> {
@@ -30,6 +31,29 @@ pub fn keep_written_names(items: &mut [SelectItem], names: Vec<Option<String>>) 
             && shows_internal_function(expr)
         {
             *item = SelectItem::ExprWithAlias { expr: ast::take(expr), alias: ast::quoted(&name) };
+        }
+    }
+}
+
+pub fn is_union_by_name(body: &SetExpr) -> bool {
+    use SetQuantifier::{AllByName, ByName, DistinctByName};
+    matches!(
+        body,
+        SetExpr::SetOperation { set_quantifier: ByName | AllByName | DistinctByName, .. }
+    )
+}
+
+/// Adds the columns of a later branch of a `UNION`.
+pub fn merge<'t>(columns: &mut Vec<NamedColumn<'t>>, later: Vec<NamedColumn<'t>>, by_name: bool) {
+    for (position, (name, kind)) in later.into_iter().enumerate() {
+        let same = if by_name {
+            columns.iter_mut().find(|(other, _)| *other == name)
+        } else {
+            columns.get_mut(position)
+        };
+        match same {
+            Some((_, merged)) => *merged = either(*merged, kind),
+            None => columns.push((name, kind)),
         }
     }
 }
@@ -61,7 +85,7 @@ impl<'t> Resolver<'t> {
                     outputs.push((name.unwrap_or_default(), self.types.of(expr)));
                 }
                 SelectItem::Wildcard(options) => {
-                    outputs.extend(wildcard::expand(options, &scope.sources)?)
+                    outputs.extend(wildcard::expand(options, &scope.sources, &self.types)?)
                 }
                 SelectItem::QualifiedWildcard(
                     SelectItemQualifiedWildcardKind::ObjectName(name),
@@ -78,7 +102,11 @@ impl<'t> Resolver<'t> {
                         ));
                     };
                     *name = vec![ast::quoted(source_name)].into();
-                    outputs.extend(wildcard::expand(options, std::slice::from_ref(source))?);
+                    outputs.extend(wildcard::expand(
+                        options,
+                        std::slice::from_ref(source),
+                        &self.types,
+                    )?);
                     self.needs_aliases = true;
                 }
                 _ => {}

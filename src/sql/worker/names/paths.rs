@@ -33,6 +33,7 @@ impl<'t> Resolver<'t> {
         for (depth, scope) in self.scopes.iter().enumerate().rev() {
             if let Some(found) = scope.resolve(names)? {
                 self.needs_aliases |= found.length > 1;
+                self.outer_columns_seen += usize::from(depth + 1 < self.scopes.len());
                 // The scopes inside it now depend on it.
                 self.scopes[depth + 1..].iter_mut().for_each(|inner| inner.is_correlated = true);
                 return Ok(Some(found));

@@ -29,6 +29,7 @@ pub struct Scope<'t> {
     pub input_preferences: usize,
     /// Whether it uses a column of an outer query.
     pub is_correlated: bool,
+    pub has_aggregate: bool,
 }
 
 /// A column that `USING` has made one out of several.

@@ -10,11 +10,13 @@ use super::table_names::dotted_name;
 use crate::spelling;
 use crate::sql::QueryError;
 use crate::sql::worker::ast;
+use crate::sql::worker::typed::operand::Types;
 
 /// The columns that a wildcard over these sources stands for, before its own options.
 pub fn expand<'t>(
     options: &mut WildcardAdditionalOptions,
     sources: &[Source<'t>],
+    types: &Types<'t>,
 ) -> Result<Vec<NamedColumn<'t>>, QueryError> {
     let mut columns: Vec<_> = sources.iter().flat_map(|source| source.columns.clone()).collect();
     normalize(options, &columns)?;
@@ -25,7 +27,7 @@ pub fn expand<'t>(
     columns.retain(|(name, _)| left_out.iter().all(|other| other.value != *name));
     for item in options.opt_replace.iter().flat_map(|replace| &replace.items) {
         let replaced = columns.iter_mut().filter(|(name, _)| *name == item.column_name.value);
-        replaced.for_each(|(_, kind)| *kind = None);
+        replaced.for_each(|(_, kind)| *kind = types.of(&item.expr));
     }
     Ok(columns)
 }

@@ -24,8 +24,9 @@ pub fn substitute(
                 question_marks.to_string()
             }
             (Token::Placeholder(mark), _) => mark.trim_start_matches(['$', '?']).to_owned(),
-            // After an operand, it is part of a slice or of a struct.
-            (Token::Colon, Some(Token::Word(word))) if !done.last().is_some_and(ends_operand) => {
+            (Token::Colon, Some(Token::Word(word)))
+                if starts_operand(&done, &word.value, params) =>
+            {
                 let name = word.value.clone();
                 tokens.next();
                 name
@@ -62,6 +63,16 @@ pub fn substitute(
         ))),
         None => Ok(done),
     }
+}
+
+/// After an operand, a colon is part of a slice or of a struct.
+fn starts_operand(before: &[TokenWithSpan], name: &str, params: &Params) -> bool {
+    let Some(last) = before.last() else { return true };
+    // These may also be a column's name.
+    let is_keyword = ["limit", "offset", "ilike", "interval", "from", "for", "zone", "escape"]
+        .iter()
+        .any(|word| is_word(last, word));
+    !ends_operand(last) || (is_keyword && params.contains_key(name))
 }
 
 fn add_in_list(

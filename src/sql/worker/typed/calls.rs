@@ -7,19 +7,21 @@ use datafusion::functions::{crypto, math, regex, string, unicode};
 use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DataType, ExactNumberInfo, Expr, Function, FunctionArgumentClause,
-    FunctionArguments, Ident, WindowFrameBound, WindowType,
+    BinaryOperator, DataType, DuplicateTreatment, ExactNumberInfo, Expr, Function, FunctionArg,
+    FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Ident, WindowFrameBound,
+    WindowType,
 };
 
-use super::operand::{ANY_TEXT, ANY_VALUE, DECIMAL, Operand, Types};
+use super::operand::{ANY_TEXT, ANY_VALUE, DECIMAL, Operand, Types, array_of};
 use super::{choice, order};
 use crate::event::schema::{Mixture, Type};
 use crate::sql::QueryError;
 use crate::sql::worker::ast;
 use crate::sql::worker::functions::json::{EXTRACT, EXTRACT_TEXT, GET_JSON_OBJECT, TO_JSON};
-use crate::sql::worker::functions::keys::{KEYED, UNKEYED};
+use crate::sql::worker::functions::keys::UNKEYED;
 use crate::sql::worker::functions::numbers::{NARROW, WIDEN};
-use crate::sql::worker::functions::times::{POSTGRES_PATTERN, SPARK_PATTERN};
+use crate::sql::worker::functions::times::{PARSING_PATTERN, POSTGRES_PATTERN, SPARK_PATTERN};
+use crate::sql::worker::functions::values::MIXED_LENGTH;
 
 const STATISTICS: [&str; 11] = [
     "avg",
@@ -66,6 +68,12 @@ pub fn rewrite<'t>(expr: &mut Expr, types: &Types<'t>) -> Result<Option<&'t Type
     let name = ast::function_name(function);
     let is_statistic =
         AGGREGATES.contains(&name) && STATISTICS.iter().any(|start| name.starts_with(start));
+    if matches!(&*name, "array_agg" | "string_agg")
+        && let Some(sorted) = distinct_in_order(function, &name, types)
+    {
+        *expr = sorted;
+        return Ok(None);
+    }
     rewrite_clauses(function, &name, is_statistic, types)?;
     let mut arguments = types.operands(ast::arguments(&mut function.args));
     let Some(first) = arguments.first_mut() else { return Ok(None) };
@@ -91,8 +99,17 @@ pub fn rewrite<'t>(expr: &mut Expr, types: &Types<'t>) -> Result<Option<&'t Type
         "nullif" | "first_value" | "last_value" | "nth_value" | "lag" | "lead" => return Ok(kind),
         "unnest" => return Ok(first.read_as_list()),
         "cardinality" | "empty" | "flatten" => drop(first.read_as_list()),
-        "array_max" | "array_min" | "array_sort" => first.read_elements_by_meaning(),
-        "array_agg" | "array_repeat" => {}
+        "array_max" | "array_min" | "array_sort" => drop(first.read_elements_by_meaning()),
+        "array_agg" | "array_repeat" => return Ok(array_if_ordered(kind)),
+        "array_distinct" | "array_reverse" | "array_slice" | "array_pop_back"
+        | "array_pop_front" => {
+            return Ok(array_if_ordered(first.read_as_list()));
+        }
+        "bool_and" | "bool_or" => first.read_as_boolean(),
+        "abs" => {
+            first.read_as_number();
+            return Ok(if first.is_decimal() { Some(&DECIMAL) } else { None });
+        }
         // DataFusion would take integers as 32-bit floats.
         "atan2" => arguments
             .iter_mut()
@@ -102,10 +119,13 @@ pub fn rewrite<'t>(expr: &mut Expr, types: &Types<'t>) -> Result<Option<&'t Type
         "length" if matches!(kind, Some(Type::Array(_))) => {
             function.name = vec![Ident::new("array_length")].into()
         }
-        "date_format" | "to_timestamp" | "to_date" | "to_unixtime" => {
-            wrap_patterns(&mut arguments, SPARK_PATTERN.name)
+        "length" if first.mixture().is_some_and(|mixture| mixture.element.is_some()) => {
+            function.name = vec![Ident::new(MIXED_LENGTH.name)].into()
         }
-        _ if name.starts_with("to_timestamp_") => wrap_patterns(&mut arguments, SPARK_PATTERN.name),
+        "date_format" | "to_date" => wrap_patterns(&mut arguments, SPARK_PATTERN.name),
+        _ if name == "to_unixtime" || name.starts_with("to_timestamp") => {
+            wrap_patterns(&mut arguments, PARSING_PATTERN.name)
+        }
         "to_char" => wrap_patterns(&mut arguments, POSTGRES_PATTERN.name),
         _ if name == TO_JSON.name
             && first.mixture().is_some()
@@ -136,6 +156,9 @@ fn rewrite_clauses(
     types: &Types,
 ) -> Result<(), QueryError> {
     let mut is_modified = function.filter.is_some() || function.over.is_some();
+    if let Some(condition) = &mut function.filter {
+        types.operand(condition).read_as_boolean();
+    }
     if let Some(WindowType::WindowSpec(window)) = &mut function.over {
         order::rewrite_window(window, types)?;
     }
@@ -164,6 +187,44 @@ fn rewrite_clauses(
     Ok(())
 }
 
+/// The type of an array, if its elements do not sort as their text does.
+fn array_if_ordered(element: Option<&Type>) -> Option<&'static Type> {
+    order::sort_key(element).and(element).map(array_of)
+}
+
+/// For `array_agg(DISTINCT x ORDER BY x)`, in which DataFusion sorts only by the argument itself.
+/// Returns `None` if the call needs no such rewrite.
+fn distinct_in_order(function: &mut Function, name: &str, types: &Types) -> Option<Expr> {
+    let FunctionArguments::List(list) = &function.args else { return None };
+    let [FunctionArgumentClause::OrderBy(terms)] = &*list.clauses else { return None };
+    let [term] = &**terms else { return None };
+    if list.duplicate_treatment != Some(DuplicateTreatment::Distinct) {
+        return None;
+    }
+    let keyed = ast::call(order::keyed_value(types.of(&term.expr))?, [term.expr.clone()]);
+    let sorted_by = term.expr.clone();
+    let mut arguments: Vec<_> = ast::arguments(&mut function.args).map(|own| own.clone()).collect();
+    if arguments.first() != Some(&sorted_by) {
+        return None;
+    }
+    let mut call = Function { name: vec![Ident::new("array_agg")].into(), ..function.clone() };
+    let FunctionArguments::List(list) = &mut call.args else { return None };
+    let [FunctionArgumentClause::OrderBy(terms)] = &mut *list.clauses else { return None };
+    terms[0].expr = keyed.clone();
+    list.args = vec![FunctionArg::Unnamed(FunctionArgExpr::Expr(keyed))];
+    if name == "array_agg" {
+        return Some(ast::call(UNKEYED.name, [Expr::Function(call)]));
+    }
+    // Of nulls alone, `string_agg` makes null.
+    let mut condition = Expr::IsNotNull(sorted_by.into());
+    if let Some(given) = call.filter.take() {
+        condition = ast::binary(*given, BinaryOperator::And, condition);
+    }
+    call.filter = Some(condition.into());
+    arguments[0] = ast::call(UNKEYED.name, [Expr::Function(call)]);
+    Some(ast::call("array_to_string", arguments))
+}
+
 fn read_for_statistics(operand: &mut Operand) {
     operand.read_as_number();
     operand.read_decimal_as_double();
@@ -181,20 +242,17 @@ fn read_for_extremes(arguments: &mut [Operand]) -> bool {
         .iter()
         .any(|operand| operand.is_number() || operand.mixture().is_some_and(has_short_numbers))
     {
-        arguments.iter_mut().for_each(Operand::read_as_number);
+        arguments.iter_mut().for_each(Operand::read_beside_number);
         return false;
     }
-    let Some(sort_key) = arguments.iter().find_map(|operand| order::sort_key(operand.kind)) else {
+    let Some(keyed) = arguments.iter().find_map(|operand| order::keyed_value(operand.kind)) else {
         return false;
     };
     if !arguments.iter().all(Operand::is_text) {
         arguments.iter_mut().for_each(Operand::read_as_timestamp);
         return false;
     }
-    for operand in arguments {
-        let key = ast::call(sort_key, [operand.expr.clone()]);
-        *operand.expr = ast::call(KEYED.name, [key, ast::take(operand.expr)]);
-    }
+    arguments.iter_mut().for_each(|operand| operand.wrap(keyed));
     true
 }
 

@@ -4,13 +4,13 @@ use datafusion::sql::sqlparser::ast::{DataType, Expr, TimezoneInfo, Value};
 
 use super::operand::Operand;
 use crate::event::decimal::Decimal;
-use crate::event::schema::Mixture;
+use crate::event::schema::{Mixture, Type};
 use crate::event::time::iso_start_nanos;
 use crate::sql::QueryError;
 use crate::sql::table::TIMESTAMP;
 use crate::sql::worker::ast::{self, Literal};
 use crate::sql::worker::column_names::last_ident;
-use crate::sql::worker::functions::keys::{COMPARABLE, TEXT_KEY, VALUE_KEY};
+use crate::sql::worker::functions::keys::{COMPARABLE, IF_ALIKE, TEXT_KEY, VALUE_KEY};
 use crate::sql::worker::functions::times::{INSTANT, not_a_time};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,6 +20,22 @@ pub enum Comparison {
 }
 
 pub fn align(operands: &mut [Operand], comparison: Comparison) -> Result<(), QueryError> {
+    if comparison == Comparison::Ordering && may_differ_in_kind(operands) {
+        let all = operands.iter().map(|operand| operand.expr.clone()).collect::<Vec<_>>();
+        *operands[0].expr = ast::call(IF_ALIKE.name, all);
+    }
+    align_apart(operands, comparison)
+}
+
+/// Whether all are columns of text, and some of their values are numbers or times.
+fn may_differ_in_kind(operands: &[Operand]) -> bool {
+    let is_ordered = |mixture: &Mixture| mixture.has_numbers() || mixture.has_times();
+    operands.iter().all(|operand| operand.is_text() && operand.literal.is_none())
+        && operands.iter().filter_map(Operand::mixture).any(is_ordered)
+}
+
+/// For operands that stand in different queries.
+pub fn align_apart(operands: &mut [Operand], comparison: Comparison) -> Result<(), QueryError> {
     if operands.iter().any(|operand| is_row_time(operand.expr)) {
         operands.iter_mut().for_each(time_literal_to_millis);
     } else if operands.iter().any(Operand::is_time) {
@@ -55,6 +71,16 @@ fn time_of(operand: &Operand) -> Option<i128> {
     iso_start_nanos(operand.text_literal().filter(|text| text.contains('-'))?)
 }
 
+fn year_to_month(operand: &mut Operand) {
+    if let Some(year) = operand.text_literal()
+        && year.len() == 4
+        && iso_start_nanos(year).is_some()
+    {
+        *operand.expr = ast::text(format!("{year}-01"));
+        operand.literal = Literal::of(operand.expr);
+    }
+}
+
 fn has_time_of_day(operand: &Operand) -> bool {
     time_of(operand).is_some() && operand.text_literal().is_some_and(|text| text.contains(':'))
 }
@@ -64,6 +90,10 @@ fn wrap_all(operands: &mut [Operand], function: &str) {
 }
 
 fn align_times(operands: &mut [Operand], comparison: Comparison) -> Result<(), QueryError> {
+    let declared = |operand: &Operand| matches!(operand.kind, Some(Type::Converted(_)));
+    if operands.iter().all(|operand| declared(operand) && operand.kind == operands[0].kind) {
+        return Ok(());
+    }
     let mut has_other_text = false;
     for operand in operands.iter() {
         match operand.text_literal() {
@@ -93,6 +123,13 @@ fn align_mixed(operands: &mut [Operand], comparison: Comparison) {
     if let Some(other) = operands.iter().find(|operand| !operand.is_text() && !operand.is_null()) {
         let like = if other.is_number() { ast::number(0) } else { other.expr.clone() };
         return compare_like(operands, &like, comparison);
+    }
+    if has_times
+        && !has_numbers
+        && !any_mixture(Mixture::has_quoted_numbers)
+        && comparison == Comparison::Ordering
+    {
+        operands.iter_mut().for_each(year_to_month);
     }
     let literals: Vec<_> =
         operands.iter().filter(|operand| operand.text_literal().is_some()).collect();

@@ -5,6 +5,7 @@
 
 pub mod calls;
 mod compare;
+pub mod normalize;
 pub mod operand;
 pub mod order;
 pub mod subquery;
@@ -94,10 +95,20 @@ pub fn rewrite<'t>(expr: &mut Expr, types: &Types<'t>) -> Result<Option<&'t Type
         | Expr::Trim { expr, .. }
         | Expr::Overlay { expr, .. }
         | Expr::Position { r#in: expr, .. } => types.operand(expr).read_as_text(),
-        Expr::AnyOp { right, .. } | Expr::AllOp { right, .. }
-            if !matches!(**right, Expr::Subquery(_)) =>
-        {
-            types.operand(right).read_as_list();
+        Expr::AnyOp { left, compare_op: op, right, .. }
+        | Expr::AllOp { left, compare_op: op, right } => {
+            let (mut subject, kind) = (types.operand(left), types.of(right));
+            if let Expr::Subquery(query) = &mut **right {
+                subquery::rewrite_quantified(subject, op, query, kind)?;
+            } else if matches!(op, BinaryOperator::Eq | BinaryOperator::NotEq) {
+                types.operand(right).read_as_list();
+            } else {
+                match types.operand(right).read_elements_by_meaning() {
+                    Some(element) if element.is_time() => subject.read_as_timestamp(),
+                    Some(_) => subject.read_as_number(),
+                    None => {}
+                }
+            }
         }
         _ => {}
     }
@@ -183,7 +194,7 @@ pub fn choice<'t>(values: &mut [Operand<'_, 't>]) -> Option<&'t Type> {
         values
             .iter_mut()
             .filter(|value| value.mixture().is_some())
-            .for_each(Operand::read_as_number);
+            .for_each(Operand::read_beside_number);
         if values.iter().any(Operand::is_decimal) {
             values.iter_mut().for_each(Operand::read_literal_as_decimal);
             return Some(&DECIMAL);
@@ -209,10 +220,19 @@ pub fn either<'t>(left: Option<&'t Type>, right: Option<&'t Type>) -> Option<&'t
     match (left, right) {
         _ if left == right => left,
         (Some(nested), _) if nested.primitive().is_none() => left,
+        (_, Some(Type::Converted(declared))) | (Some(Type::Converted(declared)), _)
+            if declared.to.is_time() =>
+        {
+            None
+        }
         (Some(Type::Mixed(_)), Some(Type::Text)) => left,
         (Some(Type::Text), Some(Type::Mixed(_))) => right,
-        _ if !is_text(left) || !is_text(right) => None,
+        // DataFusion makes text of the numbers, so they must not sort as text.
+        (_, Some(Type::BigInt)) if has_numbers(left) => left,
+        (Some(Type::BigInt), _) if has_numbers(right) => right,
         _ if has_numbers(left) || has_numbers(right) => Some(&ANY_VALUE),
+        _ if order::sort_key(left).or(order::sort_key(right)).is_some() => Some(&ANY_TEXT),
+        _ if !is_text(left) || !is_text(right) => None,
         _ => Some(&ANY_TEXT),
     }
 }

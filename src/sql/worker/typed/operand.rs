@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use datafusion::sql::sqlparser::ast::{DataType, ExactNumberInfo, Expr, TimezoneInfo};
+use parking_lot::Mutex;
 
 use crate::event::decimal::Decimal;
 use crate::event::schema::{MAX_PRECISION, Mixture, Primitive, Type};
 use crate::sql::worker::ast::{self, Literal};
 use crate::sql::worker::functions::json::TO_JSON;
-use crate::sql::worker::functions::values::PARSE;
+use crate::sql::worker::functions::values::{PARSE, UNROUNDED};
 
 pub static ANY_TEXT: LazyLock<Type> = LazyLock::new(Type::any_text);
 pub static ANY_VALUE: LazyLock<Type> = LazyLock::new(Type::any_value);
@@ -53,6 +54,19 @@ impl<'t> Types<'t> {
     ) -> Vec<Operand<'e, 't>> {
         exprs.into_iter().map(|expr| self.operand(expr)).collect()
     }
+}
+
+/// The type of an array that a query makes. A worker keeps one for each element type that it meets.
+pub fn array_of(element: &Type) -> &'static Type {
+    static KNOWN: Mutex<Vec<&Type>> = Mutex::new(Vec::new());
+    let array = Type::Array(Box::new(element.clone()));
+    let mut known = KNOWN.lock();
+    if let Some(same) = known.iter().find(|other| ***other == array) {
+        return same;
+    }
+    let array = Box::leak(Box::new(array));
+    known.push(array);
+    array
 }
 
 /// Reads the text of a mixed column as this type.
@@ -109,7 +123,23 @@ impl<'e, 't> Operand<'e, 't> {
         if self.primitive() != Some(Primitive::String) || self.is_time() {
             return;
         }
-        let number = self.mixture().map_or(Primitive::Double, Mixture::number_type);
+        // Discovery has not seen these values, so they may be ids.
+        if self.kind == Some(&ANY_TEXT) || self.kind == Some(&ANY_VALUE) {
+            self.wrap(UNROUNDED.name);
+        }
+        self.read_as(self.mixture().map_or(Primitive::Double, Mixture::number_type));
+    }
+
+    /// A column that has only been null must not turn the integers beside it into doubles.
+    pub fn read_beside_number(&mut self) {
+        if self.kind.is_some_and(Type::is_unknown) {
+            self.read_as(Primitive::BigInt);
+        } else {
+            self.read_as_number();
+        }
+    }
+
+    fn read_as(&mut self, number: Primitive) {
         *self.expr = parsed(ast::take(self.expr), &Type::converted(number));
         self.kind = if matches!(number, Primitive::Decimal { .. }) {
             Some(&DECIMAL)
@@ -124,15 +154,16 @@ impl<'e, 't> Operand<'e, 't> {
         }
     }
 
-    /// For a function that compares an array's elements.
-    pub fn read_elements_by_meaning(&mut self) {
+    /// For a function that compares an array's elements. Returns their type, if it has converted them.
+    pub fn read_elements_by_meaning(&mut self) -> Option<Primitive> {
         let element = match self.read_as_list() {
             Some(Type::Mixed(mixture)) if mixture.has_numbers() => mixture.number_type(),
             Some(Type::Time) => Primitive::NanoTimestamp,
-            _ => return,
+            _ => return None,
         };
         self.wrap(TO_JSON.name);
         *self.expr = parsed(ast::take(self.expr), &Type::Array(Box::new(Type::converted(element))));
+        Some(element)
     }
 
     pub fn read_as_list(&mut self) -> Option<&'t Type> {
@@ -167,7 +198,7 @@ impl<'e, 't> Operand<'e, 't> {
 
     /// Keeps a constant from being a double, which would round the decimal beside it.
     pub fn read_literal_as_decimal(&mut self) {
-        let Some(Literal::Number(digits)) = &self.literal else { return };
+        let Some(Literal::Number(digits) | Literal::Text(digits)) = &self.literal else { return };
         let Some(number) = Decimal::parse(digits.as_bytes()) else { return };
         let (whole, scale) = number.places();
         let precision = (whole + scale).max(1);

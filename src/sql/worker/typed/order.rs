@@ -8,7 +8,7 @@ use super::operand::Types;
 use crate::event::schema::Type;
 use crate::sql::QueryError;
 use crate::sql::worker::ast;
-use crate::sql::worker::functions::keys::{TEXT_KEY, VALUE_KEY};
+use crate::sql::worker::functions::keys::{TEXT_KEY, VALUE_KEY, WITH_TEXT_KEY, WITH_VALUE_KEY};
 
 /// The function whose results sort as values of this type should, if their text does not.
 pub fn sort_key(kind: Option<&Type>) -> Option<&'static str> {
@@ -18,6 +18,11 @@ pub fn sort_key(kind: Option<&Type>) -> Option<&'static str> {
         Type::Time => Some(TEXT_KEY.name),
         _ => None,
     }
+}
+
+/// As [`sort_key`], for a result from which the value can be taken again.
+pub fn keyed_value(kind: Option<&Type>) -> Option<&'static str> {
+    Some(if sort_key(kind)? == VALUE_KEY.name { WITH_VALUE_KEY.name } else { WITH_TEXT_KEY.name })
 }
 
 pub fn sort_by_meaning(term: &mut Expr, kind: Option<&Type>) {

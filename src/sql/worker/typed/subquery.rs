@@ -1,4 +1,5 @@
-//! Rewrites `x IN (SELECT ...)`, which DataFusion takes for false where it should be null.
+//! Rewrites comparisons with a subquery. DataFusion takes `x IN (SELECT ...)` for false where it
+//! should be null.
 
 use std::ops::ControlFlow;
 
@@ -8,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::calls::is_aggregate;
-use super::compare::{Comparison, align};
+use super::compare::{Comparison, align_apart};
 use super::operand::{Operand, Types};
 use crate::event::schema::Type;
 use crate::sql::QueryError;
@@ -51,18 +52,9 @@ pub fn rewrite_in(
 ) -> Result<(), QueryError> {
     let Expr::InSubquery { expr: subject, subquery, negated } = expr else { return Ok(()) };
     let name = Expr::Identifier(ast::quoted(VALUE));
-    let mut value = name.clone();
     let is_plain =
         place == Place::Conjunct && !is_correlated && ast::Literal::of(subject).is_none();
-    let mut operands = [types.operand(subject), Operand::new(column, &mut value)];
-    // Otherwise one side's conversion would have to name the other side.
-    if operands.iter().all(|operand| operand.mixture().is_none())
-        || operands
-            .iter()
-            .all(|operand| operand.is_text() || operand.is_number() || operand.is_time())
-    {
-        align(&mut operands, Comparison::Equality)?;
-    }
+    let value = align_with_column(types.operand(subject), column, Comparison::Equality)?;
     let is_null = |expr: &Expr| Expr::IsNull(expr.clone().into());
     let either_is_null = ast::binary(is_null(subject), BinaryOperator::Or, is_null(&value));
     let is_equal = ast::binary((**subject).clone(), BinaryOperator::Eq, value.clone());
@@ -80,6 +72,39 @@ pub fn rewrite_in(
         *expr = is_absent;
     }
     Ok(())
+}
+
+/// For `x > ANY (SELECT ...)` and the like. DataFusion would look for `x` among the subquery's own
+/// columns, so those get another name.
+pub fn rewrite_quantified(
+    subject: Operand,
+    op: &BinaryOperator,
+    subquery: &mut Box<Query>,
+    column: Option<&Type>,
+) -> Result<(), QueryError> {
+    let is_equality = matches!(op, BinaryOperator::Eq | BinaryOperator::NotEq);
+    let comparison = if is_equality { Comparison::Equality } else { Comparison::Ordering };
+    let value = align_with_column(subject, column, comparison)?;
+    *subquery = over(&*over(subquery, value, None)?, Expr::Identifier(ast::quoted(VALUE)), None)?;
+    Ok(())
+}
+
+/// Returns what to compare the subject with, in a query [`over`] the subquery.
+fn align_with_column(
+    subject: Operand,
+    column: Option<&Type>,
+    comparison: Comparison,
+) -> Result<Expr, QueryError> {
+    let mut value = Expr::Identifier(ast::quoted(VALUE));
+    let mut operands = [Operand::new(subject.kind, subject.expr), Operand::new(column, &mut value)];
+    let has_mixture = operands.iter().any(|operand| operand.mixture().is_some());
+    let is_known =
+        |operand: &Operand| operand.is_text() || operand.is_number() || operand.is_time();
+    // Otherwise one side's conversion would have to name the other side.
+    if !has_mixture || operands.iter().all(is_known) {
+        align_apart(&mut operands, comparison)?;
+    }
+    Ok(value)
 }
 
 /// DataFusion turns a correlated `EXISTS` into a join, which knows nothing of these.
