@@ -91,7 +91,7 @@ export function distributionOf(field, stream) {
   });
   const sentences = [
     "The most frequent values, as a share of the events that have this field.",
-    hasSeveral(field) && "An event can have several, and a value that it repeats counts each time.",
+    "In an array, each element counts.",
     error?.top && `Counts may be up to ${count(error.top)} too low.`,
     hasLongTexts && `Text over ${LONGEST_COUNTED_TEXT} bytes is left out.`,
     "Pick one to see its events.",

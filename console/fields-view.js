@@ -113,7 +113,8 @@ function rowsOf(field, events, stream, index) {
  * @param {Index[]} indexes
  * @param {() => void} reload
  */
-function tableOf(context, { fields, events, truncated, record_lag: lag }, indexes, reload) {
+function tableOf(context, answer, indexes, reload) {
+  const { fields, events, from, truncated, record_lag: lag } = answer;
   const { stream, access, params, remember, signal } = context;
   const controls = fields.map((field) => indexControl(context, pathOf(field), refresh));
   const bodies = fields.map((field, at) => rowsOf(field, events, stream, controls[at]));
@@ -156,8 +157,14 @@ function tableOf(context, { fields, events, truncated, record_lag: lag }, indexe
     fill(stale, warning(`Indexes may be out of date: ${messageOf(error)} ${adviceOn(error)}`)),
   );
   const extent = `${counted(fields.length, "field")} in the log's ${counted(events, "event")}, as of ${utc(serverNow())}.`;
+  const hasExpired = Object.keys(from).some((at) => from[at] < stream.start[at]);
+  const removed = ` ${hasExpired ? "Some that have expired, and any" : "Any"} that compaction has removed still count.`;
   const rights = !access.scopes.includes("admin") && " Indexing needs a key with the admin scope.";
-  const heading = div("", h("h1", {}, "Fields"), h("p", { class: "note" }, extent, rights));
+  const heading = div(
+    "",
+    h("h1", {}, "Fields"),
+    h("p", { class: "note" }, extent, removed, rights),
+  );
   return [
     div(
       "row spread wrap",

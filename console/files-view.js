@@ -57,7 +57,7 @@ function downloader(path, identifier, signal) {
     start.disabled = false;
   });
   start.ariaLabel = `Download ${identifier}`;
-  return div("row wrap", state, start);
+  return div("row wrap downloader", state, start);
 }
 
 /**
@@ -78,7 +78,7 @@ function rowOf(root, { identifier, date_modified: time, chunks = [] }, signal) {
   return h(
     "li",
     {},
-    div("row spread wrap", name, downloader(path, identifier, signal)),
+    div("row spread", name, downloader(path, identifier, signal)),
     chunks.length > 1 && disclosure([counted(chunks.length, "chunk")], () => chunks.map(chunkRow)),
   );
 }

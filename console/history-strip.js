@@ -17,7 +17,7 @@ export function historyStrip({ stream, signal }, onPick) {
   let interval = 0;
   const chart = columnChart({
     title: "History of the stream",
-    hint: "The log's records, unfiltered, in UTC. Pick a column to jump.",
+    hint: "The whole log, in UTC. Pick a column to jump.",
     describe: (records) => counted(records, "record"),
     onPick: ({ at }) => {
       const until = at + interval < serverNow() ? dateTime(at + interval) : "now";

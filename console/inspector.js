@@ -5,7 +5,7 @@ import { ApiError, call, send, streamPath } from "./api.js";
 import { meter } from "./charts.js";
 import { button, div, fill, h, iconButton, span } from "./dom.js";
 import { StreamEvent, TOMBSTONE } from "./event.js";
-import { clip, counted, label, percent, utc } from "./format.js";
+import { clip, counted, label, percent } from "./format.js";
 import { parse, stringify } from "./json.js";
 import { jsonTree } from "./json-tree.js";
 import { recordParts, remark } from "./record.js";
@@ -142,7 +142,7 @@ export function inspector({ stream, access, signal }, onClose) {
           h("h2", { class: "title" }, title),
           iconButton("close", "Close", onClose),
         ),
-        h("p", { class: "note" }, place, " · ", h("time", { title: time }, utc(time))),
+        h("p", { class: "note" }, place, " · ", `${time.slice(0, -1).replace("T", " ")} UTC`),
         div(
           "row spread",
           mayQuery && !isBare && segments("Show", ["Event", "Similar"], tab, showTab),

@@ -243,7 +243,8 @@ export function overviewView({ stream, params, remember, signal }) {
     );
     loadedAt = serverNow();
     const since = reach ? `since ${format.utc(timeline.first)}` : "without the archive";
-    fill(asOf, `The log's records ${since}, as of ${format.utc(loadedAt)}.`);
+    const compacted = " Any that compaction has removed still count.";
+    fill(asOf, `The log's records ${since}, as of ${format.utc(loadedAt)}.`, compacted);
     grid.classList.remove("stale");
     grid.hidden = false;
   }

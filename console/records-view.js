@@ -3,10 +3,10 @@
 import { ApiError, call, refreshed, streamPath } from "./api.js";
 import { button, div, h, span } from "./dom.js";
 import { keyText } from "./event.js";
-import { clip, count, counted, utc } from "./format.js";
+import { clip, counted, utc } from "./format.js";
 import { stringify } from "./json.js";
 import { fetchRecord, hexOf, recordDetails, textOf } from "./record.js";
-import { empty, loadInto } from "./states.js";
+import { empty, loadInto, messageOf } from "./states.js";
 import { disclosure } from "./widgets.js";
 
 /** weir has no route for a page of records, so each is a request. */
@@ -18,7 +18,7 @@ const LONGEST_PREVIEW = 160;
 /**
  * @param {Stream} stream
  * @param {Place} place
- * @param {import("./record.js").RawRecord | undefined} record
+ * @param {import("./record.js").RawRecord | ApiError | undefined} record
  * @param {boolean} isOpen
  */
 function rowOf(stream, { partition, offset }, record, isOpen) {
@@ -26,6 +26,9 @@ function rowOf(stream, { partition, offset }, record, isOpen) {
   if (!record) {
     const why = "No record: compacted, expired, a transaction's marker, or hidden by a filter";
     return h("li", { class: "absent" }, place, span("note", why));
+  }
+  if (record instanceof ApiError) {
+    return h("li", { class: "absent" }, place, span("trouble", `Not read: ${messageOf(record)}`));
   }
   const { kind, key, bytes, time } = record;
   const preview = bytes && (textOf(bytes) ?? hexOf(bytes.subarray(0, LONGEST_PREVIEW)));
@@ -69,7 +72,12 @@ async function findOpaque(stream, partition, end, signal) {
 /** @param {Stats} stats */
 function partitionOptions({ partitions }) {
   return Object.entries(partitions).map(([value, { opaque }]) =>
-    h("option", { value }, `Partition ${value}`, opaque > 0 && ` (${count(opaque)} no events)`),
+    h(
+      "option",
+      { value },
+      `Partition ${value}`,
+      opaque > 0 && ` (${counted(opaque, "non-event")})`,
+    ),
   );
 }
 
@@ -159,14 +167,24 @@ export function recordsView({ stream: opened, params, remember, signal }) {
       return [picker(stats, partition), empty("This partition is empty", "Pick another.")];
     }
     const kept = `The partition keeps offsets ${oldest} to ${newest}.`;
-    if (top < oldest || top > newest) {
+    // An archive that is away may have any older offset.
+    const floor = stream.archive?.error ? 0n : oldest;
+    if (top < floor || top > newest) {
       return [picker(stats, partition), empty(`There is no offset ${top}`, kept)];
     }
     const places = [];
-    for (let offset = top; offset >= oldest && offset > top - PAGE; offset--) {
+    for (let offset = top; offset >= floor && offset > top - PAGE; offset--) {
       places.push({ partition: Number(partition), offset });
     }
-    const records = await Promise.all(places.map((place) => fetchRecord(stream, place, current)));
+    // An unreadable batch, or an archive that is away, spoils only its own rows.
+    const records = await Promise.all(
+      places.map((place) =>
+        fetchRecord(stream, place, current).catch((error) => {
+          if (error instanceof ApiError) return error;
+          throw error;
+        }),
+      ),
+    );
     const rows = places.map((place, at) =>
       rowOf(stream, place, records[at], place.offset === spot.offset),
     );
@@ -180,9 +198,9 @@ export function recordsView({ stream: opened, params, remember, signal }) {
     const older = () => go({ partition, offset: bottom - 1n });
     const paging = div(
       "row wrap",
-      button({ onclick: search }, "Find the last that is no event"),
+      button({ onclick: search }, "Previous non-event"),
       button({ onclick: () => go({ partition, offset: newer }) }, newer ? "Newer" : "Newest"),
-      button({ disabled: bottom === oldest, onclick: older }, "Older"),
+      button({ disabled: bottom === floor, onclick: older }, "Older"),
     );
     const extent = `${counted(places.length, "offset")}, from ${top} down to ${bottom}. ${kept}`;
     return [

@@ -82,7 +82,7 @@ export function requestForm({ stream, access, signal }, onChange) {
   const search = h("input", {
     type: "search",
     "aria-label": "Text to search for",
-    placeholder: "Text in any field or the key",
+    placeholder: "Search the fields and the key",
     oninput: () => search.value === "" && request.search && find(),
   });
   const latest = checkbox("Current state only", (isOn) => onChange({ latest: isOn || null }));
@@ -187,7 +187,13 @@ export function requestForm({ stream, access, signal }, onChange) {
   }
 
   const sections = [
-    section("Search", find, search),
+    section(
+      "Show",
+      find,
+      search,
+      div("row wrap switches", latest.element, tombstones.element),
+      tombstoneNote,
+    ),
     section("Fields", addField, fieldChips, div("row", field.element, addButton("Add field"))),
     section(
       "Filters",
@@ -203,12 +209,6 @@ export function requestForm({ stream, access, signal }, onChange) {
       div("row", span("caption", "Until"), until.element),
       h("p", { class: "note" }, "Like -15m or 2026-01-02 03:04:05 (UTC)"),
       div("row", h("button", {}, "Jump"), toLive),
-    ),
-    section(
-      "Show",
-      () => {},
-      div("row wrap switches", latest.element, tombstones.element),
-      tombstoneNote,
     ),
     trouble,
   ];

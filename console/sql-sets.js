@@ -23,7 +23,8 @@ export function sourceOf({ sql, set }) {
  * @param {Stream[]} streams
  */
 export function omissionsOf({ sql, set }, streams) {
-  const words = new Set(sql.toLowerCase().match(/[\w-]+(?:\.[\w-]+)*/g));
+  const ofSet = sql.toLowerCase().replace(/\blatest\s*\([^)]*\)/g, "");
+  const words = new Set(ofSet.match(/[\w-]+(?:\.[\w-]+)*/g));
   const named = streams.filter(({ name, topic }) =>
     [name, topic].some((each) => words.has(each.toLowerCase())),
   );

@@ -348,7 +348,9 @@ class StreamView {
     const hasWarnings = this.#warnings.querySelector(".warning") !== null;
     const isRetrying = this.#phase === "Reconnecting";
     const progress = { ...this.#progress, isCurrent, hasWarnings, isRetrying };
-    fill(this.#extent, ...extentOf(this.request, this.context.stream, progress, change));
+    const next = div("", ...extentOf(this.request, this.context.stream, progress, change));
+    // Replacing a button would cancel a press on it.
+    if (next.textContent !== this.#extent.textContent) fill(this.#extent, ...next.childNodes);
     this.#extent.hidden = this.#phase === "Failed";
   }
 

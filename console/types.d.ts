@@ -78,6 +78,7 @@ interface Field {
 interface Fields {
   fields: Field[];
   events: number;
+  from: Cut;
   truncated: boolean;
   record_lag: number;
 }

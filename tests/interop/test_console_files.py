@@ -22,12 +22,14 @@ def names_in(path):
 @pytest.mark.parametrize("key", ["", KEY], ids=["open", "keyed"])
 def test_snapshots_and_batches_are_downloaded(console, serve_pets, key):
     console.allow_failures("404")
-    weir = serve_pets(AUTH if key else "", key)
+    weir = serve_pets(f'{AUTH if key else ""}\n[export]\nchunk = "1KiB"', key)
     day = (datetime.now(UTC) - timedelta(days=2)).date()
     articles = [
         {"name": name, "is_part_of": {"identifier": "enwiki"}, "date_modified": f"{day}T{time}Z"}
         for name, time in [("Ely", "04:10:00"), ("Hull", "05:10:00")]
     ]
+    # Each then fills a chunk.
+    articles = [{**article, "abstract": "x" * 700} for article in articles]
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     weir.call("POST", "/api/streams/articles/events?time_field=date_modified", articles, headers)
     console.open(weir.url, "articles/stream")
@@ -38,6 +40,9 @@ def test_snapshots_and_batches_are_downloaded(console, serve_pets, key):
     console.go_to("Files")
     name, path = console.downloaded_by("Download enwiki_namespace_0")
     assert (name, names_in(path)) == ("enwiki_namespace_0.tar.gz", ["Ely", "Hull"])
+    console.page.get_by_text("2 chunks").click()
+    chunks = [console.downloaded_by(f"Download enwiki_namespace_0_chunk_{n}")[1] for n in (0, 1)]
+    assert sorted(map(names_in, chunks)) == [["Ely"], ["Hull"]]
     console.choose("Batches")
     console.field("Day").fill(str(day))
     console.field("Hour").select_option("01")
