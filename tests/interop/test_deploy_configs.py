@@ -44,7 +44,9 @@ def test_the_reference_config_runs_as_it_stands(start_weir, tmp_path):
 
 # A registry takes a token, or else a username and password.
 @pytest.mark.parametrize("left_out", ["token", "username|password"])
-def test_the_reference_config_loads_with_all_its_examples(start_weir, tmp_path, certificates, left_out):
+def test_the_reference_config_loads_with_all_its_examples(
+    start_weir, tmp_path, certificates, left_out
+):
     (tmp_path / "partner").write_text(KEY)
     text = replaced(
         re.sub(rf"(?m)^({left_out}) = .*", "", REFERENCE_WITH_EXAMPLES),

@@ -87,8 +87,8 @@ def demo(start_weir, tmp_path):
 
 def test_the_mirror_guide(reader, demo):
     (reader.folder / "examples").symlink_to(ROOT / "examples")
-    wikis, names, _, rows, _ = reader.follow("mirror.md", {"127.0.0.1:8080": demo.address})
-    assert wikis.count("_namespace_") == names.count('"name"') == len(rows.splitlines()) == 3
+    samples, _, rows, _ = reader.follow("mirror.md", {"127.0.0.1:8080": demo.address})
+    assert samples.count("_namespace_") == samples.count('"name"') == len(rows.splitlines()) == 3
 
     page = {"name": "Neu", "is_part_of": {"identifier": "dewiki"}}
     demo.publish("articles", [page])

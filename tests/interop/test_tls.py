@@ -31,11 +31,13 @@ def weir(start_weir, certificates, tmp_path):
     return weir
 
 
-def test_one_page_follows_ten_parts_and_resumes_them_after_a_restart(weir, browser):
-    with browser.new_context(ignore_https_errors=True) as context:
+def test_one_page_follows_ten_parts_and_resumes_them_after_a_restart(weir, chromium):
+    with chromium.new_context(ignore_https_errors=True) as context:
         page = context.new_page()
         page.goto(f"{weir.url}/healthz")
-        assert page.evaluate("performance.getEntriesByType('navigation')[0].nextHopProtocol") == "h2"
+        assert (
+            page.evaluate("performance.getEntriesByType('navigation')[0].nextHopProtocol") == "h2"
+        )
         page.evaluate(OPEN_TEN_PARTS)
         eventually("all are open", lambda: page.evaluate("sources.every(s => s.readyState == 1)"))
 

@@ -64,6 +64,11 @@ pub fn explain(
 }
 
 fn no_column(column: &Column, known: &[Column], tokens: &[TokenWithSpan]) -> QueryError {
+    if column.relation.as_ref().is_some_and(|table| table.table().starts_with("__correlated")) {
+        return QueryError::new(
+            "a subquery in FROM cannot use an outer query's column; write a join",
+        );
+    }
     let written = tokens.iter().find_map(|token| match &token.token {
         Token::Word(word) if word.value == column.name => Some((token.span, word.quote_style)),
         _ => None,

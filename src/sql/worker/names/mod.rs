@@ -340,6 +340,18 @@ impl VisitorMut for Resolver<'_> {
                 ))?;
                 None
             }
+            (_, Expr::AnyOp { right, .. } | Expr::AllOp { right, .. })
+                if matches!(**right, Expr::Subquery(_)) =>
+            {
+                let is_correlated = self.was_correlated;
+                to_flow(subquery::rewrite_quantified(
+                    expr,
+                    first_output,
+                    is_correlated,
+                    &self.types,
+                ))?;
+                None
+            }
             (_, Expr::Exists { subquery, .. }) if self.was_correlated => {
                 to_flow(subquery::check_correlated_exists(subquery))?;
                 None

@@ -129,6 +129,9 @@ fn member<'t>((base, kind): Typed<'t>, written: &Ident) -> Result<Typed<'t>, Que
             return Ok((field(base, key.unwrap_or(&written.value)), Some(value)));
         }
         (Type::Mixed(_), Some((name, kind))) => return Ok(member_of_text(base, name, kind)),
+        (Type::Mixed(_), None) if kind.is_unknown() => {
+            return Ok(member_of_text(base, &written.value, kind));
+        }
         (Type::Mixed(mixture), None) if mixture.is_open() => {
             return Ok(member_of_text(base, &written.value, &ANY_VALUE));
         }

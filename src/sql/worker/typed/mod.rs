@@ -97,10 +97,8 @@ pub fn rewrite<'t>(expr: &mut Expr, types: &Types<'t>) -> Result<Option<&'t Type
         | Expr::Position { r#in: expr, .. } => types.operand(expr).read_as_text(),
         Expr::AnyOp { left, compare_op: op, right, .. }
         | Expr::AllOp { left, compare_op: op, right } => {
-            let (mut subject, kind) = (types.operand(left), types.of(right));
-            if let Expr::Subquery(query) = &mut **right {
-                subquery::rewrite_quantified(subject, op, query, kind)?;
-            } else if matches!(op, BinaryOperator::Eq | BinaryOperator::NotEq) {
+            let mut subject = types.operand(left);
+            if matches!(op, BinaryOperator::Eq | BinaryOperator::NotEq) {
                 types.operand(right).read_as_list();
             } else {
                 match types.operand(right).read_elements_by_meaning() {

@@ -4,8 +4,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, LimitClause, Query, Select, SelectItem, SetExpr, TableFactor, Value,
-    visit_expressions,
+    BinaryOperator, Expr, GroupByExpr, LimitClause, Query, Select, SelectItem, SetExpr,
+    TableFactor, Value, visit_expressions, visit_expressions_mut,
 };
 
 use super::calls::is_aggregate;
@@ -55,14 +55,16 @@ pub fn rewrite_in(
     let is_plain =
         place == Place::Conjunct && !is_correlated && ast::Literal::of(subject).is_none();
     let value = align_with_column(types.operand(subject), column, Comparison::Equality)?;
-    let is_null = |expr: &Expr| Expr::IsNull(expr.clone().into());
-    let either_is_null = ast::binary(is_null(subject), BinaryOperator::Or, is_null(&value));
-    let is_equal = ast::binary((**subject).clone(), BinaryOperator::Eq, value.clone());
-    let may_match = ast::binary(is_equal, BinaryOperator::Or, either_is_null);
-    let is_absent =
-        Expr::Exists { subquery: over(subquery, ast::number(1), Some(may_match))?, negated: true };
+    let is_absent = if is_correlated {
+        is_absent_from_correlated(subject, subquery, &value)?
+    } else {
+        let either_is_null = ast::binary(is_null(subject), BinaryOperator::Or, is_null(&value));
+        let is_equal = ast::binary((**subject).clone(), BinaryOperator::Eq, value.clone());
+        let may_match = ast::binary(is_equal, BinaryOperator::Or, either_is_null);
+        not_exists(over(subquery, ast::number(1), Some(may_match))?)
+    };
     if value != name {
-        *subquery = over(subquery, value, None)?;
+        *subquery = selecting(subquery, value, is_correlated)?;
     }
     if place == Place::Value {
         let is_negated = std::mem::take(negated);
@@ -74,18 +76,110 @@ pub fn rewrite_in(
     Ok(())
 }
 
+/// Whether `x NOT IN (SELECT ...)` is true. `x` stays outside the subquery, whose own columns could
+/// take its names.
+fn is_absent_from_correlated(
+    subject: &Expr,
+    query: &Query,
+    value: &Expr,
+) -> Result<Expr, QueryError> {
+    let subquery = selecting(query, value.clone(), true)?;
+    let mut nulls = subquery.clone();
+    if let SetExpr::Select(select) = &mut *nulls.body
+        && let Some(item) = only_item(select).map(|item| is_null(item))
+    {
+        let is_grouped = select.having.is_some()
+            || select.group_by != GroupByExpr::Expressions(Vec::new(), Vec::new());
+        let clause = if is_grouped || has_aggregate(select) {
+            &mut select.having
+        } else {
+            &mut select.selection
+        };
+        *clause = Some(clause.take().into_iter().fold(item, and));
+    }
+    let is_in = Expr::InSubquery {
+        expr: subject.clone().into(),
+        subquery: subquery.clone(),
+        negated: false,
+    };
+    let is_known = Expr::IsNotNull(subject.clone().into());
+    let can_compare = ast::binary(is_known, BinaryOperator::Or, not_exists(subquery));
+    Ok(and(and(Expr::IsNotTrue(is_in.into()), not_exists(nulls)), can_compare))
+}
+
+fn and(left: Expr, right: Expr) -> Expr {
+    ast::binary(left, BinaryOperator::And, right)
+}
+
+fn is_null(expr: &Expr) -> Expr {
+    Expr::IsNull(expr.clone().into())
+}
+
+fn not_exists(subquery: Box<Query>) -> Expr {
+    Expr::Exists { subquery, negated: true }
+}
+
+fn only_item(select: &mut Select) -> Option<&mut Expr> {
+    match &mut *select.projection {
+        [SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }] => Some(expr),
+        _ => None,
+    }
+}
+
+fn has_aggregate(select: &Select) -> bool {
+    let found = visit_expressions(&select.projection, |expr| match expr {
+        Expr::Function(function) if is_aggregate(function) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
+}
+
+/// The query with `value` as its column, in which [`VALUE`] stands for the one that it had.
+fn selecting(
+    query: &Query,
+    mut value: Expr,
+    is_correlated: bool,
+) -> Result<Box<Query>, QueryError> {
+    if !is_correlated {
+        return over(query, value, None);
+    }
+    // DataFusion cannot follow an outer column into a subquery in `FROM`.
+    let mut query = Box::new(query.clone());
+    let item = match &mut *query.body {
+        SetExpr::Select(select) if query.limit_clause.is_none() => only_item(select),
+        _ => None,
+    };
+    let item = item.ok_or_else(|| {
+        QueryError::new("a correlated subquery must be one SELECT of one column here, without LIMIT; write a join")
+    })?;
+    let _: ControlFlow<()> = visit_expressions_mut(&mut value, |part| {
+        if matches!(part, Expr::Identifier(name) if name.value == VALUE) {
+            part.clone_from(item);
+        }
+        ControlFlow::Continue(())
+    });
+    *item = value;
+    Ok(query)
+}
+
 /// For `x > ANY (SELECT ...)` and the like. DataFusion would look for `x` among the subquery's own
 /// columns, so those get another name.
 pub fn rewrite_quantified(
-    subject: Operand,
-    op: &BinaryOperator,
-    subquery: &mut Box<Query>,
+    expr: &mut Expr,
     column: Option<&Type>,
+    is_correlated: bool,
+    types: &Types,
 ) -> Result<(), QueryError> {
+    let (Expr::AnyOp { left, compare_op: op, right, .. }
+    | Expr::AllOp { left, compare_op: op, right }) = expr
+    else {
+        return Ok(());
+    };
+    let Expr::Subquery(subquery) = &mut **right else { return Ok(()) };
     let is_equality = matches!(op, BinaryOperator::Eq | BinaryOperator::NotEq);
     let comparison = if is_equality { Comparison::Equality } else { Comparison::Ordering };
-    let value = align_with_column(subject, column, comparison)?;
-    *subquery = over(&*over(subquery, value, None)?, Expr::Identifier(ast::quoted(VALUE)), None)?;
+    let value = align_with_column(types.operand(left), column, comparison)?;
+    *subquery = selecting(subquery, value, is_correlated)?;
     Ok(())
 }
 
@@ -111,14 +205,8 @@ fn align_with_column(
 pub fn check_correlated_exists(query: &Query) -> Result<(), QueryError> {
     let has_offset =
         matches!(query.limit_clause, Some(LimitClause::LimitOffset { offset: Some(_), .. }));
-    let has_aggregate = |select: &Select| {
-        let found = visit_expressions(&select.projection, |expr| match expr {
-            Expr::Function(function) if is_aggregate(function) => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
-        });
-        found.is_break() && select.having.is_none()
-    };
-    if has_offset || query.body.as_select().is_some_and(has_aggregate) {
+    let always_has_a_row = |select: &Select| has_aggregate(select) && select.having.is_none();
+    if has_offset || query.body.as_select().is_some_and(always_has_a_row) {
         let advice = "write (SELECT count(*) ...) > n";
         return Err(QueryError::new(format!(
             "a correlated EXISTS cannot have OFFSET or select an aggregate; {advice}"
