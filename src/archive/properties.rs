@@ -23,7 +23,7 @@ use super::error::Result;
 use super::layout::{GENERATION, OFFSET, PARTITION};
 use crate::event::RecordFilter;
 use crate::event::schema::{DeclaredTypes, Schema};
-use crate::log::{Epoch, Epochs, Offset, OffsetSet, PerPartition, TopicId, decoding};
+use crate::log::{Epoch, Epochs, Offset, OffsetSet, Partition, PerPartition, TopicId, decoding};
 
 const FORMAT: &str = "weir.format";
 const FORMAT_PLAIN: &str = "1";
@@ -107,6 +107,11 @@ impl DiscoveredFields {
 }
 
 impl TableProgress {
+    /// The next offset to copy.
+    pub fn position(&self, partition: Partition) -> Offset {
+        self.partitions.get(partition).and_then(PartitionProgress::end).unwrap_or_default()
+    }
+
     pub fn epochs(&self) -> Epochs {
         let partitions = self.partitions.iter();
         partitions.filter_map(|(partition, copied)| Some((partition, copied.epoch?))).collect()
@@ -248,7 +253,6 @@ pub fn parse<T: DeserializeOwned + Default>(table: &Table, key: &str) -> Result<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::log::Partition;
 
     #[test]
     fn truncations_hide_only_earlier_rows_and_change_the_format() -> Result<()> {

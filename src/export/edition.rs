@@ -191,7 +191,7 @@ impl Edition {
     }
 
     pub(super) fn pinned_digest(&self, file: &FileName) -> Option<Digest> {
-        self.stream.sidecar.pinned(&self.pin_name(file))
+        self.stream.sidecar.pinned(&self.digest_pin_name(file))
     }
 
     /// Returns the digest that holds, which is another build's if that was first.
@@ -200,11 +200,11 @@ impl Edition {
         file: &FileName,
         digest: Digest,
     ) -> Result<Digest, LogError> {
-        self.stream.sidecar.pin(&self.pin_name(file), digest, self.pin_expiry_ms()).await
+        self.stream.sidecar.pin(&self.digest_pin_name(file), digest, self.pin_expiry_ms()).await
     }
 
     pub(super) fn pinned_boundaries(&self, collection: &str) -> Option<Boundaries> {
-        self.stream.sidecar.pinned(&format!("chunks/{}/{collection}", self.name))
+        self.stream.sidecar.pinned(&self.boundaries_pin_name(collection))
     }
 
     /// Returns the boundaries that hold. Expiry would move those of a snapshot, and chunks from before
@@ -220,11 +220,15 @@ impl Edition {
         if own.is_empty() || self.period != Period::Snapshot {
             return Ok(own.clone());
         }
-        let name = format!("chunks/{}/{collection}", self.name);
+        let name = self.boundaries_pin_name(collection);
         self.stream.sidecar.pin(&name, own.clone(), self.pin_expiry_ms()).await
     }
 
-    fn pin_name(&self, file: &FileName) -> String {
+    fn boundaries_pin_name(&self, collection: &str) -> String {
+        format!("chunks/{}/{collection}", self.name)
+    }
+
+    fn digest_pin_name(&self, file: &FileName) -> String {
         format!("file/{}/{}", self.name, file.identifier())
     }
 

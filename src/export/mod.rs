@@ -116,7 +116,8 @@ impl Exports {
     }
 
     async fn open_cached(self: &Arc<Self>, digest: &Digest) -> Result<Option<File>, LogError> {
-        let (exports, digest) = (self.clone(), digest.clone());
+        let exports = self.clone();
+        let digest = digest.clone();
         log::blocking(move || exports.cache.open(&digest)).await
     }
 
@@ -126,7 +127,9 @@ impl Exports {
         if let Some(plan) = self.plans.get(&name) {
             return Ok(plan);
         }
-        let (exports, own, key) = (self.clone(), edition.clone(), name.clone());
+        let exports = self.clone();
+        let own = edition.clone();
+        let key = name.clone();
         let work = async move {
             let plan = Arc::new(plan::make(&own).await?);
             exports.plans.insert(key, plan.clone());
@@ -167,7 +170,10 @@ impl Exports {
         {
             return Err(error);
         }
-        let (exports, own, file, key) = (self.clone(), edition.clone(), file.clone(), name.clone());
+        let exports = self.clone();
+        let own = edition.clone();
+        let file = file.clone();
+        let key = name.clone();
         let work = async move {
             let outcome = exports.clone().build_and_pin(&own, &file, &plan).await;
             if let Err(
@@ -202,7 +208,8 @@ impl Exports {
                 file.identifier()
             )));
         }
-        let (exports, stored) = (self.clone(), digest.clone());
+        let exports = self.clone();
+        let stored = digest.clone();
         log::blocking(move || exports.cache.insert(temporary, &stored)).await?;
         Ok(digest)
     }

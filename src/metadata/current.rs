@@ -39,8 +39,11 @@ pub async fn look_up(stream: &Stream, request: LookUp) -> Result<Vec<Bytes>, Met
     let mut lines = Vec::new();
     let (first, rest) = positions.split_at(request.limit.min(positions.len()));
     for step in [first].into_iter().chain(rest.chunks(MAX_STEP)) {
-        let (request, scanner) = (request.clone(), sidecar.scanner.clone());
-        let (key, name, limit) = (state.key.clone(), name.clone(), request.limit);
+        let request = request.clone();
+        let scanner = sidecar.scanner.clone();
+        let key = state.key.clone();
+        let name = name.clone();
+        let limit = request.limit;
         let render = move |found: &mut HashMap<_, _>, partition, record: Record| {
             // The state knows only a hash of the name.
             if let Ok(event) = scanner.scan(ReadFor::Replay, partition, &record)

@@ -25,7 +25,7 @@ impl Discovered {
         Ok(postcard::to_extend(&self.schema.declared, vec![DECLARED_FORMAT])?)
     }
 
-    /// Earlier releases stored no bytes.
+    /// No bytes mean no declared types, which is what earlier releases stored.
     pub fn decode_declared(&mut self, bytes: &[u8]) -> Result<(), StoreError> {
         match bytes {
             [] => {}

@@ -111,7 +111,8 @@ async fn open_namespace(
 ) -> Result<Namespace, StoreError> {
     // A closed database stays locked while anything refers to it.
     sidecar.progress.send_replace(None);
-    let (sidecar, id) = (sidecar.clone(), topic.id);
+    let sidecar = sidecar.clone();
+    let id = topic.id;
     let open = move || {
         let identity = exchange::identity(&sidecar, id);
         sidecar.context.store.open_namespace(&sidecar.topic, &sidecar.variant, &identity)
@@ -150,8 +151,10 @@ async fn follow(
     may_import: bool,
     metrics: &mut SidecarMetrics,
 ) -> Result<Infallible, StopReason> {
-    let (context, scanner) = (sidecar.context.clone(), sidecar.scanner.clone());
-    let (namespace, id) = (namespace.clone(), topic.id);
+    let context = sidecar.context.clone();
+    let scanner = sidecar.scanner.clone();
+    let namespace = namespace.clone();
+    let id = topic.id;
     let lock = sidecar.lock_for_writing().await;
     let opened =
         tokio::task::spawn_blocking(move || JobSet::open(context, scanner, namespace, id, lock));
@@ -198,7 +201,8 @@ impl Indexer<'_> {
 
         let is_complete = self.sidecar.catalog.is_loaded();
         let jobs = self.sidecar.jobs();
-        let (topic, is_readable) = (self.topic.clone(), self.readability());
+        let topic = self.topic.clone();
+        let is_readable = self.readability();
         let archive_state = self.sidecar.archive_state(&topic);
         with_job_set(&self.job_set, move |job_set| {
             job_set.sync_jobs(&jobs, is_complete)?;
@@ -210,7 +214,8 @@ impl Indexer<'_> {
     }
 
     async fn check_epochs(&mut self) -> Result<(), StopReason> {
-        let (seen, ends) = (self.seen.clone(), self.epoch_ends().await);
+        let seen = self.seen.clone();
+        let ends = self.epoch_ends().await;
         let (is_intact, unchecked) = with_job_set(&self.job_set, move |job_set| {
             Ok((job_set.follow_epochs(&seen, ends.as_ref())?, job_set.unchecked.clone()))
         })
@@ -329,7 +334,8 @@ impl Indexer<'_> {
 
     /// Tells whether it is worth reading from an offset now.
     fn readability(&self) -> impl Fn(Partition, Offset) -> bool + Send + Sync + use<> {
-        let (topic, reader) = (self.topic.clone(), self.sidecar.reader.clone());
+        let topic = self.topic.clone();
+        let reader = self.sidecar.reader.clone();
         let waiting = self.stalls.waiting();
         // An archive that hangs would hold up every other job, so do not try a failing one.
         let is_archive_down =
@@ -364,7 +370,8 @@ impl Indexer<'_> {
         self.job_set.lock().position.clone_from(&from);
         // An abandoned read goes on in its thread, and must not reach the jobs any more.
         let ended = CancellationToken::new();
-        let (job_set, has_ended) = (Arc::downgrade(&self.job_set), ended.clone());
+        let job_set = Arc::downgrade(&self.job_set);
+        let has_ended = ended.clone();
         let sink = move |step: Step| {
             let Some(job_set) = job_set.upgrade() else { return ControlFlow::Break(()) };
             let mut job_set = job_set.lock();
@@ -416,7 +423,7 @@ impl Indexer<'_> {
 
     fn publish(&mut self) {
         let mut job_set = self.job_set.lock();
-        // A failed job has nothing to report until it is restarted, which the next pass does.
+        // A failed job has nothing to report until it is restarted, which `prepare` does next.
         if job_set.has_failed_job() {
             self.sidecar.wake.notify_one();
             return;

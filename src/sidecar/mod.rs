@@ -228,8 +228,8 @@ impl Sidecar {
         self.progress(topic)
     }
 
-    /// Has what a request found damaged rebuilt. `jobs` are the ids of the jobs whose data it was
-    /// reading. Blocks.
+    /// Asks for a rebuild of the data that a request could not read. `jobs` are the ids of the jobs
+    /// whose data it was reading. Blocks.
     pub fn report_store_error(&self, error: &StoreError, progress: &Progress, jobs: &[u64]) {
         if error.is_confined_to_job() {
             progress.namespace.report_damaged(jobs);

@@ -24,7 +24,7 @@ pub async fn rewrite(
     tables: &[Arc<OpenTable>],
 ) -> Result<String, SqlError> {
     // Replace from the end, so that the earlier byte ranges stay valid.
-    targets.sort_by_key(|site| std::cmp::Reverse(site.bytes.start));
+    targets.sort_by_key(|target| std::cmp::Reverse(target.bytes.start));
     for EnrichTarget { table, bytes, alias, predicate } in targets {
         // Other engines do not have `latest()`.
         if tables[table].state.is_some() {

@@ -30,29 +30,33 @@ pub async fn find(scans: Vec<Arc<Scan>>, value: &str) -> Option<String> {
     near_match
 }
 
-fn place_in(scan: &Scan, batch: &RecordBatch, is_it: &dyn Fn(&str) -> bool) -> Option<String> {
+fn place_in(scan: &Scan, batch: &RecordBatch, is_match: &dyn Fn(&str) -> bool) -> Option<String> {
     let (columns, [partitions, offsets]) = batch.columns().split_last_chunk()?;
     columns.iter().zip(batch.schema_ref().fields()).find_map(|(column, field)| {
-        let (row, path) = first_row(column, is_it)?;
+        let (row, path) = first_row(column, is_match)?;
         let partition = partitions.as_primitive_opt::<Int64Type>()?.value(row);
         let offset = offsets.as_primitive_opt::<Int64Type>()?.value(row);
-        let (name, stream) = (field.name(), scan.stream_name());
+        let name = field.name();
+        let stream = scan.stream_name();
         Some(format!("\"{name}{path}\" of {stream}, partition {partition}, offset {offset}"))
     })
 }
 
 /// Also returns the path inside the array's structs.
-fn first_row(array: &dyn Array, is_it: &dyn Fn(&str) -> bool) -> Option<(usize, String)> {
+fn first_row(array: &dyn Array, is_match: &dyn Fn(&str) -> bool) -> Option<(usize, String)> {
     let in_elements = |elements: &dyn Array, offsets: &[i32]| {
         let (first, last) = (*offsets.first()? as usize, *offsets.last()? as usize);
-        let (index, path) = first_row(&elements.slice(first, last - first), is_it)?;
+        let (index, path) = first_row(&elements.slice(first, last - first), is_match)?;
         Some((offsets.partition_point(|start| *start as usize <= first + index) - 1, path))
     };
     let row = match array.data_type() {
-        DataType::Utf8 => array.as_string::<i32>().iter().position(|text| text.is_some_and(is_it)),
+        DataType::Utf8 => {
+            array.as_string::<i32>().iter().position(|text| text.is_some_and(is_match))
+        }
         DataType::Int64 => {
             let mut numbers = array.as_primitive::<Int64Type>().iter();
-            numbers.position(|number| number.is_some_and(|n| is_it(itoa::Buffer::new().format(n))))
+            numbers
+                .position(|number| number.is_some_and(|n| is_match(itoa::Buffer::new().format(n))))
         }
         DataType::List(_) => {
             let lists = array.as_list::<i32>();
@@ -63,7 +67,7 @@ fn first_row(array: &dyn Array, is_it: &dyn Fn(&str) -> bool) -> Option<(usize, 
         }
         DataType::Struct(fields) => {
             return fields.iter().zip(array.as_struct().columns()).find_map(|(field, member)| {
-                let (row, path) = first_row(member, is_it)?;
+                let (row, path) = first_row(member, is_match)?;
                 Some((row, format!(".{}{path}", field.name())))
             });
         }

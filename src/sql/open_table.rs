@@ -321,7 +321,7 @@ pub fn available_in_partition(
     archived_offsets: Option<&ArchivedOffsets>,
     partition: Partition,
 ) -> OffsetSet {
-    let in_log = match topic.partitions.get(partition).and_then(|state| state.last_known()) {
+    let in_log = match topic.last_known(partition) {
         Some(range) if set != Set::Cold => OffsetSet::from(range.clone()),
         _ => OffsetSet::default(),
     };

@@ -277,7 +277,8 @@ impl<'a> Query<'a> {
                     WorkerResponse::NeedsTables(wanted) => self.open_tables(&wanted).await?,
                     WorkerResponse::Scan(plan) => {
                         let table = self.tables[plan.table].clone();
-                        let (id, records_read) = (plan.id, self.records_read.clone());
+                        let id = plan.id;
+                        let records_read = self.records_read.clone();
                         self.scans
                             .insert(id, Arc::new(Scan::plan(table, plan, records_read).await?));
                     }

@@ -306,7 +306,8 @@ impl Reader {
         let (snapshot, ranges, gaps) = self.topic_reader.follow(&mut self.cursor).await?;
         let topic = self.topic_reader.topic.name.to_string();
         for gap in gaps {
-            let (partition, offset) = (gap.partition, gap.from.unwrap_or_default());
+            let partition = gap.partition;
+            let offset = gap.from.unwrap_or_default();
             match gap.reason {
                 GapReason::Recreated => return Err(LogError::Changed(topic).into()),
                 GapReason::Expired => {
@@ -335,7 +336,8 @@ impl Slice {
         let decoder = Decoder::new(&scan.plan.columns, &scan.table.table.columns);
         let scanner = scan.table.stream.sidecar.scanner.clone();
         let undecodable = scan.undecodable.clone();
-        let (kept, has_tombstones) = (KeptOffsets::default(), scan.table.has_tombstones);
+        let kept = KeptOffsets::default();
+        let has_tombstones = scan.table.has_tombstones;
         Self {
             selection,
             kept,

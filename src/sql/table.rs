@@ -113,7 +113,7 @@ pub fn add_optional_columns(columns: &mut Vec<Column>, has_tombstones: bool) {
 }
 
 /// Returns the parts of each record that the record filter and these columns need.
-pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
+pub fn wanted(columns: &[Column], filter: &RecordFilter) -> Wanted {
     fn add(path: Vec<String>, kind: &Type, needs: &mut Vec<FieldNeed>) {
         match kind {
             Type::Struct(fields) => {
@@ -125,7 +125,7 @@ pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
             kind => needs.push(FieldNeed { path, is_verbatim: needs_original(kind) }),
         }
     }
-    let mut needs: Vec<_> = gate
+    let mut needs: Vec<_> = filter
         .paths()
         .filter(|path| !path.is_in_envelope())
         .map(|path| FieldNeed { path: path.segments().to_vec(), is_verbatim: false })
@@ -137,7 +137,7 @@ pub fn wanted(columns: &[Column], gate: &RecordFilter) -> Wanted {
     }
     let has = |origin| columns.iter().any(|column| column.origin == origin);
     let needs_envelope =
-        has(Origin::Key) || has(Origin::Headers) || gate.paths().any(Path::is_in_envelope);
+        has(Origin::Key) || has(Origin::Headers) || filter.paths().any(Path::is_in_envelope);
     Wanted { skips_envelope: !needs_envelope, members: (!has(Origin::Others)).then_some(needs) }
 }
 

@@ -78,7 +78,8 @@ pub fn type_name(kind: &DataType) -> String {
 }
 
 fn member_name(field: &Field) -> String {
-    let (name, kind) = (field.name(), type_name(field.data_type()));
+    let name = field.name();
+    let kind = type_name(field.data_type());
     if name.chars().all(|letter| letter.is_alphanumeric() || letter == '_') {
         format!("{name}:{kind}")
     } else {

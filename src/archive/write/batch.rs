@@ -202,7 +202,7 @@ impl Batch {
         mut end: Offset,
     ) -> Result<bool> {
         let topic = self.archive.topic.clone();
-        let from = self.buffer.position(partition);
+        let from = self.buffer.progress.position(partition);
         if from >= end {
             return Ok(false);
         }
@@ -220,7 +220,7 @@ impl Batch {
         let (buffer, outcome) =
             reader.read(&self.topic, [(partition, from..end)].into(), &options, buffer).await;
         self.buffer = buffer;
-        let reached = self.buffer.position(partition);
+        let reached = self.buffer.progress.position(partition);
         match outcome {
             Ok(()) => {
                 ensure!(
@@ -303,8 +303,7 @@ impl Batch {
     async fn commit(&mut self, catalog: &GuardedCatalog) -> Result<()> {
         let mut progress = std::mem::take(&mut self.buffer.progress);
         let added = progress.partitions.iter().filter_map(|(partition, copied)| {
-            let from =
-                self.base.partitions.get(partition).and_then(|base| base.end()).unwrap_or_default();
+            let from = self.base.position(partition);
             Some((partition, copied.spans().intersect(&(from..Offset::MAX).into()).extent()?))
         });
         let added: OffsetRanges = added.collect();
@@ -343,11 +342,6 @@ impl Batch {
 }
 
 impl RowBuffer {
-    /// The next offset to copy.
-    fn position(&self, partition: Partition) -> Offset {
-        self.progress.partitions.get(partition).and_then(|copied| copied.end()).unwrap_or_default()
-    }
-
     fn is_full(&self) -> bool {
         self.bytes >= GROUP_BYTES || self.rows.len() >= GROUP_ROWS
     }

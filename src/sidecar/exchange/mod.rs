@@ -2,9 +2,8 @@
 //!
 //! A key is `<identity>/<job>/<partition>/<block>`, with `open` for the block that is still
 //! growing, or `<identity>/<job>/schema`. A value is a `Payload` with its leader epochs.
-//! Every replica
-//! makes the same block under the same key, so it does not matter who writes it, or how
-//! often. Upper levels are not sent, since a replica merges its own.
+//! Every replica makes the same block under the same key, so it does not matter who writes it, or
+//! how often. Upper levels are not sent, since a replica merges its own.
 
 mod export;
 mod import;
@@ -23,10 +22,10 @@ const EXCHANGE_OWNER: u64 = 1;
 /// Identifies the topic and the settings that decide what counts as an event. Summaries can be
 /// reused only under the same identity.
 pub fn identity(sidecar: &Sidecar, topic: TopicId) -> String {
-    let gate = &sidecar.scanner.filter;
-    let filter = gate.fingerprint.map(|hash| format!("-{hash:016x}")).unwrap_or_default();
-    let mut identity = format!("{:016x}-{}{filter}", topic.0, gate.max_depth);
-    identity += gate.paths().map(revision).max().unwrap_or_default();
+    let filter = &sidecar.scanner.filter;
+    let fingerprint = filter.fingerprint.map(|hash| format!("-{hash:016x}")).unwrap_or_default();
+    let mut identity = format!("{:016x}-{}{fingerprint}", topic.0, filter.max_depth);
+    identity += filter.paths().map(revision).max().unwrap_or_default();
     let key_format = sidecar.context.config.key_format_of(&sidecar.topic);
     if key_format != KeyFormat::Auto {
         identity += &format!("-{}", key_format.name());

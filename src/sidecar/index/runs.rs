@@ -81,7 +81,8 @@ impl Entries {
         partition: Partition,
         offsets: impl IntoIterator<Item = u64>,
     ) {
-        let (mut prefix, shared) = ([0; 16], key.len().min(16));
+        let mut prefix = [0; 16];
+        let shared = key.len().min(16);
         prefix[..shared].copy_from_slice(&key[..shared]);
         let prefix = u128::from_be_bytes(prefix);
         let key_start = self.keys.len() as u32;

@@ -430,8 +430,8 @@ impl JobSet {
     }
 
     fn pending_bytes(&self) -> usize {
-        let sound = self.jobs.iter().filter(|running| running.failure.is_none());
-        sound.map(|running| running.processor.pending_bytes()).sum()
+        let healthy = self.jobs.iter().filter(|running| running.failure.is_none());
+        healthy.map(|running| running.processor.pending_bytes()).sum()
     }
 
     fn report_pending_bytes(&mut self, bytes: usize) {

@@ -73,7 +73,9 @@ impl StateReader {
             }
         }
         let Self { key, stride, sidecar, reader, .. } = self;
-        let (key, sidecar, reader) = (key.clone(), sidecar.clone(), reader.clone());
+        let key = key.clone();
+        let sidecar = sidecar.clone();
+        let reader = reader.clone();
         Arc::new(Self { key, within, stride: *stride, sidecar, reader, snapshot: own })
     }
 

@@ -43,8 +43,8 @@ impl StateSkip {
         Self { state, keep, windows: Mutex::default() }
     }
 
-    /// For the first of the ranges, and maybe others, the first offsets that must be read. Nothing
-    /// before them is kept. The result may be empty, and then says only that.
+    /// Narrows the first range, and maybe others, to the next offsets that must be read. No offset
+    /// that a narrowed range skips at its start is kept. An empty one only moves the position.
     pub async fn narrow(
         &self,
         ranges: OffsetRanges,

@@ -35,7 +35,8 @@ impl Frequent {
     /// Counts a value. Returns whether it already had a counter.
     pub fn add(&mut self, value_hash: u64, json: &[u8]) -> bool {
         if let Some(counter) = self.counters.get_mut(&value_hash) {
-            (counter.count, counter.weight) = (counter.count + 1, counter.weight + 1);
+            counter.count += 1;
+            counter.weight += 1;
             return true;
         }
         self.counters.insert(value_hash, Counter { json: json.into(), count: 1, weight: 1 });
@@ -51,8 +52,8 @@ impl Frequent {
                 count: 0,
                 weight: 0,
             });
-            (counter.count, counter.weight) =
-                (counter.count + other.count, counter.weight + other.weight);
+            counter.count += other.count;
+            counter.weight += other.weight;
         }
         self.purge();
     }

@@ -88,14 +88,13 @@ impl Profile {
         if !self.fields.contains_key(&path) {
             let objects = || path.rmatch_indices('.').map(|(dot, _)| &path[..dot]);
             let known = objects().position(|object| self.field_counts.contains_key(object));
-            let field_counts = objects().find_map(|object| self.field_counts.get(object));
-            if self.fields.len() >= MAX_PATHS
-                || field_counts.is_some_and(|count| *count >= MAX_MEMBERS)
+            let siblings = objects().find_map(|object| self.field_counts.get(object));
+            if self.fields.len() >= MAX_PATHS || siblings.is_some_and(|count| *count >= MAX_MEMBERS)
             {
                 self.is_truncated = true;
                 return None;
             }
-            for object in objects().take(known.map_or(usize::MAX, |new| new + 1)) {
+            for object in objects().take(known.map_or(usize::MAX, |index| index + 1)) {
                 *self.field_counts.entry(object.to_owned()).or_default() += 1;
             }
         }
