@@ -133,7 +133,8 @@ impl Framer {
     /// `next` is one that the client still needs.
     #[inline]
     pub fn advance(&mut self, partition: Partition, next: Offset) -> bool {
-        let (stop, position) = (self.stop(partition), &mut self.position[partition]);
+        let stop = self.stop(partition);
+        let position = &mut self.position[partition];
         let is_needed = *position < next && next <= stop;
         if *position < next.min(stop) {
             *position = next.min(stop);

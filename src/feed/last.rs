@@ -132,10 +132,9 @@ impl Search<'_> {
         let available = self.feed.reader.available(self.snapshot).await?;
         let sidecar = self.feed.sidecar.clone();
         let filter = self.view.filter.clone();
-        let mut progress = sidecar.progress(self.snapshot);
-        progress.take_if(|progress| {
-            !self.view.wants_only_matches() || !progress.has_index_for(&filter)
-        });
+        let progress = sidecar
+            .progress(self.snapshot)
+            .filter(|progress| self.view.wants_only_matches() && progress.has_index_for(&filter));
         log::blocking(move || {
             let mut indexed = BTreeMap::new();
             if let Some(progress) = progress {

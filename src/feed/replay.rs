@@ -160,7 +160,9 @@ impl Replay {
         if ranges.is_empty() {
             return;
         }
-        self.fetcher.index_skip.take_if(|index_skip| index_skip.is_short(&ranges));
+        if self.fetcher.index_skip.as_ref().is_some_and(|skip| skip.is_short(&ranges)) {
+            self.fetcher.index_skip = None;
+        }
         self.has_begun = true;
         self.lanes.iter_mut().for_each(|lane| lane.is_busy = true);
         self.spawn_for_lanes(FetchedFor::AllLanes, ranges);

@@ -193,8 +193,7 @@ impl Ring {
 
     /// For when no view is deferred.
     pub fn skip_deferred_to_head(&self) {
-        let mut state = self.state.write();
-        state.deferred = DeferredProgress { seq: state.next_seq, before: state.head.clone() };
+        self.state.write().skip_deferred_to_head();
     }
 
     /// The next batch in which to match the deferred views, which are `views`.
@@ -207,7 +206,7 @@ impl Ring {
             return Some(state.entries[index].batch.clone());
         }
         // That batch has left the ring, so the subscriptions must find their matches up to the head.
-        state.deferred = DeferredProgress { seq: state.next_seq, before: state.head.clone() };
+        state.skip_deferred_to_head();
         for view in views {
             view.matches.lock().complete_from = state.next_seq;
             view.wake.notify_waiters();
@@ -303,7 +302,8 @@ impl Ring {
         let older = state.entries.range(state.index_of(seq)?..).map(|entry| &entry.batch);
         let batches = take_some(older, |batch| batch.weight);
         let last = batches.last()?;
-        let (is_at_head, closed) = (last.seq + 1 == state.next_seq, state.closed.clone());
+        let is_at_head = last.seq + 1 == state.next_seq;
+        let closed = state.closed.clone();
         drop((matches, state));
         Some(RingRead {
             batches: batches
@@ -346,6 +346,10 @@ impl Drop for Ring {
 }
 
 impl State {
+    fn skip_deferred_to_head(&mut self) {
+        self.deferred = DeferredProgress { seq: self.next_seq, before: self.head.clone() };
+    }
+
     fn index_of(&self, seq: u64) -> Option<usize> {
         let first_seq = self.next_seq - self.entries.len() as u64;
         (first_seq..self.next_seq).contains(&seq).then(|| (seq - first_seq) as usize)

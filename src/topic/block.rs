@@ -52,7 +52,7 @@ impl Block {
     /// The steps from `from`, which must lie in the block, to its end.
     pub fn steps(&self, from: Offset) -> impl Iterator<Item = Step<'_>> {
         let partition = self.partition;
-        let first = self.records.partition_point(|stored| stored.offset < from);
+        let first = self.index_from(from);
         let records = self.records[first..].iter().map(move |stored| Step {
             partition,
             next: stored.offset.next(),
@@ -69,14 +69,14 @@ impl Block {
         &self,
         from: Offset,
     ) -> impl Iterator<Item = (Step<'_>, Option<&Event<'static>>)> {
-        let first = self.records.partition_point(|stored| stored.offset < from);
+        let first = self.index_from(from);
         let mut events = self.events.get(first..).unwrap_or_default().iter();
         self.steps(from).map(move |step| (step, events.next().and_then(Option::as_ref)))
     }
 
     /// The first record at or after `from` that is stamped at or after the time.
     pub fn first_at(&self, from: Offset, time_ms: i64) -> Option<Offset> {
-        let first = self.records.partition_point(|stored| stored.offset < from);
+        let first = self.index_from(from);
         let found = self.records[first..].iter().find(|stored| stored.timestamp_ms >= time_ms);
         found.map(|stored| stored.offset)
     }
@@ -93,6 +93,11 @@ impl Block {
             Some(Undecoded::Failed(error)) => !matches!(error.kind, UnknownSchema | BadSchema),
             _ => true,
         })
+    }
+
+    /// The index of the first record at or after the offset.
+    fn index_from(&self, from: Offset) -> usize {
+        self.records.partition_point(|stored| stored.offset < from)
     }
 
     fn record<'a>(&'a self, stored: &'a StoredRecord) -> Record<'a> {

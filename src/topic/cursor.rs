@@ -20,8 +20,8 @@ pub struct RecordCursor {
     pub topic: TopicId,
     /// The next offset to read, in each partition that is read.
     pub offsets: Cut,
-    /// The leader epochs against which those offsets were last checked. Without one, a truncation of that
-    /// partition cannot be found.
+    /// The leader epochs against which those offsets were last checked. Without one, a truncation
+    /// of that partition cannot be found.
     pub epochs: Epochs,
 }
 
@@ -79,10 +79,7 @@ impl TopicReader {
             } else if *offset > wanted {
                 gaps.push(Gap::new(partition, GapReason::Expired, wanted..*offset));
             }
-            if let Some(skipped) =
-                self.topic.faults.first_skipped(partition, &(*offset..Offset::MAX))
-                && skipped.start == *offset
-            {
+            if let Some(skipped) = self.topic.faults.skipped_from(partition, *offset) {
                 *offset = skipped.end;
                 gaps.push(Gap::new(partition, GapReason::Skipped, skipped));
             }

@@ -63,6 +63,11 @@ impl Faults {
         self.skipped.get(&partition)?.next_range(within, 0)
     }
 
+    /// The skipped offsets from this one on, if it is skipped itself.
+    pub fn skipped_from(&self, partition: Partition, offset: Offset) -> Option<Range<Offset>> {
+        self.first_skipped(partition, &(offset..Offset::MAX)).filter(|range| range.start == offset)
+    }
+
     /// The first unreadable range that overlaps `within`.
     pub fn first_unreadable(
         &self,
@@ -81,9 +86,7 @@ impl Faults {
     /// The first offset from `offset` on that is neither skipped nor known to be unreadable.
     pub(super) fn first_readable(&self, partition: Partition, mut offset: Offset) -> Offset {
         loop {
-            if let Some(skipped) = self.first_skipped(partition, &(offset..Offset::MAX))
-                && skipped.start == offset
-            {
+            if let Some(skipped) = self.skipped_from(partition, offset) {
                 offset = skipped.end;
             } else if let Some(bad) = self.first_unreadable(partition, &(offset..offset.next())) {
                 offset = bad.offsets.end;

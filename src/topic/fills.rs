@@ -93,7 +93,7 @@ impl Fills {
     }
 
     pub fn fits_one_fill(&self, ranges: &OffsetRanges) -> bool {
-        let offsets: u64 = ranges.values().map(|range| range.start.distance_to(range.end)).sum();
+        let offsets = ranges.count();
         let bytes_per_offset = self.state.lock().bytes_per_offset;
         bytes_per_offset
             .is_some_and(|bytes| offsets.saturating_mul(bytes) <= self.fill_bytes as u64)

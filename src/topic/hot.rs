@@ -143,7 +143,8 @@ impl HotRead<'_> {
     /// The lowest offset from which the log can be read up to this one.
     fn floor(&self, partition: Partition, offset: Offset) -> Offset {
         let start = self.live.snapshot.last_known(partition).map_or(offset, |log| log.start);
-        let (faults, before) = (&self.topic.faults, start..offset);
+        let faults = &self.topic.faults;
+        let before = start..offset;
         let has_fault = faults.first_skipped(partition, &before).is_some()
             || faults.first_unreadable(partition, &before).is_some();
         if has_fault { offset } else { start }

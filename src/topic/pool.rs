@@ -59,7 +59,7 @@ pub(super) struct LogRead {
 
 /// What a slice has read.
 #[derive(Default)]
-struct Tally {
+struct SliceStats {
     records: u64,
     largest_bytes: usize,
 }
@@ -158,10 +158,10 @@ impl Pool {
                 reader.expect_topic(version.id);
                 Ok(reader)
             })?;
-            let mut tally = Tally::default();
-            let outcome = read_slice(pooled.reader(), &read, &mut tally, sink);
-            fetched_records(&version.topic, pool.name).increment(tally.records);
-            pool.note_record_size(&version.topic, &tally);
+            let mut stats = SliceStats::default();
+            let outcome = read_slice(pooled.reader(), &read, &mut stats, sink);
+            fetched_records(&version.topic, pool.name).increment(stats.records);
+            pool.note_record_size(&version.topic, &stats);
             outcome?;
             pooled.give_back();
             Ok(())
@@ -169,11 +169,11 @@ impl Pool {
         .await
     }
 
-    fn note_record_size(&self, topic: &Arc<str>, tally: &Tally) {
-        let permits = tally.largest_bytes.div_ceil(RECORD_BYTES_PER_PERMIT).min(self.readers);
+    fn note_record_size(&self, topic: &Arc<str>, stats: &SliceStats) {
+        let permits = stats.largest_bytes.div_ceil(RECORD_BYTES_PER_PERMIT).min(self.readers);
         if permits > 1 {
             self.heavy_topics.lock().insert(topic.clone(), permits);
-        } else if tally.records > 0 {
+        } else if stats.records > 0 {
             self.heavy_topics.lock().remove(topic);
         }
     }
@@ -298,7 +298,7 @@ fn clip(step: Step, end: Offset) -> Step {
 fn read_slice(
     reader: &mut dyn Reader,
     read: &LogRead,
-    tally: &mut Tally,
+    stats: &mut SliceStats,
     sink: &mut impl Sink,
 ) -> Result<(), LogError> {
     let mut unread = read.ranges.clone();
@@ -312,8 +312,8 @@ fn read_slice(
         reader.poll(wait, &mut |step| {
             may_have_more = false;
             input_bytes += RECORD_OVERHEAD + step.value_bytes();
-            tally.records += u64::from(step.record.is_some());
-            tally.largest_bytes = tally.largest_bytes.max(step.value_bytes());
+            stats.records += u64::from(step.record.is_some());
+            stats.largest_bytes = stats.largest_bytes.max(step.value_bytes());
             if let Some(range) = unread.get_mut(&step.partition) {
                 epoch_check = read.version.check_epoch(&step);
                 continue_if(epoch_check.is_ok())?;

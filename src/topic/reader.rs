@@ -135,11 +135,11 @@ impl TopicReader {
 
     /// The bad batch that a reader at this position must wait for, if there is one.
     pub fn unreadable_at(&self, partition: Partition, offset: Offset) -> Option<LogError> {
-        let (faults, here) = (&self.topic.faults, offset..offset.next());
-        if faults.first_skipped(partition, &here).is_some() {
+        let faults = &self.topic.faults;
+        if faults.skipped_from(partition, offset).is_some() {
             return None;
         }
-        faults.first_unreadable(partition, &here).map(LogError::from)
+        faults.first_unreadable(partition, &(offset..offset.next())).map(LogError::from)
     }
 
     /// The topic as last seen, if the ranges still hold the records that they did in `snapshot`.
@@ -212,8 +212,9 @@ impl TopicReader {
                 self.topic.refresh().await.is_ok()
             }
             LogError::Unreadable(range) => {
-                let (faults, range, id) =
-                    (self.topic.faults.clone(), range.clone(), live.snapshot.id);
+                let faults = self.topic.faults.clone();
+                let range = range.clone();
+                let id = live.snapshot.id;
                 let investigate = move || {
                     faults.investigate(range, id);
                     Ok::<_, LogError>(())

@@ -67,7 +67,7 @@ pub trait TailListener: Send + Sync {
 struct CloseOnDrop(Arc<Tail>);
 
 /// What the tail's thread works with.
-struct Follower {
+struct TailWorker {
     /// Declared first, so that the tail closes before the reader is dropped, which may block.
     tail: CloseOnDrop,
     reader: Option<Box<dyn Reader>>,
@@ -94,7 +94,7 @@ impl Tail {
         let tail =
             Arc::new(Self { version, advanced: Notify::new(), cache, state: Mutex::new(state) });
         let runtime = Handle::current();
-        Follower { tail: CloseOnDrop(tail.clone()), reader: None, log, faults, runtime }.spawn();
+        TailWorker { tail: CloseOnDrop(tail.clone()), reader: None, log, faults, runtime }.spawn();
         tail
     }
 
@@ -249,7 +249,7 @@ impl Tail {
     }
 }
 
-impl Follower {
+impl TailWorker {
     fn spawn(self) {
         let thread = std::thread::Builder::new().name("live-tail".to_owned());
         if let Err(error) = thread.spawn(move || self.run()) {

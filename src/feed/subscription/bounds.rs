@@ -40,9 +40,11 @@ impl Bounds {
         };
         let until = options.until.unwrap_or(Until::Now);
         let end = until.resolve(feed, &snapshot, partitions, options.now_ms).await?;
-        bounds.until = options.until.map(|_| start.positions(&end));
+        if options.until.is_some() {
+            bounds.until = Some(start.positions(&end));
+        }
 
-        let last = options.last.filter(|_| options.cursor.is_none());
+        let last = if options.cursor.is_none() { options.last } else { None };
         let mut state = None;
         if options.latest {
             let key = feed.sidecar.require_state_key(&feed.stream, "latest").await?;

@@ -232,7 +232,7 @@ impl Subscription {
         let mut unreadable = Vec::new();
         for &partition in behind {
             let offset = self.framer.position[partition];
-            if reader.topic.faults.first_skipped(partition, &(offset..offset.next())).is_some() {
+            if reader.topic.faults.skipped_from(partition, offset).is_some() {
                 self.begin_rejoin();
                 return Ok(());
             }

@@ -149,12 +149,13 @@ impl RecordDecoder {
         payload: &[u8],
         source: IdSource,
     ) -> Outcome {
-        let misfit = |error: PayloadError| failed(error.kind(), format!("schema {id}: {error}"));
+        let bad_payload =
+            |error: PayloadError| failed(error.kind(), format!("schema {id}: {error}"));
         self.members.clear();
         match format {
             Format::Unusable(error) => Err(Undecoded::Failed(error.clone())),
             // With the id in a header, a value that is JSON does not get here.
-            Format::Json if source == IdSource::Header => Err(misfit(PayloadError::Mismatch)),
+            Format::Json if source == IdSource::Header => Err(bad_payload(PayloadError::Mismatch)),
             Format::Json => {
                 payload.clone_into(&mut self.value);
                 self.declared = None;
@@ -162,7 +163,7 @@ impl RecordDecoder {
             }
             Format::Protobuf(codec) => {
                 let declared =
-                    codec.decode(payload, self.bounds, &mut self.value).map_err(misfit)?;
+                    codec.decode(payload, self.bounds, &mut self.value).map_err(bad_payload)?;
                 self.declared = Some(declared);
                 Ok(())
             }
@@ -174,10 +175,10 @@ impl RecordDecoder {
                 let Self { bounds, wanted, value, members, .. } = self;
                 let decoded = codec
                     .decode_fields(payload, *bounds, wanted.as_deref(), value, members)
-                    .map_err(misfit)?;
+                    .map_err(bad_payload)?;
                 // Almost any bytes start a valid Avro value. After a prefix, other clients allow more.
                 if decoded.unread_bytes > 0 && source == IdSource::Header {
-                    return Err(misfit(PayloadError::Mismatch));
+                    return Err(bad_payload(PayloadError::Mismatch));
                 }
                 if decoded.is_internal { Err(Undecoded::Hidden) } else { Ok(()) }
             }

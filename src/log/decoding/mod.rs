@@ -1,5 +1,5 @@
-//! Turns keys and values in Confluent's wire format into JSON as they leave the log, so that nothing above
-//! it knows of Avro or Protobuf.
+//! Turns keys and values in Confluent's wire format into JSON as they leave the log, so that
+//! nothing above it knows of Avro or Protobuf.
 //!
 //! A value that cannot be decoded is passed on as it is, with the reason. One whose schema cannot
 //! be fetched is waited for.
@@ -90,8 +90,10 @@ pub fn check_registry(config: &Config) -> anyhow::Result<()> {
 impl DecodingReader {
     /// Whether the next record's schema is still missing. Fails once that has lasted too long.
     fn is_waiting(&mut self) -> Result<bool, LogError> {
-        let awaited = self.awaited.filter(|_| self.is_blocked);
-        let (Some((id, since)), Some(registry)) = (awaited, &self.decoder.registry) else {
+        if !self.is_blocked {
+            return Ok(false);
+        }
+        let (Some((id, since)), Some(registry)) = (self.awaited, &self.decoder.registry) else {
             return Ok(false);
         };
         let Err(error) = registry.format(&self.decoder.topic, id) else {

@@ -62,7 +62,8 @@ pub fn scan_all(folder: &Path) -> io::Result<Vec<Journal>> {
 impl Journal {
     fn scan(id: u64, path: PathBuf) -> io::Result<Self> {
         let mut file = BufReader::with_capacity(64 << 10, File::open(&path)?);
-        let (mut batches, mut position) = (Vec::new(), 0);
+        let mut batches = Vec::new();
+        let mut position = 0;
         while let Some(batch) = read_batch(&mut file, position)? {
             position = batch.bytes.end;
             batches.push(batch);
@@ -110,7 +111,8 @@ impl Journal {
 
     /// Replaces the file by its intact batches.
     pub fn drop_unreadable(&self) -> io::Result<()> {
-        let (mut file, mut intact) = (File::open(&self.path)?, Vec::new());
+        let mut file = File::open(&self.path)?;
+        let mut intact = Vec::new();
         for batch in &self.batches {
             file.seek(SeekFrom::Start(batch.bytes.start))?;
             (&mut file).take(batch.bytes.end - batch.bytes.start).read_to_end(&mut intact)?;
@@ -135,7 +137,9 @@ fn read_batch(reader: &mut impl BufRead, position: u64) -> io::Result<Option<Bat
     if count == 0 || seqno >> 63 != 0 {
         return Ok(None);
     }
-    let (mut checksum, mut length, mut keyspace) = (Xxh3::new(), 13 + 13, None);
+    let mut checksum = Xxh3::new();
+    let mut length = 13 + 13;
+    let mut keyspace = None;
     for _ in 0..count {
         let Some(item @ [ITEM, ..]) = read_array::<21>(reader)? else { return Ok(None) };
         checksum.update(&item);
@@ -174,7 +178,9 @@ fn number(bytes: &[u8]) -> u64 {
 }
 
 fn length_without_padding(reader: &mut impl BufRead) -> io::Result<usize> {
-    let (mut position, mut length, mut zeros) = (0, 0, Vec::new());
+    let mut position = 0;
+    let mut length = 0;
+    let mut zeros = Vec::new();
     loop {
         let buffer = reader.fill_buf()?;
         let size = buffer.len();

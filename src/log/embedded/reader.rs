@@ -57,7 +57,8 @@ impl EmbeddedReader {
         sink: &mut dyn FnMut(Step) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, LogError> {
         self.next_turn = Partition(partition.0 + 1);
-        let (mut offset, mut bytes) = (unread.start, 0);
+        let mut offset = unread.start;
+        let mut bytes = 0;
         let database = self.topic.store.database()?;
         let keyspace = self.topic.keyspace(&database)?;
         let mut entries = keyspace.range(

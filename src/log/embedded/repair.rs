@@ -140,7 +140,8 @@ fn restore_catalog(
     database: &Database,
     acknowledged: Option<&Checkpoint>,
 ) -> Result<BTreeMap<String, Definition>, LogError> {
-    let (stored, keyspace_ids) = (database.definitions()?, database.keyspace_ids());
+    let stored = database.definitions()?;
+    let keyspace_ids = database.keyspace_ids();
     let mut restored = stored.clone();
     // A deletion removes the keyspace, which does not go through the journal.
     restored.retain(|_, definition| keyspace_ids.contains(&definition.id));
@@ -202,7 +203,8 @@ fn find_holes(
     partition: Partition,
     bounds: Bounds,
 ) -> Result<Vec<Range<Offset>>, LogError> {
-    let (mut holes, mut next) = (Vec::new(), bounds.start);
+    let mut holes = Vec::new();
+    let mut next = bounds.start;
     for entry in keyspace.range(
         format::record_key(partition, bounds.start)..format::record_key(partition, bounds.end),
     ) {

@@ -203,7 +203,8 @@ impl Store {
 
     fn sync_checkpoint(&self) -> io::Result<()> {
         let mut writer = self.writer.lock();
-        let (needs_sync, file) = (std::mem::take(&mut writer.needs_sync), writer.file.clone());
+        let needs_sync = std::mem::take(&mut writer.needs_sync);
+        let file = writer.file.clone();
         drop(writer);
         match file {
             Some(file) if needs_sync => file.sync_data(),
@@ -240,7 +241,8 @@ fn open_checked(
     folder: &Path,
     before: Option<&Writer>,
 ) -> Result<(Database, Checkpoint), LogError> {
-    let (mut acknowledged, mut last_write) = (Checkpoint::default(), LastWrite::default());
+    let mut acknowledged = Checkpoint::default();
+    let mut last_write = LastWrite::default();
     if let Some(mut inspection) = Inspection::of(folder)? {
         if let Some(damage) = inspection.damage() {
             return Err(needs_repair(folder, &damage));

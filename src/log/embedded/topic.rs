@@ -97,7 +97,8 @@ impl Topic {
         }
         for record in records {
             let bounds = write.bounds(record.partition)?;
-            let (offset, stamp) = (bounds.end, record.timestamp_ms.max(0) as u64);
+            let offset = bounds.end;
+            let stamp = record.timestamp_ms.max(0) as u64;
             let is_greatest = stamp > bounds.greatest_stamp || offset == Offset(0);
             bounds.end = offset.next();
             bounds.greatest_stamp = bounds.greatest_stamp.max(stamp);
@@ -130,7 +131,7 @@ impl Topic {
         let Some(entry) = keyspace.range(later).next() else { return Ok(None) };
         let first_ever = format::decode_offset(&entry.value()?)?;
         if first_ever >= bounds.start {
-            return Ok(Some(first_ever).filter(|offset| *offset < bounds.end));
+            return Ok((first_ever < bounds.end).then_some(first_ever));
         }
         // That one is deleted. If stamps are in order, the oldest record kept is the answer.
         let mut next = bounds.start;
@@ -172,7 +173,8 @@ impl Topic {
 
     pub fn apply_retention(&self) -> Result<(), LogError> {
         let Some(retention_ms) = self.definition().retention_ms else { return Ok(()) };
-        let (oldest, mut expired) = (now_ms() - retention_ms, Cut::new());
+        let oldest = now_ms() - retention_ms;
+        let mut expired = Cut::new();
         let all = self.state.lock().bounds.clone();
         for (partition, bounds) in all.iter() {
             let first_kept = self.offset_at(partition, oldest)?.unwrap_or(bounds.end);
@@ -295,7 +297,8 @@ impl Topic {
         self.wait_while(&database, || {
             keyspace.sealed_memtable_count() >= 2 || keyspace.tree.l0_run_count() >= 26
         })?;
-        let (batch, moved) = (database.batch(), BTreeMap::new());
+        let batch = database.batch();
+        let moved = BTreeMap::new();
         Ok(Write { topic: self, _turn: turn, batch, keyspace, database, moved })
     }
 }

@@ -85,8 +85,8 @@ impl Settings {
 
     /// `None` if it cannot be read, which needs a right of its own.
     pub fn topic_setting(&self, topic: &str, key: &str, timeout: Duration) -> Option<String> {
-        let (admin, options) =
-            (self.admin().ok()?, AdminOptions::new().request_timeout(Some(timeout)));
+        let admin = self.admin().ok()?;
+        let options = AdminOptions::new().request_timeout(Some(timeout));
         let configs = pollster::block_on(
             admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options),
         );

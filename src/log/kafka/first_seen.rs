@@ -36,7 +36,7 @@ impl FirstSeen {
         Self { folder: data_dir.join("topics"), known: Mutex::default() }
     }
 
-    pub fn recall(&self, topic: &str, id: TopicId, now: u32) -> Recalled {
+    pub fn recall(&self, topic: &str, id: TopicId, partitions: u32) -> Recalled {
         let mut known = self.known.lock();
         // During an upgrade, some brokers know the id and others do not.
         if let Some(&recalled) = known.get(topic)
@@ -54,12 +54,12 @@ impl FirstSeen {
             // If the topic has just gained its id, it keeps its count. Mostly there is no such file.
             let _ = std::fs::rename(self.path(topic, TopicId::UNKNOWN), &path);
         }
-        let first_partitions = self.read_or_write(&path, now).unwrap_or_else(|error| {
+        let first_partitions = self.read_or_write(&path, partitions).unwrap_or_else(|error| {
             tracing::warn!(
                 topic, path = %path.display(), %error,
                 "cannot keep the first partition count; set first_partitions for the stream before adding partitions"
             );
-            now
+            partitions
         });
         let has_predecessor =
             self.stored_ids(topic).any(|other| other != id && other != TopicId::UNKNOWN);
@@ -81,9 +81,9 @@ impl FirstSeen {
         self.folder.join(format!("{topic}.{:016x}.json", id.0))
     }
 
-    fn read_or_write(&self, path: &Path, now: u32) -> io::Result<u32> {
+    fn read_or_write(&self, path: &Path, partitions: u32) -> io::Result<u32> {
         if !path.exists() {
-            let stored = Stored { format: FORMAT, first_partitions: now };
+            let stored = Stored { format: FORMAT, first_partitions: partitions };
             files::write_atomically(path, &serde_json::to_vec(&stored)?)?;
         }
         match serde_json::from_slice(&std::fs::read(path)?)? {

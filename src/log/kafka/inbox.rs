@@ -25,7 +25,7 @@ struct State {
     steps: VecDeque<OwnedStep>,
     /// Received in the current window. A window ends after a second, once no step waits.
     bytes: usize,
-    count_began: Instant,
+    window_start: Instant,
     is_closed: bool,
 }
 
@@ -53,7 +53,7 @@ impl Inbox {
         let state = State {
             steps: VecDeque::new(),
             bytes: 0,
-            count_began: Instant::now(),
+            window_start: Instant::now(),
             is_closed: false,
         };
         Arc::new(Self {
@@ -72,8 +72,8 @@ impl Inbox {
         if state.is_closed {
             return false;
         }
-        if state.steps.is_empty() && state.count_began.elapsed() > Duration::from_secs(1) {
-            state.count_began = Instant::now();
+        if state.steps.is_empty() && state.window_start.elapsed() > Duration::from_secs(1) {
+            state.window_start = Instant::now();
             state.bytes = 0;
         }
         let owned = OwnedStep::new(step);

@@ -81,7 +81,8 @@ impl Producer {
         let client = self.client(batch_bytes)?;
         client.context().0.update_token(client.client());
         let (receipts, outcomes) = mpsc::channel();
-        let (receipts, count) = (Arc::new(receipts), messages.len());
+        let receipts = Arc::new(receipts);
+        let count = messages.len();
         let mut failure =
             messages.try_for_each(|message| send(&client, topic, &message, &receipts)).err();
         drop(receipts);
@@ -141,8 +142,9 @@ fn send(
 ) -> Result<(), KafkaError> {
     let mut message = BaseRecord::<[u8], [u8], _>::with_opaque_to(topic, receipts.clone())
         .partition(record.partition.0 as i32);
-    (message.timestamp, message.key, message.payload) =
-        (record.timestamp_ms, record.key, record.value);
+    message.timestamp = record.timestamp_ms;
+    message.key = record.key;
+    message.payload = record.value;
     for (name, value) in record.headers.iter() {
         let header = Header { key: &String::from_utf8_lossy(name), value };
         message.headers =

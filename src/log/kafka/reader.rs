@@ -71,7 +71,7 @@ impl KafkaReader {
                 KafkaOffset::Offset(offset.0 as i64),
             )?;
         }
-        Ok(Some(list).filter(|list| list.count() > 0))
+        Ok(if list.count() > 0 { Some(list) } else { None })
     }
 
     fn reassign(&self, from: &Cut) -> KafkaResult<()> {
