@@ -2373,7 +2373,7 @@ components:
 
     Index:
       $ref: "#/components/schemas/IndexName"
-      required: [record_lag, bytes]
+      required: [record_lag, bytes, in_config]
       properties:
         record_lag:
           description: Null while the topic is away.
@@ -2381,6 +2381,9 @@ components:
         bytes:
           description: The size before compression.
           type: integer
+        in_config:
+          description: Whether config declares it, so that it cannot be dropped over HTTP.
+          type: boolean
 
     RecordLag:
       description: How many offsets the answer, the index, the state or the archive does not reflect yet.

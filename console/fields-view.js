@@ -1,7 +1,7 @@
 // The Fields view: each field's type, coverage and distribution, and its index.
 
 import { TYPING_KEPT_EVERY } from "./address.js";
-import { ApiError, call, indexesOf, streamPath } from "./api.js";
+import { call, indexesOf, streamPath } from "./api.js";
 import { meter } from "./charts.js";
 import { distinctOf, distributionOf, glanceAt } from "./distribution.js";
 import { button, div, fill, h, icon, span } from "./dom.js";
@@ -36,7 +36,6 @@ function indexControl({ stream, access, signal }, path, refresh) {
   /** @type {Index | undefined} */
   let index;
   let isBusy = false;
-  let isInConfig = false;
 
   async function onclick() {
     if (isBusy) return;
@@ -51,9 +50,7 @@ function indexControl({ stream, access, signal }, path, refresh) {
       await call("api/index", { ...change, signal });
       await refresh();
     } catch (error) {
-      isInConfig = Boolean(index) && error instanceof ApiError && error.status === 422;
-      const advice = !isInConfig && ` ${adviceOn(error)}`;
-      fill(trouble, h("p", { role: "alert" }, messageOf(error), advice));
+      fill(trouble, h("p", { role: "alert" }, `${messageOf(error)} ${adviceOn(error)}`));
     }
     isBusy = false;
   }
@@ -63,7 +60,7 @@ function indexControl({ stream, access, signal }, path, refresh) {
     const wasIndexed = toggle.hasChildNodes() ? Boolean(index) : undefined;
     index = indexes.find((each) => each.field === path && each.transformerFunction === null);
     fill(state, index && progressOf(index));
-    toggle.hidden = Boolean(index && (index.in_config || isInConfig));
+    toggle.hidden = Boolean(index?.in_config);
     fill(origin, toggle.hidden && "in config");
     state.title = index ? size(index.bytes) : "";
     if (wasIndexed === Boolean(index)) return;

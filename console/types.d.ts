@@ -100,7 +100,7 @@ interface Index {
   field: string;
   transformerFunction: string | null;
   record_lag: number | null;
-  in_config?: boolean;
+  in_config: boolean;
   bytes: number;
 }
 

@@ -10,6 +10,8 @@ use serde_json::json;
 use weir::event::Event;
 use weir::synthetic::Generator;
 
+/// The timestamp of the first record in a topic that is loaded beforehand.
+pub const FIRST_STAMP_MS: i64 = 1_700_000_000_000;
 /// Followed by the event's number and the microsecond of its publishing, in eight hex digits each.
 const MARK: &[u8] = b"\"~bench\":\"";
 const MARK_LENGTH: usize = MARK.len() + 16;

@@ -10,8 +10,8 @@ use tempfile::NamedTempFile;
 
 use crate::Args;
 use crate::api::{Api, median_seconds};
+use crate::events::FIRST_STAMP_MS;
 use crate::kafka::{PARTITIONS, Topic};
-use crate::replay::FIRST_STAMP_MS;
 use crate::report::{Goal, Report};
 use crate::servers::Server;
 
@@ -133,7 +133,7 @@ pub fn sql(args: &Args, customers: &Customers, report: &mut Report) -> Result<()
     report.figure("weir", "aggregate over a million, ms", 1000.0 * own);
     report.figure("DuckDB, NDJSON file", "aggregate over a million, ms", 1000.0 * theirs);
     let began = Instant::now();
-    crate::replay::kcat(args, &million.topic, million.records, &[])?;
+    crate::kcat::kcat(args, &million.topic, million.records, &[])?;
     report.figure("kcat", "only reading the million, ms", 1000.0 * began.elapsed().as_secs_f64());
     report.verdict("aggregate, to DuckDB", Goal::AtMost(2.0), own / theirs);
     Ok(())

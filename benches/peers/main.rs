@@ -10,6 +10,7 @@ mod fan_out;
 mod hyperstream;
 mod idle;
 mod kafka;
+mod kcat;
 mod load;
 mod many;
 mod memory;

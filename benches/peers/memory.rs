@@ -11,8 +11,8 @@ use tokio::task::JoinSet;
 
 use crate::Args;
 use crate::client::{Connection, NDJSON};
+use crate::events::FIRST_STAMP_MS;
 use crate::kafka::Topic;
-use crate::replay::FIRST_STAMP_MS;
 use crate::report::{Goal, Report};
 use crate::servers::Server;
 

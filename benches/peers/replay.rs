@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
-use std::process::{Command, Stdio};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,9 @@ use tokio::task::JoinSet;
 
 use crate::api::Api;
 use crate::client::{Connection, NDJSON};
+use crate::events::FIRST_STAMP_MS;
 use crate::kafka::Topic;
+use crate::kcat::kcat;
 use crate::process::Process;
 use crate::report::{Goal, Report, quantile};
 use crate::servers::Server;
@@ -20,8 +21,6 @@ use crate::{Args, hyperstream};
 const HISTORY_BYTES: usize = 2_000_000_000;
 const CROWD: usize = 200;
 const CROWD_DURATION: Duration = Duration::from_secs(20);
-/// The stamp of the first record. Each further one is a second later.
-pub const FIRST_STAMP_MS: i64 = 1_700_000_000_000;
 
 /// Fetches that fit the processor's cache can beat the default of 50 MB.
 const KCAT_SETTINGS: [(&str, &[&str]); 2] =
@@ -157,28 +156,6 @@ pub async fn small_records(args: &Args, report: &mut Report) -> Result<()> {
     let own = cpu_to_read_all(&Server::weir(args, &topic)?, "", RECORDS).await?;
     report.figure("weir", "CPU, s", own);
     report.verdict("CPU, to the cheaper kcat's", Goal::AtMost(1.5), own / least);
-    Ok(())
-}
-
-/// It stops at a count and has a large queue, so that it never waits for an end or backs off.
-pub fn kcat(args: &Args, topic: &Topic, records: u32, settings: &[&str]) -> Result<()> {
-    let mut command = Command::new("kcat");
-    command.args([
-        "-C",
-        "-q",
-        "-o",
-        "beginning",
-        "-b",
-        &args.brokers,
-        "-t",
-        &topic.name,
-        "-c",
-        &records.to_string(),
-    ]);
-    command
-        .args(["-X", "queued.max.messages.kbytes=1048576", "-X", "fetch.wait.max.ms=5"])
-        .args(settings);
-    ensure!(command.stdout(Stdio::null()).status()?.success(), "kcat failed");
     Ok(())
 }
 

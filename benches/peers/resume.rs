@@ -9,8 +9,9 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use crate::Args;
 use crate::client::{Connection, NDJSON, encoded};
+use crate::events::FIRST_STAMP_MS;
 use crate::kafka::{PARTITIONS, TIMEOUT, client_config};
-use crate::replay::{Backlog, FIRST_STAMP_MS, History};
+use crate::replay::{Backlog, History};
 use crate::report::{Goal, Report, quantile};
 use crate::servers::Server;
 

@@ -11,10 +11,10 @@ use tokio::task::JoinSet;
 use crate::Args;
 use crate::api::Api;
 use crate::client::{Connection, SSE};
+use crate::events::FIRST_STAMP_MS;
 use crate::events::{self, Marks, add_to_checksum};
 use crate::kafka::{PARTITIONS, Topic};
 use crate::process::Process;
-use crate::replay::FIRST_STAMP_MS;
 use crate::report::{Goal, Report};
 use crate::servers::Server;
 

@@ -197,7 +197,7 @@ impl Writer<'_> {
                 while let Some(shorter) = time.strip_suffix(b"0") {
                     time = shorter;
                 }
-                self.public.extend_from_slice(time);
+                self.public.extend_from_slice(time.strip_suffix(b".").unwrap_or(time));
                 self.public.extend_from_slice(b"Z\"");
             }
             _ => self.public.extend_from_slice(quoted),

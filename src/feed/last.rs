@@ -39,7 +39,7 @@ struct PartitionSearch {
     /// With their timestamps, from the last offset back.
     matches: Vec<(Offset, i64)>,
     /// Of the first record that has been searched.
-    searched_to_ms: i64,
+    searched_to_ms: Option<i64>,
 }
 
 struct SearchedRecord {
@@ -68,14 +68,16 @@ impl Search<'_> {
         let mut partitions = Partitions::new();
         for (partition, unsearched) in self.candidates(within).await? {
             let search =
-                PartitionSearch { unsearched, step, matches: Vec::new(), searched_to_ms: i64::MAX };
+                PartitionSearch { unsearched, step, matches: Vec::new(), searched_to_ms: None };
             partitions.insert(partition, search);
         }
         let mut budget = self.feed.context.config.limits.lookback;
         let looked_back_to_ms = loop {
             let undecided = self.undecided(&partitions, count).await?;
             if undecided.is_empty() || budget == 0 {
-                break undecided.iter().map(|partition| partitions[partition].searched_to_ms).max();
+                let searches = undecided.iter().map(|partition| &partitions[partition]);
+                // A partition that has shown no record yet may have one of any age.
+                break searches.map(|search| search.searched_to_ms.unwrap_or_else(now_ms)).max();
             }
             let share = budget.div_ceil(undecided.len() as u64);
             let mut steps = Vec::new();
@@ -181,7 +183,7 @@ impl Search<'_> {
             searched.into_iter().rev()
         {
             let Some(search) = partitions.get_mut(&partition) else { continue };
-            search.searched_to_ms = timestamp_ms;
+            search.searched_to_ms = Some(timestamp_ms);
             if is_wanted {
                 search.matches.push((offset, timestamp_ms));
             }

@@ -100,6 +100,7 @@ pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Call
             entry["record_lag"] =
                 topic.as_ref().map(|topic| record_lag(sidecar, &index, topic)).into();
             entry["bytes"] = built.map_or(0, |(_, bytes)| *bytes).into();
+            entry["in_config"] = sidecar.is_declared(&index).into();
             entry
         });
         entries.collect::<Vec<_>>()

@@ -108,8 +108,13 @@ impl Sidecar {
         guard.set(&index_key(index), Some(value.to_string().into())).await
     }
 
+    /// Whether config declares the index.
+    pub fn is_declared(&self, index: &Definition) -> bool {
+        self.declared().indexes.contains(index)
+    }
+
     pub async fn remove_index(&self, index: &Definition) -> Result<(), LogError> {
-        if self.declared().indexes.contains(index) {
+        if self.is_declared(index) {
             return Err(LogError::Refused(format!(
                 "the index on {index} is declared in config; remove it there"
             )));

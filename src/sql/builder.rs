@@ -189,14 +189,19 @@ impl Builder {
             }
             (Self::Map(keys, values, lengths, nulls), first @ (b'{' | b'n')) => {
                 nulls.append(first == b'{');
-                let mut count = 0;
-                for (key, value) in walk::members(if first == b'{' { json } else { b"{}" }) {
-                    *decoded_bytes += key.len();
-                    keys.append_value(text_of(key));
-                    values.add(value, decoded_bytes)?;
-                    count += 1;
+                let members = walk::members(if first == b'{' { json } else { b"{}" });
+                let members: Vec<_> = members.map(|(key, value)| (text_of(key), value)).collect();
+                // Of a repeated name, the last counts.
+                let last_at: foldhash::HashMap<_, _> =
+                    members.iter().enumerate().map(|(at, (key, _))| (key, at)).collect();
+                for (at, (key, value)) in members.iter().enumerate() {
+                    if last_at.get(key) == Some(&at) {
+                        *decoded_bytes += key.len();
+                        keys.append_value(key);
+                        values.add(value, decoded_bytes)?;
+                    }
                 }
-                lengths.push(count);
+                lengths.push(last_at.len());
             }
             (Self::Converted(builder), _) => {
                 *decoded_bytes += json.len();

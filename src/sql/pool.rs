@@ -176,6 +176,7 @@ impl Worker {
             .spawn_blocking(move || child.map(kill_and_reap).unwrap_or_default())
             .await
             .unwrap_or_default();
+        tracing::debug!(said = stderr, "an SQL worker has exited");
         if stderr.contains("stack") {
             QueryError::new("the query is nested too deeply, or has too long a chain of operators")
                 .into()

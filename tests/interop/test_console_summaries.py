@@ -118,16 +118,12 @@ def test_figures_are_neither_rounded_to_nothing_nor_falsely_exact(console, pets)
 
 
 def test_an_index_from_config_cannot_be_dropped(console, serve_pets):
-    console.allow_failures("422")
     weir = serve_pets('[streams.articles]\nindexes = [{ field = "name" }]')
     weir.publish("articles", [{"name": "Ely"}])
     wait_for_summaries(weir, "articles")
     console.open(weir.url, "articles/fields")
     expect(row_of(console, "name")).to_contain_text("Indexed")
     drop = console.button("Drop the index on name")
-    if "in_config" not in weir.json("GET", "/api/index")[0]:
-        console.page.once("dialog", lambda question: question.accept())
-        drop.click()
     expect(row_of(console, "name").get_by_text("in config", exact=True)).to_be_visible()
     expect(drop).to_be_hidden()
 

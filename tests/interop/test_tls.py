@@ -54,6 +54,18 @@ def test_one_page_follows_ten_parts_and_resumes_them_after_a_restart(weir, chrom
         assert has_received(200)
 
 
+def test_eight_windows_of_the_console_are_live_at_once(weir, chromium):
+    with chromium.new_context(ignore_https_errors=True) as context:
+        pages = [context.new_page() for _ in range(8)]
+        for page in pages:
+            page.goto(weir.url)
+            page.get_by_text("Live", exact=True).wait_for(timeout=PATIENCE * 1000)
+        weir.publish("articles", [{"name": "Red squirrel"}])
+        for page in pages:
+            page.get_by_text("Red squirrel").first.wait_for(timeout=PATIENCE * 1000)
+            assert page.evaluate("document.visibilityState") == "visible"
+
+
 @pytest.mark.parametrize("version", ["1.1", "2"])
 def test_curl_sends_a_url_as_typed_and_sees_an_abort(weir, certificates, version):
     curl = ["curl", "-gsSN", "--noproxy", "*", "--cacert", certificates / "authority.crt"]

@@ -196,3 +196,13 @@ async fn the_demos_commands_work_when_pasted() {
         "the demo left its data behind"
     );
 }
+
+#[tokio::test]
+async fn publish_takes_no_event_for_a_tar_file_by_its_text() {
+    let world = World::new(Backend::Embedded, 1).await;
+    let event = json!({"a": format!("{}mustard  seed", "x".repeat(250))});
+    assert_eq!(event.to_string().find("ustar"), Some(257));
+    let (has_succeeded, output) = publish(&world, event.to_string().as_bytes(), &[]);
+    assert!(has_succeeded, "{output}");
+    assert_eq!(untagged(&world.read(json!({"since": 0})).await[0]), event);
+}

@@ -161,7 +161,7 @@ async fn an_index_follows_its_stream_through_restarts_expiry_and_recreation(back
     let (listed, full) = (world.weir.get("/api/index").await, bytes(&world.weir).await);
     assert_eq!(
         listed,
-        json!([{"topic": "events", "field": "n", "transformerFunction": null, "record_lag": 0, "bytes": full}])
+        json!([{"topic": "events", "field": "n", "transformerFunction": null, "record_lag": 0, "bytes": full, "in_config": false}])
     );
     assert_eq!(world.weir.metric(&["weir_index_progress_ratio", "index=\"n\""]).await, 1.0);
 

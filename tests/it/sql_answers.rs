@@ -359,3 +359,10 @@ async fn a_decimal_compares_exactly_with_a_quoted_constant_and_after_abs() {
     let sql = "SELECT d > '0.00005', abs(w) = 12345678901.000000000000000000001 FROM events";
     check_rows(&world.weir, &[(sql, "[[true,true]]")]).await;
 }
+
+#[tokio::test]
+async fn a_map_has_the_last_value_of_a_repeated_name() {
+    let world = World::configured(Backend::Embedded, 1, "columns.m = 'map<string,bigint>'").await;
+    world.publish("", r#"{"m":{"a":1,"b":2,"a":3}}"#).await;
+    check_rows(&world.weir, &[("SELECT m['a'], m FROM events", r#"[[3,{"b":2,"a":3}]]"#)]).await;
+}

@@ -143,7 +143,9 @@ fn unpack(
     if head.starts_with(b"\x1F\x8B") {
         return unpack(&mut MultiGzDecoder::new(input), name, depth + 1, sender);
     }
-    if head.get(257..262) == Some(b"ustar") {
+    // POSIX's and GNU's magic. Both end in a zero byte, which JSON never has.
+    let magic = head.get(257..).unwrap_or_default();
+    if magic.starts_with(b"ustar\0") || magic.starts_with(b"ustar  \0") {
         for entry in tar::Archive::new(&mut input).entries().with_context(unreadable)? {
             let mut entry = entry.with_context(unreadable)?;
             let path = entry.path().with_context(unreadable)?.into_owned();

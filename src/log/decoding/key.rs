@@ -6,7 +6,7 @@ use super::framing::{SchemaId, unframe};
 use super::output::Bounds;
 use super::registry::{Format, Registry, SchemaUnavailable};
 use crate::config::KeyFormat;
-use crate::event::{Event, Path};
+use crate::event::compact;
 use crate::log::Record;
 
 pub struct KeyDecoder {
@@ -70,12 +70,9 @@ impl KeyDecoder {
             Format::Avro(codec) => codec.decode(payload, self.bounds, &mut self.json) == Ok(0),
             Format::Protobuf(codec) => codec.decode(payload, self.bounds, &mut self.json).is_ok(),
             Format::Json => {
-                // The scan checks the JSON and makes it compact, but takes only objects.
-                let wrapped = [br#"{"key":"#, payload, b"}"].concat();
-                let event = Event::scan(&wrapped, None, self.bounds.depth);
-                let value = event.iter().find_map(|event| event.value_at(&Path::exact(&["key"])));
-                value.unwrap_or_default().clone_into(&mut self.json);
-                value.is_some()
+                let text = str::from_utf8(payload).unwrap_or_default();
+                self.json = compact(text, self.bounds.depth).unwrap_or_default();
+                !self.json.is_empty()
             }
             Format::Unusable(_) => false,
         })
