@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 
 use super::logging;
 use crate::access::Access;
-use crate::config::{Config, is_pattern, matches_pattern};
+use crate::config::{Config, matches_pattern, serving_patterns};
 use crate::http::Certificate;
 use crate::log::kafka::KafkaLog;
 use crate::log::{self, Log, LogError, Offset, Purpose, decoding};
@@ -87,7 +87,7 @@ fn check_topics(config: &Config, log: &dyn Log, mut listed: Vec<String>, report:
     listed.sort();
     let declared = config.streams.current();
     let Selection { names, sections, left_out } = Selection::new(config, &declared, &listed, false);
-    for pattern in declared.keys().filter(|name| is_pattern(name)) {
+    for pattern in serving_patterns(&declared) {
         let count = names.iter().filter(|name| matches_pattern(pattern, name)).count();
         report.add(&format!("pattern {pattern} (streams: {count})"), Ok(()));
     }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use super::check;
 use super::gateway::Gateway;
-use crate::config::{Config, Sections, Span, matches_pattern, pattern_section};
+use crate::config::{
+    Config, Sections, Span, StreamConfig, is_pattern, matches_pattern, section_for,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -110,8 +112,7 @@ impl Args {
             let (name, topic) = argument
                 .split_once('=')
                 .map_or((argument.trim(), None), |(name, topic)| (name.trim(), Some(topic.trim())));
-            let section = in_file.get(name).or_else(|| pattern_section(&in_file, name));
-            let mut stream = section.cloned().unwrap_or_default();
+            let mut stream = section_for(&in_file, name).unwrap_or_default();
             stream.topic = topic.map(str::to_owned).or(stream.topic);
             anyhow::ensure!(
                 streams.insert(name.to_owned(), stream).is_none(),
@@ -123,8 +124,9 @@ impl Args {
             let topic = section.topic_or(name);
             let is_served = !config.uses_kafka()
                 || self.stream.iter().any(|given| matches_pattern(given.trim(), topic));
-            if is_served && !streams.contains_key(name) {
-                streams.insert(name.clone(), section.clone());
+            if is_served || is_pattern(name) {
+                let kept = StreamConfig { only_gives_settings: !is_served, ..section.clone() };
+                streams.entry(name.clone()).or_insert(kept);
             }
         }
         Ok(streams)

@@ -22,8 +22,8 @@ pub use key_format::KeyFormat;
 pub use load::ConfigError;
 pub use secret::Secret;
 pub use streams::{
-    Sections, SkipConfig, StreamConfig, StreamSections, is_pattern, matches_pattern,
-    pattern_section,
+    Sections, SkipConfig, StreamConfig, StreamSections, is_pattern, matches_pattern, section_for,
+    serving_patterns,
 };
 pub use units::{Size, Span};
 pub use validate::{check_name, check_url};

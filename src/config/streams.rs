@@ -1,5 +1,6 @@
 //! The `[streams]` section of the config.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -45,6 +46,9 @@ pub struct StreamConfig {
     /// The default of the option `strict`, for clients that cannot send it.
     pub strict: bool,
     pub skip: Vec<SkipConfig>,
+    /// For a pattern of the file that `--stream` has left out. It adds no stream.
+    #[serde(skip)]
+    pub only_gives_settings: bool,
 }
 
 /// Offsets that are left out because the log cannot serve them.
@@ -130,8 +134,22 @@ pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     is_pattern(pattern) && WildMatch::new(pattern).matches(name)
 }
 
-/// The section of the longest pattern that matches.
-pub fn pattern_section<'a>(sections: &'a Sections, name: &str) -> Option<&'a StreamConfig> {
-    let matching = sections.iter().filter(|(pattern, _)| matches_pattern(pattern, name));
-    matching.max_by_key(|(pattern, _)| pattern.len()).map(|(_, section)| section)
+/// The patterns whose topics are served.
+pub fn serving_patterns(sections: &Sections) -> impl Iterator<Item = &String> {
+    let serving = sections.iter().filter(|(_, section)| !section.only_gives_settings);
+    serving.map(|(name, _)| name).filter(|name| is_pattern(name))
+}
+
+/// A stream's own section, or else that of the longest pattern that matches. If that sets no
+/// `filters`, the next that does gives them, so that no standing filter is lost by oversight.
+pub fn section_for(sections: &Sections, name: &str) -> Option<StreamConfig> {
+    let mut patterns: Vec<_> =
+        sections.iter().filter(|(pattern, _)| matches_pattern(pattern, name)).collect();
+    patterns.sort_by_key(|(pattern, _)| Reverse(pattern.len()));
+    let mut candidates =
+        sections.get(name).into_iter().chain(patterns.iter().map(|(_, section)| *section));
+    let mut section = candidates.clone().next()?.clone();
+    section.filters = candidates.find_map(|candidate| candidate.filters.clone());
+    section.only_gives_settings = false;
+    Some(section)
 }

@@ -12,11 +12,12 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::json::Json;
 use super::telemetry::count_refusal;
 use super::{ApiError, App, ErrorCode, cors, realtime};
-use crate::access::{AccessError, Caller, Credentials, Scope};
+use crate::access::{Access, AccessError, Caller, Credentials, Scope};
 
 const TOKEN_PARAMETER: &str = "access_token";
 
@@ -39,6 +40,13 @@ pub struct Peer {
     pub is_overflow: bool,
 }
 
+/// What a request was let in for.
+struct Admission {
+    caller: Caller,
+    scopes: &'static [Scope],
+    stream: Option<String>,
+}
+
 pub async fn authorize(
     State((app, requirement)): State<(Arc<App>, Requirement)>,
     request: Request,
@@ -49,8 +57,14 @@ pub async fn authorize(
     // Strip the token on every route, so that no error can quote it.
     let token = take_token(&mut parts.uri);
     let token = if is_subscription && parts.method != Method::POST { token } else { None };
+    let reloads = app.access.subscribe();
     match check(&app, requirement, &mut parts, token).await {
-        Ok(()) => next.run(Request::from_parts(parts, body)).await,
+        Ok(None) => next.run(Request::from_parts(parts, body)).await,
+        Ok(Some(admission)) => tokio::select! {
+            biased;
+            error = admission.until_lost(reloads) => error.into_response(),
+            response = next.run(Request::from_parts(parts, body)) => response,
+        },
         Err(error)
             if is_subscription
                 && error.is_retryable()
@@ -72,12 +86,13 @@ pub async fn describe(State(app): State<Arc<App>>, Extension(caller): Extension<
     }))
 }
 
+/// `None` for a route that needs no scope.
 async fn check(
     app: &App,
     requirement: Requirement,
     parts: &mut Parts,
     token: Option<String>,
-) -> Result<(), ApiError> {
+) -> Result<Option<Admission>, ApiError> {
     let is_overflow = parts.extensions.get().is_some_and(|peer: &Peer| peer.is_overflow);
     // Health checks, metrics and static files are answered from memory.
     let is_quick = (matches!(requirement, Requirement::Public) && parts.method != Method::POST)
@@ -90,7 +105,7 @@ async fn check(
         return Err(ApiError::with_code(ErrorCode::ConnectionLimit, message));
     }
     if matches!(requirement, Requirement::Public) {
-        return Ok(());
+        return Ok(None);
     }
     let is_write = matches!(requirement, Requirement::AnyOf([Scope::Publish | Scope::Admin]));
     if let Err(error) = cors::check(app, &parts.headers, is_write) {
@@ -102,28 +117,49 @@ async fn check(
         outcome => outcome?,
     };
     let caller = app.access().identify(credentials, address(app, parts)).await?;
-    if let Requirement::AnyOf(scopes) = requirement {
-        if !scopes.iter().any(|scope| caller.scopes().contains(scope)) {
-            return Err(missing_scope(app, &caller, scopes).into());
+    parts.extensions.insert(caller.clone());
+    let Requirement::AnyOf(scopes) = requirement else { return Ok(None) };
+    let parameters = RawPathParams::from_request_parts(parts, &()).await;
+    let stream = parameters.iter().flatten().find(|(name, _)| *name == "stream");
+    let admission = Admission { caller, scopes, stream: stream.map(|(_, name)| name.to_owned()) };
+    admission.check(&app.access(), &admission.caller)?;
+    Ok(Some(admission))
+}
+
+impl Admission {
+    fn check(&self, access: &Access, caller: &Caller) -> Result<(), ApiError> {
+        if !self.scopes.iter().any(|scope| caller.scopes().contains(scope)) {
+            return Err(missing_scope(access, caller, self.scopes).into());
         }
-        let parameters = RawPathParams::from_request_parts(parts, &()).await;
-        let stream = parameters.iter().flatten().find(|(name, _)| *name == "stream");
-        if let Some((_, stream)) = stream
+        if let Some(stream) = &self.stream
             && !caller.can_access(stream)
         {
             count_refusal("scope");
             return Err(ApiError::no_stream(stream));
         }
+        Ok(())
     }
-    parts.extensions.insert(caller);
-    Ok(())
+
+    /// Completes if a reload takes it away. Once a response has begun, its lease does that.
+    async fn until_lost(&self, mut reloads: watch::Receiver<Arc<Access>>) -> ApiError {
+        while reloads.changed().await.is_ok() {
+            let access = reloads.borrow_and_update().clone();
+            let Some(caller) = access.identify_again(&self.caller) else {
+                return AccessError::Credentials("the key has been withdrawn".to_owned()).into();
+            };
+            if let Err(error) = self.check(&access, &caller) {
+                return error;
+            }
+        }
+        std::future::pending().await
+    }
 }
 
-fn missing_scope(app: &App, caller: &Caller, scopes: &[Scope]) -> AccessError {
+fn missing_scope(access: &Access, caller: &Caller, scopes: &[Scope]) -> AccessError {
     let scopes = scopes.iter().map(Scope::to_string).collect::<Vec<_>>().join(" or ");
     match caller.name() {
         Some(name) => AccessError::Scope(format!("\"{name}\" lacks the scope {scopes}")),
-        None if app.access().has_auth() => AccessError::Credentials(format!(
+        None if access.has_auth() => AccessError::Credentials(format!(
             "this needs a key with the scope {scopes}: send Authorization: Bearer KEY, or Basic NAME:SECRET"
         )),
         None => AccessError::Scope(format!(

@@ -79,8 +79,11 @@ pub async fn delete(
     Ok(Json(json!({"deleted": index_json(&stream, &index)})))
 }
 
-pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Caller>) -> Json {
-    let mut streams = app.visible_streams(&caller);
+pub async fn list(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json, ApiError> {
+    let mut streams = app.visible_streams(&caller)?;
     streams.sort_by_key(|stream| stream.topic.name.clone());
     streams.dedup_by_key(|stream| stream.topic.name.clone());
     // An unavailable topic must not fail the whole list, so it shows its last known indexes.
@@ -105,7 +108,7 @@ pub async fn list(State(app): State<Arc<App>>, Extension(caller): Extension<Call
         });
         entries.collect::<Vec<_>>()
     });
-    Json(join_all(listings).await.into_iter().flatten().collect())
+    Ok(Json(join_all(listings).await.into_iter().flatten().collect()))
 }
 
 async fn read_request(
@@ -119,7 +122,7 @@ async fn read_request(
         params.require("field", value::text, "a dotted path, such as \"version.editor.name\"")?;
     let index = Definition::new(field, params.get("transformerFunction", value::text)?)
         .map_err(ApiError::invalid)?;
-    let all = app.visible_streams(caller).into_iter();
+    let all = app.visible_streams(caller)?.into_iter();
     let by_name = all.clone().find(|stream| stream.name == name);
     let by_topic = all.clone().find(|stream| *stream.topic.name == *name);
     let similar: Vec<_> = all.filter(|stream| stream.name.eq_ignore_ascii_case(name)).collect();

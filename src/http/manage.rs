@@ -31,7 +31,7 @@ pub async fn list(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
 ) -> Result<Json, ApiError> {
-    let streams = app.visible_streams(&caller);
+    let streams = app.visible_streams(&caller)?;
     let entries = streams.iter().map(|stream| async move {
         match describe(stream).await {
             // One missing topic must not hide the other streams.

@@ -50,8 +50,7 @@ mod tls;
 use std::sync::Arc;
 
 use metrics_exporter_prometheus::PrometheusHandle;
-use parking_lot::RwLock;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::broadcast::Broadcasts;
@@ -73,7 +72,7 @@ use crate::streams::{Stream, Streams};
 pub struct App {
     config: Arc<Config>,
     capacity: Capacity,
-    access: RwLock<Arc<Access>>,
+    access: watch::Sender<Arc<Access>>,
     tls: Option<Arc<Tls>>,
     leases: Arc<Leases>,
     streams: Arc<Streams>,
@@ -114,7 +113,7 @@ impl App {
             exports: Exports::new(&config),
             broadcasts: Arc::default(),
             shutdown: CancellationToken::new(),
-            access: RwLock::new(Arc::new(access)),
+            access: watch::Sender::new(Arc::new(access)),
             tls: certificate
                 .map(|certificate| Arc::new(Tls::new(certificate, config.limits.handshakes))),
             leases: Arc::default(),
@@ -128,7 +127,7 @@ impl App {
     }
 
     pub fn access(&self) -> Arc<Access> {
-        self.access.read().clone()
+        self.access.borrow().clone()
     }
 
     /// To be called after the streams have been reloaded. Returns how many responses it has ended.
@@ -136,7 +135,7 @@ impl App {
         if let Some((tls, certificate)) = self.tls.as_ref().zip(certificate) {
             tls.set_certificate(certificate);
         }
-        *self.access.write() = Arc::new(access);
+        self.access.send_replace(Arc::new(access));
         self.leases.end_outdated(&self.access())
     }
 
@@ -171,7 +170,15 @@ impl App {
         })
     }
 
-    fn visible_streams(&self, caller: &Caller) -> Vec<Arc<Stream>> {
-        self.streams.all().into_iter().filter(|stream| caller.can_access(&stream.name)).collect()
+    fn visible_streams(&self, caller: &Caller) -> Result<Vec<Arc<Stream>>, ApiError> {
+        if let Some(error) = self.streams.listing_error() {
+            return Err(error.into());
+        }
+        Ok(self
+            .streams
+            .all()
+            .into_iter()
+            .filter(|stream| caller.can_access(&stream.name))
+            .collect())
     }
 }

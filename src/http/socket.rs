@@ -15,7 +15,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
-const LINGER: Duration = Duration::from_secs(2);
+/// How long input is discarded after a response, for a client that is still sending.
+pub const LINGER: Duration = Duration::from_secs(2);
 /// Time for the client to read, since a TCP reset discards its unread data.
 const DRAIN_BEFORE_RESET: Duration = Duration::from_millis(200);
 

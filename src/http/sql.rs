@@ -29,7 +29,7 @@ pub async fn schema(
     request: Request,
 ) -> Result<Json, ApiError> {
     let set = body::read_params(request, &app.config, &["set"]).await?.get("set", set)?;
-    let tables = app.engine.tables(app.visible_streams(&caller), set.unwrap_or_default()).await?;
+    let tables = app.engine.tables(app.visible_streams(&caller)?, set.unwrap_or_default()).await?;
     let tables = tables
         .into_iter()
         .map(|(name, columns)| (name, columns.iter().map(describe).collect::<Value>()));
@@ -45,7 +45,7 @@ pub async fn query(
     let encodings = negotiate::encodings(request.headers());
     let params = body::read_params(request, &app.config, &QUERY_MEMBERS).await?;
     let request = sql::Request {
-        streams: app.visible_streams(&caller),
+        streams: app.visible_streams(&caller)?,
         identity: identity(&caller),
         sql: text(&params)?,
         params: params.get("params", placeholder_values)?.unwrap_or_default(),
@@ -110,7 +110,7 @@ pub async fn enrich(
     let sql = text(&params)?;
     // The result is valid for every set, so default to `MERGED`, which also knows the archive's
     // columns, unless an archive is unavailable.
-    let streams = app.visible_streams(&caller);
+    let streams = app.visible_streams(&caller)?;
     let is_archive_down = streams.iter().any(|stream| {
         stream.reader.archive.as_ref().is_some_and(|archive| archive.last_error().is_some())
     });

@@ -25,7 +25,7 @@ pub use self::publish::{EventProblem, PublishError, Routing};
 pub use self::selection::Selection;
 pub use self::stream::Stream;
 use crate::config::{
-    Config, DEFAULT_PARTITIONS, Sections, StreamConfig, is_pattern, pattern_section,
+    Config, DEFAULT_PARTITIONS, Sections, StreamConfig, section_for, serving_patterns,
 };
 use crate::feed::FeedContext;
 use crate::log::{self, Admin, Cut, Log, LogError, TopicSpec};
@@ -120,9 +120,10 @@ impl Streams {
         let sections = config.streams.current();
         let mut declared = self.declared.lock();
         let has_new_pattern =
-            sections.keys().any(|name| is_pattern(name) && !declared.sections.contains_key(name));
+            serving_patterns(&sections).any(|pattern| !declared.sections.contains_key(pattern));
         let listed = self.list_topics(&sections);
         let selection = self.select(&sections, listed.as_deref().unwrap_or_default());
+        self.check_nothing_is_unhidden(&sections, &selection)?;
         declared.note_left_out(&selection);
         self.serve_only(selection)?;
         declared.sections = sections;
@@ -155,7 +156,7 @@ impl Streams {
     }
 
     fn list_topics(&self, sections: &Sections) -> Result<Vec<String>, LogError> {
-        if !self.are_managed() && !sections.keys().any(|name| is_pattern(name)) {
+        if !self.are_managed() && serving_patterns(sections).next().is_none() {
             return Ok(Vec::new());
         }
         let mut topics = self.log.topics()?;
@@ -178,6 +179,29 @@ impl Streams {
         }
         topics.extend_from_slice(listed);
         Selection::new(&self.config, sections, &topics, self.are_managed())
+    }
+
+    /// Removing a section must not leave its topic served in full, by a pattern or by the embedded log.
+    fn check_nothing_is_unhidden(
+        &self,
+        declared: &Sections,
+        selection: &Selection,
+    ) -> Result<(), LogError> {
+        let running = self.all();
+        for name in selection.names.iter().filter(|name| !declared.contains_key(*name)) {
+            let mut of_topic =
+                running.iter().filter(|stream| *stream.topic.name == **name).peekable();
+            let was_filtered =
+                of_topic.peek().is_some() && of_topic.all(|stream| stream.has_configured_filter);
+            let sets_filters =
+                selection.sections.get(name).is_some_and(|own| own.filters.is_some());
+            if was_filtered && !sets_filters {
+                return Err(LogError::Refused(format!(
+                    "the topic \"{name}\" would be served without its standing filter; if that is meant, give it a section with filters = []"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn serve_only(&self, selection: Selection) -> Result<(), LogError> {
@@ -242,9 +266,9 @@ impl Streams {
             )));
         }
         self.put_topic(&topic, spec)?;
-        if let Some(section) = pattern_section(&declared.sections, name) {
+        if let Some(section) = section_for(&declared.sections, name) {
             let mut sections = Arc::unwrap_or_clone(self.config.streams.current());
-            sections.entry(name.to_owned()).or_insert_with(|| section.clone());
+            sections.insert(name.to_owned(), section);
             self.config.streams.replace(sections);
         }
         let plan = StreamPlan::new(&self.config, name)?;

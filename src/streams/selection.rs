@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::articles;
-use crate::config::{Config, Sections, StreamConfig, is_pattern, pattern_section};
+use crate::config::{
+    Config, Sections, StreamConfig, is_pattern, matches_pattern, section_for, serving_patterns,
+};
 
 #[derive(Default)]
 pub struct Selection {
@@ -20,26 +22,27 @@ impl Selection {
     pub fn new(config: &Config, declared: &Sections, topics: &[String], is_embedded: bool) -> Self {
         let mut selection = Self::default();
         let named = declared.iter().filter(|(name, _)| !is_pattern(name));
-        for (name, section) in named.clone() {
-            selection.add(name, Some(section));
+        for (name, _) in named.clone() {
+            selection.add(name, declared);
         }
         // Serving such a topic under its own name too would bypass its stream's standing filter.
         let taken: BTreeSet<&str> = named.map(|(name, section)| section.topic_or(name)).collect();
         let default_stream = articles::PROFILE.stream;
-        if (declared.is_empty() || is_embedded) && !declared.contains_key(default_stream) {
-            selection.add(default_stream, pattern_section(declared, default_stream));
+        if declared.is_empty() || is_embedded {
+            selection.add(default_stream, declared);
         }
         let mut left_out = BTreeSet::new();
         for topic in topics {
             if selection.names.contains(topic) || taken.contains(topic.as_str()) {
                 continue;
             }
-            let section = pattern_section(declared, topic);
+            let is_wanted =
+                serving_patterns(declared).any(|pattern| matches_pattern(pattern, topic));
             if is_embedded {
-                selection.add(topic, section);
-            } else if section.is_some() && is_servable(config, topic) {
+                selection.add(topic, declared);
+            } else if is_wanted && is_servable(config, topic) {
                 if selection.names.len() < config.limits.streams {
-                    selection.add(topic, section);
+                    selection.add(topic, declared);
                 } else {
                     left_out.insert(topic);
                 }
@@ -49,10 +52,10 @@ impl Selection {
         selection
     }
 
-    fn add(&mut self, name: &str, section: Option<&StreamConfig>) {
+    fn add(&mut self, name: &str, declared: &Sections) {
         self.names.insert(name.to_owned());
-        if let Some(section) = section {
-            self.sections.insert(name.to_owned(), section.clone());
+        if let Some(section) = section_for(declared, name) {
+            self.sections.insert(name.to_owned(), section);
         }
     }
 }
@@ -87,6 +90,21 @@ mod tests {
         assert_eq!(Vec::from_iter(selection.names), ["a", "orders.eu", "public"]);
         assert_eq!(selection.sections["public"].topic.as_deref(), Some("raw"));
         assert!(selection.sections["orders.eu"].strict && !selection.sections["a"].strict);
+    }
+
+    #[test]
+    fn only_a_section_with_filters_of_its_own_replaces_a_patterns() {
+        let config = r#"
+            brokers = "kafka"
+            streams."*.pii" = { filters = ["public=true"] }
+            streams."orders.*" = { strict = true }
+            streams."named.pii" = {}
+            streams."open.pii" = { filters = [] }
+        "#;
+        let sections = select(config, &["orders.pii"]).sections;
+        let filter_count = |name: &str| sections[name].filters.as_ref().unwrap().len();
+        assert_eq!(["orders.pii", "named.pii", "open.pii"].map(filter_count), [1, 1, 0]);
+        assert!(sections["orders.pii"].strict);
     }
 
     #[test]

@@ -7,9 +7,12 @@ from harness import CACHE, ROOT, Weir
 
 # Markers of tests that run only with the option of the same name.
 OPTIONAL = {"spark": "Spark", "trino": "Trino", "old_brokers": "Kafka 2.7 and 3.7"}
+# These spend minutes on killing servers or on waiting for timeouts, and CI has an hour in all.
+SLOW_FILES = {"test_archive_shared.py", "test_broker_faults.py", "test_chaos.py", "test_oauth.py"}
 
 
 def pytest_addoption(parser):
+    parser.addoption("--ci", action="store_true", help="leave out the slow tests")
     for marker, software in OPTIONAL.items():
         option = "--" + marker.replace("_", "-")
         parser.addoption(option, action="store_true", help=f"also install and test with {software}")
@@ -21,10 +24,13 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    for marker in OPTIONAL:
-        if not config.getoption(marker):
-            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
-            items[:] = [item for item in items if not item.get_closest_marker(marker)]
+    def is_left_out(item):
+        if config.getoption("ci") and item.path.name in SLOW_FILES:
+            return True
+        return any(item.get_closest_marker(m) and not config.getoption(m) for m in OPTIONAL)
+
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 @pytest.fixture

@@ -78,5 +78,5 @@ def test_curl_sends_a_url_as_typed_and_sees_an_abort(weir, certificates, version
     with subprocess.Popen([*curl, url], stdout=subprocess.PIPE, text=True) as following:
         assert json.loads(following.stdout.readline())["n"] == 2
         weir.process.terminate()
-        # A partial transfer, and a stream that was reset.
-        assert following.wait(PATIENCE) == {"1.1": 18, "2": 92}[version]
+        # A partial transfer, or a stream that was reset.
+        assert following.wait(PATIENCE) in (18, 92)

@@ -134,6 +134,22 @@ async fn only_connections_without_a_request_are_closed_as_idle() {
 }
 
 #[tokio::test]
+async fn a_client_can_finish_sending_a_body_that_is_refused() {
+    let world = World::new(Backend::Embedded, 1).await;
+    let mut connection = Connection::open(&world.weir).await;
+    let request = Request::post("http://weir/api/streams/none/events").body(()).unwrap();
+    let (response, mut body) = connection.sender.send_request(request, false).unwrap();
+    assert_eq!(response.await.unwrap().status(), 404);
+    let mut remaining = 600_000;
+    while remaining > 0 {
+        body.reserve_capacity(remaining);
+        let room = poll_fn(|context| body.poll_capacity(context)).await.unwrap().unwrap();
+        body.send_data(vec![b' '; room].into(), room == remaining).unwrap();
+        remaining -= room;
+    }
+}
+
+#[tokio::test]
 async fn every_kind_of_request_is_answered() {
     let world = World::new(Backend::Embedded, 1).await;
     let client = Transport::current().client(&CERTIFICATE);

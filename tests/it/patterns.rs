@@ -27,7 +27,7 @@ async fn matching_topics_are_served_while_they_exist_and_keep_their_sections() {
     let dir = TempDir::new().unwrap();
     let config = dir.path().join("weir.toml");
     let sections = format!(
-        "streams.'{prefix}.la*'.filters = ['n>0']
+        "streams.'weir-*.late'.filters = ['n>0']
         streams.filtered = {{ topic = '{prefix}.raw', filters = ['n>0'] }}
         streams.unrelated = {{}}"
     );
@@ -65,7 +65,9 @@ async fn until_kafka_has_listed_its_topics_none_is_said_to_be_missing() {
     command.args(["--brokers", &silent.local_addr().unwrap().to_string(), "--stream", "*"]);
     let weir = Weir::spawn(command.env("WEIR_TIMEOUTS_LOOKUP", "200ms"));
     weir.call("POST", "/v2/orders").expect_error(503, &["list of topics"]).await;
-    weir.call("GET", "/readyz").expect_error(503, &["list of topics"]).await;
+    for path in ["/readyz", "/api/streams", "/api/index"] {
+        weir.call("GET", path).expect_error(503, &["list of topics"]).await;
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,8 @@
 //! SIGHUP: what changes, what goes on, and what a bad file does.
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
 use crate::support::client::Reply;
 use crate::support::*;
 
@@ -215,4 +218,33 @@ async fn a_new_key_format_applies_to_replay_and_to_live_events() {
     let keys: Vec<_> =
         reply.events(2).await.iter().map(|event| event["event"]["kafka_key"].clone()).collect();
     assert_eq!(keys, ["0x6162", "0x6364"]);
+}
+
+#[tokio::test]
+async fn removing_a_section_unhides_no_records() {
+    for section in [
+        "streams.events.filters = ['n>0']",
+        "streams.public = { topic = 'events', filters = ['n>0'] }",
+    ] {
+        let world = with_config(Backend::Embedded, section).await;
+        let log = world.reload("").await;
+        assert!(log.contains("nothing has changed") && log.contains("filters = []"), "{log}");
+        assert!(world.reload("streams.events.filters = []").await.contains("reloaded"));
+    }
+}
+
+#[tokio::test]
+async fn a_request_whose_body_is_still_coming_ends_with_its_key() {
+    let world = with_config(Backend::Embedded, ADMIN).await;
+    let mut socket = TcpStream::connect(&world.weir.address).await.unwrap();
+    let head = "POST /api/streams/events/events HTTP/1.1\r\nAuthorization: Bearer admin\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n";
+    socket.write_all(head.as_bytes()).await.unwrap();
+    socket.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
+    world.reload("auth.keys.reader.secret = 'reader'").await;
+    socket.write_all(b"{}").await.unwrap();
+    let mut status = [0; 12];
+    socket.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 401");
+    let read = world.ndjson(json!({"since": 0, "until": "now"})).key("reader");
+    assert_eq!(read.open().await.text().await, "");
 }

@@ -8,8 +8,11 @@ use bytes::Bytes;
 use h2::RecvStream;
 use hyper::body::{Body, Frame, SizeHint};
 
+use crate::http::socket::LINGER;
+
 pub struct RequestBody {
-    stream: RecvStream,
+    /// `None` once it is dropped.
+    stream: Option<RecvStream>,
     /// By `Content-Length`, to which `h2` holds the client.
     remaining: Option<u64>,
 }
@@ -17,7 +20,8 @@ pub struct RequestBody {
 impl RequestBody {
     pub fn new(stream: RecvStream, headers: &HeaderMap) -> Self {
         let length = headers.get(header::CONTENT_LENGTH);
-        Self { stream, remaining: length.and_then(|length| length.to_str().ok()?.parse().ok()) }
+        let remaining = length.and_then(|length| length.to_str().ok()?.parse().ok());
+        Self { stream: Some(stream), remaining }
     }
 }
 
@@ -29,13 +33,29 @@ impl Body for RequestBody {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
-        let Some(data) = ready!(self.stream.poll_data(context)?) else { return Poll::Ready(None) };
-        self.stream.flow_control().release_capacity(data.len())?;
+        let Some(stream) = &mut self.stream else { return Poll::Ready(None) };
+        let Some(data) = ready!(stream.poll_data(context)?) else { return Poll::Ready(None) };
+        stream.flow_control().release_capacity(data.len())?;
         self.remaining = self.remaining.map(|bytes| bytes.saturating_sub(data.len() as u64));
         Poll::Ready(Some(Ok(Frame::data(data))))
     }
 
     fn size_hint(&self) -> SizeHint {
         self.remaining.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}
+
+/// Discards the rest of a refused body. httpx reads no response until it has sent all of its request.
+impl Drop for RequestBody {
+    fn drop(&mut self) {
+        if let Some(mut stream) = self.stream.take()
+            && !stream.is_end_stream()
+        {
+            tokio::spawn(tokio::time::timeout(LINGER, async move {
+                while let Some(Ok(data)) = stream.data().await {
+                    let _ = stream.flow_control().release_capacity(data.len());
+                }
+            }));
+        }
     }
 }
