@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
+use std::process::Command;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
