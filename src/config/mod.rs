@@ -229,11 +229,10 @@ impl Config {
 
     /// What any of the topic's streams sets.
     pub fn key_format_of(&self, topic: &str) -> KeyFormat {
-        self.streams
-            .of_topic(topic)
-            .values()
-            .find_map(|stream| stream.key_format)
-            .unwrap_or_default()
+        // Publishing asks for each event, so this copies no section.
+        let sections = self.streams.current();
+        let mut serving = sections.iter().filter(|(name, stream)| stream.topic_or(name) == topic);
+        serving.find_map(|(_, stream)| stream.key_format).unwrap_or_default()
     }
 }
 

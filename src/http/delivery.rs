@@ -26,7 +26,7 @@ pub struct Delivery {
     pub _server_permit: OwnedSemaphorePermit,
     /// Counts the response against the caller's own limit.
     pub caller_permit: Permit,
-    /// It also ends at shutdown.
+    /// Ends the response at shutdown, or when a reload takes its access away.
     pub lease: Lease,
 }
 

@@ -36,11 +36,11 @@ pub enum Requirement {
 #[derive(Clone, Copy)]
 pub struct Peer {
     pub address: IpAddr,
-    /// Whether it was accepted while all regular sockets were taken, or as many HTTP/2 streams.
+    /// Whether it came while weir was at its limit of sockets, or of HTTP/2 requests.
     pub is_overflow: bool,
 }
 
-/// What a request was let in for.
+/// The caller of a request, and the scope and stream that the request needs.
 struct Admission {
     caller: Caller,
     scopes: &'static [Scope],
@@ -140,7 +140,7 @@ impl Admission {
         Ok(())
     }
 
-    /// Completes if a reload takes it away. Once a response has begun, its lease does that.
+    /// Completes if a reload takes that access away. A response that has begun is ended by its lease.
     async fn until_lost(&self, mut reloads: watch::Receiver<Arc<Access>>) -> ApiError {
         while reloads.changed().await.is_ok() {
             let access = reloads.borrow_and_update().clone();

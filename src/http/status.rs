@@ -27,8 +27,10 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
     let mut has_faults = !errors.is_empty();
     let mut has_healthy_stream = false;
     for stream in app.streams.all() {
+        let health = stream.topic.health();
+        has_healthy_stream |= health.is_ok();
         // An unreadable batch is the same on every replica, and the rest of its stream flows.
-        let text = match (stream.topic.health(), stream.topic.faults.unreadable().first()) {
+        let text = match (health, stream.topic.faults.unreadable().first()) {
             (Err(error), _) => {
                 errors.push(error.clone());
                 error.to_string()
@@ -37,7 +39,6 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json, ApiError> {
             (Ok(()), None) => "ok".to_owned(),
         };
         has_faults |= text != "ok";
-        has_healthy_stream |= stream.topic.health().is_ok();
         streams.insert(stream.name.clone(), Value::from(text));
     }
     // This route is public, so with auth enabled it must not reveal stream or broker names.

@@ -11,7 +11,7 @@ use hyper::body::{Body, Frame, SizeHint};
 use crate::http::socket::LINGER;
 
 pub struct RequestBody {
-    /// `None` once it is dropped.
+    /// An `Option` only so that `drop` can take it.
     stream: Option<RecvStream>,
     /// By `Content-Length`, to which `h2` holds the client.
     remaining: Option<u64>,

@@ -67,7 +67,7 @@ impl<'a> Http2Sink<'a> {
         Self { was_reset_by_client: false, stream, stall_timer, queued }
     }
 
-    /// Waits until the stream may send, and returns how many of the wanted bytes.
+    /// Waits until the stream may send, and returns how many of the wanted bytes it may send.
     async fn reserve(&mut self, wanted: usize, on_stall: OnStall<'_>) -> Result<usize, Disconnect> {
         let stream = self.stream;
         stream.0.lock().reserve_capacity(wanted.min(SEND_BUFFER_BYTES));

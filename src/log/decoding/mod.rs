@@ -119,7 +119,7 @@ impl Reader for DecodingReader {
         if from != self.reader.position() {
             self.is_blocked = false;
         }
-        // A pooled reader outlasts a reload.
+        // A reload may have changed the format since this reader was pooled.
         self.decoder.set_key_format(self.config.key_format_of(&self.decoder.topic));
         self.reader.assign(from)
     }
